@@ -1,0 +1,83 @@
+"""Deep Deterministic Policy Gradient (Lillicrap et al., 2016, arXiv:1509.02971)."""
+
+from typing import ClassVar
+
+import jax
+
+from jaxrl.agents.base import Agent, static
+from jaxrl.fields import Count, Fraction, NonNegative
+from jaxrl.networks import Critics, DeterministicActor, Net, State, descend, move_targets
+from jaxrl.types import Array, Batch, Metrics, Spec
+
+
+class DDPG(Agent):
+    actor_lr: NonNegative = 3e-4
+    critic_lr: NonNegative = 3e-4
+    hidden_dims: tuple[Count, ...] = static((256, 256))
+    discount: Fraction = 0.99
+    tau: Fraction = 0.005
+    exploration_noise: NonNegative = 0.2
+
+    num_critics: ClassVar[int] = 1
+
+    def init(self, key: Array, spec: Spec) -> State:
+        actor_key, critic_key = jax.random.split(key)
+        observation, action, *_ = spec.blank_transition()
+        actor = DeterministicActor(self.hidden_dims, spec.action_dim)
+        critic = Critics(self.hidden_dims, self.num_critics)
+        return {
+            "actor": Net.create(
+                actor, self.optimizer(self.actor_lr), actor_key, observation, with_target=True
+            ),
+            "critic": Net.create(
+                critic,
+                self.optimizer(self.critic_lr),
+                critic_key,
+                observation,
+                action,
+                with_target=True,
+            ),
+        }
+
+    def act(self, state: State, observations: Array) -> Array:
+        return state["actor"](observations)
+
+    def explore(self, state: State, observations: Array, key: Array) -> Array:
+        actions = self.act(state, observations)
+        noise = self.exploration_noise * jax.random.normal(key, actions.shape)
+        return (actions + noise).clip(-1, 1)
+
+    def next_actions(self, state: State, batch: Batch, key: Array) -> Array:
+        """a' = π̄(s'), shaped `(batch_size, action_dim)`."""
+        return state["actor"].apply_target(batch.next_observations)
+
+    def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
+        """y = r + γ m min Q̄(s', a'), shaped `(batch_size,)`."""
+        next_actions = self.next_actions(state, batch, key)
+        next_q = state["critic"].apply_target(batch.next_observations, next_actions).min(0)
+        return batch.rewards + self.discount * batch.masks * next_q
+
+    def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        """mean Σᵢ (Qᵢ(s, a) - y)²"""
+        target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
+        q = state["critic"](batch.observations, batch.actions)
+        return ((q - target) ** 2).sum(0).mean(), {"q": q.mean(), "r": batch.rewards.mean()}
+
+    def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
+        """-mean Q₁(s, π(s))"""
+        actions = state["actor"](batch.observations)
+        return -state["critic"](batch.observations, actions)[0].mean(), {}
+
+    def update_critic(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+        optimizer = self.optimizer(self.critic_lr)
+        return descend(state, "critic", optimizer, self.critic_loss, batch, key)
+
+    def update_actor_and_targets(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        optimizer = self.optimizer(self.actor_lr)
+        state, metrics = descend(state, "actor", optimizer, self.actor_loss, batch)
+        return move_targets(state, self.tau), metrics
+
+    def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
+        state, critic = self.update_critic(state, batch, key)
+        state, actor = self.update_actor_and_targets(state, batch)
+        return state, critic | actor

@@ -1,0 +1,1 @@
+"""Replay buffers: pure functions over arrays on the device, for one run."""

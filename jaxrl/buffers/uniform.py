@@ -1,0 +1,34 @@
+"""A ring of transitions, sampled uniformly.
+
+The buffer is a `Batch` whose fields are `(capacity, ...)`. It keeps no counter: transition number
+`n`, counted from 0, lives in row `n % capacity`, and the caller says how many there have been.
+That count is the same for every run in a stack, so it stays unbatched.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.types import Array, Batch
+
+
+def empty(transition: Batch, capacity: int) -> Batch:
+    """A buffer of `capacity` rows shaped like the single `transition`."""
+    return jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), transition)
+
+
+def capacity_of(buffer: Batch) -> int:
+    return buffer.rewards.shape[0]
+
+
+def insert(buffer: Batch, transition: Batch, number: Array) -> Batch:
+    """Stores one `transition`, which `number` others came before."""
+    row = number % capacity_of(buffer)
+    return jax.tree.map(
+        lambda column, x: jax.lax.dynamic_update_index_in_dim(column, x, row, 0), buffer, transition
+    )
+
+
+def sample(buffer: Batch, inserted: Array, key: Array, batch_size: int) -> Batch:
+    """`(batch_size, ...)` rows, with replacement, from a buffer given `inserted` ≥ 1 transitions."""
+    rows = jax.random.randint(key, (batch_size,), 0, jnp.minimum(inserted, capacity_of(buffer)))
+    return jax.tree.map(lambda column: column.at[rows].get(mode="promise_in_bounds"), buffer)

@@ -1,0 +1,76 @@
+"""Checks and converts the values that users give for settings and hyperparameters.
+
+A dataclass field's annotation is its whole specification, ranges included.
+"""
+
+import ast
+import dataclasses
+import math
+import os
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import pydantic
+
+from jaxrl.errors import UserError, unknown_name
+
+
+def such_that(holds: Callable[[Any], bool], requirement: str) -> pydantic.AfterValidator:
+    """An `Annotated` constraint. `requirement` completes the sentence "It must be ..."."""
+
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise ValueError(f"it must be {requirement}")
+        return value
+
+    return pydantic.AfterValidator(check)
+
+
+Finite = Annotated[float, such_that(math.isfinite, "finite")]
+Fraction = Annotated[float, such_that(lambda x: 0 <= x <= 1, "between 0 and 1")]
+Positive = Annotated[Finite, such_that(lambda x: x > 0, "above 0")]
+NonNegative = Annotated[Finite, such_that(lambda x: x >= 0, "0 or more")]
+Count = Annotated[int, such_that(lambda n: n >= 1, "1 or more")]
+CountOrZero = Annotated[int, such_that(lambda n: n >= 0, "0 or more")]
+
+
+def checked_values(cls: type, values: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    """Converts `values`, which may be command-line text, to the types of a dataclass's fields."""
+    annotations = typing.get_type_hints(cls, include_extras=True)
+    names = [field.name for field in dataclasses.fields(cls)]
+    for name in values:
+        if name not in names:
+            raise unknown_name(kind, name, names)
+    return {name: _convert(name, value, annotations[name]) for name, value in values.items()}
+
+
+def _convert(name: str, value: Any, annotation: Any) -> Any:
+    adapter = pydantic.TypeAdapter(annotation)
+    problems = []
+    for reading in _readings(value):
+        try:
+            return adapter.validate_python(reading)
+        except pydantic.ValidationError as error:
+            problems.append(error.errors()[0])
+    # A reading of the right type that broke a constraint says more than one of the wrong type.
+    telling = [problem for problem in problems if not problem["type"].endswith("_type")]
+    in_range = [problem for problem in telling if problem["type"] == "value_error"]
+    message = (in_range or telling or problems)[0]["msg"]
+    message = message.removeprefix("Value error, ").replace("Input should", "it must")
+    raise UserError(f"{name} cannot be {value!r}: {message}.")
+
+
+def _readings(value: Any) -> list[Any]:
+    """What the user may have meant, most literal first: `1e6`, `64,64`, a lone `64`, `None`."""
+    if isinstance(value, os.PathLike):
+        return [os.fspath(value)]
+    if not isinstance(value, str):
+        return [value] if isinstance(value, list | tuple) else [value, (value,)]
+    if value.lower() in ("none", "null"):
+        return [None, value]
+    try:
+        literal = ast.literal_eval(value.strip())
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return [value, tuple(value.split(","))]
+    return [value, literal, (literal,)]

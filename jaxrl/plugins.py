@@ -1,0 +1,37 @@
+"""Finds the user's own code from a `module:name` reference."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from jaxrl.errors import UserError, describe, unknown_name
+
+
+def search_working_directory() -> None:
+    """Lets imports find modules in the working directory, as `python script.py` would."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    importlib.invalidate_caches()
+
+
+def import_user_module(name: str) -> Any:
+    """Imports an installed module, or one in the working directory."""
+    search_working_directory()
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise UserError(
+            f"Cannot import {name!r} ({describe(error)}). "
+            f"It must be installed or lie in the working directory, {os.getcwd()}."
+        ) from error
+
+
+def load_object(reference: str) -> Any:
+    """The object that `module:name` refers to."""
+    module_name, _, name = reference.partition(":")
+    module = import_user_module(module_name)
+    if not hasattr(module, name):
+        public = [known for known in vars(module) if not known.startswith("_")]
+        raise unknown_name(f"name in module {module_name}:", name, public)
+    return getattr(module, name)

@@ -1,0 +1,127 @@
+"""The plain data that environments, buffers and agents exchange."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxrl.errors import UserError
+
+# A NumPy or JAX array. Naming jax.Array here would make every simulator process import JAX.
+Array = Any
+Metrics = dict[str, Array]
+Row = dict[str, Any]  # one line of metrics.jsonl
+
+# dm_control and MuJoCo stand for "no bound" with 1e10, and Gymnasium with the largest float32.
+UNBOUNDED = 1e10
+
+
+class Batch(NamedTuple):
+    """Transitions, as float32. Every field has the same leading axes, or none for a single one."""
+
+    observations: Array  # (..., observation_dim)
+    actions: Array  # (..., action_dim), in [-1, 1]
+    rewards: Array  # (...)
+    masks: Array  # (...), 0 after a true termination; 1 otherwise, time limits included
+    dones: Array  # (...), 1 where the episode ended for either reason
+    next_observations: Array  # (..., observation_dim)
+
+
+class ObservationPart(NamedTuple):
+    """One array within a raw observation."""
+
+    path: tuple[str | int, ...]  # the keys that lead to it; none if it is the whole observation
+    shape: tuple[int, ...]
+    categories: tuple[int, int] | None = None  # (first, count) of an integer that becomes one-hot
+
+    @property
+    def size(self) -> int:
+        return self.categories[1] if self.categories else math.prod(self.shape)
+
+    def features(self, raw: Any) -> np.ndarray:
+        """This part of one raw observation or of a batch, as `(..., size)`."""
+        for key in self.path:
+            raw = raw[key]
+        raw = np.asarray(raw)
+        if self.categories:
+            first, count = self.categories
+            return raw[..., None] == np.arange(first, first + count)
+        batch_rank = raw.ndim - len(self.shape)
+        if batch_rank < 0 or raw.shape[batch_rank:] != self.shape:
+            where = "/".join(map(str, self.path)) or "the observation"
+            raise ValueError(f"{where} has shape {raw.shape}, which does not end in {self.shape}")
+        return raw.reshape(*raw.shape[:batch_rank], self.size)
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """An environment's observations and actions. Agents see flat vectors and act in [-1, 1]."""
+
+    observation_parts: tuple[ObservationPart, ...]
+    action_low: tuple[float, ...]
+    action_high: tuple[float, ...]
+    action_shape: tuple[int, ...]
+
+    @classmethod
+    def create(
+        cls, observations: int | tuple[ObservationPart, ...], action_low: Any, action_high: Any
+    ) -> Self:
+        """From the length of a flat observation (or its parts) and two arrays of action bounds."""
+        if isinstance(observations, int):
+            observations = (ObservationPart((), (observations,)),)
+        low, high = np.broadcast_arrays(np.asarray(action_low, float), action_high)
+        if not (np.abs([low, high]) < UNBOUNDED).all():
+            raise UserError(
+                f"The actions are unbounded (from {low} to {high}), but these agents need a Box "
+                "with finite bounds. Give the environment some, and name it as module:factory."
+            )
+        low_values, high_values = (tuple(map(float, bound.ravel())) for bound in (low, high))
+        return cls(observations, low_values, high_values, low.shape)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict` followed by a trip through JSON."""
+        parts = tuple(
+            ObservationPart(tuple(path), tuple(shape), categories and tuple(categories))
+            for path, shape, categories in stored["observation_parts"]
+        )
+        bounds = (np.reshape(stored[f"action_{x}"], stored["action_shape"]) for x in ("low", "high"))
+        return cls.create(parts, *bounds)
+
+    @property
+    def observation_dim(self) -> int:
+        return sum(part.size for part in self.observation_parts)
+
+    @property
+    def action_dim(self) -> int:
+        return len(self.action_low)
+
+    @property
+    def transition_bytes(self) -> int:
+        return sum(field.nbytes for field in self.blank_transition())
+
+    def blank_transition(self) -> Batch:
+        """One transition of zeros, with no leading axis."""
+        observation = np.zeros(self.observation_dim, np.float32)
+        action = np.zeros(self.action_dim, np.float32)
+        scalar = np.zeros((), np.float32)
+        return Batch(observation, action, scalar, scalar, scalar, observation)
+
+    def flatten(self, raw: Any) -> np.ndarray:
+        """A raw observation, or a batch of them, as a new float32 `(..., observation_dim)`."""
+        features = [part.features(raw) for part in self.observation_parts]
+        return np.concatenate(features, axis=-1, dtype=np.float32)
+
+    def to_env_units(self, actions: Array) -> Array:
+        """Maps `(..., action_dim)` in [-1, 1] to `(..., *action_shape)` within the bounds."""
+        low, high, middle, reach = self._action_range
+        scaled = (middle + reach * actions).clip(low, high)
+        return scaled.reshape(actions.shape[:-1] + self.action_shape)
+
+    @functools.cached_property
+    def _action_range(self) -> tuple[np.ndarray, ...]:
+        low, high = np.array(self.action_low), np.array(self.action_high)
+        return low, high, (high + low) / 2, (high - low) / 2
