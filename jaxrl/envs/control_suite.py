@@ -1,0 +1,83 @@
+"""dm_control tasks, named `domain-task`."""
+
+import os
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from jaxrl.errors import UserError
+from jaxrl.types import ObservationPart, Spec
+
+# The suite's two LQR tasks have neither action bounds nor a time limit; they get the usual ones.
+LQR_ACTION_BOUND, LQR_SECONDS = 1.0, 30.0
+
+
+def choose_renderer() -> None:
+    """Turns rendering off unless the user chose a backend, so that no display is looked for."""
+    os.environ.setdefault("MUJOCO_GL", "off")
+
+
+def _suite() -> ModuleType:
+    choose_renderer()
+    from absl import logging
+    from dm_control import suite
+
+    logging.get_absl_logger().addFilter(_is_users_concern)
+    return suite
+
+
+def _is_users_concern(record: Any) -> bool:
+    # MuJoCo warns about the suite's own models each time that it loads one.
+    return "is deprecated" not in record.getMessage()
+
+
+def task_names() -> list[str]:
+    return [f"{domain}-{task}" for domain, task in _suite().ALL_TASKS]
+
+
+def load(name: str, **task_kwargs: Any) -> Any:
+    """The suite's environment `domain-task`."""
+    domain, task = name.split("-")
+    # LQR draws its model when it is loaded; every run and evaluation must get the same one.
+    task_kwargs = {"random": 0, **task_kwargs}
+    if domain == "lqr":
+        task_kwargs.setdefault("time_limit", LQR_SECONDS)
+    env = _suite().load(domain, task, task_kwargs=task_kwargs)
+    if domain == "lqr":
+        env.physics.model.actuator_ctrllimited[:] = True
+        env.physics.model.actuator_ctrlrange[:] = -LQR_ACTION_BOUND, LQR_ACTION_BOUND
+    return env
+
+
+class ControlAdapter:
+    """Adapts a `dm_control.rl.control.Environment`."""
+
+    def __init__(self, env: Any) -> None:
+        if not hasattr(getattr(env, "task", None), "random"):
+            raise UserError(
+                "Episodes of a dm_control environment are seeded through env.task.random, which "
+                f"this {type(env).__name__} lacks. Wrap it as a gymnasium.Env with reset(seed=...)."
+            )
+        self._env = env
+        observations, actions = env.observation_spec(), env.action_spec()
+        if isinstance(observations, Mapping):
+            parts = tuple(ObservationPart((key,), x.shape) for key, x in observations.items())
+        else:
+            parts = (ObservationPart((), observations.shape),)
+        low = np.broadcast_to(actions.minimum, actions.shape)
+        self.spec = Spec.create(parts, low, actions.maximum)
+
+    def reset(self, seed: int) -> Any:
+        self._env.task.random.seed(seed)
+        return self._env.reset().observation
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool]:
+        result = self._env.step(action)
+        ended = result.last()
+        terminated = ended and bool(result.discount == 0)
+        return result.observation, float(result.reward), terminated, ended and not terminated
+
+    def close(self) -> None:
+        self._env.close()

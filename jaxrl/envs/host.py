@@ -1,0 +1,69 @@
+"""A simulator on the host, as training sees it."""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from jaxrl.types import Spec
+
+
+class Adapter(Protocol):
+    """A library's environment, with raw observations and actions in its own units."""
+
+    spec: Spec
+
+    def reset(self, seed: int) -> Any:
+        """Starts the episode that `seed` determines, and returns its first observation."""
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool]:
+        """Returns (observation, reward, terminated, truncated)."""
+
+    def close(self) -> None: ...
+
+
+class Step(NamedTuple):
+    observation: np.ndarray  # (observation_dim,); at an episode's end, its last observation
+    reward: float
+    terminated: bool  # the task ended, so there is no future to bootstrap from
+    done: bool  # terminated, or cut off by a time limit
+
+
+class HostEnv:
+    """Flat float32 observations, actions in [-1, 1], action repeat and an optional time limit."""
+
+    def __init__(self, adapter: Adapter, action_repeat: int = 1, time_limit: int | None = None):
+        self.spec = adapter.spec
+        self._adapter = adapter
+        self._action_repeat = action_repeat
+        self._time_limit = time_limit or math.inf
+        self._elapsed = 0
+
+    def reset(self, seed: int) -> np.ndarray:
+        """Starts the episode that `seed` determines. Returns `(observation_dim,)`."""
+        self._elapsed = 0
+        return self._observe(self._adapter.reset(seed))
+
+    def step(self, action: np.ndarray) -> Step:
+        """Repeats `action`, `(action_dim,)`, and sums the rewards."""
+        scaled = self.spec.to_env_units(action)
+        total = 0.0
+        for _ in range(self._action_repeat):
+            raw, reward, terminated, truncated = self._adapter.step(scaled)
+            total += reward
+            self._elapsed += 1
+            done = terminated or truncated or self._elapsed >= self._time_limit
+            if done:
+                break
+        if not math.isfinite(total):
+            raise FloatingPointError(f"the environment gave a reward of {total}")
+        return Step(self._observe(raw), total, terminated, done)
+
+    def close(self) -> None:
+        self._adapter.close()
+
+    def _observe(self, raw: Any) -> np.ndarray:
+        observation = self.spec.flatten(raw)
+        if not np.isfinite(observation).all():
+            raise FloatingPointError("the environment gave an observation that is not finite")
+        return observation

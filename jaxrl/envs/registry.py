@@ -1,0 +1,86 @@
+"""Turns an environment's name into something that makes it, in any process."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jaxrl.envs import control_suite
+from jaxrl.envs.host import HostEnv
+from jaxrl.envs.jax_env import JaxEnv, JaxTask
+from jaxrl.errors import UserError, describe, unknown_name
+from jaxrl.plugins import import_user_module, load_object
+
+_FORMS = "Use domain-task (cheetah-run), a Gymnasium id (Pendulum-v1) or module:factory."
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvMaker:
+    """Call it for a new environment. It can be sent to a worker process."""
+
+    name: str
+    factory: Callable[[], Any]
+    action_repeat: int
+    time_limit: int | None
+
+    def __call__(self) -> HostEnv | JaxTask:
+        control_suite.choose_renderer()
+        try:
+            env = self.factory()
+        except UserError:
+            raise
+        except Exception as error:
+            raise UserError(f"Cannot make environment {self.name}: {describe(error)}") from error
+        if isinstance(env, JaxEnv):
+            time_limit = min(env.time_limit, self.time_limit or env.time_limit)
+            return JaxTask(env, self.action_repeat, time_limit)
+        if hasattr(env, "action_spec"):
+            return HostEnv(control_suite.ControlAdapter(env), self.action_repeat, self.time_limit)
+        if hasattr(env, "action_space"):
+            from jaxrl.envs.gym import GymAdapter
+
+            return HostEnv(GymAdapter(env), self.action_repeat, self.time_limit)
+        raise UserError(
+            f"{self.name} returned a {type(env).__name__}. It must return a gymnasium.Env, a "
+            "dm_control environment, or a JaxEnv (with spec, time_limit, reset and step)."
+        )
+
+
+def env_maker(
+    name: str,
+    kwargs: Mapping[str, Any] | None = None,
+    action_repeat: int = 1,
+    time_limit: int | None = None,
+) -> EnvMaker:
+    """The maker for `name`. `kwargs` go to the task, to `gymnasium.make` or to the factory."""
+    control_suite.choose_renderer()  # the user's module may import dm_control
+    factory = functools.partial(_find(name), **(kwargs or {}))
+    return EnvMaker(name, factory, action_repeat, time_limit)
+
+
+def _find(name: str) -> Callable[..., Any]:
+    if ":" in name:
+        module, _, member = name.partition(":")
+        if member.isidentifier():
+            factory = load_object(name)
+            if not callable(factory):
+                raise UserError(f"{name} must be a function or class that makes an environment.")
+            return factory
+        import_user_module(module)  # Gymnasium's own form, module:Id-v0
+        name = member
+    library, _, task = name.partition("/")
+    if library in ("gymnax", "playground"):
+        from jaxrl.envs import jax_libraries
+
+        return jax_libraries.find(library, task)
+    if not re.search(r"-v\d+$", name) and name in control_suite.task_names():
+        return functools.partial(control_suite.load, name)
+
+    import gymnasium
+
+    if name in gymnasium.registry:
+        # The spec and not the id, so that workers also know what the user's script registered.
+        return functools.partial(gymnasium.make, gymnasium.spec(name))
+    known = [*gymnasium.registry, *control_suite.task_names()]
+    raise unknown_name("environment", name, known, hint=_FORMS)

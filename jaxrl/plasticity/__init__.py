@@ -1,0 +1,1 @@
+"""Interventions on an agent's networks. They know no algorithm."""

@@ -1,0 +1,1 @@
+"""The result folder: settings, checkpoints and logs. Nothing here imports JAX or unpickles."""

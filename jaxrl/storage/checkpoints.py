@@ -1,0 +1,160 @@
+"""One run's checkpoints.
+
+    checkpoints/step_<step>[_kept].safetensors   everything but the replay buffer
+    replay/<start>-<stop>.safetensors            transitions start to stop - 1, written once
+
+A checkpoint lists the replay segments that it needs, with their checksums. It is written after
+them, so it exists only when it is whole.
+"""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxrl.errors import UserError
+from jaxrl.storage.files import move_into, writing
+from jaxrl.storage.tensors import Arrays, DamagedFile, read_tensors, write_tensors
+from jaxrl.types import Row
+
+NEWEST_KEPT = 2
+_NAME = re.compile(r"step_(\d+)(_kept)?\.safetensors")
+
+
+class Segment(NamedTuple):
+    start: int
+    stop: int
+    checksum: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """A checkpoint's record. Its arrays are read when they are needed."""
+
+    path: Path
+    step: int
+    segments: tuple[Segment, ...]
+    # Log rows that waited for an evaluation when a signal stopped the run, oldest first.
+    unwritten_rows: tuple[Row, ...]
+
+    @property
+    def logged_step(self) -> int:
+        """The step up to which the log was complete."""
+        return self.unwritten_rows[0]["step"] - 1 if self.unwritten_rows else self.step
+
+    def arrays(self) -> Arrays:
+        return read_tensors(self.path).arrays
+
+
+class Replay(NamedTuple):
+    """How to get a buffer's rows out, a bounded number at a time."""
+
+    read: Callable[[int, int], Arrays]  # the columns of transitions start to stop - 1
+    capacity: int
+    rows_per_segment: int
+
+
+class Checkpoints:
+    def __init__(self, run_dir: Path) -> None:
+        self._run_dir = run_dir
+        self._dir = run_dir / "checkpoints"
+        self._replay_dir = run_dir / "replay"
+        self._segments_of: dict[Path, Sequence[Segment]] = {}
+
+    def paths(self) -> dict[Path, int]:
+        """Every checkpoint's step, newest first."""
+        matches = ((path, _NAME.fullmatch(path.name)) for path in self._dir.glob("*"))
+        steps = sorted((int(match[1]), path) for path, match in matches if match)
+        return {path: step for step, path in reversed(steps)}
+
+    def newest_intact(self, with_replay: bool = True) -> tuple[Checkpoint | None, list[DamagedFile]]:
+        """The checkpoint to go on from, and the damage in those that are newer. Changes nothing."""
+        damage: list[DamagedFile] = []
+        for path in self.paths():
+            try:
+                checkpoint = read_checkpoint(path)
+                for segment in checkpoint.segments if with_replay else ():
+                    self._read_segment(segment)
+            except DamagedFile as error:
+                damage.append(error)
+            else:
+                return checkpoint, damage
+        if damage:
+            problems = "; ".join(dict.fromkeys(map(str, damage)))
+            raise UserError(
+                f"Every checkpoint in {self._dir} is unusable: {problems}. Nothing was changed. "
+                f"Restore the files, or move {self._run_dir} away to train that seed anew."
+            )
+        return None, damage
+
+    def set_aside_newer(self, checkpoint: Checkpoint, damage: Sequence[DamagedFile]) -> None:
+        """Moves what `newest_intact` passed over to `damaged/`, so that it displaces nothing."""
+        paths = list(self.paths())
+        for path in {*paths[: paths.index(checkpoint.path)], *(error.path for error in damage)}:
+            if path.exists():
+                move_into(self._run_dir / "damaged", path)
+
+    def replay_rows(self, checkpoint: Checkpoint) -> Iterator[tuple[int, Arrays]]:
+        """(number of the first transition, columns) for each segment, oldest first."""
+        for segment in checkpoint.segments:
+            yield segment.start, self._read_segment(segment)
+
+    def save(
+        self,
+        step: int,
+        arrays: Arrays,
+        replay: Replay,
+        previous: Checkpoint | None,
+        unwritten_rows: Sequence[Row] = (),
+        keep: bool = False,
+    ) -> Checkpoint:
+        """Writes the transitions since `previous`, then the checkpoint; then prunes old ones."""
+        oldest = max(step - replay.capacity, 0)
+        segments = [s for s in (previous.segments if previous else ()) if s.stop > oldest]
+        for start in range(segments[-1].stop if segments else oldest, step, replay.rows_per_segment):
+            stop = min(start + replay.rows_per_segment, step)
+            checksum = write_tensors(self._segment_path(start, stop), replay.read(start, stop), {})
+            segments.append(Segment(start, stop, checksum))
+        path = self._dir / f"step_{step:09d}{'_kept' if keep else ''}.safetensors"
+        if previous and previous.step == step:
+            path = previous.path
+        record = {"step": step, "segments": segments, "unwritten_rows": unwritten_rows}
+        write_tensors(path, arrays, record)
+        self._segments_of[path] = segments
+        with writing(self._dir):
+            self.prune()
+        return Checkpoint(path, step, tuple(segments), tuple(unwritten_rows))
+
+    def prune(self) -> None:
+        """Deletes all but the newest and the kept checkpoints, and what none of those needs."""
+        needed = set()
+        for age, path in enumerate(self.paths()):
+            if age >= NEWEST_KEPT and not path.stem.endswith("_kept"):
+                path.unlink()
+                continue
+            if path not in self._segments_of:
+                with contextlib.suppress(DamagedFile):
+                    self._segments_of[path] = read_checkpoint(path).segments
+            needed |= {self._segment_path(*s[:2]) for s in self._segments_of.get(path, ())}
+        unneeded = set(self._replay_dir.glob("*.safetensors")) - needed
+        for path in [*unneeded, *self._run_dir.glob("*/.*.tmp")]:
+            path.unlink()
+
+    def _segment_path(self, start: int, stop: int) -> Path:
+        return self._replay_dir / f"{start:09d}-{stop:09d}.safetensors"
+
+    def _read_segment(self, segment: Segment) -> Arrays:
+        path = self._segment_path(segment.start, segment.stop)
+        file = read_tensors(path)
+        if file.checksum != segment.checksum:
+            raise DamagedFile(path, "it belongs to another checkpoint")
+        return file.arrays
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Verifies the file at `path`, though not its replay segments, and returns its record."""
+    record = read_tensors(path).record
+    segments = tuple(Segment(*segment) for segment in record["segments"])
+    return Checkpoint(path, record["step"], segments, tuple(record["unwritten_rows"]))

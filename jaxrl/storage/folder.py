@@ -1,0 +1,147 @@
+"""The result folder as a whole: its lock, its config.json, and where each run's files are."""
+
+import contextlib
+import errno
+import fcntl
+import importlib.metadata
+import json
+import platform
+import re
+import subprocess
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxrl.errors import UserError
+from jaxrl.storage import files
+from jaxrl.storage.checkpoints import Checkpoints
+from jaxrl.storage.logs import Logs
+
+_RUN_FILE = re.compile(r"\d+\.txt|seed_\d+")
+_RECORDED_LIBRARIES = "jaxrl jax jaxlib flax optax numpy gymnasium dm_control mujoco".split()
+# The workers of a launch that was just killed take a moment to notice, and hold the lock too.
+_LOCK_PATIENCE_SECONDS = 1.0
+
+
+class Failure(NamedTuple):
+    """Why a run was stopped."""
+
+    step: int
+    reason: str
+    traceback: str = ""
+
+
+class RunFiles:
+    """The files of one seed."""
+
+    def __init__(self, save_dir: Path, seed: int) -> None:
+        self.dir = save_dir / f"seed_{seed}"
+        self.checkpoints = Checkpoints(self.dir)
+        self.logs = Logs(self.dir, save_dir / f"{seed}.txt")
+        self._failure_path = self.dir / "failure.json"
+
+    def failure(self) -> Failure | None:
+        if not self._failure_path.exists():
+            return None
+        try:
+            return Failure(**json.loads(self._failure_path.read_bytes()))
+        except (ValueError, TypeError):
+            return Failure(0, f"{self._failure_path} is damaged")
+
+    def record_failure(self, failure: Failure) -> None:
+        self.logs.sync()
+        files.write_json(self._failure_path, failure._asdict())
+
+    def clear_failure(self) -> None:
+        self._failure_path.unlink(missing_ok=True)
+
+
+class ResultFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._config_path = self.path / "config.json"
+
+    def run(self, seed: int) -> RunFiles:
+        return RunFiles(self.path, seed)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[int]:
+        """Creates the folder and keeps other launches out. Yields the descriptor of the lock.
+
+        The kernel drops the lock when its last holder ends, so none is ever left stale.
+        """
+        with files.writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / ".lock").open("a")
+        with lock:
+            deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+            while not self._try_lock(lock.fileno()):
+                if time.monotonic() > deadline:
+                    raise UserError(
+                        f"Another process is already training in {self.path}. "
+                        "Wait for it, stop it, or choose another --save_dir."
+                    )
+                time.sleep(0.05)
+            yield lock.fileno()
+
+    def _try_lock(self, descriptor: int) -> bool:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in (errno.EAGAIN, errno.EACCES):
+                return False
+            message = f"{self.path} cannot be locked ({error.strerror}); launch into it only once."
+            warnings.warn(message, stacklevel=1)
+        return True
+
+    def read_config(self) -> dict[str, Any] | None:
+        """The content of config.json, or None if the folder holds no results yet."""
+        if not self._config_path.exists():
+            if self._run_paths():
+                raise UserError(
+                    f"{self.path} holds results but no config.json, so they cannot be continued. "
+                    "Choose another --save_dir, or move them aside with --start_from_scratch."
+                )
+            return None
+        try:
+            config = json.loads(self._config_path.read_bytes())
+            files.require_known_format(self._config_path, config["format_version"])
+            for key in ("algo", "hyperparameters", "settings", "spec", "seeds"):
+                config[key]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{self._config_path} is damaged, or is not jaxrl's ({error}). Restore it, choose "
+                "another --save_dir, or move the results aside with --start_from_scratch."
+            ) from error
+        return dict(config)
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        files.write_json(self._config_path, {"format_version": files.FORMAT_VERSION, **config})
+
+    def move_results_aside(self) -> Path | None:
+        """Moves all results to `previous/<date>/` and returns that; None if there were none."""
+        # config.json goes last, so that a kill half-way leaves a folder that still opens.
+        paths = [*self._run_paths(), *self.path.glob(self._config_path.name)]
+        aside = files.unused_path(self.path / "previous" / time.strftime("%Y-%m-%d_%H-%M-%S"))
+        for path in paths:
+            files.move_into(aside, path)
+        return aside if paths else None
+
+    def _run_paths(self) -> list[Path]:
+        return sorted(path for path in self.path.glob("*") if _RUN_FILE.fullmatch(path.name))
+
+
+def provenance() -> dict[str, Any]:
+    """The library versions in use, and the commit of the working directory, if it has one."""
+    versions = {"python": platform.python_version()}
+    for library in _RECORDED_LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[library] = importlib.metadata.version(library)
+    command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
+    try:
+        commit = subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+    except OSError:
+        commit = ""
+    return {"versions": versions, "git_commit": commit or None}

@@ -1,0 +1,91 @@
+"""One run's logs: metrics.jsonl, the `<seed>.txt` derived from it, and timing.jsonl.
+
+Clock readings have a file of their own, so that the other two are the same, byte for byte, however
+a run was interrupted.
+"""
+
+import json
+import math
+import time
+from pathlib import Path
+
+from jaxrl.errors import UserError
+from jaxrl.storage.files import sync, write_atomically, writing
+from jaxrl.types import Row
+
+
+class Logs:
+    def __init__(self, run_dir: Path, returns_path: Path) -> None:
+        self.metrics_path = run_dir / "metrics.jsonl"
+        self._timing_path = run_dir / "timing.jsonl"
+        self._returns_path = returns_path
+        self._clock_start = time.monotonic()
+
+    def rows(self) -> list[Row]:
+        """The rows of metrics.jsonl. A last line that is still being written is left out."""
+        return _read_rows(self.metrics_path)
+
+    def rewind(self, step: int) -> None:
+        """Drops what was logged after `step`, which is about to be trained again."""
+        rows = [row for row in self.rows() if row["step"] <= step]
+        write_atomically(self.metrics_path, "".join(map(_json_line, rows)).encode())
+        write_atomically(self._returns_path, "".join(map(_return_line, rows)).encode())
+        timings = [row for row in _read_rows(self._timing_path) if row["step"] <= step]
+        write_atomically(self._timing_path, "".join(map(_json_line, timings)).encode())
+        self._clock_start = time.monotonic() - (timings[-1]["seconds"] if timings else 0)
+
+    def append(self, row: Row) -> None:
+        _append(self.metrics_path, _json_line(row))
+        _append(self._returns_path, _return_line(row))
+
+    def append_time(self, step: int) -> None:
+        """Records when `step` was reached: seconds spent on this run, and the Unix time."""
+        seconds = round(time.monotonic() - self._clock_start, 4)
+        timing = {"step": step, "seconds": seconds, "unix_time": round(time.time(), 4)}
+        _append(self._timing_path, _json_line(timing))
+
+    def sync(self) -> None:
+        """Puts the record on the disk. A checkpoint must never be ahead of it."""
+        with writing(self.metrics_path):
+            sync(self.metrics_path)
+
+
+def _json_line(row: Row) -> str:
+    # JSON has no NaN or infinity, and strict readers refuse Python's spelling of them.
+    strict = {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in row.items()
+    }
+    return json.dumps(strict) + "\n"
+
+
+def _return_line(row: Row) -> str:
+    return "" if row.get("return") is None else f"{row['step']:d} {row['return']:.1f}\n"
+
+
+def _append(path: Path, text: str) -> None:
+    if text:
+        with writing(path), path.open("a") as file:
+            file.write(text)
+
+
+def _read_rows(path: Path) -> list[Row]:
+    if not path.exists():
+        return []
+    # A power cut can leave zeros where the unsynced end of a file should be.
+    *lines, _unfinished = path.read_bytes().partition(b"\0")[0].split(b"\n")
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+            int(row["step"])
+        except (ValueError, KeyError, TypeError):
+            if number == len(lines):
+                break
+            raise UserError(
+                f"Line {number} of {path} is damaged. Repair or delete that line, then try again."
+            ) from None
+        rows.append(row)
+    return rows

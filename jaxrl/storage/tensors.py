@@ -1,0 +1,76 @@
+"""A safetensors file with a JSON record, and a checksum that covers both."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from jaxrl.errors import UserError
+from jaxrl.storage.files import FORMAT_VERSION, require_known_format, write_atomically
+
+Arrays = dict[str, np.ndarray]
+_LENGTH_BYTES = 8  # a safetensors file begins with its header's length
+
+
+class DamagedFile(UserError):
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(f"{path} is damaged ({problem})")
+        self.path = path
+
+
+class TensorFile(NamedTuple):
+    arrays: Arrays
+    record: dict[str, Any]
+    checksum: str
+
+
+def write_tensors(path: Path, arrays: Mapping[str, Any], record: Mapping[str, Any]) -> str:
+    """Writes the file atomically and returns its checksum. Equal content gives equal bytes."""
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    checksum = _checksum(FORMAT_VERSION, contiguous, record)
+    label = json.dumps({"format_version": FORMAT_VERSION, "sha256": checksum, "record": record})
+    write_atomically(path, safetensors.numpy.save(contiguous, {"jaxrl": label}))
+    return checksum
+
+
+def read_tensors(path: Path) -> TensorFile:
+    """Reads and verifies a file. Raises DamagedFile if it is missing or any bit has changed."""
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise DamagedFile(path, "it is missing") from None
+    except OSError as error:  # may pass, so it must not count as damage
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    try:
+        length = int.from_bytes(content[:_LENGTH_BYTES], "little")
+        header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + length])
+        label = json.loads(header["__metadata__"]["jaxrl"])
+        require_known_format(path, label["format_version"])
+        file = TensorFile(safetensors.numpy.load(content), label["record"], label["sha256"])
+    except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise DamagedFile(path, "it is cut short or garbled") from error
+    if _checksum(label["format_version"], file.arrays, file.record) != file.checksum:
+        raise DamagedFile(path, "its checksum does not match")
+    return file
+
+
+def _checksum(version: int, arrays: Arrays, record: Mapping[str, Any]) -> str:
+    layout = {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
+    digest = hashlib.sha256(json.dumps([version, layout, record], sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def with_prefix(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def under_prefix(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """The inverse of `with_prefix`; arrays with another prefix are left out."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): x for name, x in arrays.items() if name.startswith(start)}

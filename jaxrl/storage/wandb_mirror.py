@@ -1,0 +1,62 @@
+"""Copies logged rows to Weights & Biases: one run per seed, all in one group.
+
+metrics.jsonl stays the record. An offline wandb run cannot resume and loses rows when killed, so
+each launch first sends whatever the wandb run lacks.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from jaxrl.errors import UserError, describe
+from jaxrl.storage.folder import ResultFolder
+from jaxrl.types import Row
+
+
+class WandbMirror:
+    def __init__(self, folder: ResultFolder, config: Mapping[str, Any], seeds: Iterable[int]):
+        import wandb
+
+        settings = config["settings"]
+        self._runs: dict[int, Any] = {}
+        self._sent_step: dict[int, int] = {}
+        for seed in seeds:
+            try:
+                run = self._runs[seed] = wandb.init(
+                    project=settings["wandb_project"],
+                    group=f"{folder.path.name}-{config['id']}",
+                    name=f"seed_{seed}",
+                    id=f"{config['id']}-{seed}",
+                    notes=settings["exp"] or None,
+                    config={
+                        **settings,
+                        **config["hyperparameters"],
+                        "algo": config["algo"],
+                        "seed": seed,
+                    },
+                    dir=folder.path,
+                    resume="allow",
+                    reinit="create_new",
+                    settings=wandb.Settings(console="off", silent=True, x_disable_stats=True),
+                )
+            except Exception as error:
+                self.close()
+                raise UserError(
+                    f"Cannot start wandb ({describe(error)}). Run `wandb login`, set "
+                    "WANDB_MODE=offline, or leave out --wandb."
+                ) from error
+            # An axis of our own, because wandb drops any row whose `step=` is not its highest.
+            run.define_metric("step")
+            run.define_metric("*", step_metric="step")
+            self._sent_step[seed] = run.summary.get("step", -1) if run.resumed else -1
+            for row in folder.run(seed).logs.rows():
+                self.log(seed, row)
+
+    def log(self, seed: int, row: Row) -> None:
+        # A resumed run trains some steps again, with the same results.
+        if row["step"] > self._sent_step[seed]:
+            self._runs[seed].log(row)
+            self._sent_step[seed] = row["step"]
+
+    def close(self) -> None:
+        while self._runs:
+            self._runs.popitem()[1].finish()
