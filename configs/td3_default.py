@@ -1,0 +1,20 @@
+"""Twin Delayed DDPG. Any flag may be set here too, as in `config.max_steps = 500_000`."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.algo = "td3"
+
+    config.actor_lr = 3e-4
+    config.critic_lr = 3e-4
+    config.hidden_dims = (256, 256)
+    config.discount = 0.99
+    config.tau = 0.005
+
+    config.exploration_noise = 0.1
+    config.target_noise = 0.2
+    config.target_noise_clip = 0.5
+    config.policy_delay = 2
+    return config

@@ -1,0 +1,32 @@
+"""The `jaxrl` command. Each subcommand is a module with `main(arguments) -> exit status`."""
+
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+from jaxrl import __version__
+from jaxrl.errors import UserError, unknown_name
+
+COMMANDS = {"train": "train many seeds online, or resume them"}
+USAGE_ERROR = 2
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help"):
+        print("usage: jaxrl COMMAND [--help] ...\n")
+        print("\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()))
+        return 0
+    if command == "--version":
+        print(f"jaxrl {__version__}")
+        return 0
+    try:
+        if command not in COMMANDS:
+            raise unknown_name("command", command, COMMANDS)
+        return int(importlib.import_module(f"jaxrl.cli.{command}").main(rest))
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return USAGE_ERROR
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

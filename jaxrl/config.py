@@ -1,0 +1,90 @@
+"""Reads a config file and merges it with the caller's overrides."""
+
+import os
+import runpy
+import traceback
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxrl.errors import UserError, describe, unknown_name
+from jaxrl.fields import checked_values
+from jaxrl.plugins import search_working_directory
+from jaxrl.settings import MAX_COUNTER, Settings
+from jaxrl.streams import MAX_SEED
+
+DEFAULT_CONFIG = "configs/sac_default.py"
+SETTING_NAMES = tuple(field.name for field in fields(Settings))
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class Config(NamedTuple):
+    algo: str
+    hyperparameters: dict[str, Any]  # not checked yet: only the agent's class knows them
+    settings: Settings
+
+
+def load_config(source: ConfigSource, overrides: Mapping[str, Any]) -> Config:
+    """Merges a path, packaged name or mapping with `overrides`, which win. Imports no JAX."""
+    values = _as_dict(source) if hasattr(source, "keys") else _read_file(_find_file(source))
+    values, overrides = _with_one_seed_form(values), _with_one_seed_form(dict(overrides))
+    if "seed" in overrides or "num_seeds" in overrides:
+        values.pop("seeds", None)
+    values |= overrides
+
+    algo = values.pop("algo", None)
+    if not isinstance(algo, str):
+        raise UserError("The config must set algo to a name such as 'sac', or to 'module:Class'.")
+    flags = {name: values.pop(name) for name in SETTING_NAMES if name in values}
+    settings = Settings(**checked_values(Settings, flags, "setting"))
+    if settings.seed + settings.num_seeds - 1 > MAX_SEED:
+        raise UserError(f"seed + num_seeds goes past the largest seed, {MAX_SEED}.")
+    if settings.max_steps * settings.updates_per_step > MAX_COUNTER:
+        raise UserError(f"max_steps × updates_per_step must be at most {MAX_COUNTER}.")
+    return Config(algo, values, settings)
+
+
+def packaged_configs() -> dict[str, Path]:
+    """The files of configs/, by name. A wheel holds them inside the package."""
+    package = Path(__file__).parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def _with_one_seed_form(values: dict[str, Any]) -> dict[str, Any]:
+    if values.get("seeds") is not None and ("seed" in values or "num_seeds" in values):
+        raise UserError("Give either seeds, or seed and num_seeds, but not both.")
+    return values
+
+
+def _find_file(source: Any) -> Path:
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path
+    packaged = packaged_configs()
+    if path.parent in (Path(), Path("configs")) and path.name.removesuffix(".py") in packaged:
+        return packaged[path.stem]
+    known = [*packaged, *map(str, path.parent.glob("*.py"))]
+    hint = f"There is no such file, and the packaged configs are {', '.join(packaged)}."
+    raise unknown_name("config", str(source), known, hint)
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    search_working_directory()
+    try:
+        namespace = runpy.run_path(str(path))
+        config = namespace["get_config"]() if "get_config" in namespace else None
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise UserError(f"Cannot read config {where}: {describe(error)}") from error
+    if not hasattr(config, "keys"):
+        raise UserError(f"{path} must define get_config(), which returns a ConfigDict or a dict.")
+    return _as_dict(config)
+
+
+def _as_dict(config: Any) -> dict[str, Any]:
+    return dict(config.to_dict() if hasattr(config, "to_dict") else config)

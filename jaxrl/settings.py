@@ -1,0 +1,120 @@
+"""Every flag of online training, with its default, its range and its help text."""
+
+import dataclasses
+import json
+from typing import Annotated, Any, Literal, TypeVar
+
+from jaxrl.fields import Count, CountOrZero, such_that
+from jaxrl.streams import MAX_SEED
+
+T = TypeVar("T")
+
+MAX_COUNTER = 2**31 - 2  # steps and updates are counted in int32 on the device
+Seed = Annotated[int, such_that(lambda n: 0 <= n <= MAX_SEED, f"between 0 and {MAX_SEED}")]
+Seeds = Annotated[
+    tuple[Seed, ...],
+    such_that(lambda seeds: 0 < len(seeds) == len(set(seeds)), "one or more different seeds"),
+]
+Steps = Annotated[CountOrZero, such_that(lambda n: n <= MAX_COUNTER, f"at most {MAX_COUNTER}")]
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True
+
+
+Kwargs = Annotated[dict[str, Any], such_that(_is_json, "made of numbers, text, lists and dicts")]
+
+
+def flag(default: T, help: str, *, fixed: bool = False) -> T:
+    """Declares a setting. A `fixed` one shapes training, so a result folder never changes it."""
+    field: Any = dataclasses.field(default=default, metadata={"help": help, "fixed": fixed})
+    return field
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A default of None is filled in from the folder, or chosen for the machine."""
+
+    env_name: str = flag(
+        "cheetah-run",
+        "domain-task, a Gymnasium id, gymnax/Name, playground/Name or module:factory",
+        fixed=True,
+    )
+    env_kwargs: Kwargs | None = flag(
+        None, "arguments for the environment, as in \"{'g': 5.0}\"", fixed=True
+    )
+    action_repeat: Count = flag(1, "simulator steps per agent step", fixed=True)
+    max_episode_steps: Count | None = flag(
+        None, "a time limit in simulator steps, beside the environment's own", fixed=True
+    )
+
+    seed: Seed = flag(42, "the first seed")
+    num_seeds: Count = flag(5, "how many consecutive seeds to train")
+    seeds: Seeds | None = flag(None, "the seeds, as in 3,7,11, instead of --seed and --num_seeds")
+
+    max_steps: Steps = flag(1_000_000, "agent steps per seed")
+    start_training: Steps = flag(
+        10_000, "the step of the first update; actions before it are random", fixed=True
+    )
+    updates_per_step: Count = flag(1, "the replay ratio", fixed=True)
+    batch_size: Count = flag(256, "transitions per update", fixed=True)
+    replay_buffer_size: Count = flag(1_000_000, "transitions kept per seed", fixed=True)
+    resets: bool = flag(False, "periodically reset all networks, and keep the buffer", fixed=True)
+    reset_interval: Count = flag(
+        2_560_000, "reset at the first evaluation after more than this many updates"
+    )
+
+    eval_interval: CountOrZero = flag(5000, "steps between evaluations; 0 for none")
+    eval_episodes: Count = flag(10, "episodes per evaluation")
+    log_interval: CountOrZero = flag(1000, "steps between rows of training metrics; 0 for none")
+    tqdm: bool = flag(True, "show a progress bar")
+    wandb: bool = flag(False, "mirror the metrics to Weights & Biases")
+    wandb_project: str = flag("parallel_seeds", "the wandb project")
+    exp: str = flag("", "a description of the experiment, which is only recorded")
+
+    save_dir: str | None = flag(None, "the result folder; by default runs/<algo>_<env_name>")
+    checkpoint_freq: CountOrZero = flag(100_000, "steps between checkpoints; 0 for only the last")
+    keep_interval: CountOrZero = flag(0, "steps between checkpoints that are never deleted")
+    start_from_scratch: bool = flag(False, "move the folder's results aside and begin again")
+    retry_failed: bool = flag(False, "continue failed seeds from their last checkpoint")
+
+    workers: CountOrZero | None = flag(
+        None, "training processes, one per core or GPU by default; 0 trains in this process"
+    )
+    threads: Count | None = flag(None, "CPU threads per worker; 1 by default", fixed=True)
+    vmap_width: Count | None = flag(None, "runs in each vmapped stack", fixed=True)
+    precision: Literal["float32", "bfloat16"] = flag(
+        "float32", "float32, or bfloat16 for the operands of matmuls", fixed=True
+    )
+    env_workers: CountOrZero | None = flag(
+        None, "simulator processes per worker; by default 0 on a CPU, the spare cores on a GPU"
+    )
+    overlap: bool | None = flag(
+        None, "update while the simulators step; on by default on a GPU", fixed=True
+    )
+    background_eval: bool | None = flag(
+        None, "evaluate while training goes on; on by default on a GPU"
+    )
+
+    @property
+    def all_seeds(self) -> tuple[int, ...]:
+        return self.seeds or tuple(range(self.seed, self.seed + self.num_seeds))
+
+    @property
+    def first_update_step(self) -> int:
+        """Steps count from 1."""
+        return max(self.start_training, 1)
+
+    @property
+    def buffer_capacity(self) -> int:
+        """No more rows than the run can fill."""
+        return max(min(self.replay_buffer_size, self.max_steps), 1)
+
+    def fixed_names(self) -> list[str]:
+        """The settings that training's outcome depends on."""
+        names = [field.name for field in dataclasses.fields(self) if field.metadata["fixed"]]
+        return [*names, "reset_interval", "eval_interval"] if self.resets else names

@@ -1,0 +1,1 @@
+"""The run axis, the steppers, the one loop, and the workers that run it."""

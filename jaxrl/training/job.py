@@ -1,0 +1,89 @@
+"""A job is some stacks of runs, trained in turns by one process."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+from collections.abc import Callable
+
+from jaxrl.envs import EnvMaker, JaxTask
+from jaxrl.envs.simulators import Simulators
+from jaxrl.settings import Settings
+from jaxrl.training.evaluation import Evaluator, HostEvaluator
+from jaxrl.training.host_stepper import HostStepper
+from jaxrl.training.jax_stepper import JaxEvaluator, JaxStepper
+from jaxrl.training.journal import Journal
+from jaxrl.training.learner import Recipe
+from jaxrl.training.loop import Loop
+from jaxrl.training.messages import Report
+from jaxrl.training.run import Run
+from jaxrl.training.stack import Stack
+from jaxrl.training.stepper import Stepper
+from jaxrl.types import Spec
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    stacks: list[list[Run]]
+    settings: Settings  # with nothing left to choose
+    make_env: EnvMaker
+    spec: Spec
+
+    @property
+    def seeds(self) -> list[int]:
+        return [run.seed for stack in self.stacks for run in stack]
+
+
+def run_job(job: Job, report: Report, should_stop: Callable[[], bool]) -> None:
+    """Trains until every run has finished or failed, or until `should_stop`, and then saves."""
+    settings = job.settings
+    recipe = Recipe.create(job.spec, settings)
+    closing = False
+
+    def cancelled() -> bool:
+        return closing or should_stop()
+
+    with contextlib.ExitStack() as resources:
+        make_stepper, evaluator = _environments(job, resources)
+        background = None
+        if settings.background_eval:
+            background = resources.enter_context(concurrent.futures.ThreadPoolExecutor(1))
+        try:
+            loops = []
+            for runs in job.stacks:
+                width = settings.vmap_width or len(runs)
+                stack = Stack(runs[0].agent, recipe, width, settings.buffer_capacity)
+                journal = Journal(stack, runs, evaluator, background, report, cancelled)
+                loops.append(Loop(runs, make_stepper(stack), journal, settings, report))
+            _take_turns(loops, should_stop)
+        finally:
+            closing = True
+
+
+def _take_turns(loops: list[Loop], should_stop: Callable[[], bool]) -> None:
+    while loops and not should_stop():
+        loop = min(loops, key=lambda loop: loop.step)
+        loop.turn()
+        if loop.finished:
+            loops.remove(loop)
+    for loop in loops:
+        loop.save()
+
+
+def _environments(
+    job: Job, resources: contextlib.ExitStack
+) -> tuple[Callable[[Stack], Stepper], Evaluator]:
+    settings = job.settings
+    env = job.make_env()
+    env.close()
+    if isinstance(env, JaxTask):
+        return lambda stack: JaxStepper(stack, env), JaxEvaluator(env, settings.eval_episodes)
+
+    def simulators(at_most: int) -> Simulators:
+        processes = min(settings.env_workers or 0, at_most)
+        return resources.enter_context(contextlib.closing(Simulators(job.make_env, processes)))
+
+    width = max(map(len, job.stacks))
+    training = simulators(at_most=width)
+    evaluation = simulators(at_most=width * settings.eval_episodes if settings.eval_interval else 0)
+    evaluator = HostEvaluator(evaluation, job.spec, settings.eval_episodes)
+    return lambda stack: HostStepper(stack, training, bool(settings.overlap)), evaluator

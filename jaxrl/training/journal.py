@@ -1,0 +1,113 @@
+"""Writes a stack's log rows in step order, although an evaluation's scores may come late."""
+
+import collections
+import concurrent.futures
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+
+from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
+from jaxrl.training import run_axis
+from jaxrl.training.evaluation import Evaluator, Policies
+from jaxrl.training.messages import Logged, Note, Report
+from jaxrl.training.named_arrays import to_named
+from jaxrl.training.run import Run
+from jaxrl.training.stack import Stack
+from jaxrl.types import Row
+
+
+@dataclasses.dataclass
+class _Entry:
+    """One step's rows by slot, and if they await scores, a copy of the networks to score."""
+
+    step: int
+    rows: Mapping[int, Row]
+    policies: Policies | None
+    future: concurrent.futures.Future[dict[int, Row] | None] | None = None
+
+
+class Journal:
+    """Rows wait in a queue behind any evaluation that has not ended.
+
+    A signal cancels evaluations, so that saving need not wait for them. The waiting rows and the
+    networks to score then go into the checkpoint, and the next launch takes them up.
+    """
+
+    def __init__(
+        self,
+        stack: Stack,
+        runs: Sequence[Run],
+        evaluator: Evaluator,
+        background: concurrent.futures.Executor | None,
+        report: Report,
+        cancelled: Callable[[], bool],
+    ) -> None:
+        self._stack = stack
+        self._runs = runs
+        self._evaluator = evaluator
+        self._background = background
+        self._report = report
+        self._cancelled = cancelled
+        self._queue: collections.deque[_Entry] = collections.deque()
+
+    def add(self, rows: Mapping[int, Row], evaluate: bool) -> None:
+        """Adds the present step's rows; with `evaluate`, they get the present networks' scores."""
+        if evaluate:
+            self.settle()  # or a slow evaluator would let copies of the networks pile up
+        step = self._stack.step
+        self._enqueue(_Entry(step, rows, self._policies(step, rows) if evaluate else None))
+
+    def restore(self, slot: int, rows: Sequence[Row], saved_states: Arrays) -> None:
+        """Takes up what `unfinished` gave."""
+        for row in rows:
+            policies = None
+            if saved := under_prefix(str(row["step"]), saved_states):
+                policies = self._policies(row["step"], {slot: row})
+                states = run_axis.put(policies.states, slot, self._stack.state_from(saved))
+                policies = policies._replace(states=states)
+            self._enqueue(_Entry(row["step"], {slot: row}, policies))
+
+    def unfinished(self, slot: int) -> tuple[list[Row], Arrays]:
+        """The slot's unwritten rows, and the states whose scores they lack."""
+        entries = [entry for entry in self._queue if slot in entry.rows]
+        states: Arrays = {}
+        for entry in entries:
+            if entry.policies:
+                state = to_named(run_axis.take(entry.policies.states, slot))
+                states |= with_prefix(str(entry.step), state)
+        return [entry.rows[slot] for entry in entries], states
+
+    def settle(self, wait: bool = True) -> bool:
+        """Writes the rows that are ready, or with `wait`, all. Returns whether none is left."""
+        while self._queue:
+            entry = self._queue[0]
+            if entry.future and not (wait or entry.future.done()):
+                return False
+            scores = entry.future.result() if entry.future else self._scores(entry)
+            if scores is None:
+                return False
+            for slot, row in self._queue.popleft().rows.items():
+                self._write(self._runs[slot], row | scores.get(slot, {}))
+        return True
+
+    def _enqueue(self, entry: _Entry) -> None:
+        if entry.policies and self._background:
+            entry.future = self._background.submit(self._scores, entry)
+        self._queue.append(entry)
+        self.settle(wait=False)
+
+    def _policies(self, step: int, rows: Mapping[int, Row]) -> Policies:
+        learners = self._stack.learners
+        agents, states = run_axis.copy((learners.agent, learners.state))
+        seeds = {slot: self._runs[slot].seed for slot in rows}
+        return Policies(agents, states, seeds, step, self._stack.width)
+
+    def _scores(self, entry: _Entry) -> dict[int, Row] | None:
+        if entry.policies is None:
+            return {}
+        return None if self._cancelled() else self._evaluator(entry.policies, self._cancelled)
+
+    def _write(self, run: Run, row: Row) -> None:
+        run.files.logs.append(row)
+        self._report(Logged(run.seed, row))
+        if error := row.get("evaluation_error"):
+            self._report(Note(f"Seed {run.seed} has no score at step {row['step']:,}: {error}"))

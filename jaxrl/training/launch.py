@@ -1,0 +1,147 @@
+"""`jaxrl.train`: checks the folder, finds what is left to do, and starts the jobs."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrl.config import DEFAULT_CONFIG, ConfigSource, load_config
+from jaxrl.errors import UserError, name_seeds
+from jaxrl.storage.folder import ResultFolder
+from jaxrl.storage.results import Results, read_results
+from jaxrl.storage.wandb_mirror import WandbMirror
+from jaxrl.training import layout
+from jaxrl.training.experiment import Experiment
+from jaxrl.training.job import Job, run_job
+from jaxrl.training.machine import Machine, this_machine
+from jaxrl.training.monitor import Monitor, note
+from jaxrl.training.run import Run
+from jaxrl.training.runtime import adopt_this_process, worker_environment
+from jaxrl.training.signals import Interrupted, collected_signals
+from jaxrl.training.stack import count_weights
+from jaxrl.training.workers import run_in_workers
+
+
+def train(config: ConfigSource = DEFAULT_CONFIG, **overrides: Any) -> Results:
+    """Trains many seeds, or goes on training them, as `jaxrl train` does.
+
+    `config` is a path, a packaged name such as "td3_default", or a mapping. `overrides` are flags
+    and hyperparameters by name: `train("sac_default", env_name="Pendulum-v1", tau=0.01)`.
+
+    Raises `UserError` for a mistake in the input, and `Interrupted`, which is a
+    `KeyboardInterrupt`, once a SIGINT or SIGTERM has been answered with a checkpoint.
+    """
+    return launch(Experiment.create(load_config(config, overrides)))
+
+
+def launch(experiment: Experiment) -> Results:
+    machine, folder = this_machine(), experiment.folder
+    if not folder.path.exists():
+        _plan(experiment, None, machine)  # so that a refusal leaves no empty folder behind
+    with folder.locked() as lock:
+        stored = None if experiment.settings.start_from_scratch else folder.read_config()
+        experiment = _plan(experiment, stored, machine)
+        if stored is None and (aside := folder.move_results_aside()):
+            note(f"The earlier results are now in {aside}.")
+        runs = _unfinished_runs(experiment, folder)
+        record = experiment.record(stored, machine.platform)
+        if runs and stored:
+            _note_changed_software(stored["latest_launch"], record["latest_launch"])
+        if runs:
+            folder.write_config(record)
+        with collected_signals(impatient=True) as signals:
+            _train(runs, experiment, record, machine, lock, signals)
+        results = read_results(folder, experiment.settings.all_seeds)
+    if signals:
+        raise Interrupted(signals[0], results)
+    return results
+
+
+def _plan(experiment: Experiment, stored: Mapping[str, Any] | None, machine: Machine) -> Experiment:
+    """The experiment with every choice made, if it agrees with the folder and fits in memory."""
+    if stored:
+        experiment = experiment.continuing(stored)
+    settings = experiment.settings
+    if settings.workers is None and type(experiment.agent).__module__ == "__main__":
+        # No other process can import a class from a script or a notebook.
+        settings = dataclasses.replace(settings, workers=0)
+    if settings.workers == 0:
+        settings = dataclasses.replace(settings, threads=adopt_this_process(machine, settings.threads))
+    weights = lambda: count_weights(experiment.agent, experiment.spec)  # noqa: E731
+    settings = layout.with_choices_made(settings, machine, weights)
+    if stored is None:
+        stacks = sum(map(len, layout.deal(settings.all_seeds, settings, machine)))
+        layout.require_room(stacks, experiment.spec.transition_bytes, settings, machine)
+    return dataclasses.replace(experiment, settings=settings)
+
+
+def _unfinished_runs(experiment: Experiment, folder: ResultFolder) -> list[Run]:
+    """The runs with steps left, those furthest behind first. All are checked before any changes."""
+    settings = experiment.settings
+    runs, repairs, failed = [], [], []
+    for seed in settings.all_seeds:
+        files = folder.run(seed)
+        if files.failure() and not settings.retry_failed:
+            failed.append(seed)
+            continue
+        checkpoint, damage = files.checkpoints.newest_intact()
+        if files.logs.rows() and checkpoint is None:
+            raise UserError(
+                f"{files.dir} has logs but no checkpoint, so it cannot be continued. Restore its "
+                "checkpoints, or move it away to train that seed anew."
+            )
+        if checkpoint and damage:
+            repairs.append((seed, files, checkpoint, damage))
+        run = Run(seed, experiment.agent, files, checkpoint)
+        if run.saved_step <= settings.max_steps and not run.is_saved_at(settings.max_steps):
+            runs.append(run)
+
+    for seed, files, checkpoint, damage in repairs:
+        note(f"Seed {seed}: {damage[0]}. Resuming from the checkpoint at step {checkpoint.step:,}.")
+        files.checkpoints.set_aside_newer(checkpoint, damage)
+    if failed:
+        note(f"Skipping {name_seeds(failed)}, which failed earlier; --retry_failed tries again.")
+    for step in sorted({run.saved_step for run in runs if run.checkpoint}):
+        seeds = name_seeds(run.seed for run in runs if run.checkpoint and run.saved_step == step)
+        note(f"Resuming {seeds} from step {step:,}.")
+    return sorted(runs, key=lambda run: run.saved_step)
+
+
+def _train(
+    runs: list[Run],
+    experiment: Experiment,
+    record: Mapping[str, Any],
+    machine: Machine,
+    lock: int,
+    signals: list[int],
+) -> None:
+    settings = experiment.settings
+    shares = layout.deal(runs, settings, machine)
+    layout.require_room(sum(map(len, shares)), experiment.spec.transition_bytes, settings, machine)
+    jobs = [Job(stacks, settings, experiment.make_env, experiment.spec) for stacks in shares]
+    with contextlib.ExitStack() as resources:
+        mirror = None
+        if settings.wandb:
+            mirror = WandbMirror(experiment.folder, record, settings.all_seeds)
+            resources.callback(mirror.close)
+        if not runs:
+            note(f"Nothing is left to train. Raise --max_steps or --num_seeds to go on.")
+            return
+        for run in runs:
+            run.files.clear_failure()
+        steps = {run.seed: run.saved_step for run in runs}
+        monitor = Monitor(steps, settings.max_steps, settings.tqdm, mirror)
+        resources.callback(monitor.close)
+        if settings.workers == 0:
+            run_job(jobs[0], monitor, lambda: bool(signals))
+            return
+        threads = settings.threads or 1
+        environments = [worker_environment(machine, threads, i, len(jobs)) for i in range(len(jobs))]
+        run_in_workers(jobs, environments, lock, monitor, signals)
+
+
+def _note_changed_software(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    old, new = ({**launch["versions"], "device": launch["platform"]} for launch in (before, now))
+    changes = [f"{name} {old.get(name)} to {new[name]}" for name in new if old.get(name) != new[name]]
+    if changes:
+        note(f"Changed since the last launch, so rounding may differ: {', '.join(changes)}.")

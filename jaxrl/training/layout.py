@@ -1,0 +1,90 @@
+"""How runs are spread over stacks and workers. docs/performance.md has the measurements."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from jaxrl.errors import UserError
+from jaxrl.settings import Settings
+from jaxrl.training.machine import Machine
+
+T = TypeVar("T")
+
+# Above this many weights × batch rows, one run's update fills a core's cache by itself.
+SMALL_UPDATE = 4_000_000
+NARROWEST_SMALL_STACK, WIDEST_SMALL_STACK = 4, 16
+# With this many stacks per core, one more on some cores wastes too little to matter.
+EVEN_ENOUGH = 8
+WORKER_BYTES = 600 * 2**20
+
+
+def with_choices_made(
+    settings: Settings, machine: Machine, count_weights: Callable[[], int]
+) -> Settings:
+    """Fills in the settings that were left to the machine, except `workers`."""
+    accelerated = machine.accelerators > 0
+    threads = settings.threads or 1
+    lanes = settings.workers or _lanes(machine, threads)
+    if settings.workers == 0:
+        lanes = 1
+    width = settings.vmap_width
+    if width is None:
+        runs_per_lane = math.ceil(len(settings.all_seeds) / lanes)
+        if accelerated:
+            width = runs_per_lane
+        elif runs_per_lane < NARROWEST_SMALL_STACK:
+            width = 1
+        elif count_weights() * settings.batch_size > SMALL_UPDATE:
+            width = 1
+        else:
+            width = math.ceil(runs_per_lane / math.ceil(runs_per_lane / WIDEST_SMALL_STACK))
+    spare_cores = machine.cores // lanes - 1
+    chosen = {
+        "threads": threads,
+        "vmap_width": width,
+        "overlap": accelerated,
+        "background_eval": accelerated,
+        "env_workers": spare_cores if accelerated and spare_cores > 1 else 0,
+    }
+    unset = {name: value for name, value in chosen.items() if getattr(settings, name) is None}
+    return dataclasses.replace(settings, **unset)  # type: ignore[arg-type]
+
+
+def deal(runs: Sequence[T], settings: Settings, machine: Machine) -> list[list[list[T]]]:
+    """Each worker's stacks. Runs that are neighbours in `runs` share a stack."""
+    width = settings.vmap_width or 1
+    stacks = [list(runs[start : start + width]) for start in range(0, len(runs), width)]
+    extra_workers = []
+    if settings.workers is None:
+        workers = _lanes(machine, settings.threads or 1)
+        if not machine.accelerators:
+            workers = min(workers, max(machine.free_bytes // (2 * WORKER_BYTES), 1))
+            # Five stacks dealt 3 and 2 leave a core idle for a third of the time. With a worker
+            # for each leftover stack, the kernel shares the cores out, and all end together.
+            each, leftover = divmod(len(stacks), workers)
+            if 0 < each < EVEN_ENOUGH:
+                extra_workers = [[stacks.pop()] for _ in range(leftover)]
+    else:
+        workers = max(settings.workers, 1)
+    return [stacks[i::workers] for i in range(min(workers, len(stacks)))] + extra_workers
+
+
+def require_room(stacks: int, transition_bytes: int, settings: Settings, machine: Machine) -> None:
+    """Refuses replay buffers that cannot fit."""
+    slots = math.ceil(stacks / max(machine.accelerators, 1)) * (settings.vmap_width or 1)
+    needed = slots * settings.buffer_capacity * transition_bytes
+    available = machine.accelerator_bytes if machine.accelerators else machine.free_bytes
+    if 0 < available < needed:
+        raise UserError(
+            f"The replay buffers need {needed:,} bytes ({needed / 2**30:,.1f} GiB: {slots} runs × "
+            f"{settings.buffer_capacity:,} transitions × {transition_bytes} bytes), but only "
+            f"{available / 2**30:,.1f} GiB are free. Lower --replay_buffer_size or --num_seeds."
+        )
+
+
+def _lanes(machine: Machine, threads: int) -> int:
+    """How many workers can compute at once."""
+    if machine.platform == "gpu":
+        return machine.accelerators
+    return 1 if machine.accelerators else max(machine.cores // threads, 1)

@@ -1,0 +1,170 @@
+"""The one training loop. It names no algorithm and no environment."""
+
+from collections.abc import Sequence
+
+from jaxrl.plasticity.resets import ResetSchedule
+from jaxrl.settings import Settings
+from jaxrl.storage.tensors import under_prefix, with_prefix
+from jaxrl.training.journal import Journal
+from jaxrl.training.messages import Failed, Note, Progress, Report
+from jaxrl.training.run import Run
+from jaxrl.training.stepper import Stepper
+
+# How long a stack trains before a signal is heeded, progress is shown, or another stack goes on.
+TURN_SECONDS = 0.25
+
+
+class Loop:
+    """Trains one stack, in turns. Run `i` joins in slot `i` when the stack reaches its step."""
+
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        stepper: Stepper,
+        journal: Journal,
+        settings: Settings,
+        report: Report,
+    ) -> None:
+        self._runs = runs
+        self._stepper = stepper
+        self._stack = stepper.stack
+        self._journal = journal
+        self._settings = settings
+        self._report = report
+        self._resets = _reset_schedule(settings)
+        self._not_joined = dict(enumerate(runs))
+
+    @property
+    def step(self) -> int:
+        return self._stack.step
+
+    @property
+    def finished(self) -> bool:
+        return not (self._not_joined or self._stack.seeds)
+
+    def turn(self) -> None:
+        """Advances towards the next event, and runs the events that are then due."""
+        stack, settings = self._stack, self._settings
+        self._admit_runs()
+        if stack.seeds and stack.step < settings.max_steps:
+            # A reset opens the next step and does not close this one, so checkpoints hold the
+            # networks that were scored, and a run that ends on a reset keeps what it has learned.
+            if self._reset_is_due():
+                stack.reset()
+                self._stepper.networks_changed()
+            self._stepper.advance(self._next_event(), TURN_SECONDS)
+            self._retire_failed_runs()
+            self._log_and_evaluate()
+            self._report(Progress(tuple(stack.seeds.values()), stack.step))
+        at_end = stack.step >= settings.max_steps
+        if at_end or self._is_due(settings.checkpoint_freq) or self._is_due(settings.keep_interval):
+            self.save()
+        if at_end:
+            stack.seeds.clear()
+
+    def save(self) -> None:
+        """Writes a checkpoint for every run that is training."""
+        self._journal.settle()
+        for slot in self._stack.seeds:
+            self._save(slot)
+
+    def _next_event(self) -> int:
+        settings = self._settings
+        intervals = (
+            settings.log_interval,
+            settings.eval_interval,
+            settings.checkpoint_freq,
+            settings.keep_interval,
+        )
+        steps = [self.step + every - self.step % every for every in intervals if every]
+        steps += [run.saved_step for run in self._not_joined.values()]
+        steps += [self._resets.next_after(self.step)] if self._resets else []
+        return min([*steps, settings.max_steps])
+
+    def _is_due(self, interval: int) -> bool:
+        return interval > 0 and self.step > 0 and self.step % interval == 0
+
+    def _reset_is_due(self) -> bool:
+        return self._resets is not None and self._resets.is_due(self.step)
+
+    def _log_and_evaluate(self) -> None:
+        logging = self._is_due(self._settings.log_interval)
+        evaluating = self._is_due(self._settings.eval_interval)
+        self._journal.settle(wait=False)
+        if not (self._stack.seeds and (logging or evaluating or self._reset_is_due())):
+            return
+        heading = {"step": self.step, **({"reset": True} if self._reset_is_due() else {})}
+        metrics = self._stepper.metric_rows() if logging else {}
+        rows = {slot: heading | metrics.get(slot, {}) for slot in self._stack.seeds}
+        for slot in rows:
+            self._runs[slot].files.logs.append_time(self.step)
+        self._journal.add(rows, evaluate=evaluating)
+
+    def _admit_runs(self) -> None:
+        stack = self._stack
+        if not stack.seeds:
+            stack.step = min(run.saved_step for run in self._not_joined.values())
+        due = [slot for slot, run in self._not_joined.items() if run.saved_step == stack.step]
+        for slot in due:
+            self._admit(slot, self._not_joined.pop(slot))
+        self._retire_failed_runs()
+        for slot in due:
+            if slot in stack.seeds and self._runs[slot].checkpoint is None:
+                self._save(slot)
+
+    def _admit(self, slot: int, run: Run) -> None:
+        checkpoint = run.checkpoint
+        run.files.logs.rewind(checkpoint.logged_step if checkpoint else 0)
+        if checkpoint is None:
+            self._stack.admit(slot, run.seed, run.agent, None)
+            self._stepper.admit(slot, None)
+            return
+        saved = checkpoint.arrays()
+        self._stack.admit(slot, run.seed, run.agent, under_prefix("state", saved))
+        self._stack.load_replay(slot, run.files.checkpoints.replay_rows(checkpoint))
+        self._journal.restore(slot, checkpoint.unwritten_rows, under_prefix("evaluating", saved))
+        if not self._stepper.admit(slot, under_prefix("env", saved)):
+            text = (
+                f"Seed {run.seed}: its environment did not repeat the episode that was under way "
+                f"at step {self.step:,}, so a new episode starts and this resume is not exact."
+            )
+            self._report(Note(text))
+
+    def _save(self, slot: int) -> None:
+        run = self._runs[slot]
+        if run.is_saved_at(self.step):
+            return
+        unwritten_rows, evaluating = self._journal.unfinished(slot)
+        arrays = {
+            **with_prefix("state", self._stack.snapshot(slot)),
+            **with_prefix("env", self._stepper.snapshot(slot)),
+            **with_prefix("evaluating", evaluating),
+        }
+        run.files.logs.sync()
+        run.checkpoint = run.files.checkpoints.save(
+            self.step,
+            arrays,
+            self._stack.replay(slot),
+            previous=run.checkpoint,
+            unwritten_rows=unwritten_rows,
+            keep=self._is_due(self._settings.keep_interval),
+        )
+
+    def _retire_failed_runs(self) -> None:
+        for slot, failure in self._stepper.take_failures().items():
+            del self._stack.seeds[slot]
+            # If a signal leaves rows unwritten, the next launch meets this failure again instead.
+            if self._journal.settle():
+                self._runs[slot].files.record_failure(failure)
+                self._report(Failed(self._runs[slot].seed, failure.step, failure.reason))
+
+
+def _reset_schedule(settings: Settings) -> ResetSchedule | None:
+    if not settings.resets:
+        return None
+    return ResetSchedule.after_updates(
+        settings.reset_interval,
+        settings.updates_per_step,
+        settings.first_update_step,
+        settings.eval_interval,
+    )

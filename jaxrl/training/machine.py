@@ -1,0 +1,86 @@
+"""What this machine has, found out without taking any of an accelerator's memory."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import importlib.util
+import os
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+
+from jaxrl.errors import UserError
+from jaxrl.processes import Child
+
+
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    cores: int
+    free_bytes: int  # of the host
+    platform: str = "cpu"
+    accelerators: int = 0
+    accelerator_bytes: int = 0  # what JAX may use of each; 0 if it does not say
+
+
+def this_machine() -> Machine:
+    machine = Machine(usable_cores(), _free_bytes())
+    if not _may_have_accelerator():
+        return machine
+    probe = Child(_send_devices, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+    try:
+        return dataclasses.replace(machine, **probe.connection.recv())
+    except EOFError:
+        raise UserError("JAX could not start; see above. JAX_PLATFORMS=cpu uses the CPU.") from None
+    finally:
+        probe.close()
+
+
+def usable_cores() -> int:
+    """The cores that a scheduler or a container leaves to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    for group in _control_groups():
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, (group / "cpu.max").read_text().split())
+            limits.append(max(quota // period, 1))
+    return min(limits)
+
+
+def _free_bytes() -> int:
+    limits = [psutil.virtual_memory().available]
+    for group in _control_groups():
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int((group / "memory.max").read_text()))
+    return int(min(limits))
+
+
+def _control_groups() -> list[Path]:
+    """This process's cgroup (version 2) and those above it, any of which may set a limit."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            if line.startswith("0::/"):
+                own = Path(line.removeprefix("0::/"))
+                return [Path("/sys/fs/cgroup") / group for group in (own, *own.parents)]
+    return []
+
+
+def _may_have_accelerator() -> bool:
+    """JAX reaches an accelerator only through a plugin; without one, starting it can be spared."""
+    if os.environ.get("JAX_PLATFORMS") == "cpu":
+        return False
+    packages = map(importlib.util.find_spec, ("jax_plugins", "libtpu"))
+    return any(packages) or bool(importlib.metadata.entry_points(group="jax_plugins"))
+
+
+def _send_devices(connection: Connection) -> None:
+    import jax
+
+    devices = jax.local_devices()
+    if devices[0].platform == "cpu":
+        connection.send({})
+        return
+    limit = (devices[0].memory_stats() or {}).get("bytes_limit", 0)
+    connection.send(
+        {"platform": devices[0].platform, "accelerators": len(devices), "accelerator_bytes": limit}
+    )

@@ -1,0 +1,30 @@
+"""What a job tells whoever launched it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jaxrl.types import Row
+
+
+class Progress(NamedTuple):
+    seeds: tuple[int, ...]
+    step: int
+
+
+class Logged(NamedTuple):
+    seed: int
+    row: Row
+
+
+class Failed(NamedTuple):
+    seed: int
+    step: int
+    reason: str
+
+
+class Note(NamedTuple):
+    text: str
+
+
+Message = Progress | Logged | Failed | Note
+Report = Callable[[Message], None]

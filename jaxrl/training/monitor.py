@@ -1,0 +1,115 @@
+"""What the user sees: one progress bar for all workers, notes, and the closing table."""
+
+import statistics
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping
+
+import tqdm
+
+from jaxrl.storage.results import Results, RunResult
+from jaxrl.storage.wandb_mirror import WandbMirror
+from jaxrl.training.messages import Failed, Logged, Message, Note, Progress
+
+_SPEED_WINDOW_SECONDS = 20
+_LOG_FILE_REFRESH_SECONDS = 30  # a bar that is not on a terminal fills a cluster's log
+
+
+def note(text: str) -> None:
+    tqdm.tqdm.write(text, file=sys.stderr)
+
+
+class Monitor:
+    """A `Report`. The bar stands at the seeds' mean step; its speed is their sum."""
+
+    def __init__(
+        self, steps: Mapping[int, int], max_steps: int, show_bar: bool, mirror: WandbMirror | None
+    ) -> None:
+        self._steps = dict(steps)
+        self._max_steps = max_steps
+        self._mirror = mirror
+        self._returns: dict[str, dict[int, float]] = {"return": {}, "train_return": {}}
+        self._steps_made = 0
+        self._history: deque[tuple[float, int]] = deque()
+        self._bar = tqdm.tqdm(
+            total=max_steps,
+            initial=int(statistics.fmean(steps.values())),
+            disable=not show_bar,
+            bar_format="{percentage:3.0f}%|{bar}| step {n:,}/{total:,}{postfix}",
+            dynamic_ncols=True,
+            miniters=0,
+            mininterval=0.2 if sys.stderr.isatty() else _LOG_FILE_REFRESH_SECONDS,
+        )
+
+    def __call__(self, message: Message) -> None:
+        match message:
+            case Progress(seeds, step):
+                self._steps_made += sum(step - self._steps[seed] for seed in seeds)
+                self._steps.update(dict.fromkeys(seeds, step))
+                self._draw()
+            case Logged(seed, row):
+                for name, latest in self._returns.items():
+                    if row.get(name) is not None and row[name] == row[name]:
+                        latest[seed] = row[name]
+                if self._mirror:
+                    self._mirror.log(seed, row)
+            case Failed(seed, step, reason):
+                for by_seed in (self._steps, *self._returns.values()):
+                    by_seed.pop(seed, None)
+                note(f"Seed {seed} failed at step {step:,} and was stopped: {reason}")
+            case Note(text):
+                note(text)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _draw(self) -> None:
+        if not self._steps:
+            return
+        now = time.monotonic()
+        self._history.append((now, self._steps_made))
+        while len(self._history) > 2 and self._history[0][0] < now - _SPEED_WINDOW_SECONDS:
+            self._history.popleft()
+        parts = [
+            f"{name.replace('_', ' ')} {statistics.fmean(latest.values()):.1f}"
+            for name, latest in self._returns.items()
+            if latest
+        ][:1]
+        then, made_then = self._history[0]
+        if self._steps_made > made_then and now > then:
+            speed = (self._steps_made - made_then) / (now - then)
+            left = sum(self._max_steps - step for step in self._steps.values()) / speed
+            parts += [f"{speed:,.0f} seed-steps/s", f"{tqdm.tqdm.format_interval(left)} left"]
+        self._bar.set_postfix_str(", ".join(parts), refresh=False)
+        self._bar.update(int(statistics.fmean(self._steps.values())) - self._bar.n)
+
+
+def closing_table(results: Results, max_steps: int) -> str:
+    """One line per seed, and the mean of the seeds whose last evaluation is the latest one."""
+    table = [("seed", "step", "return", "best", "train return", "status")]
+    for run in results.runs.values():
+        returns = list(run.series("return").values())
+        train_returns = list(run.series("train_return").values())
+        numbers = (returns[-1:], sorted(returns)[-1:], train_returns[-1:])
+        cells = (f"{number[0]:.1f}" if number else "-" for number in numbers)
+        table.append((str(run.seed), f"{run.step:,}", *cells, _status(run, max_steps)))  # type: ignore[arg-type]
+    widths = [max(len(line[column]) for line in table) for column in range(5)] + [0]
+    lines = ["  ".join(map(str.rjust, line, widths)) for line in table]
+
+    if len(results.steps):
+        step = int(results.steps[-1])
+        by_seed = (run.series("return") for run in results.runs.values())
+        last = [returns[step] for returns in by_seed if step in returns]
+        spread = f" ± {statistics.stdev(last):.1f} (standard deviation)" if len(last) > 1 else ""
+        lines.append(
+            f"Return at step {step:,}: {statistics.fmean(last):.1f}{spread}, "
+            f"from {len(last)} of {len(results.runs)} seeds."
+        )
+    return "\n".join([*lines, f"Results are in {results.save_dir}"])
+
+
+def _status(run: RunResult, max_steps: int) -> str:
+    if run.failure:
+        return f"failed: {run.failure.reason.splitlines()[0]}"
+    return "finished" if run.step >= max_steps else "stopped"

@@ -1,0 +1,34 @@
+"""Converts between pytrees and the flat, named arrays that checkpoints hold."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.errors import UserError
+
+
+def to_named(tree: Any) -> dict[str, np.ndarray]:
+    """Each leaf under its path, as in `critic/params/q1/value/kernel`."""
+    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def from_named(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """A pytree like `template`, whose leaves need only shapes and types, filled from `arrays`."""
+
+    def fill(path: Any, leaf: Any) -> np.ndarray:
+        array = arrays.get(_name(path))
+        if array is None or (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
+            found = "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
+            raise UserError(
+                f"The code expects {_name(path)} to be {leaf.dtype}{list(leaf.shape)}, but the "
+                f"checkpoint holds {found}. Use the code that wrote it, or another save_dir."
+            )
+        return array
+
+    return jax.tree.map_with_path(fill, template)
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")

@@ -1,0 +1,24 @@
+"""One seed with one set of hyperparameters, as a job receives it."""
+
+import dataclasses
+
+from jaxrl.agents import Agent
+from jaxrl.storage.checkpoints import Checkpoint
+from jaxrl.storage.folder import RunFiles
+
+
+@dataclasses.dataclass
+class Run:
+    seed: int
+    agent: Agent
+    files: RunFiles
+    checkpoint: Checkpoint | None  # the newest; None until the run has started
+
+    @property
+    def saved_step(self) -> int:
+        return self.checkpoint.step if self.checkpoint else 0
+
+    def is_saved_at(self, step: int) -> bool:
+        """Whether the newest checkpoint is at `step`, with nothing left to log."""
+        checkpoint = self.checkpoint
+        return checkpoint is not None and checkpoint.step == checkpoint.logged_step == step

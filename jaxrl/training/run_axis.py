@@ -1,0 +1,99 @@
+"""The one place that adds the run axis.
+
+A *stack* is a pytree whose arrays have a leading axis of `width` slots, one run in each. No
+operation mixes slots, so a slot that holds no run, or a failed one, cannot disturb the others.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.types import Array
+
+
+def over_runs(
+    function: Callable[..., Any], donate: Sequence[int] = (), static: Sequence[str] = ()
+) -> Callable[..., Any]:
+    """Compiles a function of one run for a stack.
+
+    Positional arguments and all results have the run axis. Keyword arguments are shared by the
+    runs, so a `cond` on one of them takes only one branch.
+    """
+
+    def stacked(*per_run: Any, **shared: Any) -> Any:
+        return jax.vmap(functools.partial(function, **shared), axis_name=_AXIS)(*per_run)
+
+    stacked.__name__ = function.__name__
+    return jax.jit(stacked, donate_argnums=tuple(donate), static_argnames=tuple(static))
+
+
+_AXIS = "runs"
+
+
+def in_any_run(flag: Array) -> Array:
+    """Within `over_runs`: whether any run's `flag` is set, as one value that all of them share."""
+    return jax.lax.psum(flag.astype(jnp.int32), _AXIS) > 0
+
+
+def blank_stack(one_run: Any, width: int) -> Any:
+    """A stack of zeros. Only the shapes and types of `one_run` are used."""
+    leaves, structure = jax.tree.flatten(one_run)
+    return structure.unflatten(_zeros(tuple(((width, *x.shape), x.dtype) for x in leaves)))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _zeros(layout: tuple[tuple[tuple[int, ...], Any], ...]) -> list[Array]:
+    return [jnp.zeros(shape, dtype) for shape, dtype in layout]
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def put(stack: Any, slot: int, one_run: Any) -> Any:
+    """The stack with `one_run` in `slot`, written in place."""
+    return jax.tree.map(lambda stacked, x: stacked.at[slot].set(x), stack, one_run)
+
+
+def take(stack: Any, slot: int) -> Any:
+    """The run in `slot`, as NumPy arrays."""
+    return jax.device_get(_take(stack, slot))
+
+
+@jax.jit
+def _take(stack: Any, slot: int) -> Any:
+    return jax.tree.map(lambda stacked: stacked[slot], stack)
+
+
+@jax.jit
+def copy(stack: Any) -> Any:
+    """A copy that survives the original being donated."""
+    return jax.tree.map(jnp.copy, stack)
+
+
+def take_rows(stack: Any, slot: int, rows: np.ndarray, chunk: int) -> Any:
+    """Up to `chunk` rows of one run's `(capacity, ...)` arrays, without copying the rest."""
+    taken = _take_rows(stack, slot, _padded(rows, chunk))
+    return jax.tree.map(lambda x: x[: len(rows)], jax.device_get(taken))
+
+
+def put_rows(stack: Any, slot: int, rows: np.ndarray, values: Any, chunk: int) -> Any:
+    """The inverse of `take_rows`, written in place."""
+    values = jax.tree.map(lambda x: _padded(x, chunk), values)
+    return _put_rows(stack, slot, _padded(rows, chunk), values)
+
+
+def _padded(array: np.ndarray, length: int) -> np.ndarray:
+    # One length means one compilation. Repeating the last row is harmless, read or written.
+    return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1), mode="edge")
+
+
+@jax.jit
+def _take_rows(stack: Any, slot: int, rows: Array) -> Any:
+    return jax.tree.map(lambda stacked: stacked[slot, rows], stack)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _put_rows(stack: Any, slot: int, rows: Array, values: Any) -> Any:
+    return jax.tree.map(lambda stacked, x: stacked.at[slot, rows].set(x), stack, values)

@@ -1,0 +1,62 @@
+"""How JAX is set up in a process that trains. Most of it must be said before JAX starts."""
+
+import contextlib
+import hashlib
+import os
+import platform
+from pathlib import Path
+
+from jaxrl.errors import UserError
+from jaxrl.training.machine import Machine
+
+# By default a CPU's max() may drop a NaN, which would hide a broken weight behind each ReLU.
+_CPU_FLAGS = "--xla_cpu_enable_fast_min_max=false"
+# Autotuning picks kernels by timing them, so two launches could round differently.
+_GPU_FLAGS = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
+_BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def worker_environment(machine: Machine, threads: int, index: int, workers: int) -> dict[str, str]:
+    """The environment variables of worker `index`. What the user has set for JAX comes first."""
+    defaults = {
+        "JAX_COMPILATION_CACHE_DIR": str(_cache_dir(threads)),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    flags = _CPU_FLAGS
+    variables = dict.fromkeys(("PJRT_NPROC", *_BLAS_THREADS), str(threads))
+    if machine.platform == "gpu":
+        flags += f" {_GPU_FLAGS}"
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        names = visible.split(",") if visible else list(map(str, range(machine.accelerators)))
+        variables["CUDA_VISIBLE_DEVICES"] = names[index % machine.accelerators]
+        if workers > machine.accelerators:
+            defaults["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    variables["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}".strip()
+    return {name: os.environ.get(name, value) for name, value in defaults.items()} | variables
+
+
+def adopt_this_process(machine: Machine, threads: int | None) -> int:
+    """Prepares this process to train, as far as it still can be. Returns its thread count."""
+    from jax._src.xla_bridge import backends_are_initialized
+
+    if not backends_are_initialized():
+        variables = worker_environment(machine, threads or 1, index=0, workers=1)
+        os.environ.update({name: variables[name] for name in ("PJRT_NPROC", "XLA_FLAGS")})
+    actual = int(os.environ.get("PJRT_NPROC", machine.cores))
+    if threads not in (None, actual):
+        raise UserError(
+            f"These runs need threads={threads}, but JAX has already started in this process with "
+            f"{actual}. Train in workers (workers=1 or more), or in a new process."
+        )
+    return actual
+
+
+def _cache_dir(threads: int) -> Path:
+    # Compiled code depends on the thread count and on the processor, and clusters share one home
+    # directory among different processors.
+    processor = platform.machine()
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        processor += next((x for x in lines if x.startswith(("flags", "Features"))), "")
+    digest = hashlib.sha256(processor.encode()).hexdigest()[:12]
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return home / "jaxrl" / f"{digest}-{threads}"

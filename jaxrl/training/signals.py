@@ -1,0 +1,41 @@
+"""Turns SIGINT and SIGTERM into a request to save and stop."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from jaxrl.processes import STOP_SIGNALS
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training was stopped by a signal, and has been saved. `results` holds what there is."""
+
+    def __init__(self, signal_number: int, results: Any) -> None:
+        super().__init__(f"stopped by {signal.Signals(signal_number).name}")
+        self.signal_number = signal_number
+        self.results = results
+
+
+@contextlib.contextmanager
+def collected_signals(impatient: bool) -> Iterator[list[int]]:
+    """Yields a list to which stop signals are added. If `impatient`, a third Ctrl-C raises.
+
+    A third, because `timeout` and some launchers deliver each signal twice.
+    """
+    received: list[int] = []
+
+    def collect(number: int, _frame: Any) -> None:
+        received.append(number)
+        if impatient and received.count(signal.SIGINT) >= 3:
+            raise KeyboardInterrupt
+
+    # Python lets only the main thread handle signals.
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, collect) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)

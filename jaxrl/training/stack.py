@@ -1,0 +1,116 @@
+"""A stack of learners on the device, and the ways in which single runs get in and out."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.agents import Agent
+from jaxrl.buffers import uniform
+from jaxrl.networks import State
+from jaxrl.storage.checkpoints import Replay
+from jaxrl.storage.tensors import Arrays
+from jaxrl.training import learner, run_axis
+from jaxrl.training.learner import Learner, Recipe
+from jaxrl.training.named_arrays import from_named, to_named
+from jaxrl.types import Metrics, Row, Spec
+
+# The buffer moves to and from the disk in pieces of this size, so it is never held twice.
+SEGMENT_BYTES = 16 * 2**20
+
+# For one run at a time: under vmap, the QR of an orthogonal initialiser can deadlock on a CPU.
+_fresh_state = jax.jit(learner.fresh_state, static_argnames="spec")
+_measure = run_axis.over_runs(learner.measure, static=["recipe"])
+
+
+class Stack:
+    """`width` slots that share a step count. `seeds` maps the slots that are training to seeds."""
+
+    def __init__(self, example: Agent, recipe: Recipe, width: int, capacity: int) -> None:
+        self.recipe = recipe
+        self.width = width
+        self.step = 0
+        self.seeds: dict[int, int] = {}
+        self._capacity = capacity
+        self._chunk = min(capacity, max(SEGMENT_BYTES // recipe.spec.transition_bytes, 1))
+        self._agents: dict[int, Agent] = {}
+        self._shapes = _learner_shapes(example, recipe.spec, capacity)
+        self.learners: Learner = run_axis.blank_stack(self._shapes, width)
+
+    def admit(self, slot: int, seed: int, agent: Agent, saved: Arrays | None) -> None:
+        """Puts a run into `slot`, with the state from a checkpoint or else with a fresh one."""
+        self.seeds[slot] = seed
+        self._agents[slot] = _with_traced_floats(agent)
+        state = self._fresh_state(slot) if saved is None else self.state_from(saved)
+        self._put(slot, state)
+
+    def reset(self) -> None:
+        """Gives every run new networks, targets and optimisers. The buffer stays."""
+        for slot in self.seeds:
+            self._put(slot, self._fresh_state(slot))
+
+    def state_from(self, saved: Arrays) -> State:
+        return from_named(self._shapes.state, saved)
+
+    def snapshot(self, slot: int) -> Arrays:
+        return to_named(run_axis.take(self.learners.state, slot))
+
+    def replay(self, slot: int) -> Replay:
+        """A reader of the slot's buffer, for saving it."""
+
+        def read(start: int, stop: int) -> Arrays:
+            rows = np.arange(start, stop) % self._capacity
+            return to_named(run_axis.take_rows(self.learners.buffer, slot, rows, self._chunk))
+
+        return Replay(read, self._capacity, self._chunk)
+
+    def load_replay(self, slot: int, segments: Iterable[tuple[int, Arrays]]) -> None:
+        """Refills the slot's buffer from (first transition's number, columns), oldest first."""
+        for first, columns in segments:
+            count = len(columns["rewards"])
+            for offset in range(0, count, self._chunk):
+                piece = np.arange(offset, min(offset + self._chunk, count))
+                values = self._shapes.buffer._replace(**{k: x[piece] for k, x in columns.items()})
+                rows = (first + piece) % self._capacity
+                buffer = run_axis.put_rows(self.learners.buffer, slot, rows, values, self._chunk)
+                # Waiting keeps pieces from piling up in memory ahead of the device.
+                self.learners = self.learners._replace(buffer=jax.block_until_ready(buffer))
+
+    def metric_rows(self, latest_update: Metrics) -> dict[int, Row]:
+        """Brings the `(width,)` metrics of this step's update to the host, with the measured ones."""
+        if self.step < self.recipe.first_update_step:
+            return {slot: {} for slot in self.seeds}
+        measured = _measure(self.learners, step=np.int32(self.step), recipe=self.recipe)
+        metrics: Mapping[str, np.ndarray] = jax.device_get(latest_update | measured)
+        return {slot: {k: x[slot].tolist() for k, x in metrics.items()} for slot in self.seeds}
+
+    def _fresh_state(self, slot: int) -> State:
+        seed, step = np.uint32(self.seeds[slot]), np.int32(self.step)
+        return _fresh_state(self._agents[slot], seed, step, self.recipe.spec)
+
+    def _put(self, slot: int, state: State) -> None:
+        # Through the host, so that fresh and restored states use one compilation of `put`.
+        run = (self._agents[slot], np.uint32(self.seeds[slot]), jax.device_get(state))
+        *without_buffer, buffer = self.learners
+        self.learners = Learner(*run_axis.put(tuple(without_buffer), slot, run), buffer)
+
+
+def _with_traced_floats(agent: Agent) -> Agent:
+    return jax.tree.map(np.float32, agent)
+
+
+def state_shapes(agent: Agent, spec: Spec) -> State:
+    """The agent's state with a shape and a type at each leaf. Nothing is computed."""
+    return _fresh_state.eval_shape(_with_traced_floats(agent), np.uint32(0), np.int32(0), spec)
+
+
+def _learner_shapes(agent: Agent, spec: Spec, capacity: int) -> Learner:
+    buffer: Any = jax.eval_shape(functools.partial(uniform.empty, spec.blank_transition(), capacity))
+    return Learner(_with_traced_floats(agent), np.uint32(0), state_shapes(agent, spec), buffer)
+
+
+def count_weights(agent: Agent, spec: Spec) -> int:
+    params = [net.params for net in state_shapes(agent, spec).values()]
+    return sum(leaf.size for leaf in jax.tree.leaves(params))

@@ -1,0 +1,112 @@
+"""Runs jobs in worker processes, and relays what they say."""
+
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.connection import Connection, wait
+from typing import TYPE_CHECKING, NamedTuple
+
+from jaxrl.errors import UserError, name_seeds
+from jaxrl.processes import STOP_SIGNALS, Child
+from jaxrl.training.messages import Note, Report
+from jaxrl.training.signals import collected_signals
+
+if TYPE_CHECKING:
+    from jaxrl.training.job import Job
+
+
+class _Ended(NamedTuple):
+    """A worker's last message."""
+
+    error: str | None = None
+    is_users_mistake: bool = True
+    stop_signal: int | None = None
+
+
+def run_in_workers(
+    jobs: Sequence["Job"],
+    environments: Sequence[Mapping[str, str]],
+    lock: int,
+    report: Report,
+    signals: list[int],
+) -> None:
+    """Returns when all have ended. If some failed, the rest finish first and then this raises.
+
+    Workers are asked to stop once `signals` has an entry, and a signal sent to one is added there.
+    """
+    running: dict[Connection, tuple[Child, Job]] = {}
+    failures: list[_Ended] = []
+    try:
+        for job, environment in zip(jobs, environments, strict=True):
+            # They inherit the folder's lock, so it holds until the last one that writes is gone.
+            child = Child(_work, environment, inherited_files=[lock])
+            running[child.connection] = child, job
+        for child, job in running.values():
+            child.send(job)
+        asked_to_stop = False
+        while running:
+            if signals and not asked_to_stop:
+                asked_to_stop = True
+                report(Note("Saving and stopping. Press Ctrl-C twice more to leave at once."))
+                for child, _ in running.values():
+                    child.process.terminate()
+            for connection in wait(list(running), timeout=0.1):
+                assert isinstance(connection, Connection)
+                if ended := _relay(*running[connection], report):
+                    del running[connection]
+                    signals += [ended.stop_signal] if ended.stop_signal and not signals else []
+                    failures += [ended] if ended.error else []
+                    if ended.error and running:
+                        report(Note(f"{ended.error} The other workers go on."))
+    finally:
+        for child, _ in running.values():
+            child.process.kill()
+            child.close()
+    if failures:
+        error_type = UserError if all(x.is_users_mistake for x in failures) else RuntimeError
+        raise error_type("\n".join(dict.fromkeys(str(failure.error) for failure in failures)))
+
+
+def _relay(child: Child, job: "Job", report: Report) -> _Ended | None:
+    """Passes on a worker's next message, or if the worker has ended, says how."""
+    try:
+        message = child.connection.recv()
+    except (EOFError, ConnectionError):
+        return _Ended(
+            f"The worker training {name_seeds(job.seeds)} {child.close()}. Its simulator may have "
+            "crashed, or memory run out. The same command goes on from the last checkpoint."
+        )
+    if isinstance(message, _Ended):
+        child.close()
+        return message
+    report(message)
+    return None
+
+
+def _work(connection: Connection) -> None:
+    with collected_signals(impatient=False) as signals:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        ended = _run_received_job(connection, lambda: bool(signals))
+        connection.send(ended._replace(stop_signal=next(iter(signals), None)))
+        sys.stdout.flush()
+        # All is on the disk, and tearing down JAX and the simulators would only take time.
+        os._exit(0)
+
+
+def _run_received_job(connection: Connection, should_stop: Callable[[], bool]) -> _Ended:
+    from jaxrl.envs.control_suite import choose_renderer
+    from jaxrl.training.job import run_job
+
+    # JAX compiles anew when it finds an entry that another worker is still writing.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    choose_renderer()
+    try:
+        run_job(connection.recv(), connection.send, should_stop)
+    except UserError as error:
+        return _Ended(str(error))
+    except Exception:
+        return _Ended(f"A worker failed.\n{traceback.format_exc()}", is_users_mistake=False)
+    return _Ended()
