@@ -1,4 +1,4 @@
-"""Deep Deterministic Policy Gradient. Any flag may be set here too, as in `config.max_steps = 500_000`."""
+"""Deep Deterministic Policy Gradient. Flags may be set here too: `config.max_steps = 500_000`."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Soft Actor-Critic. Any flag may be set here too, as in `config.max_steps = 500_000`."""
+"""Soft Actor-Critic. Flags may be set here too: `config.max_steps = 500_000`."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Twin Delayed DDPG. Any flag may be set here too, as in `config.max_steps = 500_000`."""
+"""Twin Delayed DDPG. Flags may be set here too: `config.max_steps = 500_000`."""
 
 from ml_collections import ConfigDict
 

@@ -17,6 +17,10 @@ Row = dict[str, Any]  # one line of metrics.jsonl
 
 # dm_control and MuJoCo stand for "no bound" with 1e10, and Gymnasium with the largest float32.
 UNBOUNDED = 1e10
+DISCRETE_ACTIONS = (
+    "The action space is {space}, but these agents need continuous actions: a Box with finite "
+    "bounds, as in Pendulum-v1 or cheetah-run."
+)
 
 
 class Batch(NamedTuple):
@@ -88,7 +92,9 @@ class Spec:
             ObservationPart(tuple(path), tuple(shape), categories and tuple(categories))
             for path, shape, categories in stored["observation_parts"]
         )
-        bounds = (np.reshape(stored[f"action_{x}"], stored["action_shape"]) for x in ("low", "high"))
+        bounds = (
+            np.reshape(stored[f"action_{x}"], stored["action_shape"]) for x in ("low", "high")
+        )
         return cls.create(parts, *bounds)
 
     @property

@@ -44,7 +44,7 @@ class Agent(struct.PyTreeNode):
         raise NotImplementedError
 
     def measure(self, state: State, batch: Batch) -> Metrics:
-        """Scalars that are only worth computing when a row is logged. They cannot affect training."""
+        """Scalars worth computing only when a row is logged. They cannot affect training."""
         return {}
 
     def optimizer(self, learning_rate: Array) -> optax.GradientTransformation:

@@ -29,6 +29,6 @@ def insert(buffer: Batch, transition: Batch, number: Array) -> Batch:
 
 
 def sample(buffer: Batch, inserted: Array, key: Array, batch_size: int) -> Batch:
-    """`(batch_size, ...)` rows, with replacement, from a buffer given `inserted` ≥ 1 transitions."""
+    """`(batch_size, ...)` rows, with replacement, once `inserted` ≥ 1 transitions came."""
     rows = jax.random.randint(key, (batch_size,), 0, jnp.minimum(inserted, capacity_of(buffer)))
     return jax.tree.map(lambda column: column.at[rows].get(mode="promise_in_bounds"), buffer)

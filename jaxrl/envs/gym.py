@@ -8,16 +8,13 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl.errors import UserError
-from jaxrl.types import ObservationPart, Spec
+from jaxrl.types import DISCRETE_ACTIONS, ObservationPart, Spec
 
 
 def spec_of(observation_space: spaces.Space, action_space: spaces.Space) -> Spec:
     """The Spec of two Gymnasium spaces, or an error if no agent can act in them."""
-    if not (isinstance(action_space, spaces.Box) and action_space.dtype.kind == "f"):  # type: ignore[union-attr]
-        raise UserError(
-            f"The action space is {action_space}, but SAC, DDPG and TD3 need continuous actions: "
-            "a Box with finite bounds, as in Pendulum-v1 or cheetah-run."
-        )
+    if not isinstance(action_space, spaces.Box) or action_space.low.dtype.kind != "f":
+        raise UserError(DISCRETE_ACTIONS.format(space=action_space))
     return Spec.create(tuple(_parts(observation_space, ())), action_space.low, action_space.high)
 
 

@@ -1,25 +1,11 @@
 """A simulator on the host, as training sees it."""
 
 import math
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl.types import Spec
-
-
-class Adapter(Protocol):
-    """A library's environment, with raw observations and actions in its own units."""
-
-    spec: Spec
-
-    def reset(self, seed: int) -> Any:
-        """Starts the episode that `seed` determines, and returns its first observation."""
-
-    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool]:
-        """Returns (observation, reward, terminated, truncated)."""
-
-    def close(self) -> None: ...
+from jaxrl.envs.protocols import Adapter
 
 
 class Step(NamedTuple):
@@ -32,7 +18,7 @@ class Step(NamedTuple):
 class HostEnv:
     """Flat float32 observations, actions in [-1, 1], action repeat and an optional time limit."""
 
-    def __init__(self, adapter: Adapter, action_repeat: int = 1, time_limit: int | None = None):
+    def __init__(self, adapter: Adapter, action_repeat: int = 1, time_limit: int | None = None) -> None:
         self.spec = adapter.spec
         self._adapter = adapter
         self._action_repeat = action_repeat

@@ -4,13 +4,16 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxrl.envs import control_suite
 from jaxrl.envs.host import HostEnv
-from jaxrl.envs.jax_env import JaxEnv, JaxTask
+from jaxrl.envs.protocols import JaxEnv
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.plugins import import_user_module, load_object
+
+if TYPE_CHECKING:
+    from jaxrl.envs.jax_task import JaxTask
 
 _FORMS = "Use domain-task (cheetah-run), a Gymnasium id (Pendulum-v1) or module:factory."
 
@@ -24,7 +27,7 @@ class EnvMaker:
     action_repeat: int
     time_limit: int | None
 
-    def __call__(self) -> HostEnv | JaxTask:
+    def __call__(self) -> "HostEnv | JaxTask":
         control_suite.choose_renderer()
         try:
             env = self.factory()
@@ -33,8 +36,9 @@ class EnvMaker:
         except Exception as error:
             raise UserError(f"Cannot make environment {self.name}: {describe(error)}") from error
         if isinstance(env, JaxEnv):
-            time_limit = min(env.time_limit, self.time_limit or env.time_limit)
-            return JaxTask(env, self.action_repeat, time_limit)
+            from jaxrl.envs.jax_task import JaxTask
+
+            return JaxTask(env, self.action_repeat, self.time_limit)
         if hasattr(env, "action_spec"):
             return HostEnv(control_suite.ControlAdapter(env), self.action_repeat, self.time_limit)
         if hasattr(env, "action_space"):

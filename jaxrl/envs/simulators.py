@@ -67,9 +67,7 @@ class Simulators:
             except (EOFError, ConnectionError):
                 self._workers.remove(worker)
                 seeds = name_seeds({self.seed_of(index) for index in share})
-                raise UserError(
-                    f"The environment worker of {seeds} {worker.close()}."
-                ) from None
+                raise UserError(f"The environment worker of {seeds} {worker.close()}.") from None
         return results
 
 

@@ -69,7 +69,9 @@ class Checkpoints:
         steps = sorted((int(match[1]), path) for path, match in matches if match)
         return {path: step for step, path in reversed(steps)}
 
-    def newest_intact(self, with_replay: bool = True) -> tuple[Checkpoint | None, list[DamagedFile]]:
+    def newest_intact(
+        self, with_replay: bool = True
+    ) -> tuple[Checkpoint | None, list[DamagedFile]]:
         """The checkpoint to go on from, and the damage in those that are newer. Changes nothing."""
         damage: list[DamagedFile] = []
         for path in self.paths():
@@ -113,7 +115,9 @@ class Checkpoints:
         """Writes the transitions since `previous`, then the checkpoint; then prunes old ones."""
         oldest = max(step - replay.capacity, 0)
         segments = [s for s in (previous.segments if previous else ()) if s.stop > oldest]
-        for start in range(segments[-1].stop if segments else oldest, step, replay.rows_per_segment):
+        for start in range(
+            segments[-1].stop if segments else oldest, step, replay.rows_per_segment
+        ):
             stop = min(start + replay.rows_per_segment, step)
             checksum = write_tensors(self._segment_path(start, stop), replay.read(start, stop), {})
             segments.append(Segment(start, stop, checksum))

@@ -20,7 +20,7 @@ from jaxrl.storage.checkpoints import Checkpoints
 from jaxrl.storage.logs import Logs
 
 _RUN_FILE = re.compile(r"\d+\.txt|seed_\d+")
-_RECORDED_LIBRARIES = "jaxrl jax jaxlib flax optax numpy gymnasium dm_control mujoco".split()
+_LIBRARIES = ("jaxrl", "jax", "flax", "optax", "numpy", "gymnasium", "dm_control", "mujoco")
 # The workers of a launch that was just killed take a moment to notice, and hold the lock too.
 _LOCK_PATIENCE_SECONDS = 1.0
 
@@ -136,7 +136,7 @@ class ResultFolder:
 def provenance() -> dict[str, Any]:
     """The library versions in use, and the commit of the working directory, if it has one."""
     versions = {"python": platform.python_version()}
-    for library in _RECORDED_LIBRARIES:
+    for library in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[library] = importlib.metadata.version(library)
     command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]

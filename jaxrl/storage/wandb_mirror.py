@@ -13,7 +13,7 @@ from jaxrl.types import Row
 
 
 class WandbMirror:
-    def __init__(self, folder: ResultFolder, config: Mapping[str, Any], seeds: Iterable[int]):
+    def __init__(self, folder: ResultFolder, config: Mapping[str, Any], seeds: Iterable[int]) -> None:
         import wandb
 
         settings = config["settings"]

@@ -79,8 +79,8 @@ class HostEvaluator:
         while playing:
             if cancelled():
                 return None
-            by_slot = observations.reshape(policies.width, self._episodes, -1)
-            actions = np.array(act(policies.agents, policies.states, by_slot)).reshape(count, -1)
+            stacked = observations.reshape(policies.width, self._episodes, -1)
+            actions = np.array(act(policies.agents, policies.states, stacked)).reshape(count, -1)
             results = self._simulators.step({index: actions[index] for index in playing})
             playing = []
             for index, result in results.items():
@@ -93,8 +93,8 @@ class HostEvaluator:
                 if not result.done:
                     playing.append(index)
 
-        returns, lengths = (x.reshape(policies.width, -1) for x in (returns, lengths))
-        rows = {slot: scores(returns[slot], lengths[slot]) for slot in policies.seeds}
+        by_slot = np.stack([returns, lengths]).reshape(2, policies.width, self._episodes)
+        rows = {slot: scores(*by_slot[:, slot]) for slot in policies.seeds}
         for index in sorted(errors, reverse=True):
             rows[index // self._episodes] = {"evaluation_error": errors[index]}
         return rows

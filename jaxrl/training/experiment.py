@@ -56,7 +56,7 @@ class Experiment:
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
 
     def continuing(self, stored: Mapping[str, Any]) -> Self:
-        """This experiment with the folder's choices filled in. Refuses if it would train otherwise."""
+        """This experiment with the folder's choices. Refuses if it would train differently."""
         kept = {
             name: stored["settings"].get(name)
             for name in _KEPT_BY_THE_FOLDER
@@ -91,7 +91,9 @@ class Experiment:
         return {**first, **self._description(), "seeds": seeds, "latest_launch": launch}
 
     def _description(self) -> dict[str, Any]:
-        hyperparameters = {x.name: getattr(self.agent, x.name) for x in dataclasses.fields(self.agent)}
+        hyperparameters = {
+            x.name: getattr(self.agent, x.name) for x in dataclasses.fields(self.agent)
+        }
         return _as_json(
             {
                 "algo": self.algo,

@@ -145,10 +145,10 @@ class HostStepper:
         return np.array(act(stack.learners, observations, step=step, recipe=stack.recipe))
 
     def _check(self) -> None:
-        finite = np.isfinite(self._actions).all(axis=1)
+        diverged = np.flatnonzero(~np.isfinite(self._actions).all(axis=1))
         for slot, seed in self.stack.seeds.items():
             if crash := self._episodes.crashes.get(seed):
                 reason = f"its environment raised {crash.reason}"
                 self._failures[slot] = Failure(self.stack.step, reason, crash.traceback)
-            elif not finite[slot]:
+            elif diverged.size and slot in diverged:
                 self._failures[slot] = Failure(self.stack.step, DIVERGED)

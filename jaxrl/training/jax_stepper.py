@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents import Agent
-from jaxrl.envs.jax_env import Episode, JaxTask
+from jaxrl.envs.jax_task import Episode, JaxTask
 from jaxrl.networks import State
 from jaxrl.storage.folder import Failure
 from jaxrl.storage.tensors import Arrays
@@ -45,7 +45,9 @@ def _interact(
     key = stream_key(seed, Stream.DYNAMICS, step)
     episode, reward, terminated, done = task.step(rollout.episode, action, key)
     mask, ended = 1 - terminated.astype(jnp.float32), done.astype(jnp.float32)
-    transition = Batch(rollout.episode.observation, action, reward, mask, ended, episode.observation)
+    transition = Batch(
+        rollout.episode.observation, action, reward, mask, ended, episode.observation
+    )
     going_on = rollout._replace(episode=episode)
 
     def begin_if_done() -> Rollout:

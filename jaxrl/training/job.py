@@ -5,7 +5,8 @@ import contextlib
 import dataclasses
 from collections.abc import Callable
 
-from jaxrl.envs import EnvMaker, JaxTask
+from jaxrl.envs import EnvMaker
+from jaxrl.envs.jax_task import JaxTask
 from jaxrl.envs.simulators import Simulators
 from jaxrl.settings import Settings
 from jaxrl.training.evaluation import Evaluator, HostEvaluator

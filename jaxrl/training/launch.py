@@ -66,7 +66,9 @@ def _plan(experiment: Experiment, stored: Mapping[str, Any] | None, machine: Mac
         # No other process can import a class from a script or a notebook.
         settings = dataclasses.replace(settings, workers=0)
     if settings.workers == 0:
-        settings = dataclasses.replace(settings, threads=adopt_this_process(machine, settings.threads))
+        settings = dataclasses.replace(
+            settings, threads=adopt_this_process(machine, settings.threads)
+        )
     weights = lambda: count_weights(experiment.agent, experiment.spec)  # noqa: E731
     settings = layout.with_choices_made(settings, machine, weights)
     if stored is None:
@@ -125,7 +127,7 @@ def _train(
             mirror = WandbMirror(experiment.folder, record, settings.all_seeds)
             resources.callback(mirror.close)
         if not runs:
-            note(f"Nothing is left to train. Raise --max_steps or --num_seeds to go on.")
+            note("Nothing is left to train. Raise --max_steps or --num_seeds to go on.")
             return
         for run in runs:
             run.files.clear_failure()
@@ -136,12 +138,16 @@ def _train(
             run_job(jobs[0], monitor, lambda: bool(signals))
             return
         threads = settings.threads or 1
-        environments = [worker_environment(machine, threads, i, len(jobs)) for i in range(len(jobs))]
+        environments = [
+            worker_environment(machine, threads, i, len(jobs)) for i in range(len(jobs))
+        ]
         run_in_workers(jobs, environments, lock, monitor, signals)
 
 
 def _note_changed_software(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     old, new = ({**launch["versions"], "device": launch["platform"]} for launch in (before, now))
-    changes = [f"{name} {old.get(name)} to {new[name]}" for name in new if old.get(name) != new[name]]
+    changes = [
+        f"{name} {old.get(name)} to {new[name]}" for name in new if old.get(name) != new[name]
+    ]
     if changes:
         note(f"Changed since the last launch, so rounding may differ: {', '.join(changes)}.")

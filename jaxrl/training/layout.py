@@ -23,6 +23,10 @@ def with_choices_made(
     settings: Settings, machine: Machine, count_weights: Callable[[], int]
 ) -> Settings:
     """Fills in the settings that were left to the machine, except `workers`."""
+
+    def is_small() -> bool:
+        return count_weights() * settings.batch_size <= SMALL_UPDATE
+
     accelerated = machine.accelerators > 0
     threads = settings.threads or 1
     lanes = settings.workers or _lanes(machine, threads)
@@ -33,9 +37,7 @@ def with_choices_made(
         runs_per_lane = math.ceil(len(settings.all_seeds) / lanes)
         if accelerated:
             width = runs_per_lane
-        elif runs_per_lane < NARROWEST_SMALL_STACK:
-            width = 1
-        elif count_weights() * settings.batch_size > SMALL_UPDATE:
+        elif runs_per_lane < NARROWEST_SMALL_STACK or not is_small():
             width = 1
         else:
             width = math.ceil(runs_per_lane / math.ceil(runs_per_lane / WIDEST_SMALL_STACK))

@@ -91,7 +91,9 @@ def next_action(learner: Learner, observation: Array, step: Array, recipe: Recip
         return jax.random.uniform(key, (recipe.spec.action_dim,), minval=-1, maxval=1)
 
     warming_up = step + 1 < recipe.first_update_step
-    return jax.lax.cond(warming_up, uniform_action, lambda: policy_action(learner, observation, step))
+    return jax.lax.cond(
+        warming_up, uniform_action, lambda: policy_action(learner, observation, step)
+    )
 
 
 def policy_action(learner: Learner, observation: Array, step: Array) -> Array:
@@ -107,10 +109,15 @@ def is_healthy(action: Array, metrics: Metrics) -> Array:
 
 
 def measure(learner: Learner, step: Array, recipe: Recipe) -> Metrics:
-    """Each net's weight norm, and the agent's own measurements on a batch."""
+    """`measure_on` a batch from the buffer."""
     batch = _batch(learner, recipe.updates_before(step + 1) - 1, step, recipe)
-    norms = {f"{name}_pnorm": optax.tree.norm(net.params) for name, net in learner.state.items()}
-    return norms | learner.agent.measure(learner.state, batch)
+    return measure_on(learner.agent, learner.state, batch)
+
+
+def measure_on(agent: Agent, state: State, batch: Batch) -> Metrics:
+    """Each net's weight norm, and the agent's own measurements."""
+    norms = {f"{name}_pnorm": optax.tree.norm(net.params) for name, net in state.items()}
+    return norms | agent.measure(state, batch)
 
 
 def _batch(learner: Learner, update_number: Array, inserted: Array, recipe: Recipe) -> Batch:

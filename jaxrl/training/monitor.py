@@ -55,8 +55,9 @@ class Monitor:
                 if self._mirror:
                     self._mirror.log(seed, row)
             case Failed(seed, step, reason):
-                for by_seed in (self._steps, *self._returns.values()):
-                    by_seed.pop(seed, None)
+                del self._steps[seed]
+                for latest in self._returns.values():
+                    latest.pop(seed, None)
                 note(f"Seed {seed} failed at step {step:,} and was stopped: {reason}")
             case Note(text):
                 note(text)

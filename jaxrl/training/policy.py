@@ -51,7 +51,9 @@ class Policy:
         except (ValueError, LookupError, TypeError) as error:
             if is_flat:
                 return np.asarray(observations, np.float32)
-            layout = {"/".join(map(str, x.path)) or "array": x.shape for x in spec.observation_parts}
+            layout = {
+                "/".join(map(str, x.path)) or "array": x.shape for x in spec.observation_parts
+            }
             raise UserError(f"This policy takes observations of {layout}: {error}.") from error
 
 

@@ -42,7 +42,7 @@ def in_any_run(flag: Array) -> Array:
 def blank_stack(one_run: Any, width: int) -> Any:
     """A stack of zeros. Only the shapes and types of `one_run` are used."""
     leaves, structure = jax.tree.flatten(one_run)
-    return structure.unflatten(_zeros(tuple(((width, *x.shape), x.dtype) for x in leaves)))
+    return jax.tree.unflatten(structure, _zeros(tuple(((width, *x.shape), x.dtype) for x in leaves)))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -12,16 +12,13 @@ from jaxrl.buffers import uniform
 from jaxrl.networks import State
 from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.tensors import Arrays
-from jaxrl.training import learner, run_axis
+from jaxrl.training import learner, replay_transfer, run_axis
 from jaxrl.training.learner import Learner, Recipe
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.types import Metrics, Row, Spec
 
-# The buffer moves to and from the disk in pieces of this size, so it is never held twice.
-SEGMENT_BYTES = 16 * 2**20
-
 # For one run at a time: under vmap, the QR of an orthogonal initialiser can deadlock on a CPU.
-_fresh_state = jax.jit(learner.fresh_state, static_argnames="spec")
+fresh_state = jax.jit(learner.fresh_state, static_argnames="spec")
 _measure = run_axis.over_runs(learner.measure, static=["recipe"])
 
 
@@ -33,8 +30,6 @@ class Stack:
         self.width = width
         self.step = 0
         self.seeds: dict[int, int] = {}
-        self._capacity = capacity
-        self._chunk = min(capacity, max(SEGMENT_BYTES // recipe.spec.transition_bytes, 1))
         self._agents: dict[int, Agent] = {}
         self._shapes = _learner_shapes(example, recipe.spec, capacity)
         self.learners: Learner = run_axis.blank_stack(self._shapes, width)
@@ -58,28 +53,17 @@ class Stack:
         return to_named(run_axis.take(self.learners.state, slot))
 
     def replay(self, slot: int) -> Replay:
-        """A reader of the slot's buffer, for saving it."""
-
-        def read(start: int, stop: int) -> Arrays:
-            rows = np.arange(start, stop) % self._capacity
-            return to_named(run_axis.take_rows(self.learners.buffer, slot, rows, self._chunk))
-
-        return Replay(read, self._capacity, self._chunk)
+        """A reader of the slot's buffer as it is now, for saving it."""
+        return replay_transfer.reader(self.learners.buffer, slot)
 
     def load_replay(self, slot: int, segments: Iterable[tuple[int, Arrays]]) -> None:
         """Refills the slot's buffer from (first transition's number, columns), oldest first."""
         for first, columns in segments:
-            count = len(columns["rewards"])
-            for offset in range(0, count, self._chunk):
-                piece = np.arange(offset, min(offset + self._chunk, count))
-                values = self._shapes.buffer._replace(**{k: x[piece] for k, x in columns.items()})
-                rows = (first + piece) % self._capacity
-                buffer = run_axis.put_rows(self.learners.buffer, slot, rows, values, self._chunk)
-                # Waiting keeps pieces from piling up in memory ahead of the device.
-                self.learners = self.learners._replace(buffer=jax.block_until_ready(buffer))
+            buffer = replay_transfer.load(self.learners.buffer, slot, first, columns)
+            self.learners = self.learners._replace(buffer=buffer)
 
     def metric_rows(self, latest_update: Metrics) -> dict[int, Row]:
-        """Brings the `(width,)` metrics of this step's update to the host, with the measured ones."""
+        """Brings this step's `(width,)` update metrics to the host, and adds measured ones."""
         if self.step < self.recipe.first_update_step:
             return {slot: {} for slot in self.seeds}
         measured = _measure(self.learners, step=np.int32(self.step), recipe=self.recipe)
@@ -88,13 +72,13 @@ class Stack:
 
     def _fresh_state(self, slot: int) -> State:
         seed, step = np.uint32(self.seeds[slot]), np.int32(self.step)
-        return _fresh_state(self._agents[slot], seed, step, self.recipe.spec)
+        return fresh_state(self._agents[slot], seed, step, self.recipe.spec)
 
     def _put(self, slot: int, state: State) -> None:
         # Through the host, so that fresh and restored states use one compilation of `put`.
         run = (self._agents[slot], np.uint32(self.seeds[slot]), jax.device_get(state))
-        *without_buffer, buffer = self.learners
-        self.learners = Learner(*run_axis.put(tuple(without_buffer), slot, run), buffer)
+        agents, seeds, states = run_axis.put(self.learners[:3], slot, run)
+        self.learners = Learner(agents, seeds, states, self.learners.buffer)
 
 
 def _with_traced_floats(agent: Agent) -> Agent:
@@ -103,11 +87,13 @@ def _with_traced_floats(agent: Agent) -> Agent:
 
 def state_shapes(agent: Agent, spec: Spec) -> State:
     """The agent's state with a shape and a type at each leaf. Nothing is computed."""
-    return _fresh_state.eval_shape(_with_traced_floats(agent), np.uint32(0), np.int32(0), spec)
+    return fresh_state.eval_shape(_with_traced_floats(agent), np.uint32(0), np.int32(0), spec)
 
 
 def _learner_shapes(agent: Agent, spec: Spec, capacity: int) -> Learner:
-    buffer: Any = jax.eval_shape(functools.partial(uniform.empty, spec.blank_transition(), capacity))
+    buffer: Any = jax.eval_shape(
+        functools.partial(uniform.empty, spec.blank_transition(), capacity)
+    )
     return Learner(_with_traced_floats(agent), np.uint32(0), state_shapes(agent, spec), buffer)
 
 

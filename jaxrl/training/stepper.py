@@ -20,7 +20,7 @@ class Stepper(Protocol):
         """Tells the stepper that an intervention has changed the stack's networks."""
 
     def advance(self, until: int, seconds: float) -> None:
-        """Makes at least one step, and stops at step `until`, after about `seconds` or on failure."""
+        """Makes one step or more. Stops at step `until`, after about `seconds`, or on failure."""
 
     def take_failures(self) -> dict[int, Failure]:
         """The slots that have failed since the last call."""

@@ -1,0 +1,1 @@
+"""The object API that scripts written for the original multi-seed SAC code import."""

@@ -1,0 +1,113 @@
+"""`make_env` and `evaluate`: one environment per seed, stepped together."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.envs import HostEnv, env_maker
+from jaxrl.errors import UserError
+from jaxrl.streams import Stream, stream_seed
+from jaxrl.types import Array
+
+TRUNCATED = "TimeLimit.truncated"
+
+
+class _ActionSpace(spaces.Box):
+    """A Box whose rows are sampled from their own seeds' streams."""
+
+    def __init__(self, seeds: range, action_dim: int) -> None:
+        super().__init__(-1, 1, (len(seeds), action_dim), np.float32)
+        self._generators = [np.random.default_rng(stream_seed(x, Stream.WARM_UP)) for x in seeds]
+
+    def sample(self, mask: None = None, probability: None = None) -> np.ndarray:
+        rows = [generator.uniform(-1, 1, self.shape[1]) for generator in self._generators]
+        return np.array(rows, np.float32)
+
+
+class ParallelEnv:
+    """Every argument and result has a leading axis of `num_envs`. Actions are in [-1, 1]."""
+
+    def __init__(self, envs: list[HostEnv], first_seed: int, stream: Stream) -> None:
+        self.envs = envs
+        self.num_envs = len(envs)
+        self._seeds = range(first_seed, first_seed + len(envs))
+        self._stream = stream
+        self._episodes = [0] * len(envs)
+        shape = (len(envs), envs[0].spec.observation_dim)
+        self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
+        self.action_space = _ActionSpace(self._seeds, envs[0].spec.action_dim)
+
+    def reset(self) -> np.ndarray:
+        return np.stack([self._reset(index) for index in range(self.num_envs)])
+
+    def step(
+        self, actions: Array
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        """Returns (observations, rewards, dones, infos), and resets nothing."""
+        steps = [env.step(x) for env, x in zip(self.envs, np.asarray(actions), strict=True)]
+        observations, rewards, _, dones = map(np.array, zip(*steps, strict=True))
+        infos = [{TRUNCATED: True} if x.done and not x.terminated else {} for x in steps]
+        return observations, rewards, dones, infos
+
+    def generate_masks(self, dones: Array, infos: list[dict[str, Any]]) -> np.ndarray:
+        """0 after a true termination; 1 otherwise, time limits included."""
+        truncated = np.array([info.get(TRUNCATED, False) for info in infos])
+        return (~np.asarray(dones, bool) | truncated).astype(np.float32)
+
+    def reset_where_done(self, observations: Array, dones: Array) -> tuple[np.ndarray, np.ndarray]:
+        """New observations and dones, after starting an episode wherever one has ended."""
+        observations = np.array(observations)
+        for index in np.flatnonzero(dones):
+            observations[index] = self._reset(int(index))
+        return observations, np.zeros(self.num_envs, bool)
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def _reset(self, index: int) -> np.ndarray:
+        seed = stream_seed(self._seeds[index], self._stream, self._episodes[index])
+        self._episodes[index] += 1
+        return self.envs[index].reset(seed)
+
+
+def make_env(
+    env_name: str,
+    seed: int,
+    save_folder: None = None,
+    *,
+    action_repeat: int = 1,
+    eval_episodes: int | None = None,
+    num_envs: int = 1,
+) -> ParallelEnv:
+    """Environments for the seeds from `seed` on. With `eval_episodes`, on the evaluation stream."""
+    if save_folder is not None:
+        raise UserError("make_env records no videos; pass None as its save_folder.")
+    make = env_maker(env_name, action_repeat=action_repeat)
+    envs = [env for env in (make() for _ in range(num_envs)) if isinstance(env, HostEnv)]
+    if not envs:
+        raise UserError(f"{env_name} is written in JAX; train on it with jaxrl.train.")
+    stream = Stream.TRAINING_EPISODES if eval_episodes is None else Stream.EVALUATION_EPISODES
+    return ParallelEnv(envs, seed, stream)
+
+
+def evaluate(
+    agent: Any, env: ParallelEnv, num_episodes: int, episode_length: int | None = None
+) -> dict[str, np.ndarray]:
+    """Each seed's mean `return` and `length`, both `(num_envs,)`, with deterministic actions.
+
+    `episode_length` has no effect: episodes run to the environment's own end.
+    """
+    returns, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs)
+    for _ in range(num_episodes):
+        observations, playing = env.reset(), set(range(env.num_envs))
+        while playing:
+            actions = agent.sample_actions(observations, temperature=0.0)
+            for index in sorted(playing):
+                observations[index], reward, _, done = env.envs[index].step(actions[index])
+                returns[index] += reward
+                lengths[index] += 1
+                if done:
+                    playing.remove(index)
+    return {"return": returns / num_episodes, "length": lengths / num_episodes}

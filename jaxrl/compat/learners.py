@@ -1,0 +1,132 @@
+"""`SACLearner` and `DDPGLearner`: a stack of agents behind a mutable object."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.agents.base import Agent
+from jaxrl.agents.registry import make_agent
+from jaxrl.errors import UserError
+from jaxrl.networks import State
+from jaxrl.storage.tensors import read_tensors, write_tensors
+from jaxrl.streams import Stream, stream_key
+from jaxrl.training import learner
+from jaxrl.training.named_arrays import from_named, to_named
+from jaxrl.training.run_axis import over_runs
+from jaxrl.training.stack import fresh_state
+from jaxrl.types import Array, Batch, Metrics, Spec
+
+
+def _act(state: State, observations: Array, *, agent: Agent) -> Array:
+    return agent.act(state, observations)
+
+
+def _explore(state: State, observations: Array, seed: Array, *, agent: Agent, draw: Array) -> Array:
+    return agent.explore(state, observations, stream_key(seed, Stream.EXPLORATION, draw))
+
+
+def _update(
+    state: State, batches: Batch, seed: Array, *, agent: Agent, first: Array
+) -> tuple[State, Metrics]:
+    def update(state: State, numbered: tuple[Array, Batch]) -> tuple[State, Metrics]:
+        number, batch = numbered
+        return agent.update(state, batch, stream_key(seed, Stream.UPDATE, number), number)
+
+    numbers = first + jnp.arange(len(batches.rewards))
+    state, metrics = jax.lax.scan(update, state, (numbers, batches))
+    metrics, last_batch = jax.tree.map(lambda x: x[-1], (metrics, batches))
+    return state, metrics | learner.measure_on(agent, state, last_batch)
+
+
+act, explore, update = over_runs(_act), over_runs(_explore), over_runs(_update)
+
+
+class _Learner:
+    """Seeds `seed` to `seed + num_seeds - 1`. Examples of both inputs give only their sizes."""
+
+    algo: ClassVar[str]
+    defaults: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        seed: int,
+        observations: Array,
+        actions: Array,
+        *,
+        num_seeds: int = 5,
+        **hyperparameters: Any,
+    ) -> None:
+        self.agent = make_agent(self.algo, self.defaults | hyperparameters)
+        self.seeds = np.arange(seed, seed + num_seeds, dtype=np.uint32)
+        bound = np.ones(np.shape(actions)[-1])
+        self._spec = Spec.create(np.shape(observations)[-1], -bound, bound)
+        self._counts = {"resets": 0, "updates": 0, "explorations": 0}
+        self.state = self._fresh_states()
+
+    def sample_actions(self, observations: Array, temperature: float = 1.0) -> np.ndarray:
+        """Actions `(num_seeds, ..., action_dim)` for `(num_seeds, ..., observation_dim)`.
+
+        `temperature` is 1 to explore, or 0 for the deterministic action.
+        """
+        observations = np.asarray(observations, np.float32)
+        if temperature == 0:
+            return np.array(act(self.state, observations, agent=self.agent))
+        if temperature != 1:
+            raise UserError(f"temperature must be 0 or 1, not {temperature}.")
+        draw = self._counts["explorations"]
+        self._counts["explorations"] += 1
+        return np.array(explore(self.state, observations, self.seeds, agent=self.agent, draw=draw))
+
+    def update(self, batch: Batch, num_updates: int = 1) -> dict[str, np.ndarray]:
+        """Updates on `(num_seeds, num_updates, batch_size, ...)`. Metrics are `(num_seeds,)`."""
+        if np.ndim(batch.rewards) == 2:
+            batch = jax.tree.map(lambda x: x[:, None], batch)
+        if np.shape(batch.rewards)[:2] != (len(self.seeds), num_updates):
+            raise UserError(
+                f"The rewards have shape {np.shape(batch.rewards)}, but must have "
+                f"({len(self.seeds)} seeds, {num_updates} updates, batch_size)."
+            )
+        first = self._counts["updates"]
+        self.state, metrics = update(self.state, batch, self.seeds, agent=self.agent, first=first)
+        self._counts["updates"] += num_updates
+        return dict(jax.device_get(metrics))
+
+    def reset(self) -> None:
+        """Fresh networks and optimisers, different each time."""
+        self._counts["resets"] += 1
+        self.state = self._fresh_states()
+
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Writes agent.safetensors in the folder `path`."""
+        write_tensors(Path(path) / "agent.safetensors", to_named(self.state), self._counts)
+
+    def load_state(self, path: str | os.PathLike[str]) -> None:
+        file = Path(path) / "agent.safetensors"
+        if not file.exists():
+            raise FileNotFoundError(file)
+        try:
+            saved = read_tensors(file)
+            self.state = jax.device_put(from_named(self.state, saved.arrays))
+        except UserError as error:
+            warnings.warn(str(error), stacklevel=2)  # the usual script hides every exception
+            raise
+        self._counts = saved.record
+
+    def _fresh_states(self) -> State:
+        counter = np.int32(self._counts["resets"])
+        states = [fresh_state(self.agent, seed, counter, self._spec) for seed in self.seeds]
+        return dict(jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *states)))
+
+
+class SACLearner(_Learner):
+    algo = "sac"
+
+
+class DDPGLearner(_Learner):
+    algo = "ddpg"
+    defaults: ClassVar[dict[str, Any]] = {"exploration_noise": 0.1}

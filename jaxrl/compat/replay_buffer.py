@@ -1,0 +1,137 @@
+"""`ParallelReplayBuffer`: a stack of uniform buffers behind a mutable object."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.buffers import uniform
+from jaxrl.errors import UserError
+from jaxrl.storage.checkpoints import Checkpoint, Checkpoints
+from jaxrl.storage.files import move_into
+from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
+from jaxrl.streams import Stream, stream_key
+from jaxrl.training import replay_transfer
+from jaxrl.training.run_axis import blank_stack, over_runs
+from jaxrl.types import Array, Batch, Spec
+
+
+def _sample(
+    buffer: Batch, seed: Array, *, inserted: Array, first: Array, batch_size: int, batches: int
+) -> Batch:
+    def one_batch(number: Array) -> Batch:
+        return uniform.sample(buffer, inserted, stream_key(seed, Stream.REPLAY, number), batch_size)
+
+    return jax.vmap(one_batch)(first + jnp.arange(batches))
+
+
+insert = over_runs(uniform.insert, donate=[0])
+sample = over_runs(_sample, static=["batch_size", "batches"])
+
+
+class ParallelReplayBuffer:
+    """One buffer per seed, on the device, each sampled with indices of its own.
+
+    Without a `seed`, one is drawn from NumPy's global generator, which the usual script seeds.
+    """
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_dim: int,
+        capacity: int,
+        num_seeds: int = 5,
+        seed: int | None = None,
+    ) -> None:
+        bound = np.ones(action_dim)
+        transition = Spec.create(observation_space.shape[-1], -bound, bound).blank_transition()
+        shapes = jax.eval_shape(lambda: uniform.empty(transition, capacity))
+        self.capacity = capacity
+        self._buffers: Batch = blank_stack(shapes, num_seeds)
+        first_seed = np.random.randint(2**31) if seed is None else seed  # noqa: NPY002
+        self._seeds = np.arange(first_seed, first_seed + num_seeds, dtype=np.uint32)
+        self._inserted = self._batches_drawn = 0
+        self._saved: dict[Path, Checkpoint] = {}
+
+    @property
+    def size(self) -> int:
+        return min(self._inserted, self.capacity)
+
+    def insert(
+        self,
+        observation: Array,
+        action: Array,
+        reward: Array,
+        mask: Array,
+        done_float: Array,
+        next_observation: Array,
+    ) -> None:
+        """Stores one transition per seed. Every argument is `(num_seeds, ...)`."""
+        fields = (observation, action, reward, mask, done_float, next_observation)
+        # Copies, because the caller may reuse its arrays before JAX has read them.
+        transitions = Batch(*(np.array(field, np.float32) for field in fields))
+        self._buffers = insert(self._buffers, transitions, number=self._inserted)
+        self._inserted += 1
+
+    def sample_parallel(self, batch_size: int) -> Batch:
+        """A batch per seed, `(num_seeds, batch_size, ...)`."""
+        return Batch(*(field[:, 0] for field in self.sample_parallel_multibatch(batch_size, 1)))
+
+    def sample_parallel_multibatch(self, batch_size: int, num_batches: int) -> Batch:
+        """Several batches per seed, `(num_seeds, num_batches, batch_size, ...)`."""
+        if not self._inserted:
+            raise UserError("The replay buffer is empty; insert a transition before sampling.")
+        first = self._batches_drawn
+        self._batches_drawn += num_batches
+        sizes = {"batch_size": batch_size, "batches": num_batches}
+        return sample(self._buffers, self._seeds, inserted=self._inserted, first=first, **sizes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes what is new to `replay_buffer/` in the folder `path`."""
+        folder = Path(path).absolute() / "replay_buffer"
+        if folder.exists() and folder not in self._saved:
+            move_into(folder.parent / "previous", folder)
+        readers = [replay_transfer.reader(self._buffers, i) for i in range(len(self._seeds))]
+
+        def read(start: int, stop: int) -> Arrays:
+            pieces = (with_prefix(str(i), x.read(start, stop)) for i, x in enumerate(readers))
+            return {name: column for piece in pieces for name, column in piece.items()}
+
+        arrays = {"seeds": self._seeds, "counts": np.array([self._batches_drawn, self.capacity])}
+        self._saved[folder] = Checkpoints(folder).save(
+            self._inserted, arrays, readers[0]._replace(read=read), self._saved.get(folder)
+        )
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        folder = Path(path).absolute() / "replay_buffer"
+        try:
+            checkpoint = self._usable_checkpoint(folder)
+        except UserError as error:
+            warnings.warn(str(error), stacklevel=2)  # the usual script hides every exception
+            raise
+        for first, columns in Checkpoints(folder).replay_rows(checkpoint):
+            for slot in range(len(self._seeds)):
+                own = under_prefix(str(slot), columns)
+                self._buffers = replay_transfer.load(self._buffers, slot, first, own)
+        saved = checkpoint.arrays()
+        self._seeds, self._batches_drawn = saved["seeds"], int(saved["counts"][0])
+        self._inserted, self._saved = checkpoint.step, {folder: checkpoint}
+
+    def _usable_checkpoint(self, folder: Path) -> Checkpoint:
+        checkpoint, damage = Checkpoints(folder).newest_intact()
+        if checkpoint is None:
+            raise FileNotFoundError(folder)
+        if damage:  # an older buffer would not match the agent and the step saved beside it
+            raise damage[0]
+        saved = checkpoint.arrays()
+        theirs, ours = (
+            (len(saved["seeds"]), int(saved["counts"][1])),
+            (len(self._seeds), self.capacity),
+        )
+        if theirs != ours:
+            raise UserError(f"{folder} has (num_seeds, capacity) = {theirs}, not {ours}.")
+        return checkpoint

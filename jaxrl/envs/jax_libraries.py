@@ -1,0 +1,87 @@
+"""gymnax and MuJoCo Playground as JaxEnvs. Both are extras."""
+
+import functools
+import importlib
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.errors import UserError, unknown_name
+from jaxrl.types import DISCRETE_ACTIONS, Array, Spec
+
+
+class Gymnax:
+    """`params` replace fields of the environment's default parameters."""
+
+    def __init__(self, name: str, **params: Any) -> None:
+        import gymnax
+
+        self._env, defaults = gymnax.make(name)
+        self._params = defaults.replace(**params)
+        actions = self._env.action_space(self._params)
+        if not isinstance(actions, gymnax.environments.spaces.Box):
+            raise UserError(DISCRETE_ACTIONS.format(space=type(actions).__name__))
+        low = np.broadcast_to(actions.low, actions.shape)
+        self.spec = Spec.create(_observation_dim(self.reset), low, np.asarray(actions.high))
+        self.time_limit = int(self._params.max_steps_in_episode)
+
+    def reset(self, key: Array) -> tuple[Any, Array]:
+        observation, state = self._env.reset_env(key, self._params)
+        return state, observation
+
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array]:
+        observation, state, reward, terminated, _ = self._env.step_env(
+            key, state, action, self._params
+        )
+        return state, observation, reward, terminated
+
+
+class Playground:
+    """`overrides` replace keys of the task's config. Playground's actions are in [-1, 1]."""
+
+    def __init__(self, name: str, **overrides: Any) -> None:
+        from mujoco_playground import registry
+
+        # The Warp backend shares contact arrays between environments, so seeds would interact.
+        overrides = {"impl": "jax", **overrides}
+        self._env = registry.load(name, config_overrides=overrides)
+        bound = np.ones(self._env.action_size)
+        self.spec = Spec.create(_observation_dim(self.reset), -bound, bound)
+        default_length = registry.get_default_config(name).episode_length
+        self.time_limit = int(overrides.get("episode_length", default_length))
+
+    def reset(self, key: Array) -> tuple[Any, Array]:
+        state = self._env.reset(key)
+        return state, self._observation(state)
+
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array]:
+        # Its tasks write into these dicts, and the caller may still need the state from before.
+        state = state.replace(info=dict(state.info), metrics=dict(state.metrics))
+        state = self._env.step(state, action)
+        return state, self._observation(state), state.reward, state.done > 0
+
+    @staticmethod
+    def _observation(state: Any) -> Array:
+        return state.obs["state"] if isinstance(state.obs, Mapping) else state.obs
+
+
+def find(library: str, task: str) -> Callable[..., Any]:
+    """The factory for `gymnax/<task>` or `playground/<task>`."""
+    try:
+        module = importlib.import_module("gymnax" if library == "gymnax" else "mujoco_playground")
+    except ImportError as error:
+        raise UserError(
+            f"{library}/{task} needs an extra ({error}). In the jaxrl checkout, run: "
+            f'pip install ".[{library}]"'
+        ) from error
+    tasks = module.registered_envs if library == "gymnax" else module.registry.ALL_ENVS
+    if task not in tasks:
+        raise unknown_name("environment", f"{library}/{task}", (f"{library}/{x}" for x in tasks))
+    return functools.partial(Gymnax if library == "gymnax" else Playground, task)
+
+
+def _observation_dim(reset: Callable[[Array], tuple[Any, Array]]) -> int:
+    return math.prod(jax.eval_shape(lambda: reset(jax.random.key(0))[1]).shape)

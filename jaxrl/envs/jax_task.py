@@ -1,0 +1,98 @@
+"""A JaxEnv as training sees it."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.envs.protocols import JaxEnv
+from jaxrl.errors import UserError
+from jaxrl.types import Array
+
+
+class Episode(NamedTuple):
+    state: list[Array]  # the leaves of the environment's state, with random keys as plain data
+    observation: Array  # (observation_dim,)
+    elapsed: Array  # steps of the underlying environment
+    total_reward: Array
+
+
+class JaxTask:
+    """Flat float32 observations, actions in [-1, 1], action repeat and the time limit."""
+
+    def __init__(self, env: JaxEnv, action_repeat: int = 1, time_limit: int | None = None) -> None:
+        self.spec = env.spec
+        self._env = env
+        self._action_repeat = action_repeat
+        self._time_limit = min(env.time_limit, time_limit or env.time_limit)
+
+    def reset(self, key: Array) -> Episode:
+        state, observation = self._env.reset(key)
+        return Episode(self._pack(state), self._flat(observation), jnp.int32(0), jnp.float32(0))
+
+    def step(
+        self, episode: Episode, action: Array, key: Array
+    ) -> tuple[Episode, Array, Array, Array]:
+        """Returns (episode, reward, terminated, done) after `action`, `(action_dim,)`."""
+        scaled = self.spec.to_env_units(action)
+
+        def again(repeat: Array, so_far: Any) -> Any:
+            before, total, _, done = so_far
+            after, reward, *ends = self._step_once(before, scaled, jax.random.fold_in(key, repeat))
+            return jax.tree.map(
+                functools.partial(jnp.where, done), so_far, (after, total + reward, *ends)
+            )
+
+        first = self._step_once(episode, scaled, key)
+        if self._action_repeat == 1:
+            return first
+        return jax.lax.fori_loop(1, self._action_repeat, again, first)
+
+    def close(self) -> None:
+        """There is nothing to release; this lets a JaxTask be closed like a HostEnv."""
+
+    def _step_once(
+        self, before: Episode, action: Array, key: Array
+    ) -> tuple[Episode, Array, Array, Array]:
+        state, observation, reward, terminated = self._env.step(
+            self._unpack(before.state), action, key
+        )
+        reward = jnp.asarray(reward, jnp.float32).reshape(())
+        terminated = jnp.asarray(terminated, bool).reshape(())
+        elapsed, total = before.elapsed + 1, before.total_reward + reward
+        after = Episode(self._pack(state), self._flat(observation), elapsed, total)
+        return after, reward, terminated, terminated | (elapsed >= self._time_limit)
+
+    def _flat(self, observation: Array) -> Array:
+        flat = jnp.asarray(observation, jnp.float32).ravel()
+        if flat.size != self.spec.observation_dim:
+            raise UserError(
+                f"The environment gave {flat.size} observed values, but its spec says "
+                f"{self.spec.observation_dim}."
+            )
+        return flat
+
+    @functools.cached_property
+    def _first_state(self) -> Any:
+        return jax.eval_shape(lambda: self._env.reset(jax.random.key(0, impl="threefry2x32"))[0])
+
+    def _pack(self, state: Any) -> list[Array]:
+        # A loop's carry must keep its types, and a checkpoint can only hold plain arrays.
+        pairs = zip(jax.tree.leaves(state), jax.tree.leaves(self._first_state), strict=True)
+        return [
+            jax.random.key_data(leaf) if _is_key(first) else jnp.asarray(leaf, first.dtype)
+            for leaf, first in pairs
+        ]
+
+    def _unpack(self, leaves: list[Array]) -> Any:
+        firsts, structure = jax.tree.flatten(self._first_state)
+        unpacked = [
+            jax.random.wrap_key_data(leaf, impl="threefry2x32") if _is_key(first) else leaf
+            for leaf, first in zip(leaves, firsts, strict=True)
+        ]
+        return jax.tree.unflatten(structure, unpacked)
+
+
+def _is_key(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
