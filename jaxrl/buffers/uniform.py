@@ -22,10 +22,15 @@ def capacity_of(buffer: Batch) -> int:
 
 def insert(buffer: Batch, transition: Batch, number: Array) -> Batch:
     """Stores one `transition`, which `number` others came before."""
-    row = number % capacity_of(buffer)
-    return jax.tree.map(
-        lambda column, x: jax.lax.dynamic_update_index_in_dim(column, x, row, 0), buffer, transition
-    )
+    capacity = capacity_of(buffer)
+    # The second row is out of range, and is dropped. XLA would turn a one-row scatter into a slice
+    # update, fuse that into the sampling that follows, and copy the whole buffer to allow it.
+    rows = jnp.stack([number % capacity, capacity])
+
+    def write(column: Array, value: Array) -> Array:
+        return column.at[rows].set(value, mode="drop", unique_indices=True, indices_are_sorted=True)
+
+    return jax.tree.map(write, buffer, transition)
 
 
 def sample(buffer: Batch, inserted: Array, key: Array, batch_size: int) -> Batch:

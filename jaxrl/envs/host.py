@@ -18,7 +18,9 @@ class Step(NamedTuple):
 class HostEnv:
     """Flat float32 observations, actions in [-1, 1], action repeat and an optional time limit."""
 
-    def __init__(self, adapter: Adapter, action_repeat: int = 1, time_limit: int | None = None) -> None:
+    def __init__(
+        self, adapter: Adapter, action_repeat: int = 1, time_limit: int | None = None
+    ) -> None:
         self.spec = adapter.spec
         self._adapter = adapter
         self._action_repeat = action_repeat

@@ -13,7 +13,9 @@ from jaxrl.types import Row
 
 
 class WandbMirror:
-    def __init__(self, folder: ResultFolder, config: Mapping[str, Any], seeds: Iterable[int]) -> None:
+    def __init__(
+        self, folder: ResultFolder, config: Mapping[str, Any], seeds: Iterable[int]
+    ) -> None:
         import wandb
 
         settings = config["settings"]

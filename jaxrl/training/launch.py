@@ -137,9 +137,8 @@ def _train(
         if settings.workers == 0:
             run_job(jobs[0], monitor, lambda: bool(signals))
             return
-        threads = settings.threads or 1
         environments = [
-            worker_environment(machine, threads, i, len(jobs)) for i in range(len(jobs))
+            worker_environment(machine, settings, i, len(jobs)) for i in range(len(jobs))
         ]
         run_in_workers(jobs, environments, lock, monitor, signals)
 

@@ -14,6 +14,8 @@ import numpy as np
 
 from jaxrl.types import Array
 
+_AXIS = "runs"
+
 
 def over_runs(
     function: Callable[..., Any], donate: Sequence[int] = (), static: Sequence[str] = ()
@@ -25,13 +27,15 @@ def over_runs(
     """
 
     def stacked(*per_run: Any, **shared: Any) -> Any:
-        return jax.vmap(functools.partial(function, **shared), axis_name=_AXIS)(*per_run)
+        one_run = functools.partial(function, **shared)
+        if len(jax.tree.leaves(per_run)[0]) > 1:
+            return jax.vmap(one_run, axis_name=_AXIS)(*per_run)
+        # XLA makes slower code when every array inside has a leading axis of one.
+        alone = jax.tree.map(lambda stacked: stacked[0], per_run)
+        return jax.vmap(lambda: one_run(*alone), axis_size=1, axis_name=_AXIS)()
 
     stacked.__name__ = function.__name__
     return jax.jit(stacked, donate_argnums=tuple(donate), static_argnames=tuple(static))
-
-
-_AXIS = "runs"
 
 
 def in_any_run(flag: Array) -> Array:
@@ -42,7 +46,9 @@ def in_any_run(flag: Array) -> Array:
 def blank_stack(one_run: Any, width: int) -> Any:
     """A stack of zeros. Only the shapes and types of `one_run` are used."""
     leaves, structure = jax.tree.flatten(one_run)
-    return jax.tree.unflatten(structure, _zeros(tuple(((width, *x.shape), x.dtype) for x in leaves)))
+    return jax.tree.unflatten(
+        structure, _zeros(tuple(((width, *x.shape), x.dtype) for x in leaves))
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)

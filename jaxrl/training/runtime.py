@@ -7,18 +7,28 @@ import platform
 from pathlib import Path
 
 from jaxrl.errors import UserError
+from jaxrl.settings import Settings
 from jaxrl.training.machine import Machine
 
-# By default a CPU's max() may drop a NaN, which would hide a broken weight behind each ReLU.
-_CPU_FLAGS = "--xla_cpu_enable_fast_min_max=false"
+_CPU_FLAGS = (
+    # By default max() may drop a NaN, which would hide a broken weight behind each ReLU.
+    "--xla_cpu_enable_fast_min_max=false "
+    # JAX 0.10 draws random bits in short loops. This compiles each into one kernel.
+    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
+)
 # Autotuning picks kernels by timing them, so two launches could round differently.
 _GPU_FLAGS = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
 _BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
-def worker_environment(machine: Machine, threads: int, index: int, workers: int) -> dict[str, str]:
+def worker_environment(
+    machine: Machine, settings: Settings, index: int, workers: int
+) -> dict[str, str]:
     """The environment variables of worker `index`. What the user has set for JAX comes first."""
+    threads = settings.threads or 1
     defaults = {
+        # Handing each call to another thread only pays if there is other work to do meanwhile.
+        "JAX_CPU_ENABLE_ASYNC_DISPATCH": str(bool(settings.overlap)),
         "JAX_COMPILATION_CACHE_DIR": str(_cache_dir(threads)),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
@@ -40,7 +50,7 @@ def adopt_this_process(machine: Machine, threads: int | None) -> int:
     from jax._src.xla_bridge import backends_are_initialized
 
     if not backends_are_initialized():
-        variables = worker_environment(machine, threads or 1, index=0, workers=1)
+        variables = worker_environment(machine, Settings(threads=threads), index=0, workers=1)
         os.environ.update({name: variables[name] for name in ("PJRT_NPROC", "XLA_FLAGS")})
     actual = int(os.environ.get("PJRT_NPROC", machine.cores))
     if threads not in (None, actual):
