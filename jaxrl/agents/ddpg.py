@@ -61,7 +61,7 @@ class DDPG(Agent):
         """mean Σᵢ (Qᵢ(s, a) - y)²"""
         target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
         q = state["critic"](batch.observations, batch.actions)
-        return ((q - target) ** 2).sum(0).mean(), {"q": q.mean(), "r": batch.rewards.mean()}
+        return ((q - target[None]) ** 2).sum(0).mean(), {"q": q.mean(), "r": batch.rewards.mean()}
 
     def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
         """-mean Q₁(s, π(s))"""

@@ -57,7 +57,7 @@ class SAC(Agent):
         target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
         q = state["critic"](batch.observations, batch.actions)
         metrics = {"q1": q[0].mean(), "q2": q[1].mean(), "r": batch.rewards.mean()}
-        return ((q - target) ** 2).sum(0).mean(), metrics
+        return ((q - target[None]) ** 2).sum(0).mean(), metrics
 
     def actor_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         """mean[α log π(a|s) - min Q(s, a)] with a ~ π"""

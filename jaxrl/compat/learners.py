@@ -103,7 +103,8 @@ class _Learner:
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Writes agent.safetensors in the folder `path`."""
-        write_tensors(Path(path) / "agent.safetensors", to_named(self.state), self._counts)
+        arrays = {**to_named(self.state), "seeds": self.seeds}
+        write_tensors(Path(path) / "agent.safetensors", arrays, self._counts)
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
         file = Path(path) / "agent.safetensors"
@@ -115,7 +116,7 @@ class _Learner:
         except UserError as error:
             warnings.warn(str(error), stacklevel=2)  # the usual script hides every exception
             raise
-        self._counts = saved.record
+        self.seeds, self._counts = saved.arrays["seeds"], saved.record
 
     def _fresh_states(self) -> State:
         counter = np.int32(self._counts["resets"])

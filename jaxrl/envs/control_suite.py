@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from absl import logging
 
 from jaxrl.errors import UserError
 from jaxrl.types import ObservationPart, Spec
@@ -14,23 +15,22 @@ from jaxrl.types import ObservationPart, Spec
 LQR_ACTION_BOUND, LQR_SECONDS = 1.0, 30.0
 
 
-def choose_renderer() -> None:
-    """Turns rendering off unless the user chose a backend, so that no display is looked for."""
+def prepare_mujoco() -> None:
+    """Keeps it quiet: rendering is off unless the user chose a backend, so no display is sought."""
     os.environ.setdefault("MUJOCO_GL", "off")
+    logging.get_absl_logger().addFilter(_is_users_concern)
 
 
 def _suite() -> ModuleType:
-    choose_renderer()
-    from absl import logging
+    prepare_mujoco()
     from dm_control import suite
 
-    logging.get_absl_logger().addFilter(_is_users_concern)
     return suite
 
 
 def _is_users_concern(record: Any) -> bool:
     # MuJoCo warns about the suite's own models each time that it loads one.
-    return "is deprecated" not in record.getMessage()
+    return "'settotalmass' is deprecated" not in record.getMessage()
 
 
 def task_names() -> list[str]:
@@ -48,6 +48,9 @@ def load(name: str, **task_kwargs: Any) -> Any:
     if domain == "lqr":
         env.physics.model.actuator_ctrllimited[:] = True
         env.physics.model.actuator_ctrlrange[:] = -LQR_ACTION_BOUND, LQR_ACTION_BOUND
+    if name == "quadruped-escape" and os.environ["MUJOCO_GL"] == "off":
+        # Each episode sends its terrain to the renderer, and merely asking for that would raise.
+        env.physics.__class__ = type("Physics", (type(env.physics),), {"contexts": None})
     return env
 
 

@@ -11,6 +11,7 @@ from jaxrl.envs.host import HostEnv
 from jaxrl.envs.protocols import JaxEnv
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.plugins import import_user_module, load_object
+from jaxrl.types import Spec
 
 if TYPE_CHECKING:
     from jaxrl.envs.jax_task import JaxTask
@@ -28,14 +29,15 @@ class EnvMaker:
     time_limit: int | None
 
     def __call__(self) -> "HostEnv | JaxTask":
-        control_suite.choose_renderer()
+        control_suite.prepare_mujoco()
         try:
             env = self.factory()
         except UserError:
             raise
         except Exception as error:
             raise UserError(f"Cannot make environment {self.name}: {describe(error)}") from error
-        if isinstance(env, JaxEnv):
+        # A Gymnasium environment has a `spec` too, and may have a `time_limit`.
+        if isinstance(env, JaxEnv) and isinstance(env.spec, Spec):
             from jaxrl.envs.jax_task import JaxTask
 
             return JaxTask(env, self.action_repeat, self.time_limit)
@@ -58,7 +60,7 @@ def env_maker(
     time_limit: int | None = None,
 ) -> EnvMaker:
     """The maker for `name`. `kwargs` go to the task, to `gymnasium.make` or to the factory."""
-    control_suite.choose_renderer()  # the user's module may import dm_control
+    control_suite.prepare_mujoco()  # the user's module may import dm_control
     factory = functools.partial(_find(name), **(kwargs or {}))
     return EnvMaker(name, factory, action_repeat, time_limit)
 

@@ -6,6 +6,7 @@ a run was interrupted.
 
 import json
 import math
+import operator
 import time
 from pathlib import Path
 
@@ -72,15 +73,14 @@ def _append(path: Path, text: str) -> None:
 def _read_rows(path: Path) -> list[Row]:
     if not path.exists():
         return []
-    # A power cut can leave zeros where the unsynced end of a file should be.
-    *lines, _unfinished = path.read_bytes().partition(b"\0")[0].split(b"\n")
+    *lines, _unfinished = path.read_bytes().split(b"\n")
     rows = []
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
         try:
             row = json.loads(line)
-            int(row["step"])
+            operator.index(row["step"])
         except (ValueError, KeyError, TypeError):
             if number == len(lines):
                 break

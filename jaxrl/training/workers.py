@@ -97,12 +97,12 @@ def _work(connection: Connection) -> None:
 
 
 def _run_received_job(connection: Connection, should_stop: Callable[[], bool]) -> _Ended:
-    from jaxrl.envs.control_suite import choose_renderer
+    from jaxrl.envs.control_suite import prepare_mujoco
     from jaxrl.training.job import run_job
 
     # JAX compiles anew when it finds an entry that another worker is still writing.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-    choose_renderer()
+    prepare_mujoco()
     try:
         run_job(connection.recv(), connection.send, should_stop)
     except UserError as error:

@@ -1,0 +1,129 @@
+"""SAC, DDPG and TD3 in float64 NumPy, from the papers, with gradients by finite differences.
+
+Only the Gaussian noise comes from JAX. A state is a dict of arrays under their checkpoint names.
+"""
+
+import jax
+import numpy as np
+
+
+def linear(weights, layer, x):
+    return x @ weights[f"{layer}/kernel"] + weights[f"{layer}/bias"]
+
+
+def trunk(weights, net, x):
+    for layer in ("hidden_0", "hidden_1"):
+        x = np.maximum(linear(weights, f"{net}/trunk/{layer}", x), 0)
+    return x
+
+
+def q(weights, net, observations, actions):
+    return linear(weights, f"{net}/value", trunk(weights, net, np.hstack([observations, actions])))[
+        :, 0
+    ]
+
+
+def squashed_gaussian(weights, observations, key):
+    features = trunk(weights, "actor/params", observations)
+    mean = linear(weights, "actor/params/mean", features)
+    std = np.exp(-10 + 6 * (1 + np.tanh(linear(weights, "actor/params/log_std", features))))
+    z = mean + std * np.asarray(jax.random.normal(key, mean.shape), float)
+    density = np.exp(-0.5 * ((z - mean) / std) ** 2) / (std * np.sqrt(2 * np.pi))
+    return np.tanh(z), np.log(density * np.cosh(z) ** 2).sum(1)
+
+
+def deterministic(weights, net, observations):
+    return np.tanh(linear(weights, f"{net}/action", trunk(weights, net, observations)))
+
+
+def adam(weights, net, learning_rate, loss):
+    """Changes `weights` by one step on `loss()`, which reads them. Returns the step's metrics."""
+    metrics, gradients = {f"{net}_loss": loss()}, {}
+    for name in [name for name in weights if name.startswith(f"{net}/params/")]:
+        gradients[name] = np.zeros_like(weights[name])
+        for index in np.ndindex(weights[name].shape):
+            for shift, sign in ((1e-6, 1), (-2e-6, -1), (1e-6, 0)):
+                weights[name][index] += shift
+                gradients[name][index] += sign and sign * loss() / 2e-6
+    weights[f"{net}/opt_state/0/count"] += 1
+    count = weights[f"{net}/opt_state/0/count"]
+    for name, gradient in gradients.items():
+        mu, nu = (name.replace("params", f"opt_state/0/{moment}") for moment in ("mu", "nu"))
+        weights[mu] = 0.9 * weights[mu] + 0.1 * gradient
+        weights[nu] = 0.999 * weights[nu] + 0.001 * gradient**2
+        mean, square = weights[mu] / (1 - 0.9**count), weights[nu] / (1 - 0.999**count)
+        weights[name] -= learning_rate * mean / (np.sqrt(square) + 1e-8)
+    return metrics | {f"{net}_gnorm": np.sqrt(sum((x**2).sum() for x in gradients.values()))}
+
+
+def follow(weights, tau):
+    for name in [name for name in weights if "/target/" in name]:
+        weights[name] = tau * weights[name.replace("target", "params")] + (1 - tau) * weights[name]
+
+
+def fit_critics(agent, weights, batch, members, next_value):
+    y = batch.rewards + agent.discount * batch.masks * next_value
+
+    def loss():
+        values = (q(weights, f"critic/params/{x}", *batch[:2]) for x in members)
+        return sum(np.mean((value - y) ** 2) for value in values)
+
+    return adam(weights, "critic", agent.critic_lr, loss)
+
+
+def smaller_q(weights, net, observations, actions):
+    return np.minimum(*(q(weights, f"{net}/{x}", observations, actions) for x in ("q1", "q2")))
+
+
+def sac(agent, weights, batch, key, step):
+    critic_key, actor_key = jax.random.split(key)
+    alpha = np.exp(weights["temp/params/log_temp"])
+    actions, log_probs = squashed_gaussian(weights, batch.next_observations, critic_key)
+    next_q = smaller_q(weights, "critic/target", batch.next_observations, actions)
+    metrics = fit_critics(agent, weights, batch, ["q1", "q2"], next_q - alpha * log_probs)
+    follow(weights, agent.tau)
+
+    def actor_loss():
+        actions, log_probs = squashed_gaussian(weights, batch.observations, actor_key)
+        values = smaller_q(weights, "critic/params", batch.observations, actions)
+        return np.mean(alpha * log_probs - values)
+
+    entropy = -squashed_gaussian(weights, batch.observations, actor_key)[1].mean()
+    metrics |= adam(weights, "actor", agent.actor_lr, actor_loss)
+
+    def temp_loss():
+        return np.exp(weights["temp/params/log_temp"]) * (entropy + batch.actions.shape[1] / 2)
+
+    metrics |= adam(weights, "temp", agent.temp_lr, temp_loss)
+    return metrics | {"entropy": entropy, "temperature": alpha}
+
+
+def climb_first_critic(agent, weights, batch):
+    def loss():
+        actions = deterministic(weights, "actor/params", batch.observations)
+        return -q(weights, "critic/params/q1", batch.observations, actions).mean()
+
+    metrics = adam(weights, "actor", agent.actor_lr, loss)
+    follow(weights, agent.tau)
+    return metrics
+
+
+def ddpg(agent, weights, batch, key, step):
+    actions = deterministic(weights, "actor/target", batch.next_observations)
+    next_q = q(weights, "critic/target/q1", batch.next_observations, actions)
+    metrics = fit_critics(agent, weights, batch, ["q1"], next_q)
+    return metrics | climb_first_critic(agent, weights, batch)
+
+
+def td3(agent, weights, batch, key, step):
+    actions = deterministic(weights, "actor/target", batch.next_observations)
+    noise = np.clip(0.2 * np.asarray(jax.random.normal(key, actions.shape), float), -0.5, 0.5)
+    actions = np.clip(actions + noise, -1, 1)
+    next_q = smaller_q(weights, "critic/target", batch.next_observations, actions)
+    metrics = fit_critics(agent, weights, batch, ["q1", "q2"], next_q)
+    if step % 2 == 1:
+        climb_first_critic(agent, weights, batch)
+    return metrics
+
+
+UPDATES = {"sac": sac, "ddpg": ddpg, "td3": td3}

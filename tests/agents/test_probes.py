@@ -1,0 +1,92 @@
+"""Every agent, through the whole training loop, on problems whose values are known."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import jaxrl
+from jaxrl.agents import AGENTS
+from tests.support import train
+
+DISCOUNT = 0.5
+SEEDS = (0, 1)
+
+
+class Probe(gymnasium.Env):
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Box(0, 4, (1,))
+
+    def __init__(self, kind):
+        self.kind = kind
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = -1.0 if self.kind == "delayed" else self.np_random.choice([-1.0, 1.0])
+        return [self.state], {}
+
+    def step(self, action):
+        state = self.state
+        if self.kind == "observed":
+            return [state], state, True, False, {}
+        if self.kind == "delayed":
+            self.state = 1.0
+            return [1.0], float(state == 1), state == 1, False, {}
+        if self.kind == "cut_off":
+            return [state], 1.0, False, True, {}
+        return [state], -((action[0] - (2 + state)) ** 2), True, False, {}
+
+
+def learned_policies(folder, algo, kind, **changes):
+    # With no entropy bonus, SAC's values are the plain ones.
+    no_entropy = {"init_temperature": 1e-6, "temp_lr": 0} if algo == "sac" else {}
+    settings = {
+        "algo": algo,
+        "env_name": f"{__name__}:Probe",
+        "env_kwargs": {"kind": kind},
+        "hidden_dims": (32, 32),
+        "batch_size": 64,
+        "max_steps": 2000,
+        "start_training": 500,
+        "replay_buffer_size": 2000,
+        "discount": DISCOUNT,
+        "tau": 0.05,
+        "actor_lr": 1e-3,
+        "critic_lr": 3e-3,
+        "eval_interval": 0,
+        "checkpoint_freq": 0,
+    }
+    results = train(folder, **settings | no_entropy | changes)
+    return results, [jaxrl.load_policy(folder, seed) for seed in SEEDS]
+
+
+@pytest.mark.parametrize("algo", AGENTS)
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("observed", [-1, 1]),  # nothing follows a termination
+        ("delayed", [DISCOUNT, 1]),  # the reward comes a step later
+        ("cut_off", [1 / (1 - DISCOUNT)] * 2),  # a time limit is no termination
+    ],
+)
+def test_critics_learn_the_values(folder, algo, kind, values):
+    observations = np.array([[-1], [1]], np.float32)
+    for policy in learned_policies(folder, algo, kind)[1]:
+        actions = policy.agent.act(policy.state, observations)
+        for member in policy.state["critic"](observations, actions):
+            np.testing.assert_allclose(member, values, atol=0.05)
+
+
+@pytest.mark.parametrize("algo", AGENTS)
+def test_actors_learn_the_best_action_for_each_observation(folder, algo):
+    for policy in learned_policies(folder, algo, "aim")[1]:
+        np.testing.assert_allclose(policy([[-1.0], [1.0]]), [[1], [3]], atol=0.2)
+
+
+def test_sac_finds_the_temperature_that_gives_the_target_entropy(folder):
+    # For Q = -4 (a - a*)², the best policy is N(a*, α / 8). Its entropy is -1/2 when α is this:
+    expected = 8 * np.exp(-1) / (2 * np.pi * np.e)
+    results, _ = learned_policies(folder, "sac", "aim", init_temperature=1.0, temp_lr=0.01)
+    entropy, temperature = (results.curves(x)[1][:, -10:] for x in ("entropy", "temperature"))
+    np.testing.assert_allclose(entropy.mean(1), -0.5, atol=0.1)
+    np.testing.assert_allclose(temperature.mean(1), expected, rtol=0.25)

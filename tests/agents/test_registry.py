@@ -1,0 +1,27 @@
+import pytest
+
+from jaxrl import UserError
+from jaxrl.agents import SAC, make_agent
+
+
+class Untraceable(SAC):
+    activation: str = "relu"
+
+
+@pytest.mark.parametrize(
+    ("algo", "values", "message"),
+    [
+        ("SACC", {}, "Did you mean 'sac'"),
+        ("sac", {"discount": 1.5}, "between 0 and 1"),
+        ("sac", {"actor_lr": float("nan")}, "finite"),
+        ("sac", {"hidden_dims": (64, 0)}, "1 or more"),
+        ("td3", {"policy_delay": 1.5}, "policy_delay"),
+        ("tests.toys:Drift", {}, "subclass of jaxrl.agents.Agent"),
+        ("tests.toys:Poisonde", {}, "Did you mean 'Poisoned'"),
+        ("no_such_module:Agent", {}, "Cannot import 'no_such_module'"),
+        (f"{__name__}:Untraceable", {}, r"static\('relu'\)"),
+    ],
+)
+def test_mistakes_are_named(algo, values, message):
+    with pytest.raises(UserError, match=message):
+        make_agent(algo, values)

@@ -1,0 +1,27 @@
+"""Sets up every test process like a worker, before JAX starts."""
+
+import os
+
+import hypothesis
+import pytest
+
+from jaxrl.settings import Settings
+from jaxrl.training.machine import Machine
+from jaxrl.training.runtime import worker_environment
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+    # Shared by the test processes and their children, and apart from the user's own.
+    os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".pytest_cache")
+    os.environ.update(worker_environment(Machine(1, 0), Settings(), index=0, workers=1))
+    os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A result folder that does not exist yet."""
+    return tmp_path / "results"

@@ -1,0 +1,50 @@
+import jax
+import numpy as np
+import pytest
+
+from jaxrl import UserError
+from jaxrl.envs import env_maker
+
+
+def play(task):
+    """Each step's (observation, reward, terminated), with the action 0."""
+    key, step = jax.random.key(0), jax.jit(task.step)
+    episode, done, steps = task.reset(key), False, []
+    while not done:
+        episode, reward, terminated, done = step(episode, np.zeros(task.spec.action_dim), key)
+        steps.append((float(episode.observation[0]), float(reward), bool(terminated)))
+    return steps
+
+
+def test_action_repeat_stops_at_the_time_limit():
+    task = env_maker("tests.toys:JaxClock", action_repeat=2)()
+    assert play(task) == [(2, 6, False), (4, 6, False), (5, 3, False)]
+
+
+def test_action_repeat_stops_at_a_termination():
+    task = env_maker("tests.toys:JaxClock", {"length": 3}, action_repeat=2)()
+    assert play(task) == [(2, 6, False), (3, 3, True)]
+
+
+def test_the_time_limit_of_gymnax_is_no_termination():
+    pytest.importorskip("gymnax")
+    steps = play(env_maker("gymnax/Pendulum-v1")())
+    assert len(steps) == 200
+    assert not any(terminated for *_, terminated in steps)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("gymnax/Pendulum", "'gymnax/Pendulum-v1'"), ("gymnax/CartPole-v1", "continuous actions")],
+)
+def test_gymnax_mistakes_are_named(name, message):
+    pytest.importorskip("gymnax")
+    with pytest.raises(UserError, match=message):
+        env_maker(name)()
+
+
+def test_playground_steps_and_keeps_its_time_limit():
+    pytest.importorskip("mujoco_playground")
+    steps = play(env_maker("playground/CartpoleBalance", {"episode_length": 4})())
+    assert [terminated for *_, terminated in steps] == [False] * 4
+    assert all(0.5 < reward <= 1 for _, reward, _ in steps)

@@ -1,0 +1,23 @@
+import wandb
+
+from tests.support import train
+
+
+def test_each_seed_is_one_run_of_one_group_with_every_row(folder, monkeypatch):
+    groups, rows, real_log = {}, {}, wandb.Run.log
+
+    def log(run, row):
+        groups[run.name] = run.group
+        rows.setdefault(run.name, []).append(row["step"])
+        real_log(run, row)
+
+    monkeypatch.setattr(wandb.Run, "log", log)
+    train(folder, max_steps=100)
+    assert not (folder / "wandb").exists()
+    try:
+        train(folder, max_steps=200, wandb=True)
+    finally:
+        wandb.teardown()
+    assert rows == {"seed_0": [50, 100, 150, 200], "seed_1": [50, 100, 150, 200]}
+    assert len(set(groups.values())) == 1
+    assert len(list(folder.glob("wandb/offline-run-*"))) == 2

@@ -1,0 +1,49 @@
+"""A run that fails is reported and stopped, and takes no other with it."""
+
+import pytest
+
+from jaxrl import UserError
+from tests.support import assert_same_outcome, finish, saved_step, start, train
+
+
+@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.toys:JaxDrift"])
+def test_nan_in_one_seed(tmp_path, capsys, env_name):
+    poisoned = {"algo": "tests.toys:Poisoned", "env_name": env_name}
+    results = train(tmp_path / "mixed", **poisoned)
+    assert "Seed 1 failed at step 20" in capsys.readouterr().err
+    assert "NaN" in results.runs[1].failure.reason
+    assert train(tmp_path / "clean", seeds=(0, 2), **poisoned).runs[2].failure is None
+    assert_same_outcome(tmp_path / "mixed", tmp_path / "clean", seeds=[0])
+
+
+@pytest.mark.parametrize("env_workers", [0, 2])
+def test_a_physics_error_in_one_seed(tmp_path, capsys, env_workers):
+    trouble = {"trouble": ("raise", 0, 50)}
+    results = train(tmp_path / "mixed", env_kwargs=trouble, env_workers=env_workers)
+    assert "Seed 0 failed at step 50" in capsys.readouterr().err
+    assert "PhysicsError" in results.runs[0].failure.reason
+    train(tmp_path / "clean")
+    assert_same_outcome(tmp_path / "mixed", tmp_path / "clean", seeds=[1])
+
+
+def test_a_failed_seed_is_tried_again_only_on_request(folder, capsys):
+    trouble = {"trouble": ("raise", 0, 50)}
+    train(folder, env_kwargs=trouble)
+    capsys.readouterr()
+    assert train(folder, env_kwargs=trouble).runs[0].failure.step == 50
+    assert "Skipping seed 0" in capsys.readouterr().err
+    train(folder, env_kwargs=trouble, retry_failed=True)
+    assert "Seed 0 failed at step 50" in capsys.readouterr().err
+
+
+def test_a_dead_environment_worker_is_an_error_that_names_its_seed(folder):
+    process = start(folder, env_kwargs={"trouble": ("die", 1, 50)}, env_workers=2)
+    output = finish(process, status=2)
+    assert "environment worker of seed 1 was ended by signal 9" in output
+    assert "Traceback" not in output
+
+
+def test_a_dead_worker_is_named_and_the_others_finish(folder):
+    with pytest.raises(UserError, match="worker training seed 2 was ended by signal 9"):
+        train(folder, seeds=(0, 1, 2), env_kwargs={"trouble": ("die", 2, 50)}, workers=2)
+    assert [saved_step(folder, seed) for seed in (0, 1, 2)] == [300, 300, 0]

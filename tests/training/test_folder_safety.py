@@ -1,0 +1,141 @@
+"""Promise 5: nothing is lost."""
+
+import errno
+import json
+import os
+
+import pytest
+
+from jaxrl import UserError
+from jaxrl.storage import tensors
+from jaxrl.storage.folder import ResultFolder
+from tests.support import assert_same_outcome, contents, cut_in_half, flip_bit, saved_step, train
+
+NEWEST = "seed_0/checkpoints/step_000000200.safetensors"
+
+
+def assert_refused(folder, message, **changes):
+    before = contents(folder)
+    with pytest.raises(UserError, match=message):
+        train(folder, **changes)
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: cut_in_half(folder / NEWEST),
+        lambda folder: flip_bit(folder / NEWEST, -100),
+        lambda folder: flip_bit(folder / "seed_0/replay/000000100-000000200.safetensors", -1),
+        lambda folder: (folder / "seed_0/replay/000000100-000000200.safetensors").unlink(),
+    ],
+    ids=["cut", "flipped", "flipped replay", "missing replay"],
+)
+def test_damage_falls_back_to_the_checkpoint_before(tmp_path, capsys, damage):
+    train(tmp_path / "clean")
+    train(tmp_path / "damaged", max_steps=200)
+    damage(tmp_path / "damaged")
+    train(tmp_path / "damaged")
+    said = capsys.readouterr().err
+    assert "is damaged" in said
+    assert "Resuming from the checkpoint at step 100" in said
+    assert any((tmp_path / "damaged/seed_0/damaged").iterdir())
+    assert_same_outcome(tmp_path / "clean", tmp_path / "damaged")
+
+
+def test_when_every_checkpoint_is_damaged_nothing_restarts(folder):
+    train(folder, max_steps=200)
+    for path in folder.glob("seed_1/checkpoints/*"):
+        cut_in_half(path)
+    assert_refused(folder, "Every checkpoint")
+    for path in folder.glob("seed_1/checkpoints/*"):
+        path.unlink()
+    assert_refused(folder, "logs but no checkpoint")
+
+
+def test_a_newer_checkpoint_format_is_refused(folder, monkeypatch):
+    train(folder, max_steps=200)
+    saved = tensors.read_tensors(folder / NEWEST)
+    with monkeypatch.context() as future:
+        future.setattr(tensors, "FORMAT_VERSION", 2)
+        tensors.write_tensors(folder / NEWEST, saved.arrays, saved.record)
+    assert_refused(folder, "format version 2.*Upgrade")
+
+
+def test_a_newer_folder_format_is_refused(folder):
+    train(folder, max_steps=10)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"format_version": 2}))
+    assert_refused(folder, "format version 2.*Upgrade")
+
+
+@pytest.mark.parametrize("where", ["replay", "checkpoints"])
+def test_a_full_disk_leaves_the_previous_checkpoint(tmp_path, monkeypatch, where):
+    full, real_fsync = tmp_path / "full", os.fsync
+
+    def fsync(descriptor):
+        if any(full.glob(f"seed_*/{where}/.*.tmp")):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real_fsync(descriptor)
+
+    train(full, max_steps=100)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        with pytest.raises(UserError, match="No space left on device"):
+            train(full)
+    assert saved_step(full, 0) == 100
+    train(full)
+    train(tmp_path / "clean")
+    assert_same_outcome(tmp_path / "clean", full)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"hidden_dims": (8, 4)},
+        {"algo": "td3"},
+        {"env_name": "tests.toys:Unrepeatable"},
+        {"tau": 0.01},
+        {"batch_size": 16},
+        {"replay_buffer_size": 300},
+        {"resets": True},
+        {"vmap_width": 1},
+        {"precision": "bfloat16"},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_other_settings_are_refused_by_name(folder, change):
+    train(folder, max_steps=10)
+    assert_refused(folder, f"different experiment: {next(iter(change))} is", **change)
+
+
+def test_starting_from_scratch_moves_results_aside(folder):
+    train(folder, max_steps=100)
+    (folder / "notes.md").write_text("mine")
+    before = contents(folder / "seed_0")
+    assert train(folder, max_steps=50, tau=0.01, start_from_scratch=True).runs[0].step == 50
+    (aside,) = (folder / "previous").iterdir()
+    assert list(contents(aside / "seed_0").values()) == list(before.values())
+    assert (folder / "notes.md").read_text() == "mine"
+
+
+def test_someone_elses_results_are_not_overwritten(folder):
+    folder.mkdir()
+    (folder / ".lock").touch()
+    (folder / "0.txt").write_text("5000 1.0\n")
+    assert_refused(folder, "holds results but no config.json")
+
+
+def test_a_second_launch_is_refused(folder):
+    with ResultFolder(folder).locked():
+        assert_refused(folder, "Another process is already training")
+
+
+def test_a_buffer_is_only_as_large_as_the_run_can_fill(folder):
+    assert train(folder, max_steps=250, replay_buffer_size=10**12).runs[0].step == 250
+
+
+def test_a_buffer_that_cannot_fit_is_refused_before_anything_is_written(folder):
+    with pytest.raises(UserError, match=r"need 72,000,000,000,000 bytes.*--replay_buffer_size"):
+        train(folder, max_steps=10**9, replay_buffer_size=10**9, seeds=tuple(range(2000)))
+    assert not folder.exists()
