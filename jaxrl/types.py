@@ -45,14 +45,20 @@ class ObservationPart(NamedTuple):
     def size(self) -> int:
         return self.categories[1] if self.categories else math.prod(self.shape)
 
-    def features(self, raw: Any) -> np.ndarray:
-        """This part of one raw observation or of a batch, as `(..., size)`."""
+    def pick(self, raw: Any) -> Any:
+        """This part of one raw observation or of a batch, as `(..., *shape)` or one-hot."""
         for key in self.path:
             raw = raw[key]
-        raw = np.asarray(raw)
         if self.categories:
             first, count = self.categories
-            return raw[..., None] == np.arange(first, first + count)
+            return np.asarray(raw)[..., None] == np.arange(first, first + count)
+        return raw
+
+    def features(self, raw: Any) -> np.ndarray:
+        """The same, checked and flattened to `(..., size)`."""
+        raw = np.asarray(self.pick(raw))
+        if self.categories:
+            return raw
         batch_rank = raw.ndim - len(self.shape)
         if batch_rank < 0 or raw.shape[batch_rank:] != self.shape:
             where = "/".join(map(str, self.path)) or "the observation"
@@ -97,7 +103,7 @@ class Spec:
         )
         return cls.create(parts, *bounds)
 
-    @property
+    @functools.cached_property
     def observation_dim(self) -> int:
         return sum(part.size for part in self.observation_parts)
 
@@ -105,7 +111,7 @@ class Spec:
     def action_dim(self) -> int:
         return len(self.action_low)
 
-    @property
+    @functools.cached_property
     def transition_bytes(self) -> int:
         return sum(field.nbytes for field in self.blank_transition())
 
@@ -120,6 +126,14 @@ class Spec:
         """A raw observation, or a batch of them, as a new float32 `(..., observation_dim)`."""
         features = [part.features(raw) for part in self.observation_parts]
         return np.concatenate(features, axis=-1, dtype=np.float32)
+
+    def flatten_one(self, raw: Any) -> np.ndarray:
+        """`flatten` for exactly one observation, in a third of the time."""
+        parts = [part.pick(raw) for part in self.observation_parts]
+        flat = np.concatenate(parts, axis=None, dtype=np.float32)
+        if flat.size != self.observation_dim:
+            raise ValueError(f"an observation has {flat.size} values, not {self.observation_dim}")
+        return flat
 
     def to_env_units(self, actions: Array) -> Array:
         """Maps `(..., action_dim)` in [-1, 1] to `(..., *action_shape)` within the bounds."""

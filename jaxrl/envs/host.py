@@ -51,7 +51,7 @@ class HostEnv:
         self._adapter.close()
 
     def _observe(self, raw: Any) -> np.ndarray:
-        observation = self.spec.flatten(raw)
-        if not np.isfinite(observation).all():
+        observation = self.spec.flatten_one(raw)
+        if not math.isfinite(sum(observation.tolist())):  # quicker than NumPy at this size
             raise FloatingPointError("the environment gave an observation that is not finite")
         return observation

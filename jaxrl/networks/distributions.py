@@ -21,9 +21,13 @@ class TanhNormal(NamedTuple):
 
     def sample(self, key: Array) -> tuple[Array, Array]:
         """Reparameterised actions `(..., action_dim)` and their log-densities `(...)`."""
-        noise = jax.random.normal(key, self.mean.shape)
-        unsquashed = self.mean + jnp.exp(self.log_std) * noise
-        gaussian = -0.5 * (noise**2 + math.log(2 * math.pi)) - self.log_std
-        # log(1 - tanh(x)^2), in a form that stays finite where tanh(x) rounds to 1.
-        log_slope = 2 * (math.log(2) - unsquashed - jax.nn.softplus(-2 * unsquashed))
-        return jnp.tanh(unsquashed), (gaussian - log_slope).sum(-1)
+        # Flat, because on a CPU, XLA does not vectorise along an axis as short as the actions'.
+        shape = self.mean.shape
+        mean, log_std = self.mean.ravel(), jnp.broadcast_to(self.log_std, shape).ravel()
+        noise = jax.random.normal(key, mean.shape)
+        unsquashed = mean + jnp.exp(log_std) * noise
+        gaussian = -0.5 * (noise**2 + math.log(2 * math.pi)) - log_std
+        # log(1 - tanh(x)²), in a form that stays finite where tanh(x) rounds to 1.
+        size = jnp.abs(unsquashed)
+        log_slope = 2 * (math.log(2) - size - jnp.log(1 + jnp.exp(-2 * size)))
+        return jnp.tanh(unsquashed).reshape(shape), (gaussian - log_slope).reshape(shape).sum(-1)

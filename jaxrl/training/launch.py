@@ -14,6 +14,7 @@ from jaxrl.training import layout
 from jaxrl.training.experiment import Experiment
 from jaxrl.training.job import Job, run_job
 from jaxrl.training.machine import Machine, this_machine
+from jaxrl.training.messages import Report
 from jaxrl.training.monitor import Monitor, note
 from jaxrl.training.run import Run
 from jaxrl.training.runtime import adopt_this_process, worker_environment
@@ -34,7 +35,8 @@ def train(config: ConfigSource = DEFAULT_CONFIG, **overrides: Any) -> Results:
     return launch(Experiment.create(load_config(config, overrides)))
 
 
-def launch(experiment: Experiment) -> Results:
+def launch(experiment: Experiment, observer: Report | None = None) -> Results:
+    """Trains what is left of `experiment`. An `observer` hears all that the jobs report."""
     machine, folder = this_machine(), experiment.folder
     if not folder.path.exists():
         _plan(experiment, None, machine)  # so that a refusal leaves no empty folder behind
@@ -50,7 +52,7 @@ def launch(experiment: Experiment) -> Results:
         if runs:
             folder.write_config(record)
         with collected_signals(impatient=True) as signals:
-            _train(runs, experiment, record, machine, lock, signals)
+            _train(runs, experiment, record, machine, lock, signals, observer)
         results = read_results(folder, experiment.settings.all_seeds)
     if signals:
         raise Interrupted(signals[0], results)
@@ -116,6 +118,7 @@ def _train(
     machine: Machine,
     lock: int,
     signals: list[int],
+    observer: Report | None,
 ) -> None:
     settings = experiment.settings
     shares = layout.deal(runs, settings, machine)
@@ -132,7 +135,7 @@ def _train(
         for run in runs:
             run.files.clear_failure()
         steps = {run.seed: run.saved_step for run in runs}
-        monitor = Monitor(steps, settings.max_steps, settings.tqdm, mirror)
+        monitor = Monitor(steps, settings.max_steps, settings.tqdm, mirror, observer)
         resources.callback(monitor.close)
         if settings.workers == 0:
             run_job(jobs[0], monitor, lambda: bool(signals))

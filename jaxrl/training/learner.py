@@ -14,6 +14,7 @@ import optax
 from jaxrl.agents import Agent
 from jaxrl.buffers import uniform
 from jaxrl.networks import State
+from jaxrl.networks.precision import bfloat16_matmuls
 from jaxrl.settings import Settings
 from jaxrl.streams import Stream, stream_key
 from jaxrl.types import Array, Batch, Metrics, Spec
@@ -52,10 +53,7 @@ class Recipe:
         return (step - self.first_update_step) * self.updates_per_step
 
     def matmul_precision(self) -> contextlib.AbstractContextManager[Any]:
-        """Applies to every matmul traced within it, in gradients and users' own networks too."""
-        if self.precision == "bfloat16":
-            return jax.default_matmul_precision("BF16_BF16_F32")
-        return contextlib.nullcontext()
+        return bfloat16_matmuls() if self.precision == "bfloat16" else contextlib.nullcontext()
 
 
 def fresh_state(agent: Agent, seed: Array, step: Array, spec: Spec) -> State:

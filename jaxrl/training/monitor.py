@@ -10,7 +10,7 @@ import tqdm
 
 from jaxrl.storage.results import Results, RunResult
 from jaxrl.storage.wandb_mirror import WandbMirror
-from jaxrl.training.messages import Failed, Logged, Message, Note, Progress
+from jaxrl.training.messages import Failed, Logged, Message, Note, Progress, Report
 
 _SPEED_WINDOW_SECONDS = 20
 _LOG_FILE_REFRESH_SECONDS = 30  # a bar that is not on a terminal fills a cluster's log
@@ -24,11 +24,17 @@ class Monitor:
     """A `Report`. The bar stands at the seeds' mean step; its speed is their sum."""
 
     def __init__(
-        self, steps: Mapping[int, int], max_steps: int, show_bar: bool, mirror: WandbMirror | None
+        self,
+        steps: Mapping[int, int],
+        max_steps: int,
+        show_bar: bool,
+        mirror: WandbMirror | None,
+        observer: Report | None,
     ) -> None:
         self._steps = dict(steps)
         self._max_steps = max_steps
         self._mirror = mirror
+        self._observer = observer
         self._returns: dict[str, dict[int, float]] = {"return": {}, "train_return": {}}
         self._steps_made = 0
         self._history: deque[tuple[float, int]] = deque()
@@ -43,6 +49,8 @@ class Monitor:
         )
 
     def __call__(self, message: Message) -> None:
+        if self._observer:
+            self._observer(message)
         match message:
             case Progress(seeds, step):
                 self._steps_made += sum(step - self._steps[seed] for seed in seeds)

@@ -29,9 +29,12 @@ def test_nested_observations_flatten_to_float32_in_a_stable_order(order):
         ("b", spaces.Box(0, 9, (2, 2), np.float64)),
     ]
     spec = spec_of(spaces.Dict(members[::order]), VECTOR)
-    flat = spec.flatten({"b": np.array([[5.0, 6], [7, 8]]), "a": (2, 4.0)})
-    assert flat.dtype == np.float32
-    assert flat.tolist() == [0, 1, 0, 4, 5, 6, 7, 8]
+    for flatten in (spec.flatten, spec.flatten_one):
+        flat = flatten({"b": np.array([[5.0, 6], [7, 8]]), "a": (2, 4.0)})
+        assert flat.dtype == np.float32
+        assert flat.tolist() == [0, 1, 0, 4, 5, 6, 7, 8]
+        with pytest.raises(ValueError, match="not"):
+            flatten({"b": np.zeros(3), "a": (2, 4.0)})
     assert Spec.from_json(json.loads(json.dumps(dataclasses.asdict(spec)))) == spec
 
 

@@ -1,0 +1,1 @@
+"""Speed against a baseline and the peers. Run `python -m benchmarks`; see docs/performance.md."""

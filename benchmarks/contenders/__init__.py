@@ -1,0 +1,1 @@
+"""The programs that race. Each takes a `Work` as its argument, and runs until it is ended."""

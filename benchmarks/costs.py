@@ -1,0 +1,84 @@
+"""What a default cheetah-run spends on other things than training."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import jaxrl
+from benchmarks.race import ROOT, peak_bytes
+from benchmarks.work import Work
+from jaxrl.settings import Settings
+from jaxrl.storage.checkpoints import Replay
+from jaxrl.storage.folder import ResultFolder
+from jaxrl.training.machine import this_machine
+from jaxrl.training.runtime import worker_environment
+from jaxrl.types import Spec
+
+Samples = dict[str, list[float]]
+
+
+def make_filled_folder(path: Path, rows: int, **flags: Any) -> None:
+    """A result folder at step `rows`, with new networks and a buffer of random transitions."""
+    seeds = jaxrl.train("sac_default", save_dir=path, max_steps=0, tqdm=False, **flags).seeds
+    folder, rng = ResultFolder(path), np.random.default_rng(0)
+    blank = Spec.from_json((folder.read_config() or {})["spec"]).blank_transition()._asdict()
+
+    def read(start: int, stop: int) -> dict[str, np.ndarray]:
+        return {k: rng.random((stop - start, *x.shape), np.float32) for k, x in blank.items()}
+
+    for seed in seeds:
+        checkpoints = folder.run(seed).checkpoints
+        first, _ = checkpoints.newest_intact()
+        assert first is not None
+        checkpoints.save(rows, first.arrays(), Replay(read, rows, 100_000), first)
+
+
+def resume(rounds: int, scratch: Path) -> Samples:
+    """From launch until every seed has made updates again, with a warm compilation cache."""
+    samples: Samples = {}
+    for rows in (100_000, 1_000_000):
+        folder = scratch / str(rows)
+        make_filled_folder(folder, rows, start_training=1)
+        _resume_and_stop(folder)
+        seconds, peaks = zip(*(_resume_and_stop(folder) for _ in range(rounds)), strict=True)
+        samples[f"Seconds to resume 5 seeds with {rows:,} rows each"] = list(seconds)
+        samples[f"Peak GB of the largest process, {rows:,} rows, save included"] = list(peaks)
+    return samples
+
+
+def _resume_and_stop(folder: Path) -> tuple[float, float]:
+    flags = json.dumps({"save_dir": str(folder), "eval_interval": Settings.eval_interval})
+    command = [sys.executable, "-m", "benchmarks.contenders.ours", Work().to_argument(), flags]
+    began, peak = time.monotonic(), 0
+    with subprocess.Popen(
+        command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
+        if not (process.stdout and process.stdout.readline()):
+            raise SystemExit(f"This failed: {command}")
+        seconds = time.monotonic() - began
+        process.send_signal(signal.SIGTERM)
+        while process.poll() is None:
+            with contextlib.suppress(Exception):  # a process may end while it is looked at
+                peak = max(peak, *peak_bytes(process.pid))
+            time.sleep(0.02)
+    return seconds, peak / 1e9
+
+
+def watching(rounds: int, scratch: Path) -> Samples:
+    """Times training and each kind of event in turn, and weighs them by their default intervals."""
+    environment = worker_environment(this_machine(), Settings(), index=0, workers=1)
+    command = [sys.executable, "-m", "benchmarks.contenders.events", str(rounds), str(scratch)]
+    output = subprocess.check_output(command, cwd=ROOT, env={**os.environ, **environment})
+    per_step = {name: np.array(values) for name, values in json.loads(output).items()}
+    total = sum(per_step.values())
+    shares = {name: x / total for name, x in per_step.items() if name != "training"}
+    shares["all three"] = sum(shares.values())
+    return {f"Per cent of the time in {name}": (100 * x).tolist() for name, x in shares.items()}

@@ -1,0 +1,59 @@
+"""What the contenders are asked to do. Peers' environments import this, so it needs no library."""
+
+import dataclasses
+import itertools
+import json
+import sys
+import time
+from typing import Self
+
+# (observation_dim, action_dim)
+_SIZES = {"cheetah-run": (17, 6), "Pendulum-v1": (3, 1), "gymnax/Pendulum-v1": (3, 1)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Work:
+    """SAC in its steady state: act, step, insert, sample and update."""
+
+    env_name: str = "cheetah-run"
+    num_seeds: int = 5
+    hidden_dims: tuple[int, ...] = (256, 256)
+    batch_size: int = 256
+    updates_per_step: int = 1
+    replay_buffer_size: int = 1_000_000
+
+    def to_argument(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_argument(cls) -> Self:
+        return cls(**json.loads(sys.argv[1]))
+
+    def flops_per_step(self) -> int:
+        """The floating-point operations in the matmuls that one seed's step cannot do without."""
+        observation_dim, action_dim = _SIZES[self.env_name]
+        first = self.hidden_dims[0]
+        actor = _weights(observation_dim, *self.hidden_dims, 2 * action_dim)
+        critic = _weights(observation_dim + action_dim, *self.hidden_dims, 1)
+        target = actor + 2 * critic
+        # Forward, then weight gradients, then input gradients wherever something needs them.
+        critic_step = 2 * (3 * critic - (observation_dim + action_dim) * first)
+        actor_step = 3 * actor + 2 * 2 * critic - 3 * observation_dim * first
+        return 2 * (target + critic_step + actor_step) * self.batch_size * self.updates_per_step
+
+
+def _weights(*sizes: int) -> int:
+    return sum(fan_in * fan_out for fan_in, fan_out in itertools.pairwise(sizes))
+
+
+class Reporter:
+    """Tells the race how much work is done, at most 20 times a second."""
+
+    def __init__(self) -> None:
+        self._last = 0.0
+
+    def __call__(self, done: int) -> None:
+        if time.monotonic() - self._last > 0.05:
+            self._last = time.monotonic()
+            sys.stdout.write(f"done {done}\n")
+            sys.stdout.flush()

@@ -1,0 +1,55 @@
+"""Matmuls with bfloat16 operands and float32 sums, for networks that were not written for it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.types import Array
+
+
+@contextlib.contextmanager
+def bfloat16_matmuls() -> Iterator[None]:
+    """Applies to every `nn.Dense` that is traced within it, and to its gradients.
+
+    Other matmuls are only given a hint, which XLA ignores on a CPU.
+    """
+    with nn.intercept_methods(_round_dense), jax.default_matmul_precision("bfloat16"):
+        yield
+
+
+def _round_dense(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    layer = context.module
+    is_plain_dense = type(layer) is nn.Dense and layer.dtype is None and layer.dot_general is None
+    if not (is_plain_dense and args and layer.has_variable("params", "kernel")):
+        return method(*args, **kwargs)
+    outputs = _matmul(jnp.float32(args[0]), layer.get_variable("params", "kernel"))
+    if layer.use_bias:
+        outputs += jnp.broadcast_to(layer.get_variable("params", "bias"), outputs.shape)
+    return outputs
+
+
+def _product(subscripts: str, *operands: Array) -> Array:
+    rounded = (operand.astype(jnp.bfloat16) for operand in operands)
+    return jnp.einsum(subscripts, *rounded, preferred_element_type=jnp.float32)
+
+
+# Left to itself, JAX would multiply in float32 on the way back, and round the gradients instead.
+@jax.custom_vjp
+def _matmul(inputs: Array, kernel: Array) -> Array:
+    return _product("...i,io->...o", inputs, kernel)
+
+
+def _forward(inputs: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+    return _matmul(inputs, kernel), (inputs, kernel)
+
+
+def _backward(saved: tuple[Array, Array], slopes: Array) -> tuple[Array, Array]:
+    inputs, kernel = saved
+    return _product("...o,io->...i", slopes, kernel), _product("...i,...o->io", inputs, slopes)
+
+
+_matmul.defvjp(_forward, _backward)

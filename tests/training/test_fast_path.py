@@ -1,0 +1,180 @@
+"""What keeps training fast, checked without a clock."""
+
+import dataclasses
+import re
+
+import jax
+import numpy as np
+import pytest
+
+from jaxrl.agents import SAC
+from jaxrl.envs import env_maker
+from jaxrl.envs.simulators import Simulators
+from jaxrl.training import host_stepper, jax_stepper, replay_transfer, run_axis
+from jaxrl.training.learner import Recipe
+from jaxrl.training.stack import Stack
+from tests.support import train, weights
+
+ENVIRONMENTS = ["tests.toys:Drift", "tests.toys:JaxDrift"]
+AGENT = SAC(hidden_dims=(8, 8))
+SPEC = env_maker("tests.toys:JaxDrift")().spec
+RECIPE = Recipe(SPEC, batch_size=8, updates_per_step=1, first_update_step=20, precision="float32")
+
+
+def stepper_at_step_30(env_name, width=2, capacity=250, overlap=False):
+    stack, make_env = Stack(AGENT, RECIPE, width, capacity), env_maker(env_name)
+    if "Jax" in env_name:
+        stepper = jax_stepper.JaxStepper(stack, make_env())
+    else:
+        stepper = host_stepper.HostStepper(stack, Simulators(make_env), overlap)
+    for slot in range(width):
+        stack.admit(slot, slot, AGENT, None)
+        stepper.admit(slot, None)
+    advance(stepper, 30)
+    return stepper
+
+
+def advance(stepper, until):
+    while stepper.stack.step < until:
+        stepper.advance(until, seconds=1e3)
+
+
+@pytest.fixture
+def traced():
+    """The names of the functions that JAX has traced, which every compilation begins with."""
+    names = []
+
+    def listen(event, seconds, fun_name="", **_):
+        if event.endswith("jaxpr_trace_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def test_steps_resets_seeds_and_float_hyperparameters_compile_nothing(tmp_path, traced):
+    train(tmp_path / "a", max_steps=250)
+    jax.jit(lambda x: x)(0)
+    assert "<lambda>" in traced
+    traced.clear()
+    others = {"tau": 0.1, "actor_lr": 1, "init_temperature": 2, "seeds": (5, 6, 7)}
+    train(tmp_path / "b", max_steps=400, resets=True, reset_interval=50, **others)
+    assert set(traced) <= {"empty"}  # only asked for its shapes
+
+
+def test_a_jax_environment_compiles_nothing_after_its_first_update(traced):
+    stepper = stepper_at_step_30("tests.toys:JaxDrift")
+    traced.clear()
+    advance(stepper, 137)
+    stepper.stack.admit(0, 9, AGENT.replace(tau=0.1), None)
+    stepper.stack.reset()
+    advance(stepper, 400)
+    assert traced == []
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize(
+    ("env_name", "overlap"),
+    [(ENVIRONMENTS[0], False), (ENVIRONMENTS[0], True), (ENVIRONMENTS[1], False)],
+)
+def test_the_buffer_is_donated_and_never_copied(monkeypatch, env_name, overlap, width):
+    capacity, programs = 1_000_000, {}
+
+    def watch(module, name):
+        function = getattr(module, name)
+
+        def call(*per_run, **shared):
+            which = (name, shared.get("learning"))
+            if which not in programs:
+                programs[which] = function.lower(*per_run, **shared).compile()
+            return function(*per_run, **shared)
+
+        monkeypatch.setattr(module, name, call)
+
+    for name in ("collect", "learn", "train"):
+        watch(host_stepper, name)
+    watch(jax_stepper, "advance")
+    stepper = stepper_at_step_30(env_name, width, capacity, overlap)
+
+    assert len(programs) == 2
+    for program in programs.values():
+        # The smallest column alone has 4 bytes a row.
+        assert program.memory_analysis().temp_size_in_bytes < capacity
+        assert not re.search(rf"{capacity}[\d,]*\]\S* copy\(", program.as_text())
+    before = stepper.stack.learners.buffer
+    addresses = [column.unsafe_buffer_pointer() for column in before]
+    advance(stepper, 33)
+    assert all(column.is_deleted() for column in before)
+    assert [x.unsafe_buffer_pointer() for x in stepper.stack.learners.buffer] == addresses
+
+
+@pytest.mark.parametrize("env_name", ENVIRONMENTS)
+def test_only_actions_and_observations_cross_between_events(monkeypatch, env_name):
+    """A CPU has no transfers for JAX's own guard to see, so the compiled calls are watched."""
+    stepper, crossings = stepper_at_step_30(env_name), []
+
+    class OnDevice:
+        def __init__(self, array):
+            self.array = array
+
+        def __array__(self, *_, **__):
+            crossings.append(("to host", self.array.shape))
+            return np.array(self.array)
+
+        def block_until_ready(self):
+            return self.array.block_until_ready()
+
+    def unwrap(x):
+        if isinstance(x, np.ndarray):
+            crossings.append(("to device", x.shape))
+        return x.array if isinstance(x, OnDevice) else x
+
+    def seal(function):
+        return lambda *per_run, **shared: jax.tree.map(
+            OnDevice, function(*jax.tree.map(unwrap, per_run), **shared)
+        )
+
+    monkeypatch.setattr(host_stepper, "train", seal(host_stepper.train))
+    monkeypatch.setattr(jax_stepper, "advance", seal(jax_stepper.advance))
+    advance(stepper, 130)
+    assert stepper.take_failures() == {}
+    if "Jax" in env_name:
+        assert crossings == [("to host", (2,))]  # whether each run has failed
+    else:
+        assert crossings == [("to device", (2, 11)), ("to host", (2, 2))] * 100
+
+
+def test_a_save_reads_the_buffer_in_small_pieces(monkeypatch):
+    monkeypatch.setattr(replay_transfer, "PIECE_BYTES", 3600)
+    stack = Stack(AGENT, RECIPE, 2, 1_000_000)
+    assert stack.replay(0).rows_per_segment == 3600 // SPEC.transition_bytes
+    rows = np.arange(100)
+    for program in (
+        run_axis._take_rows.lower(stack.learners.buffer, 0, rows),
+        run_axis._put_rows.lower(
+            stack.learners.buffer, 0, rows, run_axis.take_rows(stack.learners.buffer, 0, rows, 100)
+        ),
+    ):
+        memory = program.compile().memory_analysis()
+        new_bytes = memory.output_size_in_bytes - memory.alias_size_in_bytes
+        assert new_bytes + memory.temp_size_in_bytes < 100_000
+
+
+def test_bfloat16_reaches_every_matmul_of_an_update():
+    learners = Stack(AGENT, RECIPE, 2, 250).learners
+    for precision in ("float32", "bfloat16"):
+        recipe = dataclasses.replace(RECIPE, precision=precision)
+        text = host_stepper.learn.lower(learners, step=20, inserted=20, recipe=recipe).as_text()
+        matmuls = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+        assert len(matmuls) > 30
+        assert {"bf16" in line for line in matmuls} == {precision == "bfloat16"}
+
+
+def test_bfloat16_keeps_float32_weights_close_to_the_usual_ones(tmp_path):
+    for precision in ("float32", "bfloat16"):
+        train(tmp_path / precision, precision=precision, max_steps=25)
+    usual, rounded = (weights(tmp_path / name, 0) for name in ("float32", "bfloat16"))
+    assert {x.dtype.name for x in rounded.values()} == {"float32", "int32"}
+    moment = "critic/opt_state/0/mu/q1/trunk/hidden_1/kernel"
+    assert 0 < np.abs(usual[moment] - rounded[moment]).max() < 0.05 * np.abs(usual[moment]).max()

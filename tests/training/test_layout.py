@@ -1,0 +1,50 @@
+"""How runs are spread over machines that the tests do not have."""
+
+import pytest
+
+from jaxrl import UserError
+from jaxrl.settings import Settings
+from jaxrl.training import layout
+from jaxrl.training.machine import Machine
+from jaxrl.training.runtime import worker_environment
+
+GIB = 2**30
+TWO_CORES = Machine(2, 16 * GIB)
+TWO_GPUS = Machine(16, 64 * GIB, "gpu", accelerators=2, accelerator_bytes=GIB)
+LARGE, SMALL = 220_000, 17_000  # weights
+
+
+def planned(machine, weights=LARGE, **flags):
+    settings = layout.with_choices_made(Settings(seed=0, **flags), machine, lambda: weights)
+    return settings, layout.deal(settings.all_seeds, settings, machine)
+
+
+def test_five_large_runs_keep_two_cores_busy_to_the_end():
+    settings, workers = planned(TWO_CORES)
+    assert workers == [[[0], [2]], [[1], [3]], [[4]]]
+    assert (settings.overlap, settings.background_eval, settings.env_workers) == (False, False, 0)
+
+
+def test_small_runs_share_wide_stacks():
+    _, workers = planned(TWO_CORES, SMALL, num_seeds=32, batch_size=64)
+    assert workers == [[list(range(16))], [list(range(16, 32))]]
+
+
+def test_what_the_user_chose_is_kept():
+    assert planned(TWO_CORES, workers=1, vmap_width=2)[1] == [[[0, 1], [2, 3], [4]]]
+
+
+def test_each_gpu_gets_one_worker_and_one_stack(monkeypatch):
+    settings, workers = planned(TWO_GPUS)
+    assert workers == [[[0, 1, 2]], [[3, 4]]]
+    assert (settings.overlap, settings.background_eval, settings.env_workers) == (True, True, 7)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
+    environments = [worker_environment(TWO_GPUS, settings, index, 2) for index in (0, 1)]
+    assert [x["CUDA_VISIBLE_DEVICES"] for x in environments] == ["5", "3"]
+
+
+def test_buffers_must_fit_each_gpu():
+    settings, _ = planned(TWO_GPUS)
+    layout.require_room(2, 300, settings, TWO_GPUS)
+    with pytest.raises(UserError, match="need 1,200,000,000 bytes"):
+        layout.require_room(2, 400, settings, TWO_GPUS)
