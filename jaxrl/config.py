@@ -26,8 +26,11 @@ class Config(NamedTuple):
     settings: Settings
 
 
-def load_config(source: ConfigSource, overrides: Mapping[str, Any]) -> Config:
+def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Config:
     """Merges a path, packaged name or mapping with `overrides`, which win. Imports no JAX."""
+    if source is None:
+        # An algorithm that is named alone gets its own defaults, not those of SAC's file.
+        source = {} if "algo" in overrides else DEFAULT_CONFIG
     values = _as_dict(source) if hasattr(source, "keys") else _read_file(_find_file(source))
     values, overrides = _with_one_seed_form(values), _with_one_seed_form(dict(overrides))
     if "seed" in overrides or "num_seeds" in overrides:

@@ -16,7 +16,8 @@ from typing import Any
 
 import cloudpickle
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# SIGHUP comes when a terminal closes, and SIGUSR1 is a usual warning from Slurm.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 
 _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[2:]; "
@@ -28,7 +29,7 @@ _PATIENCE_SECONDS = 10
 class Child:
     """Runs `main(connection)` in a new process.
 
-    The child starts with SIGINT and SIGTERM blocked, because a terminal or a scheduler sends them
+    The child starts with the stop signals blocked, because a terminal or a scheduler sends them
     to the whole group. A `main` that wants them installs its handlers and then unblocks them.
     """
 

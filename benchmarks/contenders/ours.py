@@ -6,7 +6,6 @@ import sys
 
 from benchmarks.work import Reporter, Work
 from jaxrl.config import load_config
-from jaxrl.training.experiment import Experiment
 from jaxrl.training.launch import launch
 from jaxrl.training.messages import Failed, Message, Progress
 
@@ -25,7 +24,7 @@ def main() -> None:
 
     flags = {"max_steps": 10**8, "start_training": 1, "eval_interval": 0, "tqdm": False}
     flags |= dataclasses.asdict(work) | json.loads(sys.argv[2])
-    launch(Experiment.create(load_config("sac_default", flags)), observe)
+    launch(load_config("sac_default", flags), observe)
 
 
 if __name__ == "__main__":

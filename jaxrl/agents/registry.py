@@ -37,6 +37,11 @@ def make_agent(algo: str, hyperparameters: Mapping[str, Any]) -> Agent:
         raise UserError(f"The config leaves out a hyperparameter of {algo}: {error}.") from error
     for field in dataclasses.fields(agent):
         value = getattr(agent, field.name)
+        if getattr(cls, field.name, field.default) is not field.default:
+            raise UserError(
+                f"{cls.__name__} sets {field.name} without a type, so that value would be ignored. "
+                f"Annotate it, as in `tau: float = 0.01`."
+            )
         is_number = isinstance(value, int | float) and field.type in (float, "float")
         traceable = is_number or value is None or isinstance(value, float)
         if field.metadata.get("pytree_node", True) and not traceable:

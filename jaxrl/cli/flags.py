@@ -23,7 +23,6 @@ class FlagParser(argparse.ArgumentParser):
         self._names = [field.name for field in dataclasses.fields(settings)]
         self.add_argument(
             "--config",
-            default=default_config,
             metavar="FILE",
             help="a path or a packaged name; --config.KEY=VALUE overrides one of its keys "
             f"(default: {default_config})",
@@ -31,8 +30,8 @@ class FlagParser(argparse.ArgumentParser):
         for field in dataclasses.fields(settings):
             self._add_flag(field)
 
-    def parse(self, arguments: Sequence[str]) -> tuple[str, dict[str, str]]:
-        """The config's name, and the flags and config keys that were given."""
+    def parse(self, arguments: Sequence[str]) -> tuple[str | None, dict[str, str]]:
+        """The config's name if there is one, and the flags and config keys that were given."""
         flags, overrides = [], {}
         words = iter(arguments)
         for word in words:

@@ -1,6 +1,5 @@
 """`jaxrl train` and train_parallel.py."""
 
-import sys
 from collections.abc import Sequence
 
 from jaxrl.cli.flags import FlagParser
@@ -15,16 +14,16 @@ def main(arguments: Sequence[str]) -> int:
     config = load_config(*parser.parse(arguments))
 
     # These import JAX, which a mistyped flag should not have to wait for.
-    from jaxrl.training.experiment import Experiment
+    from jaxrl.console import note, show
     from jaxrl.training.launch import launch
     from jaxrl.training.monitor import closing_table
     from jaxrl.training.signals import Interrupted
 
     try:
-        results = launch(Experiment.create(config))
+        results = launch(config)
     except Interrupted as interruption:
-        print(closing_table(interruption.results, config.settings.max_steps))
-        print(f"Saved and {interruption}. The same command resumes.", file=sys.stderr)
+        show(closing_table(interruption.results, config.settings.max_steps))
+        note(f"Saved and {interruption}. The same command resumes.")
         return 128 + interruption.signal_number
-    print(closing_table(results, config.settings.max_steps))
+    show(closing_table(results, config.settings.max_steps))
     return int(all(run.failure for run in results.runs.values()))

@@ -47,6 +47,10 @@ class HostEnv:
             raise FloatingPointError(f"the environment gave a reward of {total}")
         return Step(self._observe(raw), total, terminated, done)
 
+    def try_out(self) -> None:
+        self.reset(0)
+        self.step(np.zeros(self.spec.action_dim, np.float32))
+
     def close(self) -> None:
         self._adapter.close()
 

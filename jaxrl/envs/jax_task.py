@@ -49,6 +49,15 @@ class JaxTask:
             return first
         return jax.lax.fori_loop(1, self._action_repeat, again, first)
 
+    def try_out(self) -> None:
+        """Traces a reset and a step."""
+
+        def first_step() -> None:
+            key = jax.random.key(0, impl="threefry2x32")
+            self.step(self.reset(key), jnp.zeros(self.spec.action_dim), key)
+
+        jax.eval_shape(first_step)
+
     def close(self) -> None:
         """There is nothing to release; this lets a JaxTask be closed like a HostEnv."""
 

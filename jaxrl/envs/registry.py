@@ -1,8 +1,10 @@
 """Turns an environment's name into something that makes it, in any process."""
 
+import contextlib
 import dataclasses
 import functools
 import re
+import traceback
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -41,16 +43,33 @@ class EnvMaker:
             from jaxrl.envs.jax_task import JaxTask
 
             return JaxTask(env, self.action_repeat, self.time_limit)
-        if hasattr(env, "action_spec"):
-            return HostEnv(control_suite.ControlAdapter(env), self.action_repeat, self.time_limit)
         if hasattr(env, "action_space"):
             from jaxrl.envs.gym import GymAdapter
 
             return HostEnv(GymAdapter(env), self.action_repeat, self.time_limit)
+        if hasattr(env, "action_spec"):  # second, because Gymnasium wrappers may pass it through
+            return HostEnv(control_suite.ControlAdapter(env), self.action_repeat, self.time_limit)
         raise UserError(
             f"{self.name} returned a {type(env).__name__}. It must return a gymnasium.Env, a "
             "dm_control environment, or a JaxEnv (with spec, time_limit, reset and step)."
         )
+
+    def checked_spec(self) -> Spec:
+        """The spec, once a trial step has shown that the environment keeps to its interface."""
+        with contextlib.closing(self()) as env:
+            try:
+                env.try_out()
+            except (TypeError, ValueError, AttributeError, NameError, LookupError) as error:
+                frame = traceback.extract_tb(error.__traceback__)[-1]
+                raise UserError(
+                    f"Environment {self.name} fails in its first reset or step ({frame.filename}, "
+                    f"line {frame.lineno}): {describe(error)}"
+                ) from error
+            except UserError:
+                raise
+            except Exception:  # trouble in one episode is for the run that meets it to report
+                pass
+            return env.spec
 
 
 def env_maker(

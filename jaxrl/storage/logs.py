@@ -7,6 +7,7 @@ a run was interrupted.
 import json
 import math
 import operator
+import re
 import time
 from pathlib import Path
 
@@ -26,14 +27,23 @@ class Logs:
         """The rows of metrics.jsonl. A last line that is still being written is left out."""
         return _read_rows(self.metrics_path)
 
-    def rewind(self, step: int) -> None:
-        """Drops what was logged after `step`, which is about to be trained again."""
-        rows = [row for row in self.rows() if row["step"] <= step]
+    def rewind(self, step: int) -> list[int]:
+        """Drops what was logged after `step`, which is about to be trained again.
+
+        Returns the steps that metrics.jsonl has lost, by the evidence of the other two files.
+        """
+        rows, returns, timings = (
+            [row for row in file if row["step"] <= step]
+            for file in (self.rows(), self._returns(), _read_rows(self._timing_path, strict=False))
+        )
+        lost = {row["step"] for row in returns + timings} - {row["step"] for row in rows}
+        returns = [row for row in returns if row["step"] in lost] + rows
+        returns.sort(key=operator.itemgetter("step"))
         write_atomically(self.metrics_path, "".join(map(_json_line, rows)).encode())
-        write_atomically(self._returns_path, "".join(map(_return_line, rows)).encode())
-        timings = [row for row in _read_rows(self._timing_path) if row["step"] <= step]
+        write_atomically(self._returns_path, "".join(map(_return_line, returns)).encode())
         write_atomically(self._timing_path, "".join(map(_json_line, timings)).encode())
-        self._clock_start = time.monotonic() - (timings[-1]["seconds"] if timings else 0)
+        self._clock_start = time.monotonic() - (timings[-1].get("seconds", 0) if timings else 0)
+        return sorted(lost)
 
     def append(self, row: Row) -> None:
         _append(self.metrics_path, _json_line(row))
@@ -49,6 +59,11 @@ class Logs:
         """Puts the record on the disk. A checkpoint must never be ahead of it."""
         with writing(self.metrics_path):
             sync(self.metrics_path)
+
+    def _returns(self) -> list[Row]:
+        content = self._returns_path.read_bytes() if self._returns_path.exists() else b""
+        lines = re.findall(rb"^(\d+) (-?\d+\.\d)\r?\n", content, re.MULTILINE)
+        return [{"step": int(step), "return": float(value)} for step, value in lines]
 
 
 def _json_line(row: Row) -> str:
@@ -70,7 +85,7 @@ def _append(path: Path, text: str) -> None:
             file.write(text)
 
 
-def _read_rows(path: Path) -> list[Row]:
+def _read_rows(path: Path, strict: bool = True) -> list[Row]:
     if not path.exists():
         return []
     *lines, _unfinished = path.read_bytes().split(b"\n")
@@ -82,8 +97,8 @@ def _read_rows(path: Path) -> list[Row]:
             row = json.loads(line)
             operator.index(row["step"])
         except (ValueError, KeyError, TypeError):
-            if number == len(lines):
-                break
+            if number == len(lines) or not strict:
+                continue
             raise UserError(
                 f"Line {number} of {path} is damaged. Repair or delete that line, then try again."
             ) from None

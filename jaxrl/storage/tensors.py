@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import operator
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,11 +50,14 @@ def read_tensors(path: Path) -> TensorFile:
         length = int.from_bytes(content[:_LENGTH_BYTES], "little")
         header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + length])
         label = json.loads(header["__metadata__"]["jaxrl"])
-        require_known_format(path, label["format_version"])
+        version = operator.index(label["format_version"])
         file = TensorFile(safetensors.numpy.load(content), label["record"], label["sha256"])
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise DamagedFile(path, "it is cut short or garbled") from error
-    if _checksum(label["format_version"], file.arrays, file.record) != file.checksum:
+    # A file of ours with a flipped bit in its version is damaged, and not from the future.
+    if version > FORMAT_VERSION and _checksum(FORMAT_VERSION, *file[:2]) != file.checksum:
+        require_known_format(path, version)
+    if _checksum(version, file.arrays, file.record) != file.checksum:
         raise DamagedFile(path, "its checksum does not match")
     return file
 

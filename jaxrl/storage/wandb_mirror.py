@@ -4,9 +4,12 @@ metrics.jsonl stays the record. An offline wandb run cannot resume and loses row
 each launch first sends whatever the wandb run lacks.
 """
 
+import contextlib
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from jaxrl.console import note
 from jaxrl.errors import UserError, describe
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.types import Row
@@ -20,7 +23,7 @@ class WandbMirror:
 
         settings = config["settings"]
         self._runs: dict[int, Any] = {}
-        self._sent_step: dict[int, int] = {}
+        self._sent_step: dict[int, float] = {}
         for seed in seeds:
             try:
                 run = self._runs[seed] = wandb.init(
@@ -55,10 +58,16 @@ class WandbMirror:
 
     def log(self, seed: int, row: Row) -> None:
         # A resumed run trains some steps again, with the same results.
-        if row["step"] > self._sent_step[seed]:
+        if row["step"] <= self._sent_step[seed]:
+            return
+        self._sent_step[seed] = row["step"]
+        try:
             self._runs[seed].log(row)
-            self._sent_step[seed] = row["step"]
+        except Exception as error:
+            self._sent_step[seed] = math.inf
+            note(f"wandb gets no more rows of seed {seed} in this launch: {describe(error)}")
 
     def close(self) -> None:
         while self._runs:
-            self._runs.popitem()[1].finish()
+            with contextlib.suppress(Exception):  # the results are safe without it
+                self._runs.popitem()[1].finish()

@@ -1,5 +1,6 @@
 """Scores a stack's deterministic policies, on environments and a random stream of their own."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
@@ -11,6 +12,11 @@ from jaxrl.networks import State
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.training.run_axis import over_runs
 from jaxrl.types import Array, Row, Spec
+
+# A MuJoCo simulator takes about 14 MB, so a wide stack plays its episodes in rounds.
+MOST_ENVIRONMENTS = 16
+SUSPICIOUSLY_LONG = 100_000
+_MAY_NEVER_END = "An evaluation episode may never end. --max_episode_steps gives it a time limit."
 
 
 class Policies(NamedTuple):
@@ -46,8 +52,13 @@ def _act(agent: Agent, state: State, observations: Array) -> Array:
 act = over_runs(_act)
 
 
+def episodes_at_once(width: int, episodes: int) -> int:
+    """How many of a run's episodes are played side by side."""
+    return min(episodes, max(MOST_ENVIRONMENTS // width, 1))
+
+
 class HostEvaluator:
-    """An `Evaluator` that plays all episodes of all slots side by side, one policy call a step."""
+    """An `Evaluator` that plays several episodes of every slot side by side, in one call a step."""
 
     def __init__(self, simulators: Simulators, spec: Spec, episodes: int) -> None:
         self._simulators = simulators
@@ -55,23 +66,46 @@ class HostEvaluator:
         self._episodes = episodes
 
     def __call__(self, policies: Policies, cancelled: Callable[[], bool]) -> dict[int, Row] | None:
-        count = policies.width * self._episodes
-        observations = np.zeros((count, self._spec.observation_dim), np.float32)
-        returns, lengths = np.zeros(count), np.zeros(count)
+        at_once = episodes_at_once(policies.width, self._episodes)
+        self._simulators.seed_of = lambda index: policies.seeds[index // at_once]
+        rounds: list[np.ndarray] = []
         errors: dict[int, str] = {}
-
-        self._simulators.seed_of = lambda index: policies.seeds[index // self._episodes]
-        playing = []
-        episode_seeds = {
-            slot * self._episodes + episode: stream_seed(
-                seed, Stream.EVALUATION_EPISODES, policies.step, episode
-            )
-            for slot, seed in policies.seeds.items()
-            for episode in range(self._episodes)
+        for first in range(0, self._episodes, at_once):
+            episode_seeds = {
+                slot * at_once + offset: stream_seed(
+                    seed, Stream.EVALUATION_EPISODES, policies.step, first + offset
+                )
+                for slot, seed in policies.seeds.items()
+                for offset in range(min(at_once, self._episodes - first))
+            }
+            played = self._play(policies, episode_seeds, at_once, cancelled)
+            if played is None:
+                return None
+            totals, crashes = played
+            rounds.append(totals.reshape(2, policies.width, at_once))
+            for index in sorted(crashes):
+                errors.setdefault(index // at_once, crashes[index].reason)
+        totals = np.concatenate(rounds, axis=-1)[..., : self._episodes]
+        return {
+            slot: {"evaluation_error": errors[slot]} if slot in errors else scores(*totals[:, slot])
+            for slot in policies.seeds
         }
+
+    def _play(
+        self,
+        policies: Policies,
+        episode_seeds: Mapping[int, int],
+        at_once: int,
+        cancelled: Callable[[], bool],
+    ) -> tuple[np.ndarray, dict[int, Crash]] | None:
+        """The returns and lengths `(2, width * at_once)` of one episode each, and any crashes."""
+        count = policies.width * at_once
+        observations = np.zeros((count, self._spec.observation_dim), np.float32)
+        returns, lengths = totals = np.zeros((2, count))
+        playing, crashes = [], {}
         for index, first in self._simulators.reset(episode_seeds).items():
             if isinstance(first, Crash):
-                errors[index] = first.reason
+                crashes[index] = first
             else:
                 observations[index] = first
                 playing.append(index)
@@ -79,22 +113,19 @@ class HostEvaluator:
         while playing:
             if cancelled():
                 return None
-            stacked = observations.reshape(policies.width, self._episodes, -1)
+            if lengths[playing[0]] == SUSPICIOUSLY_LONG:
+                warnings.warn(_MAY_NEVER_END, stacklevel=1)
+            stacked = observations.reshape(policies.width, at_once, -1)
             actions = np.array(act(policies.agents, policies.states, stacked)).reshape(count, -1)
             results = self._simulators.step({index: actions[index] for index in playing})
             playing = []
             for index, result in results.items():
                 if isinstance(result, Crash):
-                    errors[index] = result.reason
+                    crashes[index] = result
                     continue
                 observations[index] = result.observation
                 returns[index] += result.reward
                 lengths[index] += 1
                 if not result.done:
                     playing.append(index)
-
-        by_slot = np.stack([returns, lengths]).reshape(2, policies.width, self._episodes)
-        rows = {slot: scores(*by_slot[:, slot]) for slot in policies.seeds}
-        for index in sorted(errors, reverse=True):
-            rows[index // self._episodes] = {"evaluation_error": errors[index]}
-        return rows
+        return totals, crashes

@@ -43,14 +43,13 @@ class Experiment:
             settings.action_repeat,
             settings.max_episode_steps,
         )
-        env = make_env()
-        env.close()
-        return cls(algo, agent, settings, make_env, env.spec)
+        experiment = cls(algo, agent, settings, make_env, make_env.checked_spec())
+        experiment._description()  # refuses what cannot be recorded
+        return experiment
 
     @property
     def folder(self) -> ResultFolder:
-        name = re.sub(r"[^\w.-]+", "_", f"{self.algo}_{self.settings.env_name}")
-        return ResultFolder(self.settings.save_dir or f"runs/{name}")
+        return folder_for(self.algo, self.settings)
 
     def with_settings(self, **changes: Any) -> Self:
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
@@ -107,6 +106,11 @@ class Experiment:
         settings = description["settings"]
         fixed = {name: settings[name] for name in self.settings.fixed_names() if name in settings}
         return {"algo": description["algo"], **description["hyperparameters"], **fixed}
+
+
+def folder_for(algo: str, settings: Settings) -> ResultFolder:
+    name = re.sub(r"[^\w.-]+", "_", f"{algo}_{settings.env_name}")
+    return ResultFolder(settings.save_dir or f"runs/{name}")
 
 
 def _defaults(cls: type) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from jaxrl.envs import EnvMaker
 from jaxrl.envs.jax_task import JaxTask
 from jaxrl.envs.simulators import Simulators
 from jaxrl.settings import Settings
-from jaxrl.training.evaluation import Evaluator, HostEvaluator
+from jaxrl.training.evaluation import Evaluator, HostEvaluator, episodes_at_once
 from jaxrl.training.host_stepper import HostStepper
 from jaxrl.training.jax_stepper import JaxEvaluator, JaxStepper
 from jaxrl.training.journal import Journal
@@ -85,6 +85,7 @@ def _environments(
 
     width = max(map(len, job.stacks))
     training = simulators(at_most=width)
-    evaluation = simulators(at_most=width * settings.eval_episodes if settings.eval_interval else 0)
+    at_once = episodes_at_once(settings.vmap_width or width, settings.eval_episodes)
+    evaluation = simulators(at_most=width * at_once if settings.eval_interval else 0)
     evaluator = HostEvaluator(evaluation, job.spec, settings.eval_episodes)
     return lambda stack: HostStepper(stack, training, bool(settings.overlap)), evaluator

@@ -2,42 +2,68 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.config import DEFAULT_CONFIG, ConfigSource, load_config
+from jaxrl.config import Config, ConfigSource, load_config
+from jaxrl.console import note
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training import layout
-from jaxrl.training.experiment import Experiment
+from jaxrl.training.experiment import Experiment, folder_for
 from jaxrl.training.job import Job, run_job
 from jaxrl.training.machine import Machine, this_machine
 from jaxrl.training.messages import Report
-from jaxrl.training.monitor import Monitor, note
+from jaxrl.training.monitor import Monitor
 from jaxrl.training.run import Run
-from jaxrl.training.runtime import adopt_this_process, worker_environment
+from jaxrl.training.runtime import adopt_this_process, sparing_the_gpu, worker_environment
 from jaxrl.training.signals import Interrupted, collected_signals
 from jaxrl.training.stack import count_weights
 from jaxrl.training.workers import run_in_workers
 
 
-def train(config: ConfigSource = DEFAULT_CONFIG, **overrides: Any) -> Results:
+def train(config: ConfigSource | None = None, **overrides: Any) -> Results:
     """Trains many seeds, or goes on training them, as `jaxrl train` does.
 
-    `config` is a path, a packaged name such as "td3_default", or a mapping. `overrides` are flags
-    and hyperparameters by name: `train("sac_default", env_name="Pendulum-v1", tau=0.01)`.
+    `config` is a path, a packaged name such as "td3_default", or a mapping; by default, SAC.
+    `overrides` are flags and hyperparameters by name: `train(env_name="Pendulum-v1", tau=0.01)`.
 
     Raises `UserError` for a mistake in the input, and `Interrupted`, which is a
     `KeyboardInterrupt`, once a SIGINT or SIGTERM has been answered with a checkpoint.
     """
-    return launch(Experiment.create(load_config(config, overrides)))
+    return launch(load_config(config, overrides))
 
 
-def launch(experiment: Experiment, observer: Report | None = None) -> Results:
-    """Trains what is left of `experiment`. An `observer` hears all that the jobs report."""
-    machine, folder = this_machine(), experiment.folder
+def launch(config: Config, observer: Report | None = None) -> Results:
+    """Trains what is left to train. An `observer` hears all that the jobs report."""
+    machine = this_machine()
+    # No other process can import a class from a script or a notebook.
+    agent_is_local = config.algo.startswith("__main__:")
+    if agent_is_local and config.settings.workers:
+        raise UserError(f"Workers cannot import {config.algo}. Put it in a module, or set none.")
+    if agent_is_local or config.settings.workers == 0:
+        return _launch(Experiment.create(_in_this_process(config, machine)), machine, observer)
+    with sparing_the_gpu():  # making an environment may start JAX
+        experiment = Experiment.create(config)
+    return _launch(experiment, machine, observer)
+
+
+def _in_this_process(config: Config, machine: Machine) -> Config:
+    """Sets JAX up, before the environment can start it."""
+    settings = config.settings
+    stored = (
+        None if settings.start_from_scratch else folder_for(config.algo, settings).read_config()
+    )
+    threads = settings.threads or (stored["settings"]["threads"] if stored else None)
+    threads = adopt_this_process(machine, threads)
+    return config._replace(settings=dataclasses.replace(settings, workers=0, threads=threads))
+
+
+def _launch(experiment: Experiment, machine: Machine, observer: Report | None) -> Results:
+    folder = experiment.folder
     if not folder.path.exists():
         _plan(experiment, None, machine)  # so that a refusal leaves no empty folder behind
     with folder.locked() as lock:
@@ -61,21 +87,24 @@ def launch(experiment: Experiment, observer: Report | None = None) -> Results:
 
 def _plan(experiment: Experiment, stored: Mapping[str, Any] | None, machine: Machine) -> Experiment:
     """The experiment with every choice made, if it agrees with the folder and fits in memory."""
-    if stored:
-        experiment = experiment.continuing(stored)
-    settings = experiment.settings
-    if settings.workers is None and type(experiment.agent).__module__ == "__main__":
-        # No other process can import a class from a script or a notebook.
-        settings = dataclasses.replace(settings, workers=0)
-    if settings.workers == 0:
-        settings = dataclasses.replace(
-            settings, threads=adopt_this_process(machine, settings.threads)
-        )
-    weights = lambda: count_weights(experiment.agent, experiment.spec)  # noqa: E731
-    settings = layout.with_choices_made(settings, machine, weights)
+
+    @functools.cache
+    def weights() -> int:
+        with sparing_the_gpu() if experiment.settings.workers != 0 else contextlib.nullcontext():
+            return count_weights(experiment.agent, experiment.spec)
+
+    settings = layout.with_choices_made(experiment.settings, machine, weights)
     if stored is None:
-        stacks = sum(map(len, layout.deal(settings.all_seeds, settings, machine)))
-        layout.require_room(stacks, experiment.spec.transition_bytes, settings, machine)
+        shares = layout.deal(settings.all_seeds, settings, machine)
+        layout.require_room(shares, experiment.spec.transition_bytes, settings, machine)
+        return dataclasses.replace(experiment, settings=settings)
+    best_width = settings.vmap_width or 1
+    settings = layout.with_choices_made(experiment.continuing(stored).settings, machine, weights)
+    if best_width >= 4 * (settings.vmap_width or 1):
+        note(
+            f"This folder keeps vmap_width {settings.vmap_width}, which its seeds' bits depend on. "
+            f"A new folder would get {best_width}, and train these seeds faster."
+        )
     return dataclasses.replace(experiment, settings=settings)
 
 
@@ -122,7 +151,7 @@ def _train(
 ) -> None:
     settings = experiment.settings
     shares = layout.deal(runs, settings, machine)
-    layout.require_room(sum(map(len, shares)), experiment.spec.transition_bytes, settings, machine)
+    layout.require_room(shares, experiment.spec.transition_bytes, settings, machine)
     jobs = [Job(stacks, settings, experiment.make_env, experiment.spec) for stacks in shares]
     with contextlib.ExitStack() as resources:
         mirror = None
@@ -130,7 +159,7 @@ def _train(
             mirror = WandbMirror(experiment.folder, record, settings.all_seeds)
             resources.callback(mirror.close)
         if not runs:
-            note("Nothing is left to train. Raise --max_steps or --num_seeds to go on.")
+            note("Nothing is left to train with this --max_steps and these seeds.")
             return
         for run in runs:
             run.files.clear_failure()

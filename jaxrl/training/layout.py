@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import TypeVar
 
 from jaxrl.errors import UserError
@@ -72,9 +72,12 @@ def deal(runs: Sequence[T], settings: Settings, machine: Machine) -> list[list[l
     return [stacks[i::workers] for i in range(min(workers, len(stacks)))] + extra_workers
 
 
-def require_room(stacks: int, transition_bytes: int, settings: Settings, machine: Machine) -> None:
-    """Refuses replay buffers that cannot fit."""
-    slots = math.ceil(stacks / max(machine.accelerators, 1)) * (settings.vmap_width or 1)
+def require_room(
+    shares: Sequence[Sized], transition_bytes: int, settings: Settings, machine: Machine
+) -> None:
+    """Refuses replay buffers that cannot fit, given each worker's stacks."""
+    on_first_device = shares[:: max(machine.accelerators, 1)]  # which never has fewer than another
+    slots = sum(map(len, on_first_device)) * (settings.vmap_width or 1)
     needed = slots * settings.buffer_capacity * transition_bytes
     available = machine.accelerator_bytes if machine.accelerators else machine.free_bytes
     if 0 < available < needed:

@@ -114,7 +114,12 @@ class Loop:
 
     def _admit(self, slot: int, run: Run) -> None:
         checkpoint = run.checkpoint
-        run.files.logs.rewind(checkpoint.logged_step if checkpoint else 0)
+        if lost := run.files.logs.rewind(checkpoint.logged_step if checkpoint else 0):
+            text = (
+                f"Seed {run.seed}: metrics.jsonl has lost {len(lost)} rows, from step {lost[0]:,} "
+                f"on. Their returns stay in {run.seed}.txt."
+            )
+            self._report(Note(text))
         if checkpoint is None:
             self._stack.admit(slot, run.seed, run.agent, None)
             self._stepper.admit(slot, None)

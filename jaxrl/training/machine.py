@@ -49,19 +49,22 @@ def usable_cores() -> int:
 
 def _free_bytes() -> int:
     limits = [psutil.virtual_memory().available]
-    for group in _control_groups():
+    files = [group / "memory.max" for group in _control_groups()]
+    files += [group / "memory.limit_in_bytes" for group in _control_groups("memory")]
+    for file in files:
         with contextlib.suppress(OSError, ValueError):
-            limits.append(int((group / "memory.max").read_text()))
+            limits.append(int(file.read_text()))
     return int(min(limits))
 
 
-def _control_groups() -> list[Path]:
-    """This process's cgroup (version 2) and those above it, any of which may set a limit."""
+def _control_groups(controller: str = "") -> list[Path]:
+    """This process's cgroup and those above it. Version 1 has a tree for each `controller`."""
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
-            if line.startswith("0::/"):
-                own = Path(line.removeprefix("0::/"))
-                return [Path("/sys/fs/cgroup") / group for group in (own, *own.parents)]
+            _, controllers, path = line.split(":", 2)
+            if controllers == controller:
+                own = Path(path.lstrip("/"))
+                return [Path("/sys/fs/cgroup", controller, x) for x in (own, *own.parents)]
     return []
 
 

@@ -8,16 +8,13 @@ from collections.abc import Mapping
 
 import tqdm
 
+from jaxrl.console import Forgiving, note
 from jaxrl.storage.results import Results, RunResult
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training.messages import Failed, Logged, Message, Note, Progress, Report
 
 _SPEED_WINDOW_SECONDS = 20
 _LOG_FILE_REFRESH_SECONDS = 30  # a bar that is not on a terminal fills a cluster's log
-
-
-def note(text: str) -> None:
-    tqdm.tqdm.write(text, file=sys.stderr)
 
 
 class Monitor:
@@ -42,6 +39,7 @@ class Monitor:
             total=max_steps,
             initial=int(statistics.fmean(steps.values())),
             disable=not show_bar,
+            file=Forgiving(sys.stderr),
             bar_format="{percentage:3.0f}%|{bar}| step {n:,}/{total:,}{postfix}",
             dynamic_ncols=True,
             miniters=0,
@@ -67,6 +65,7 @@ class Monitor:
                 for latest in self._returns.values():
                     latest.pop(seed, None)
                 note(f"Seed {seed} failed at step {step:,} and was stopped: {reason}")
+                note(f"The details are in seed_{seed}/failure.json.")
             case Note(text):
                 note(text)
 

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 
 from jaxrl.errors import UserError
@@ -47,18 +48,34 @@ def worker_environment(
 
 def adopt_this_process(machine: Machine, threads: int | None) -> int:
     """Prepares this process to train, as far as it still can be. Returns its thread count."""
+    import jax
     from jax._src.xla_bridge import backends_are_initialized
 
     if not backends_are_initialized():
         variables = worker_environment(machine, Settings(threads=threads), index=0, workers=1)
         os.environ.update({name: variables[name] for name in ("PJRT_NPROC", "XLA_FLAGS")})
+        if jax.config.values["jax_compilation_cache_dir"] is None:
+            jax.config.update("jax_compilation_cache_dir", variables["JAX_COMPILATION_CACHE_DIR"])
     actual = int(os.environ.get("PJRT_NPROC", machine.cores))
     if threads not in (None, actual):
         raise UserError(
             f"These runs need threads={threads}, but JAX has already started in this process with "
-            f"{actual}. Train in workers (workers=1 or more), or in a new process."
+            f"{actual}. Train in a new process, or in workers if the agent is in a module."
         )
     return actual
+
+
+@contextlib.contextmanager
+def sparing_the_gpu() -> Iterator[None]:
+    """If JAX starts within this, it leaves the GPU's memory to the workers."""
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    before, os.environ[name] = os.environ.get(name), "false"
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        if before is not None:
+            os.environ[name] = before
 
 
 def _cache_dir(threads: int) -> Path:

@@ -1,4 +1,4 @@
-"""Turns SIGINT and SIGTERM into a request to save and stop."""
+"""Turns SIGINT, SIGTERM and their like into a request to save and stop."""
 
 import contextlib
 import signal
@@ -33,9 +33,14 @@ def collected_signals(impatient: bool) -> Iterator[list[int]]:
 
     # Python lets only the main thread handle signals.
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, collect) for number in numbers}
+    previous = {number: signal.signal(number, collect) for number in numbers if _is_ours(number)}
     try:
         yield received
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
+
+
+def _is_ours(number: int) -> bool:
+    """nohup, or the user's own handler, may have a claim on the less usual ones."""
+    return number in (signal.SIGINT, signal.SIGTERM) or signal.getsignal(number) == signal.SIG_DFL

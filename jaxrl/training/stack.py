@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxrl.agents import Agent
 from jaxrl.buffers import uniform
+from jaxrl.errors import UserError
 from jaxrl.networks import State
 from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.tensors import Arrays
@@ -20,6 +21,7 @@ from jaxrl.types import Metrics, Row, Spec
 # For one run at a time: under vmap, the QR of an orthogonal initialiser can deadlock on a CPU.
 fresh_state = jax.jit(learner.fresh_state, static_argnames="spec")
 _measure = run_axis.over_runs(learner.measure, static=["recipe"])
+_NOT_FOR_AGENTS = {"step", "reset", "return", "return_std", "length", "episodes", "train_return"}
 
 
 class Stack:
@@ -68,6 +70,10 @@ class Stack:
             return {slot: {} for slot in self.seeds}
         measured = _measure(self.learners, step=np.int32(self.step), recipe=self.recipe)
         metrics: Mapping[str, np.ndarray] = jax.device_get(latest_update | measured)
+        if taken := _NOT_FOR_AGENTS & metrics.keys():
+            raise UserError(
+                f"The agent's metric {min(taken)!r} needs a name that the log leaves free."
+            )
         return {slot: {k: x[slot].tolist() for k, x in metrics.items()} for slot in self.seeds}
 
     def _fresh_state(self, slot: int) -> State:

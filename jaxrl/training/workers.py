@@ -57,8 +57,10 @@ def run_in_workers(
                 assert isinstance(connection, Connection)
                 if ended := _relay(*running[connection], report):
                     del running[connection]
-                    signals += [ended.stop_signal] if ended.stop_signal and not signals else []
-                    failures += [ended] if ended.error else []
+                    if ended.stop_signal and not signals:
+                        signals.append(ended.stop_signal)
+                    if ended.error:
+                        failures.append(ended)
                     if ended.error and running:
                         report(Note(f"{ended.error} The other workers go on."))
     finally:
@@ -76,8 +78,9 @@ def _relay(child: Child, job: "Job", report: Report) -> _Ended | None:
         message = child.connection.recv()
     except (EOFError, ConnectionError):
         return _Ended(
-            f"The worker training {name_seeds(job.seeds)} {child.close()}. Its simulator may have "
-            "crashed, or memory run out. The same command goes on from the last checkpoint."
+            f"The worker training {name_seeds(job.seeds)} {child.close()}. Memory may have run "
+            "out; the same command goes on from the last checkpoint. If a simulator crashed, it "
+            "will again: train the seeds one by one with --seeds, and leave out the one at fault."
         )
     if isinstance(message, _Ended):
         child.close()

@@ -8,6 +8,10 @@ class Untraceable(SAC):
     activation: str = "relu"
 
 
+class Unannotated(SAC):
+    tau = 0.05
+
+
 @pytest.mark.parametrize(
     ("algo", "values", "message"),
     [
@@ -18,6 +22,7 @@ class Untraceable(SAC):
         ("td3", {"policy_delay": 1.5}, "policy_delay"),
         ("tests.toys:Drift", {}, "subclass of jaxrl.agents.Agent"),
         ("tests.toys:Poisonde", {}, "Did you mean 'Poisoned'"),
+        (f"{__name__}:Unannotated", {}, "sets tau without a type"),
         ("no_such_module:Agent", {}, "Cannot import 'no_such_module'"),
         (f"{__name__}:Untraceable", {}, r"static\('relu'\)"),
     ],

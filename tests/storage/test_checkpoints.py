@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl import UserError
 from jaxrl.storage.checkpoints import Checkpoints, Replay
-from jaxrl.storage.tensors import read_tensors, write_tensors
+from jaxrl.storage.tensors import DamagedFile, read_tensors, write_tensors
 
 
 def test_no_flipped_bit_or_cut_gives_other_content(tmp_path):
@@ -23,7 +22,7 @@ def test_no_flipped_bit_or_cut_gives_other_content(tmp_path):
     ]
     for content in variants:
         path.write_bytes(content)
-        with pytest.raises(UserError):
+        with pytest.raises(DamagedFile):
             read_tensors(path)
 
 

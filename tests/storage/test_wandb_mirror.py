@@ -1,3 +1,5 @@
+from unittest import mock
+
 import wandb
 
 from tests.support import train
@@ -21,3 +23,10 @@ def test_each_seed_is_one_run_of_one_group_with_every_row(folder, monkeypatch):
     assert rows == {"seed_0": [50, 100, 150, 200], "seed_1": [50, 100, 150, 200]}
     assert len(set(groups.values())) == 1
     assert len(list(folder.glob("wandb/offline-run-*"))) == 2
+
+
+def test_a_mirror_that_breaks_does_not_stop_training(folder, monkeypatch, capsys):
+    run = mock.Mock(resumed=False, **{"log.side_effect": ConnectionError})
+    monkeypatch.setattr(wandb, "init", lambda **_: run)
+    assert train(folder, wandb=True).runs[0].step == 300
+    assert capsys.readouterr().err.count("wandb gets no more rows") == 2

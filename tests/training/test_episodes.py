@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.training import evaluation
 from tests.support import train, transitions
 
 
@@ -55,3 +56,18 @@ def test_evaluation_in_jax_scores_the_deterministic_policy(folder):
     for seed in (0, 1):
         actions = jaxrl.load_policy(folder, seed)(np.arange(5.0)[:, None])
         assert results.returns[seed, 0] == pytest.approx(actions.sum(), rel=1e-6)
+
+
+def test_episodes_played_in_rounds_give_the_same_scores(tmp_path, monkeypatch):
+    settings = {"max_steps": 10, "eval_interval": 10, "eval_episodes": 5}
+    together = train(tmp_path / "together", **settings)
+    monkeypatch.setattr(evaluation, "MOST_ENVIRONMENTS", 4)
+    in_rounds = train(tmp_path / "rounds", **settings)
+    for name in ("return", "return_std", "length"):
+        np.testing.assert_allclose(in_rounds.curves(name)[1], together.curves(name)[1], rtol=1e-4)
+
+
+def test_an_evaluation_that_may_never_end_says_so(folder, monkeypatch):
+    monkeypatch.setattr(evaluation, "SUSPICIOUSLY_LONG", 5)
+    with pytest.warns(UserWarning, match="--max_episode_steps"):
+        train(folder, max_steps=10, eval_interval=10)

@@ -139,3 +139,14 @@ def test_a_buffer_that_cannot_fit_is_refused_before_anything_is_written(folder):
     with pytest.raises(UserError, match=r"need 72,000,000,000,000 bytes.*--replay_buffer_size"):
         train(folder, max_steps=10**9, replay_buffer_size=10**9, seeds=tuple(range(2000)))
     assert not folder.exists()
+
+
+def test_a_shortened_log_is_reported_and_costs_no_return(tmp_path, capsys):
+    train(tmp_path / "clean")
+    train(tmp_path / "cut", max_steps=200)
+    cut_in_half(tmp_path / "cut/seed_0/metrics.jsonl")
+    flip_bit(tmp_path / "cut/seed_1/timing.jsonl", 0)
+    train(tmp_path / "cut")
+    assert "Seed 0: metrics.jsonl has lost" in capsys.readouterr().err
+    assert (tmp_path / "cut/0.txt").read_text() == (tmp_path / "clean/0.txt").read_text()
+    assert_same_outcome(tmp_path / "clean", tmp_path / "cut", seeds=[1])

@@ -44,7 +44,10 @@ def test_each_gpu_gets_one_worker_and_one_stack(monkeypatch):
 
 
 def test_buffers_must_fit_each_gpu():
-    settings, _ = planned(TWO_GPUS)
-    layout.require_room(2, 300, settings, TWO_GPUS)
+    settings, workers = planned(TWO_GPUS)
+    layout.require_room(workers, 300, settings, TWO_GPUS)
     with pytest.raises(UserError, match="need 1,200,000,000 bytes"):
-        layout.require_room(2, 400, settings, TWO_GPUS)
+        layout.require_room(workers, 400, settings, TWO_GPUS)
+    settings, workers = planned(TWO_GPUS, workers=1, vmap_width=1)
+    with pytest.raises(UserError, match="need 1,500,000,000 bytes"):
+        layout.require_room(workers, 300, settings, TWO_GPUS)

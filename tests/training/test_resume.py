@@ -14,6 +14,7 @@ from tests.support import (
     assert_same_outcome,
     contents,
     finish,
+    group_members,
     saved_step,
     start,
     train,
@@ -64,6 +65,25 @@ def test_each_step_is_logged_once_after_a_crash_between_checkpoints(tmp_path):
     assert_same_outcome(straight, crashed)
 
 
+def kill_during_a_save(process, folder):
+    def is_saving():
+        return any(x.stat().st_mtime > began for x in half_written(folder))
+
+    began = time.time()
+    while True:
+        wait_until(lambda: half_written(folder))
+        os.killpg(process.pid, signal.SIGSTOP)
+        wait_until(lambda: all(x.status() == "stopped" for x in group_members(process)))
+        if is_saving():
+            os.killpg(process.pid, signal.SIGKILL)
+            return
+        os.killpg(process.pid, signal.SIGCONT)
+
+
+def half_written(folder):
+    return list(folder.glob("seed_*/*/.*.tmp"))
+
+
 def test_sigkill_at_random_moments_and_during_saves(tmp_path):
     settings = {"max_steps": 2000, "checkpoint_freq": 40, **RESET_AT_400}
     straight, killed = tmp_path / "straight", tmp_path / "killed"
@@ -73,8 +93,7 @@ def test_sigkill_at_random_moments_and_during_saves(tmp_path):
         before, process = saved_step(killed, 0), start(killed, **settings)
         wait_until(lambda: saved_step(killed, 0) > max(before, 0))  # noqa: B023
         if during_save:
-            wait_until(lambda: any(killed.glob("seed_*/*/.*.tmp")))
-            os.killpg(process.pid, signal.SIGKILL)
+            kill_during_a_save(process, killed)
         else:
             time.sleep(moments.uniform(0, 0.05))
             process.kill()  # the launcher alone: its worker must follow it
@@ -103,6 +122,16 @@ def test_a_signal_saves_at_the_present_step(tmp_path, number):
     for folder in (stopped, tmp_path / "straight"):
         train(folder, max_steps=max(steps) + 130, seeds=(0, 1, 2))
     assert_same_outcome(tmp_path / "straight", stopped, seeds=(0, 1, 2))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP], ids=["SIGINT", "SIGHUP"])
+def test_a_signal_saves_although_nobody_reads_the_output_any_more(folder, number):
+    process = start(folder, max_steps=10**6, checkpoint_freq=0, tqdm=True)
+    wait_until(lambda: (folder / "0.txt").exists() and (folder / "0.txt").read_text())
+    process.stdout.close()
+    os.killpg(process.pid, number)
+    assert process.wait(300) == 128 + number
+    assert saved_step(folder, 0) >= 100
 
 
 @pytest.mark.parametrize("background_eval", [False, True])

@@ -1,0 +1,94 @@
+"""Users' own agents and environments."""
+
+import json
+import os
+import subprocess
+import sys
+
+import gymnasium
+import pytest
+
+from jaxrl import UserError
+from jaxrl.agents import SAC, static
+from jaxrl.config import load_config
+from jaxrl.envs import env_maker
+from jaxrl.training.experiment import Experiment
+from tests import toys
+from tests.support import ROOT, train
+
+
+class Faster(SAC):
+    tau: float = 0.05
+
+
+class LogsStep(SAC):
+    def measure(self, state, batch):
+        return {"step": batch.rewards.mean()}
+
+
+class Unrecordable(SAC):
+    activation: object = static(abs)
+
+
+class OldStyle(toys.Drift):
+    def reset(self):
+        return [0, 0]
+
+
+class WrongSize(toys.JaxDrift):
+    def reset(self, key):
+        return 0.0, [0.0]
+
+
+class AlsoHasSpecs(gymnasium.Wrapper):
+    def __init__(self):
+        super().__init__(toys.Drift())
+        self.action_spec = None
+
+
+def test_an_algorithm_named_alone_gets_its_own_defaults():
+    config = load_config(None, {"algo": f"{__name__}:Faster", "env_name": "Pendulum-v1"})
+    assert Experiment.create(config).agent.tau == 0.05
+
+
+def test_a_gymnasium_wrapper_around_dm_control_is_a_gymnasium_environment():
+    assert env_maker(f"{__name__}:AlsoHasSpecs")().reset(0).shape == (2,)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"env_name": f"{__name__}:OldStyle"}, "first reset or step.*'seed'"),
+        ({"env_name": f"{__name__}:WrongSize"}, "gave 1 observed values, but its spec says 2"),
+        ({"algo": f"{__name__}:Unrecordable"}, "to be recorded"),
+        ({"algo": "__main__:Agent", "workers": 1}, "Put it in a module"),
+    ],
+)
+def test_faults_are_found_before_there_is_a_folder(folder, change, message):
+    with pytest.raises(UserError, match=message):
+        train(folder, **change)
+    assert not folder.exists()
+
+
+def test_a_metric_cannot_take_the_place_of_the_step(folder):
+    with pytest.raises(UserError, match="metric 'step'"):
+        train(folder, algo=f"{__name__}:LogsStep")
+
+
+def test_a_scripts_own_agent_trains_with_jax_set_up_before_the_environment_starts_it(folder):
+    script = f"""
+import os, jax, jaxrl
+from jaxrl.agents import SAC
+from tests import support, toys
+class Mine(SAC): ...
+def make():
+    jax.numpy.zeros(1)
+    return toys.Drift()
+names = dict(algo="__main__:Mine", env_name="__main__:make")
+support.train({str(folder)!r}, workers=None, max_steps=10, **names)
+assert "fast_min_max=false" in os.environ["XLA_FLAGS"]
+"""
+    clean = {k: x for k, x in os.environ.items() if k not in ("XLA_FLAGS", "PJRT_NPROC")}
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=clean, check=True)
+    settings = json.loads((folder / "config.json").read_text())["settings"]
+    assert (settings["workers"], settings["threads"]) == (0, 1)
