@@ -6,8 +6,8 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from absl import logging
 
+from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.errors import UserError
 from jaxrl.types import ObservationPart, Spec
 
@@ -15,22 +15,11 @@ from jaxrl.types import ObservationPart, Spec
 LQR_ACTION_BOUND, LQR_SECONDS = 1.0, 30.0
 
 
-def prepare_mujoco() -> None:
-    """Keeps it quiet: rendering is off unless the user chose a backend, so no display is sought."""
-    os.environ.setdefault("MUJOCO_GL", "off")
-    logging.get_absl_logger().addFilter(_is_users_concern)
-
-
 def _suite() -> ModuleType:
     prepare_mujoco()
     from dm_control import suite
 
     return suite
-
-
-def _is_users_concern(record: Any) -> bool:
-    # MuJoCo warns about the suite's own models each time that it loads one.
-    return "'settotalmass' is deprecated" not in record.getMessage()
 
 
 def task_names() -> list[str]:
@@ -48,7 +37,7 @@ def load(name: str, **task_kwargs: Any) -> Any:
     if domain == "lqr":
         env.physics.model.actuator_ctrllimited[:] = True
         env.physics.model.actuator_ctrlrange[:] = -LQR_ACTION_BOUND, LQR_ACTION_BOUND
-    if name == "quadruped-escape" and os.environ["MUJOCO_GL"] == "off":
+    if name == "quadruped-escape" and os.environ.get("MUJOCO_GL") == "off":
         # Each episode sends its terrain to the renderer, and merely asking for that would raise.
         env.physics.__class__ = type("Physics", (type(env.physics),), {"contexts": None})
     return env

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxrl.envs import control_suite
 from jaxrl.envs.host import HostEnv
+from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.envs.protocols import JaxEnv
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.plugins import import_user_module, load_object
@@ -31,7 +32,7 @@ class EnvMaker:
     time_limit: int | None
 
     def __call__(self) -> "HostEnv | JaxTask":
-        control_suite.prepare_mujoco()
+        prepare_mujoco()
         try:
             env = self.factory()
         except UserError:
@@ -79,7 +80,7 @@ def env_maker(
     time_limit: int | None = None,
 ) -> EnvMaker:
     """The maker for `name`. `kwargs` go to the task, to `gymnasium.make` or to the factory."""
-    control_suite.prepare_mujoco()  # the user's module may import dm_control
+    prepare_mujoco()  # the user's module may import dm_control
     factory = functools.partial(_find(name), **(kwargs or {}))
     return EnvMaker(name, factory, action_repeat, time_limit)
 

@@ -100,7 +100,7 @@ def _work(connection: Connection) -> None:
 
 
 def _run_received_job(connection: Connection, should_stop: Callable[[], bool]) -> _Ended:
-    from jaxrl.envs.control_suite import prepare_mujoco
+    from jaxrl.envs.mujoco_setup import prepare_mujoco
     from jaxrl.training.job import run_job
 
     # JAX compiles anew when it finds an entry that another worker is still writing.

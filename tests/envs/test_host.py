@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -91,3 +95,13 @@ def test_a_reward_that_is_not_finite_is_an_error():
     env.reset(0)
     with pytest.raises(FloatingPointError, match="nan"):
         env.step(np.full(2, np.nan))
+
+
+@pytest.mark.parametrize("name", ["cheetah-run", "HalfCheetah-v5"])
+def test_mujoco_prints_nothing_and_leaves_no_file(tmp_path, name):
+    script = f"from jaxrl.envs import env_maker; env_maker({name!r})().reset(0)"
+    environment = {k: x for k, x in os.environ.items() if k not in ("DISPLAY", "MUJOCO_GL")}
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True
+    )
+    assert (done.returncode, done.stdout + done.stderr, list(tmp_path.iterdir())) == (0, b"", [])

@@ -1,0 +1,19 @@
+"""Keeps MuJoCo quiet, whichever library's environment uses it."""
+
+import functools
+import os
+
+
+@functools.cache
+def prepare_mujoco() -> None:
+    """Call it before any environment's module is imported."""
+    os.environ.setdefault("MUJOCO_GL", "off")  # or a display is looked for
+
+    import mujoco
+    from absl import logging
+
+    # MuJoCo's own handler writes a file into the working directory. dm_control's logs to absl.
+    if mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(logging.warning)
+    # This one concerns the stock cheetah models, and comes each time that one is loaded.
+    logging.get_absl_logger().addFilter(lambda x: "'settotalmass' is deprecated" not in str(x.msg))
