@@ -14,7 +14,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl.errors import UserError
+import pydantic
+
+from jaxrl.errors import UserError, describe
 from jaxrl.storage import files
 from jaxrl.storage.checkpoints import Checkpoints
 from jaxrl.storage.logs import Logs
@@ -31,6 +33,23 @@ class Failure(NamedTuple):
     step: int
     reason: str
     traceback: str = ""
+
+
+class _Launch(pydantic.BaseModel):
+    versions: dict[str, str]
+    platform: str
+
+
+class _Record(pydantic.BaseModel, strict=True):
+    """What is read back from config.json."""
+
+    id: str
+    algo: str
+    hyperparameters: dict[str, Any]
+    settings: dict[str, Any]
+    spec: dict[str, Any]
+    seeds: list[int]
+    latest_launch: _Launch
 
 
 class RunFiles:
@@ -108,12 +127,14 @@ class ResultFolder:
         try:
             config = json.loads(self._config_path.read_bytes())
             files.require_known_format(self._config_path, config["format_version"])
-            for key in ("algo", "hyperparameters", "settings", "spec", "seeds"):
-                config[key]
+            _Record(**config)
         except (OSError, ValueError, KeyError, TypeError) as error:
+            problem = describe(error)
+            if isinstance(error, pydantic.ValidationError):
+                problem = "{loc[0]}: {msg}".format(**error.errors()[0])
             raise UserError(
-                f"{self._config_path} is damaged, or is not jaxrl's ({error}). Restore it, choose "
-                "another --save_dir, or move the results aside with --start_from_scratch."
+                f"{self._config_path} is damaged, or is not jaxrl's ({problem}). Restore it, "
+                "choose another --save_dir, or move the results aside with --start_from_scratch."
             ) from error
         return dict(config)
 

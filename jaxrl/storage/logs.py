@@ -88,7 +88,7 @@ def _append(path: Path, text: str) -> None:
 def _read_rows(path: Path, strict: bool = True) -> list[Row]:
     if not path.exists():
         return []
-    *lines, _unfinished = path.read_bytes().split(b"\n")
+    lines = path.read_bytes().splitlines()
     rows = []
     for number, line in enumerate(lines, start=1):
         if not line.strip():
@@ -97,7 +97,7 @@ def _read_rows(path: Path, strict: bool = True) -> list[Row]:
             row = json.loads(line)
             operator.index(row["step"])
         except (ValueError, KeyError, TypeError):
-            if number == len(lines) or not strict:
+            if number == len(lines) or not strict:  # the last may be half-written
                 continue
             raise UserError(
                 f"Line {number} of {path} is damaged. Repair or delete that line, then try again."

@@ -57,7 +57,7 @@ def _in_this_process(config: Config, machine: Machine) -> Config:
     stored = (
         None if settings.start_from_scratch else folder_for(config.algo, settings).read_config()
     )
-    threads = settings.threads or (stored["settings"]["threads"] if stored else None)
+    threads = settings.threads or (stored["settings"].get("threads") if stored else None)
     threads = adopt_this_process(machine, threads)
     return config._replace(settings=dataclasses.replace(settings, workers=0, threads=threads))
 

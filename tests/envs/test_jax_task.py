@@ -45,6 +45,7 @@ def test_gymnax_mistakes_are_named(name, message):
 
 def test_playground_steps_and_keeps_its_time_limit():
     pytest.importorskip("mujoco_playground")
-    steps = play(env_maker("playground/CartpoleBalance", {"episode_length": 4})())
+    with jax.numpy_rank_promotion("allow"):
+        steps = play(env_maker("playground/CartpoleBalance", {"episode_length": 4})())
     assert [terminated for *_, terminated in steps] == [False] * 4
     assert all(0.5 < reward <= 1 for _, reward, _ in steps)

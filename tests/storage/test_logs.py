@@ -34,3 +34,10 @@ def test_a_damaged_line_in_the_middle_is_named_and_nothing_is_dropped(logs, line
     with pytest.raises(UserError, match="Line 2 of"):
         logs.rewind(5)
     assert logs.metrics_path.read_bytes() == FIRST + line + SECOND
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+def test_a_log_that_an_editor_saved_keeps_every_row(logs, ending):
+    logs.metrics_path.write_bytes(b"\xef\xbb\xbf" + FIRST.strip() + ending + SECOND.strip())
+    logs.rewind(5)
+    assert logs.metrics_path.read_bytes() == FIRST + SECOND

@@ -150,3 +150,11 @@ def test_a_shortened_log_is_reported_and_costs_no_return(tmp_path, capsys):
     assert "Seed 0: metrics.jsonl has lost" in capsys.readouterr().err
     assert (tmp_path / "cut/0.txt").read_text() == (tmp_path / "clean/0.txt").read_text()
     assert_same_outcome(tmp_path / "clean", tmp_path / "cut", seeds=[1])
+
+
+@pytest.mark.parametrize("change", [{"latest_launch": {}}, {"seeds": "0"}, {"settings": None}])
+def test_a_damaged_config_is_refused_by_key(folder, change):
+    train(folder, max_steps=10)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | change))
+    assert_refused(folder, f"config.json is damaged.*{next(iter(change))}")
