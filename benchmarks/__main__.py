@@ -3,7 +3,9 @@
 import argparse
 import importlib.metadata
 import platform
+import signal
 import statistics
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 from benchmarks import costs
 from benchmarks.cases import CASES, Case, matmul_peak
 from benchmarks.race import Result, race
+from jaxrl.processes import STOP_SIGNALS
 from jaxrl.training.machine import Machine, this_machine
 
 COSTS = {"watching": costs.watching, "resume": costs.resume}
@@ -55,10 +58,12 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=4, help="per contender and round")
+    parser.add_argument("--seconds", type=float, default=3, help="per contender and round")
     flags = parser.parse_args()
     if unknown := set(flags.names) - set(names):
         parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join(names)}.")
+    for number in STOP_SIGNALS:  # unwind, or the paused contenders would stay behind
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
     machine = this_machine()
     print(
         f"{machine.cores} cores, {machine.accelerators} accelerators, "

@@ -70,15 +70,20 @@ def learn(
 ) -> tuple[Learner, Metrics]:
     """Makes the step's updates, each on a batch of its own. The metrics are the last one's."""
 
-    def update(state: State, number: Array) -> tuple[State, Metrics]:
+    @jax.jit  # so that it is traced once, although its shapes are asked for first
+    def update(number: Array, state: State) -> tuple[State, Metrics]:
         batch = _batch(learner, number, inserted, recipe)
         key = stream_key(learner.seed, Stream.UPDATE, number)
         with recipe.matmul_precision():
             return learner.agent.update(state, batch, key, number)
 
-    numbers = recipe.updates_before(step) + jnp.arange(recipe.updates_per_step)
-    state, metrics = jax.lax.scan(update, learner.state, numbers)
-    return learner._replace(state=state), jax.tree.map(lambda values: values[-1], metrics)
+    # Traced bounds keep XLA from unrolling a single update, after which it copies the weights.
+    first, stop = (jnp.int32(recipe.updates_before(x)) for x in (step, step + 1))
+    blank = jax.tree.map(jnp.zeros_like, update.eval_shape(first, learner.state)[1])
+    state, metrics = jax.lax.fori_loop(
+        first, stop, lambda number, carry: update(number, carry[0]), (learner.state, blank)
+    )
+    return learner._replace(state=state), metrics
 
 
 def next_action(learner: Learner, observation: Array, step: Array, recipe: Recipe) -> Array:
