@@ -28,8 +28,6 @@ def worker_environment(
     """The environment variables of worker `index`. What the user has set for JAX comes first."""
     threads = settings.threads or 1
     defaults = {
-        # Handing each call to another thread only pays if there is other work to do meanwhile.
-        "JAX_CPU_ENABLE_ASYNC_DISPATCH": str(bool(settings.overlap)),
         "JAX_COMPILATION_CACHE_DIR": str(_cache_dir(threads)),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
