@@ -1,4 +1,4 @@
-"""How runs are spread over stacks and workers. docs/performance.md has the measurements."""
+"""How runs are spread over stacks and workers. docs/performance.md describes the defaults."""
 
 import dataclasses
 import math
