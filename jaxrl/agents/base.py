@@ -1,9 +1,10 @@
 """What every algorithm offers to the training loop."""
 
-from typing import Any, TypeVar
+import dataclasses
+from typing import Any, Self, TypeVar, dataclass_transform
 
+import jax
 import optax
-from flax import struct
 
 from jaxrl.networks import State
 from jaxrl.types import Array, Batch, Metrics, Spec
@@ -13,16 +14,42 @@ T = TypeVar("T")
 
 def static(default: T) -> T:
     """Declares a hyperparameter that sets shapes or control flow. Changing it recompiles."""
-    field: Any = struct.field(pytree_node=False, default=default)
+    field: Any = dataclasses.field(default=default, metadata={"pytree_node": False})
     return field
 
 
-class Agent(struct.PyTreeNode):
+def _register_as_pytree(cls: type) -> None:
+    # Not flax.struct: JAX takes two dataclasses with the same fields for the same structure, and so
+    # may run what it compiled for one agent in place of a subclass that only overrides a loss.
+    fields = dataclasses.fields(cls)
+    traced = [field.name for field in fields if field.metadata.get("pytree_node", True)]
+    fixed = [field.name for field in fields if field.name not in traced]
+
+    def flatten(agent: Any) -> tuple[Any, Any]:
+        leaves = [(jax.tree_util.GetAttrKey(name), getattr(agent, name)) for name in traced]
+        return leaves, tuple(getattr(agent, name) for name in fixed)
+
+    def unflatten(values: Any, leaves: Any) -> Any:
+        return cls(**dict(zip([*fixed, *traced], [*values, *leaves], strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+
+@dataclass_transform(frozen_default=True)
+@dataclasses.dataclass(frozen=True)
+class Agent:
     """Immutable hyperparameters and pure functions, all written for one run.
 
     Float fields are traced, so the runs in a stack may differ in them. Any other field must be
     declared with `static`. Actions are in [-1, 1].
     """
+
+    def __init_subclass__(cls) -> None:
+        _register_as_pytree(dataclasses.dataclass(frozen=True)(cls))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other hyperparameters."""
+        return dataclasses.replace(self, **changes)
 
     def init(self, key: Array, spec: Spec) -> State:
         """Fresh networks, targets and optimiser states."""

@@ -1,3 +1,4 @@
+import jax
 import pytest
 
 from jaxrl import UserError
@@ -30,3 +31,10 @@ class Unannotated(SAC):
 def test_mistakes_are_named(algo, values, message):
     with pytest.raises(UserError, match=message):
         make_agent(algo, values)
+
+
+def test_a_subclass_never_gets_what_was_compiled_for_another():
+    classes = [type(f"Variant{number}", (SAC,), {}) for number in range(200)]
+    assert jax.tree.structure(classes[0]()) != jax.tree.structure(SAC())
+    identity = jax.jit(lambda agent: agent)
+    assert [type(identity(cls())) for cls in classes] == classes
