@@ -18,11 +18,16 @@ def static(default: T) -> T:
     return field
 
 
+def is_traced(field: dataclasses.Field[Any]) -> bool:
+    """Whether a hyperparameter was declared without `static`."""
+    return bool(field.metadata.get("pytree_node", True))
+
+
 def _register_as_pytree(cls: type) -> None:
     # Not flax.struct: JAX takes two dataclasses with the same fields for the same structure, and so
     # may run what it compiled for one agent in place of a subclass that only overrides a loss.
     fields = dataclasses.fields(cls)
-    traced = [field.name for field in fields if field.metadata.get("pytree_node", True)]
+    traced = [field.name for field in fields if is_traced(field)]
     fixed = [field.name for field in fields if field.name not in traced]
 
     def flatten(agent: Any) -> tuple[Any, Any]:

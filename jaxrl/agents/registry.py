@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.agents.base import Agent
+from jaxrl.agents.base import Agent, is_traced
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.td3 import TD3
@@ -44,7 +44,7 @@ def make_agent(algo: str, hyperparameters: Mapping[str, Any]) -> Agent:
             )
         is_number = isinstance(value, int | float) and field.type in (float, "float")
         traceable = is_number or value is None or isinstance(value, float)
-        if field.metadata.get("pytree_node", True) and not traceable:
+        if is_traced(field) and not traceable:
             raise UserError(
                 f"{cls.__name__}.{field.name} is not a float, so it cannot be traced. "
                 f"Declare it as `{field.name} = jaxrl.agents.static({value!r})`."

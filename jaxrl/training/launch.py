@@ -32,7 +32,7 @@ def train(config: ConfigSource | None = None, **overrides: Any) -> Results:
     `overrides` are flags and hyperparameters by name: `train(env_name="Pendulum-v1", tau=0.01)`.
 
     Raises `UserError` for a mistake in the input, and `Interrupted`, which is a
-    `KeyboardInterrupt`, once a SIGINT or SIGTERM has been answered with a checkpoint.
+    `KeyboardInterrupt`, once a stop signal such as SIGTERM has been answered with a checkpoint.
     """
     return launch(load_config(config, overrides))
 
