@@ -42,34 +42,36 @@ def make_filled_folder(path: Path, rows: int, **flags: Any) -> None:
 
 
 def resume(rounds: int, scratch: Path) -> Samples:
-    """From launch until every seed has made updates again, with a warm compilation cache."""
+    """From launch to the first update, and to every seed's, with a warm compilation cache."""
     samples: Samples = {}
     for rows in (100_000, 1_000_000):
         folder = scratch / str(rows)
         make_filled_folder(folder, rows, start_training=1)
         _resume_and_stop(folder)
-        seconds, peaks = zip(*(_resume_and_stop(folder) for _ in range(rounds)), strict=True)
-        samples[f"Seconds to resume 5 seeds with {rows:,} rows each"] = list(seconds)
+        first, last, peaks = zip(*(_resume_and_stop(folder) for _ in range(rounds)), strict=True)
+        samples[f"Seconds to the first update, with {rows:,} rows a seed"] = list(first)
+        samples[f"Seconds until all 5 seeds update, with {rows:,} rows each"] = list(last)
         samples[f"Peak GB of the largest process, {rows:,} rows, save included"] = list(peaks)
     return samples
 
 
-def _resume_and_stop(folder: Path) -> tuple[float, float]:
+def _resume_and_stop(folder: Path) -> tuple[float, ...]:
     flags = json.dumps({"save_dir": str(folder), "eval_interval": Settings.eval_interval})
     command = [sys.executable, "-m", "benchmarks.contenders.ours", Work().to_argument(), flags]
-    began, peak = time.monotonic(), 0
+    began, seconds, peak = time.monotonic(), [], 0
     with subprocess.Popen(
         command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as process:
-        if not (process.stdout and process.stdout.readline()):
-            raise SystemExit(f"This failed: {command}")
-        seconds = time.monotonic() - began
+        for _ in ("the first update", "the steady state"):
+            if not (process.stdout and process.stdout.readline()):
+                raise SystemExit(f"This failed: {command}")
+            seconds.append(time.monotonic() - began)
         process.send_signal(signal.SIGTERM)
         while process.poll() is None:
             with contextlib.suppress(Exception):  # a process may end while it is looked at
                 peak = max(peak, *peak_bytes(process.pid))
             time.sleep(0.02)
-    return seconds, peak / 1e9
+    return *seconds, peak / 1e9
 
 
 def watching(rounds: int, scratch: Path) -> Samples:

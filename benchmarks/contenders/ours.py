@@ -18,6 +18,8 @@ def main() -> None:
         if isinstance(message, Failed):
             raise SystemExit(str(message))
         if isinstance(message, Progress):
+            if not steps:
+                print("first update", flush=True)
             steps.update(dict.fromkeys(message.seeds, message.step))
             if len(steps) == work.num_seeds:
                 report(sum(steps.values()))
