@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks import costs
 from benchmarks.cases import CASES, Case, matmul_peak
 from benchmarks.race import Result, race
+from jaxrl.machine import Machine, this_machine
 from jaxrl.processes import STOP_SIGNALS
-from jaxrl.training.machine import Machine, this_machine
 
 COSTS = {"watching": costs.watching, "resume": costs.resume}
 

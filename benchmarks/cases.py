@@ -9,15 +9,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from benchmarks.costs import make_filled_folder
 from benchmarks.race import Contender
-from benchmarks.work import Work
-from jaxrl.training.machine import Machine
+from benchmarks.work import OfflineWork, Work
+from jaxrl.machine import Machine
 
 # One tuple per `pip install`. torch goes first, so that its version is ours to choose.
 PEERS = {
     "sbx": [("torch==2.13.0",), ("sbx-rl==0.28.0",)],
     "rejax": [("rejax==0.1.3", "gymnax==0.0.9")],
+    "d3rlpy": [("torch==2.13.0",), ("d3rlpy==2.8.1",)],
 }
 
 
@@ -28,8 +31,13 @@ class Case(NamedTuple):
 
 
 def ours(work: Work, folder: Path, name: str = "jaxrl", **flags: Any) -> Contender:
-    command = _command(sys.executable, "contenders.ours", work)
-    return Contender(name, [[*command, json.dumps({"save_dir": str(folder), **flags})]])
+    config = dataclasses.asdict(work) | {"save_dir": str(folder), **flags}
+    if config.pop("rows", None):
+        config["dataset"] = str(folder.with_suffix(".npz"))
+        np.savez(config["dataset"], **work.dataset())
+    return Contender(
+        name, [[sys.executable, "-m", "benchmarks.contenders.ours", json.dumps(config)]]
+    )
 
 
 def baseline(work: Work) -> Contender:
@@ -37,7 +45,10 @@ def baseline(work: Work) -> Contender:
 
 
 def peer(name: str, work: Work, machine: Machine, per_core: bool) -> Contender:
-    python, module = _peer_python(name, machine), f"contenders.{name}_sac"
+    python, module = (
+        _peer_python(name, machine),
+        f"contenders.{name}_{'offline' if name == 'd3rlpy' else 'sac'}",
+    )
     if not per_core:
         return Contender(f"{name}, one process", [_command(python, module, work)])
     processes = min(machine.cores, work.num_seeds)
@@ -93,6 +104,10 @@ def _against_rejax(work: Work, machine: Machine, scratch: Path) -> list[Contende
     return [ours(work, scratch / "a"), *(peer("rejax", tiny, machine, x) for x in (True, False))]
 
 
+def _against_d3rlpy(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
+    return [ours(work, scratch / "a"), peer("d3rlpy", work, machine, per_core=True)]
+
+
 def _by_seeds(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
     return [
         ours(dataclasses.replace(work, num_seeds=n), scratch / str(n), f"{n} seeds")
@@ -136,6 +151,8 @@ CASES = {
         dataclasses.replace(_SMALL, env_name="gymnax/Pendulum-v1", replay_buffer_size=100_000),
         _against_rejax,
     ),
+    "td3_bc": Case("TD3+BC, 6 seeds", OfflineWork(num_seeds=6), _against_d3rlpy),
+    "cql": Case("CQL, 6 seeds", OfflineWork(num_seeds=6, algo="cql"), _against_d3rlpy),
     "seeds": Case("cheetah-run, default SAC, by number of seeds", Work(), _by_seeds),
     "buffer": Case("cheetah-run, 5 seeds, by size of a full buffer", Work(), _by_buffer),
     "workers": Case("cheetah-run, 5 seeds, by layout", Work(), _by_workers),

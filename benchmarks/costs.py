@@ -1,6 +1,7 @@
 """What a default cheetah-run spends on other things than training."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import signal
@@ -15,10 +16,10 @@ import numpy as np
 import jaxrl
 from benchmarks.race import ROOT, peak_bytes
 from benchmarks.work import Work
+from jaxrl.machine import this_machine
 from jaxrl.settings import Settings
 from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.folder import ResultFolder
-from jaxrl.training.machine import this_machine
 from jaxrl.training.runtime import worker_environment
 from jaxrl.types import Spec
 
@@ -56,8 +57,9 @@ def resume(rounds: int, scratch: Path) -> Samples:
 
 
 def _resume_and_stop(folder: Path) -> tuple[float, ...]:
-    flags = json.dumps({"save_dir": str(folder), "eval_interval": Settings.eval_interval})
-    command = [sys.executable, "-m", "benchmarks.contenders.ours", Work().to_argument(), flags]
+    flags = {"save_dir": str(folder), "eval_interval": Settings.eval_interval}
+    config = json.dumps(dataclasses.asdict(Work()) | flags)
+    command = [sys.executable, "-m", "benchmarks.contenders.ours", config]
     began, seconds, peak = time.monotonic(), [], 0
     with subprocess.Popen(
         command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL

@@ -1,4 +1,4 @@
-"""What the contenders are asked to do. Peers' environments import this, so it needs no library."""
+"""What the contenders are asked to do. Peers' environments import this, so it needs only NumPy."""
 
 import dataclasses
 import itertools
@@ -6,6 +6,8 @@ import json
 import sys
 import time
 from typing import Self
+
+import numpy as np
 
 # (observation_dim, action_dim)
 _SIZES = {"cheetah-run": (17, 6), "Pendulum-v1": (3, 1), "gymnax/Pendulum-v1": (3, 1)}
@@ -31,15 +33,43 @@ class Work:
 
     def flops_per_step(self) -> int:
         """The floating-point operations in the matmuls that one seed's step cannot do without."""
+        return 2 * sum(self._products(heads=2, critics=2)) * self.batch_size * self.updates_per_step
+
+    def _products(self, heads: int, critics: int) -> tuple[int, int, int]:
+        """A row's multiplications for the target, the critics' step, and the actor's step."""
         observation_dim, action_dim = _SIZES[self.env_name]
         first = self.hidden_dims[0]
-        actor = _weights(observation_dim, *self.hidden_dims, 2 * action_dim)
+        actor = _weights(observation_dim, *self.hidden_dims, heads * action_dim)
         critic = _weights(observation_dim + action_dim, *self.hidden_dims, 1)
-        target = actor + 2 * critic
         # Forward, then weight gradients, then input gradients wherever something needs them.
         critic_step = 2 * (3 * critic - (observation_dim + action_dim) * first)
-        actor_step = 3 * actor + 2 * 2 * critic - 3 * observation_dim * first
-        return 2 * (target + critic_step + actor_step) * self.batch_size * self.updates_per_step
+        actor_step = 3 * actor + 2 * critics * critic - (1 + critics) * observation_dim * first
+        return actor + 2 * critic, critic_step, actor_step
+
+
+@dataclasses.dataclass(frozen=True)
+class OfflineWork(Work):
+    """Updates of `td3_bc` or `cql` on random transitions with the environment's sizes."""
+
+    algo: str = "td3_bc"
+    rows: int = 100_000
+
+    def dataset(self) -> dict[str, np.ndarray]:
+        rng, (observation_dim, action_dim) = np.random.default_rng(0), _SIZES[self.env_name]
+        return {
+            "observations": rng.standard_normal((self.rows, observation_dim), np.float32),
+            "actions": rng.uniform(-1, 1, (self.rows, action_dim)).astype(np.float32),
+            "rewards": rng.random(self.rows, np.float32),
+            "terminals": np.zeros(self.rows, np.float32),
+            "timeouts": (np.arange(self.rows) % 1000 == 999).astype(np.float32),
+        }
+
+    def flops_per_step(self) -> int:
+        if self.algo == "cql":  # the critics also see 30 proposed actions for each row
+            target, critic_step, actor_step = self._products(heads=2, critics=2)
+            return 2 * (target + 31 * critic_step + actor_step) * self.batch_size
+        target, critic_step, actor_step = self._products(heads=1, critics=1)
+        return (2 * (target + critic_step) + actor_step) * self.batch_size  # every second update
 
 
 def _weights(*sizes: int) -> int:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.fields import checked_values
 from jaxrl.plugins import search_working_directory
-from jaxrl.settings import MAX_COUNTER, Settings
+from jaxrl.settings import DEFAULT_ENV, MAX_COUNTER, Mode, Settings, fields_for
 from jaxrl.streams import MAX_SEED
 
-DEFAULT_CONFIG = "configs/sac_default.py"
+DEFAULT_CONFIGS = {"online": "configs/sac_default.py", "offline": "configs/td3_bc_default.py"}
 SETTING_NAMES = tuple(field.name for field in fields(Settings))
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -30,7 +30,7 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
     """Merges a path, packaged name or mapping with `overrides`, which win. Imports no JAX."""
     if source is None:
         # An algorithm that is named alone gets its own defaults, not those of SAC's file.
-        source = {} if "algo" in overrides else DEFAULT_CONFIG
+        source = {} if "algo" in overrides else DEFAULT_CONFIGS[_mode(overrides)]
     values = _as_dict(source) if hasattr(source, "keys") else _read_file(_find_file(source))
     values, overrides = _with_one_seed_form(values), _with_one_seed_form(dict(overrides))
     if "seed" in overrides or "num_seeds" in overrides:
@@ -41,12 +41,32 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
     if not isinstance(algo, str):
         raise UserError("The config must set algo to a name such as 'sac', or to 'module:Class'.")
     flags = {name: values.pop(name) for name in SETTING_NAMES if name in values}
-    settings = Settings(**checked_values(Settings, flags, "setting"))
+    settings = _settings(checked_values(Settings, flags, "setting"))
     if settings.seed + settings.num_seeds - 1 > MAX_SEED:
         raise UserError(f"seed + num_seeds goes past the largest seed, {MAX_SEED}.")
     if settings.max_steps * settings.updates_per_step > MAX_COUNTER:
         raise UserError(f"max_steps × updates_per_step must be at most {MAX_COUNTER}.")
     return Config(algo, values, settings)
+
+
+def _mode(values: Mapping[str, Any]) -> Mode:
+    return "online" if values.get("dataset") is None else "offline"
+
+
+def _settings(flags: dict[str, Any]) -> Settings:
+    """Refuses flags that would have no effect, and fills in what depends on the others."""
+    mode = _mode(flags)
+    given = {name for name, value in flags.items() if value != getattr(Settings, name)}
+    if misplaced := sorted(given - {field.name for field in fields_for(mode)}):
+        reason = "needs a --dataset" if mode == "online" else "is for online training"
+        raise UserError(f"{misplaced[0]} {reason}. Leave it out.")
+    if mode == "online" and "prefill" not in given and given & {"n_trajectories", "data_seed"}:
+        raise UserError("n_trajectories and data_seed need a --dataset, or --prefill.")
+    if flags.get("validation_fraction") and flags.get("validation_dataset"):
+        raise UserError("Give either validation_fraction or validation_dataset, but not both.")
+    if flags.get("env_name") is None:
+        flags |= {"env_name": DEFAULT_ENV} if mode == "online" else {"eval_interval": 0}
+    return Settings(**flags)
 
 
 def packaged_configs() -> dict[str, Path]:

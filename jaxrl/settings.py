@@ -1,14 +1,15 @@
-"""Every flag of online training, with its default, its range and its help text."""
+"""Every flag of training and recording, with its default, its range and its help text."""
 
 import dataclasses
 import json
 from typing import Annotated, Any, Literal, TypeVar
 
-from jaxrl.fields import Count, CountOrZero, such_that
+from jaxrl.fields import Count, CountOrZero, Finite, Fraction, NonNegative, such_that
 from jaxrl.streams import MAX_SEED
 
 T = TypeVar("T")
 
+DEFAULT_ENV = "cheetah-run"
 MAX_COUNTER = 2**31 - 2  # steps and updates are counted in int32 on the device
 Seed = Annotated[int, such_that(lambda n: 0 <= n <= MAX_SEED, f"between 0 and {MAX_SEED}")]
 Seeds = Annotated[
@@ -29,19 +30,30 @@ def _is_json(value: Any) -> bool:
 Kwargs = Annotated[dict[str, Any], such_that(_is_json, "made of numbers, text, lists and dicts")]
 
 
-def flag(default: T, help: str, *, fixed: bool = False) -> T:
+Scores = Annotated[
+    tuple[Finite, Finite], such_that(lambda pair: pair[0] < pair[1], "a low and a high return")
+]
+Mode = Literal["online", "offline"]
+
+
+def flag(default: T, help: str, *, fixed: bool = False, only: Mode | None = None) -> T:
     """Declares a setting. A `fixed` one shapes training, so a result folder never changes it."""
-    field: Any = dataclasses.field(default=default, metadata={"help": help, "fixed": fixed})
+    metadata = {"help": help, "fixed": fixed, "only": only}
+    field: Any = dataclasses.field(default=default, metadata=metadata)
     return field
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """A default of None is filled in from the folder, or chosen for the machine."""
+    """Training is offline if there is a `dataset`, and then a step is one update.
 
-    env_name: str = flag(
-        "cheetah-run",
-        "domain-task, a Gymnasium id, gymnax/Name, playground/Name or module:factory",
+    A default of None is filled in from the folder, or chosen for the machine.
+    """
+
+    env_name: str | None = flag(
+        None,
+        "domain-task, a Gymnasium id, gymnax/Name, playground/Name or module:factory; "
+        f"online, {DEFAULT_ENV} by default; offline, only for evaluation",
         fixed=True,
     )
     env_kwargs: Kwargs | None = flag(
@@ -52,17 +64,48 @@ class Settings:
         None, "a time limit in simulator steps, beside the environment's own", fixed=True
     )
 
+    dataset: str | None = flag(
+        None, "an HDF5, npz or CSV file, or a Minari id or folder", only="offline"
+    )
+    validation_fraction: Fraction | None = flag(
+        None,
+        "the share of episodes held out; 0.1 if there is no env_name or validation_dataset, else 0",
+        only="offline",
+    )
+    validation_dataset: str | None = flag(
+        None, "held-out data in a file of its own", only="offline"
+    )
+    normalize_observations: bool = flag(
+        True, "by the training data's mean and deviation", fixed=True, only="offline"
+    )
+    init_from: str | None = flag(
+        None, "a result folder whose networks each seed starts from", only="online"
+    )
+    prefill: str | None = flag(None, "a dataset that every buffer starts with", only="online")
+    n_trajectories: Count | None = flag(
+        None, "use this many of the dataset's episodes, drawn at random", fixed=True
+    )
+    data_seed: Seed = flag(0, "draws the episodes to use and to hold out, for all runs", fixed=True)
+    reference_scores: Scores | None = flag(
+        None, "the returns that score 0 and 100, as in =-280,12135; by default the dataset's"
+    )
+
     seed: Seed = flag(42, "the first seed")
     num_seeds: Count = flag(5, "how many consecutive seeds to train")
     seeds: Seeds | None = flag(None, "the seeds, as in 3,7,11, instead of --seed and --num_seeds")
 
-    max_steps: Steps = flag(1_000_000, "agent steps per seed")
+    max_steps: Steps = flag(1_000_000, "steps per seed: the agent's online, and updates offline")
     start_training: Steps = flag(
-        10_000, "the step of the first update; actions before it are random", fixed=True
+        10_000,
+        "the step of the first update; actions before it are random",
+        fixed=True,
+        only="online",
     )
-    updates_per_step: Count = flag(1, "the replay ratio", fixed=True)
+    updates_per_step: Count = flag(1, "the replay ratio", fixed=True, only="online")
     batch_size: Count = flag(256, "transitions per update", fixed=True)
-    replay_buffer_size: Count = flag(1_000_000, "transitions kept per seed", fixed=True)
+    replay_buffer_size: Count = flag(
+        1_000_000, "transitions kept per seed", fixed=True, only="online"
+    )
     resets: bool = flag(False, "periodically reset all networks, and keep the buffer", fixed=True)
     reset_interval: Count = flag(
         2_560_000, "reset at the first evaluation after more than this many updates"
@@ -76,7 +119,7 @@ class Settings:
     wandb_project: str = flag("parallel_seeds", "the wandb project")
     exp: str = flag("", "a description of the experiment, which is only recorded")
 
-    save_dir: str | None = flag(None, "the result folder; by default runs/<algo>_<env_name>")
+    save_dir: str | None = flag(None, "the result folder; by default runs/<algo>_<env or data>")
     checkpoint_freq: CountOrZero = flag(100_000, "steps between checkpoints; 0 for only the last")
     keep_interval: CountOrZero = flag(0, "steps between checkpoints that are never deleted")
     start_from_scratch: bool = flag(False, "move the folder's results aside and begin again")
@@ -94,11 +137,15 @@ class Settings:
         None, "simulator processes per worker; by default 0 on a CPU, the spare cores on a GPU"
     )
     overlap: bool | None = flag(
-        None, "update while the simulators step; on by default on a GPU", fixed=True
+        None, "update while the simulators step; on by default on a GPU", fixed=True, only="online"
     )
     background_eval: bool | None = flag(
         None, "evaluate while training goes on; on by default on a GPU"
     )
+
+    @property
+    def mode(self) -> Mode:
+        return "online" if self.dataset is None else "offline"
 
     @property
     def all_seeds(self) -> tuple[int, ...]:
@@ -107,14 +154,40 @@ class Settings:
     @property
     def first_update_step(self) -> int:
         """Steps count from 1."""
-        return max(self.start_training, 1)
+        return max(self.start_training, 1) if self.mode == "online" else 1
 
     @property
     def buffer_capacity(self) -> int:
         """No more rows than the run can fill."""
-        return max(min(self.replay_buffer_size, self.max_steps), 1)
+        return max(min(self.replay_buffer_size, self.max_steps), 1) if self.mode == "online" else 0
 
     def fixed_names(self) -> list[str]:
         """The settings that training's outcome depends on."""
-        names = [field.name for field in dataclasses.fields(self) if field.metadata["fixed"]]
+        names = [field.name for field in fields_for(self.mode) if field.metadata["fixed"]]
         return [*names, "reset_interval", "eval_interval"] if self.resets else names
+
+
+def fields_for(mode: Mode) -> list[dataclasses.Field[Any]]:
+    """The settings that have a meaning in this kind of training."""
+    return [x for x in dataclasses.fields(Settings) if x.metadata["only"] in (None, mode)]
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordSettings:
+    run: str | None = flag(None, "the result folder to record from")
+    seeds: Seeds | None = flag(None, "the run's seeds to use; by default all that did not fail")
+    steps: tuple[Steps, ...] | None = flag(
+        None, "the steps of kept checkpoints, as in 25000,50000; by default the newest"
+    )
+    replay: bool = flag(False, "write out the replay buffers, and play nothing")
+
+    episodes: Count = flag(100, "episodes in all, which the policies play in turn")
+    explore: bool = flag(False, "act as in training, and not deterministically")
+    noise: NonNegative = flag(0.0, "the deviation of Gaussian noise on actions in [-1, 1]")
+    epsilon: Fraction = flag(0.0, "the share of uniformly random actions")
+    seed: Seed = flag(0, "seeds the episodes and the noise")
+
+    env_name: str | None = flag(None, "the environment; by default the run's")
+    env_kwargs: Kwargs | None = flag(None, "arguments for the environment")
+    action_repeat: Count | None = flag(None, "simulator steps per agent step")
+    max_episode_steps: Count | None = flag(None, "a time limit in simulator steps")

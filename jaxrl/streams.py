@@ -20,6 +20,8 @@ class Stream(enum.IntEnum):
     EVALUATION_EPISODES = 5
     WARM_UP = 6
     DYNAMICS = 7
+    VALIDATION = 8
+    RECORDING = 9
 
 
 def stream_key(seed: Array, stream: Stream, counter: Array) -> Array:

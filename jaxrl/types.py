@@ -17,17 +17,13 @@ Row = dict[str, Any]  # one line of metrics.jsonl
 
 # dm_control and MuJoCo stand for "no bound" with 1e10, and Gymnasium with the largest float32.
 UNBOUNDED = 1e10
-DISCRETE_ACTIONS = (
-    "The action space is {space}, but these agents need continuous actions: a Box with finite "
-    "bounds, as in Pendulum-v1 or cheetah-run."
-)
 
 
 class Batch(NamedTuple):
     """Transitions, as float32. Every field has the same leading axes, or none for a single one."""
 
     observations: Array  # (..., observation_dim)
-    actions: Array  # (..., action_dim), in [-1, 1]
+    actions: Array  # (..., action_dim), in [-1, 1], or one-hot if discrete
     rewards: Array  # (...)
     masks: Array  # (...), 0 after a true termination; 1 otherwise, time limits included
     dones: Array  # (...), 1 where the episode ended for either reason
@@ -66,14 +62,26 @@ class ObservationPart(NamedTuple):
         return raw.reshape(*raw.shape[:batch_rank], self.size)
 
 
+class Normalization(NamedTuple):
+    """Agents see `(observation - mean) / scale`. Both have `observation_dim` entries."""
+
+    mean: tuple[float, ...]
+    scale: tuple[float, ...]
+
+
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """An environment's observations and actions. Agents see flat vectors and act in [-1, 1]."""
+    """An environment's observations and actions.
+
+    Agents see flat vectors and act in [-1, 1]. A discrete action is a one-hot vector to them.
+    """
 
     observation_parts: tuple[ObservationPart, ...]
     action_low: tuple[float, ...]
     action_high: tuple[float, ...]
     action_shape: tuple[int, ...]
+    first_action: int | None = None  # the lowest of the discrete actions; None if continuous
+    normalization: Normalization | None = None
 
     @classmethod
     def create(
@@ -92,16 +100,31 @@ class Spec:
         return cls(observations, low_values, high_values, low.shape)
 
     @classmethod
+    def discrete(
+        cls, observations: int | tuple[ObservationPart, ...], count: int, first: int = 0
+    ) -> Self:
+        """With the `count` actions `first`, `first + 1` and so on."""
+        one_hot = cls.create(observations, np.zeros(count), np.ones(count))
+        return dataclasses.replace(one_hot, action_shape=(), first_action=first)
+
+    @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict` followed by a trip through JSON."""
         parts = tuple(
             ObservationPart(tuple(path), tuple(shape), categories and tuple(categories))
             for path, shape, categories in stored["observation_parts"]
         )
-        bounds = (
-            np.reshape(stored[f"action_{x}"], stored["action_shape"]) for x in ("low", "high")
-        )
-        return cls.create(parts, *bounds)
+        low, high, shape = (tuple(stored[f"action_{x}"]) for x in ("low", "high", "shape"))
+        normalization = stored.get("normalization")
+        normalization = normalization and Normalization(*map(tuple, normalization))
+        return cls(parts, low, high, shape, stored.get("first_action"), normalization)
+
+    def normalized_by(self, normalization: Normalization | None) -> Self:
+        return dataclasses.replace(self, normalization=normalization)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.first_action is not None
 
     @functools.cached_property
     def observation_dim(self) -> int:
@@ -135,8 +158,32 @@ class Spec:
             raise ValueError(f"an observation has {flat.size} values, not {self.observation_dim}")
         return flat
 
+    def normalize(self, observations: Array) -> Array:
+        """Flat observations `(..., observation_dim)` as the agent sees them."""
+        if self.normalization is None:
+            return observations
+        mean, scale = (np.array(x, np.float32, ndmin=observations.ndim) for x in self.normalization)
+        return (observations - mean) / scale
+
+    def normalize_batch(self, batch: Batch) -> Batch:
+        """`normalize` for both of the batch's observations."""
+        return batch._replace(
+            observations=self.normalize(batch.observations),
+            next_observations=self.normalize(batch.next_observations),
+        )
+
+    def from_env_units(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of `to_env_units`, for `(rows, *action_shape)`. It clips to the bounds."""
+        flat = actions.reshape(len(actions), -1)
+        if self.first_action is not None:
+            return (flat == self.first_action + np.arange(self.action_dim)).astype(np.float32)
+        *_, middle, reach = self._action_range
+        return ((flat - middle) / np.where(reach > 0, reach, 1)).clip(-1, 1).astype(np.float32)
+
     def to_env_units(self, actions: Array) -> Array:
         """Maps `(..., action_dim)` in [-1, 1] to `(..., *action_shape)` within the bounds."""
+        if self.first_action is not None:
+            return actions.argmax(-1) + self.first_action
         low, high, middle, reach = self._action_range
         scaled = (middle + reach * actions).clip(low, high)
         return scaled.reshape(actions.shape[:-1] + self.action_shape)

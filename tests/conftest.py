@@ -5,8 +5,8 @@ import os
 import hypothesis
 import pytest
 
+from jaxrl.machine import Machine
 from jaxrl.settings import Settings
-from jaxrl.training.machine import Machine
 from jaxrl.training.runtime import worker_environment
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -1,17 +1,20 @@
-"""jaxrl as the command runs it, with no warm-up and no evaluation. A second argument sets flags."""
+"""jaxrl as the command runs it, with no warm-up and no evaluation. The argument is its config."""
 
-import dataclasses
 import json
 import sys
 
-from benchmarks.work import Reporter, Work
+from benchmarks.work import Reporter
 from jaxrl.config import load_config
 from jaxrl.training.launch import launch
 from jaxrl.training.messages import Failed, Message, Progress
 
 
 def main() -> None:
-    work, report = Work.from_argument(), Reporter()
+    config = {"algo": "sac", "max_steps": 10**8, "eval_interval": 0, "tqdm": False}
+    config |= json.loads(sys.argv[1])
+    if "dataset" not in config:
+        config["start_training"] = 1
+    report = Reporter()
     steps: dict[int, int] = {}
 
     def observe(message: Message) -> None:
@@ -21,12 +24,10 @@ def main() -> None:
             if not steps:
                 print("first update", flush=True)
             steps.update(dict.fromkeys(message.seeds, message.step))
-            if len(steps) == work.num_seeds:
+            if len(steps) == config["num_seeds"]:
                 report(sum(steps.values()))
 
-    flags = {"max_steps": 10**8, "start_training": 1, "eval_interval": 0, "tqdm": False}
-    flags |= dataclasses.asdict(work) | json.loads(sys.argv[2])
-    launch(load_config("sac_default", flags), observe)
+    launch(load_config(config, {}), observe)
 
 
 if __name__ == "__main__":

@@ -3,18 +3,33 @@
 from typing import Any
 
 from jaxrl.agents.base import Agent, static
+from jaxrl.agents.bc import BC, DiscreteBC
+from jaxrl.agents.cql import CQL
+from jaxrl.agents.crr import CRR
 from jaxrl.agents.ddpg import DDPG
+from jaxrl.agents.discrete_cql import DiscreteCQL
+from jaxrl.agents.fisher_brc import FisherBRC
+from jaxrl.agents.iql import IQL
 from jaxrl.agents.registry import AGENTS, agent_class, make_agent
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.td3 import TD3
+from jaxrl.agents.td3_bc import TD3BC
 
 __all__ = [
     "AGENTS",
+    "BC",
+    "CQL",
+    "CRR",
     "DDPG",
+    "IQL",
     "SAC",
     "TD3",
+    "TD3BC",
     "Agent",
     "DDPGLearner",
+    "DiscreteBC",
+    "DiscreteCQL",
+    "FisherBRC",
     "SACLearner",
     "agent_class",
     "make_agent",

@@ -1,7 +1,7 @@
 """What every algorithm offers to the training loop."""
 
 import dataclasses
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 import optax
@@ -46,8 +46,11 @@ class Agent:
     """Immutable hyperparameters and pure functions, all written for one run.
 
     Float fields are traced, so the runs in a stack may differ in them. Any other field must be
-    declared with `static`. Actions are in [-1, 1].
+    declared with `static`. Actions are in [-1, 1], or one-hot if they are discrete.
     """
+
+    discrete: ClassVar[bool] = False
+    needs_dataset: ClassVar[bool] = False  # it stays near its data, so it cannot start from nothing
 
     def __init_subclass__(cls) -> None:
         _register_as_pytree(dataclasses.dataclass(frozen=True)(cls))
@@ -74,6 +77,14 @@ class Agent:
         The metrics are scalars. A run stops if one whose name ends in `loss` is not finite.
         """
         raise NotImplementedError
+
+    def value(self, state: State, observations: Array, actions: Array) -> Array | None:
+        """The returns `(...)` that the agent expects after these actions; None without a critic."""
+        return None
+
+    def caveat(self, updates: int) -> str | None:
+        """What the user should hear before a run that ends after this many updates."""
+        return None
 
     def measure(self, state: State, batch: Batch) -> Metrics:
         """Scalars worth computing only when a row is logged. They cannot affect training."""

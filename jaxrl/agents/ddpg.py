@@ -47,6 +47,9 @@ class DDPG(Agent):
         noise = self.exploration_noise * jax.random.normal(key, actions.shape)
         return (actions + noise).clip(-1, 1)
 
+    def value(self, state: State, observations: Array, actions: Array) -> Array:
+        return state["critic"](observations, actions).min(0)
+
     def next_actions(self, state: State, batch: Batch, key: Array) -> Array:
         """a' = π̄(s'), shaped `(batch_size, action_dim)`."""
         return state["actor"].apply_target(batch.next_observations)

@@ -5,14 +5,33 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.agents.base import Agent, is_traced
+from jaxrl.agents.bc import BC, DiscreteBC
+from jaxrl.agents.cql import CQL
+from jaxrl.agents.crr import CRR
 from jaxrl.agents.ddpg import DDPG
+from jaxrl.agents.discrete_cql import DiscreteCQL
+from jaxrl.agents.fisher_brc import FisherBRC
+from jaxrl.agents.iql import IQL
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.td3 import TD3
+from jaxrl.agents.td3_bc import TD3BC
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import checked_values
 from jaxrl.plugins import load_object
 
-AGENTS: dict[str, type[Agent]] = {"sac": SAC, "ddpg": DDPG, "td3": TD3}
+AGENTS: dict[str, type[Agent]] = {
+    "sac": SAC,
+    "ddpg": DDPG,
+    "td3": TD3,
+    "td3_bc": TD3BC,
+    "cql": CQL,
+    "iql": IQL,
+    "crr": CRR,
+    "fisher_brc": FisherBRC,
+    "bc": BC,
+    "discrete_cql": DiscreteCQL,
+    "discrete_bc": DiscreteBC,
+}
 
 
 def agent_class(algo: str) -> type[Agent]:

@@ -1,5 +1,8 @@
 """Soft Actor-Critic with a learned temperature (Haarnoja et al., 2018, arXiv:1812.05905)."""
 
+from typing import ClassVar
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
@@ -17,13 +20,17 @@ class SAC(Agent):
     tau: Fraction = 0.005
     temp_lr: NonNegative = 3e-4
     init_temperature: Positive = 1.0
-    target_entropy: Finite | None = None  # None means -action_dim / 2
+    target_entropy: Finite | None = None  # None means entropy_per_dimension × action_dim
+
+    entropy_per_dimension: ClassVar[float] = -0.5
+
+    def actor_module(self, spec: Spec) -> nn.Module:
+        return GaussianActor(self.hidden_dims, spec.action_dim)
 
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key, temp_key = jax.random.split(key, 3)
         observation, action, *_ = spec.blank_transition()
-        actor = GaussianActor(self.hidden_dims, spec.action_dim)
-        critic = Critics(self.hidden_dims)
+        actor, critic = self.actor_module(spec), Critics(self.hidden_dims)
         return {
             "actor": Net.create(actor, self.optimizer(self.actor_lr), actor_key, observation),
             "critic": Net.create(
@@ -46,6 +53,9 @@ class SAC(Agent):
         actions, _ = state["actor"](observations).sample(key)
         return actions
 
+    def value(self, state: State, observations: Array, actions: Array) -> Array:
+        return state["critic"](observations, actions).min(0)
+
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
         """y = r + γ m (min Q̄(s', a') - α log π(a'|s')) with a' ~ π, shaped `(batch_size,)`."""
         next_actions, log_probs = state["actor"](batch.next_observations).sample(key)
@@ -62,16 +72,24 @@ class SAC(Agent):
     def actor_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         """mean[α log π(a|s) - min Q(s, a)] with a ~ π"""
         actions, log_probs = state["actor"](batch.observations).sample(key)
-        q = state["critic"](batch.observations, actions).min(0)
+        q = self.value(state, batch.observations, actions)
         metrics = {"entropy": -log_probs.mean(), "actor_action": jnp.abs(actions).mean()}
         return (state["temp"]() * log_probs - q).mean(), metrics
 
+    def entropy_surplus(self, batch: Batch, entropy: Array) -> Array:
+        """H - H*"""
+        default = self.entropy_per_dimension * batch.actions.shape[-1]
+        return entropy - (default if self.target_entropy is None else self.target_entropy)
+
     def temp_loss(self, state: State, batch: Batch, entropy: Array) -> tuple[Array, Metrics]:
         """α (H - H*)"""
-        action_dim = batch.actions.shape[-1]
-        target = -action_dim / 2 if self.target_entropy is None else self.target_entropy
         temperature = state["temp"]()
-        return temperature * (entropy - target), {"temperature": temperature}
+        return temperature * self.entropy_surplus(batch, entropy), {"temperature": temperature}
+
+    def update_actor(
+        self, state: State, batch: Batch, key: Array, step: Array
+    ) -> tuple[State, Metrics]:
+        return descend(state, "actor", self.optimizer(self.actor_lr), self.actor_loss, batch, key)
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
         critic_key, actor_key = jax.random.split(key)
@@ -79,9 +97,7 @@ class SAC(Agent):
             state, "critic", self.optimizer(self.critic_lr), self.critic_loss, batch, critic_key
         )
         state = move_targets(state, self.tau)
-        state, actor = descend(
-            state, "actor", self.optimizer(self.actor_lr), self.actor_loss, batch, actor_key
-        )
+        state, actor = self.update_actor(state, batch, actor_key, step)
         state, temp = descend(
             state, "temp", self.optimizer(self.temp_lr), self.temp_loss, batch, actor["entropy"]
         )

@@ -36,4 +36,24 @@ def insert(buffer: Batch, transition: Batch, number: Array) -> Batch:
 def sample(buffer: Batch, inserted: Array, key: Array, batch_size: int) -> Batch:
     """`(batch_size, ...)` rows, with replacement, once `inserted` ≥ 1 transitions came."""
     rows = jax.random.randint(key, (batch_size,), 0, jnp.minimum(inserted, capacity_of(buffer)))
-    return jax.tree.map(lambda column: column.at[rows].get(mode="promise_in_bounds"), buffer)
+    return _take(buffer, rows)
+
+
+def sample_together(
+    dataset: Batch, buffer: Batch, inserted: Array, key: Array, batch_size: int
+) -> Batch:
+    """`sample`, as if the buffer also held all of the dataset's `(rows, ...)`."""
+    size = capacity_of(dataset)
+    rows = jax.random.randint(
+        key, (batch_size,), 0, size + jnp.minimum(inserted, capacity_of(buffer))
+    )
+
+    def choose(given: Array, collected: Array) -> Array:
+        return jnp.where(jnp.expand_dims(rows < size, range(1, given.ndim)), given, collected)
+
+    given, collected = _take(dataset, rows % size), _take(buffer, jnp.maximum(rows - size, 0))
+    return jax.tree.map(choose, given, collected)
+
+
+def _take(columns: Batch, rows: Array) -> Batch:
+    return jax.tree.map(lambda column: column.at[rows].get(mode="promise_in_bounds"), columns)

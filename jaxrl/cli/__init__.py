@@ -8,7 +8,12 @@ from collections.abc import Sequence
 from jaxrl import __version__
 from jaxrl.errors import UserError, unknown_name
 
-COMMANDS = {"train": "train many seeds online, or resume them"}
+COMMANDS = {
+    "train": "train many seeds online, or resume them",
+    "offline": "train many seeds on a dataset, or resume them",
+    "record": "write a dataset from trained policies, a random one, or a replay buffer",
+    "inspect": "check a dataset and summarise it",
+}
 USAGE_ERROR = 2
 
 

@@ -2,8 +2,8 @@
 
 import argparse
 import dataclasses
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NoReturn
 
 from jaxrl.errors import UserError, unknown_name
 
@@ -11,53 +11,46 @@ _OVERRIDE = "--config."
 
 
 class FlagParser(argparse.ArgumentParser):
-    """Accepts `--name value`, `--name=value`, `--switch`, `--noswitch` and `--config.key=value`.
+    """Accepts `--name value`, `--name=value`, `--switch` and `--noswitch`.
 
     Values stay text: they are converted in the same place as those from a config file.
+    `elsewhere` has the error message for each flag that belongs to another command.
     """
 
-    def __init__(self, prog: str, description: str, settings: type, default_config: str) -> None:
-        super().__init__(
-            prog, f"{prog} [--config FILE] [--FLAG VALUE ...]", description, allow_abbrev=False
-        )
-        self._names = [field.name for field in dataclasses.fields(settings)]
-        self.add_argument(
-            "--config",
-            metavar="FILE",
-            help="a path or a packaged name; --config.KEY=VALUE overrides one of its keys "
-            f"(default: {default_config})",
-        )
-        for field in dataclasses.fields(settings):
+    def __init__(
+        self,
+        usage: str,
+        description: str,
+        fields: Iterable[dataclasses.Field[Any]],
+        elsewhere: Mapping[str, str] = {},
+    ) -> None:
+        super().__init__("jaxrl", usage, description, allow_abbrev=False)
+        self._names: list[str] = []
+        self._elsewhere = elsewhere
+        for field in fields:
             self._add_flag(field)
 
-    def parse(self, arguments: Sequence[str]) -> tuple[str | None, dict[str, str]]:
-        """The config's name if there is one, and the flags and config keys that were given."""
-        flags, overrides = [], {}
-        words = iter(arguments)
-        for word in words:
-            if not word.startswith(_OVERRIDE):
-                flags.append(word)
-                continue
-            key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
-            overrides[key] = value if equals else next(words, "--")
-            if not equals and overrides[key].startswith("--"):
-                self.error(f"{word} needs a value, as in {word}=0.01")
-        parsed, unknown = self.parse_known_args(flags)
-        if unknown:
-            name = unknown[0].partition("=")[0]
-            known = [f"--{known}" for known in ("config", *self._names)]
-            hint = f"--help lists the flags; a hyperparameter is {_OVERRIDE}{name.lstrip('-')}=..."
-            if not name.startswith("-"):
-                self.error(f"{name!r} belongs to no flag; write a list without spaces, as in 64,64")
-            raise unknown_name("flag", name, known, hint)
-        given = vars(parsed)
-        return given.pop("config"), overrides | given
+    def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
+        """The arguments that were given."""
+        parsed, unknown = self.parse_known_args(arguments)
+        if not unknown:
+            return vars(parsed)
+        name = unknown[0].partition("=")[0]
+        if not name.startswith("-"):
+            self.error(f"{name!r} belongs to no flag; write a list without spaces, as in 64,64")
+        if name.lstrip("-") in self._elsewhere:
+            raise UserError(self._elsewhere[name.lstrip("-")])
+        raise unknown_name("flag", name, [f"--{x}" for x in self._names], self._hint(name))
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See --help.")
 
+    def _hint(self, unknown_flag: str) -> str:
+        return "--help lists the flags."
+
     def _add_flag(self, field: dataclasses.Field[object]) -> None:
         name, text = field.name, field.metadata["help"]
+        self._names.append(name)
         if field.default not in (None, ""):
             text += f" (default: {field.default})"
         unset = argparse.SUPPRESS
@@ -75,4 +68,35 @@ class FlagParser(argparse.ArgumentParser):
             action="store_const",
             const="false",
             help=argparse.SUPPRESS,
+        )
+
+
+class ConfigFlagParser(FlagParser):
+    """Also accepts `--config.key=value`, and `--config` once `add_config` has been called."""
+
+    def add_config(self, default: str) -> None:
+        self._names.append("config")
+        self.add_argument(
+            "--config",
+            metavar="FILE",
+            help="a path or a packaged name; --config.KEY=VALUE overrides one of its keys "
+            f"(default: {default})",
+        )
+
+    def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
+        flags, overrides = [], {}
+        words = iter(arguments)
+        for word in words:
+            if not word.startswith(_OVERRIDE):
+                flags.append(word)
+                continue
+            key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+            overrides[key] = value if equals else next(words, "--")
+            if not equals and overrides[key].startswith("--"):
+                self.error(f"{word} needs a value, as in {word}=0.01")
+        return overrides | super().parse(flags)
+
+    def _hint(self, unknown_flag: str) -> str:
+        return (
+            f"--help lists the flags; a hyperparameter is {_OVERRIDE}{unknown_flag.lstrip('-')}=..."
         )

@@ -88,6 +88,8 @@ def make_env(
     envs = [env for env in (make() for _ in range(num_envs)) if isinstance(env, HostEnv)]
     if not envs:
         raise UserError(f"{env_name} is written in JAX; train on it with jaxrl.train.")
+    if envs[0].spec.is_discrete:
+        raise UserError(f"{env_name} has discrete actions, but these learners need a bounded Box.")
     stream = Stream.TRAINING_EPISODES if eval_episodes is None else Stream.EVALUATION_EPISODES
     return ParallelEnv(envs, seed, stream)
 

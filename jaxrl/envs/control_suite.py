@@ -1,5 +1,6 @@
 """dm_control tasks, named `domain-task`."""
 
+import math
 import os
 from collections.abc import Mapping
 from types import ModuleType
@@ -60,6 +61,8 @@ class ControlAdapter:
             parts = (ObservationPart((), observations.shape),)
         low = np.broadcast_to(actions.minimum, actions.shape)
         self.spec = Spec.create(parts, low, actions.maximum)
+        steps = getattr(env, "_step_limit", math.inf)
+        self.time_limit = math.ceil(steps) if math.isfinite(steps) else None
 
     def reset(self, seed: int) -> Any:
         self._env.task.random.seed(seed)

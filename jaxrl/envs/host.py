@@ -26,6 +26,9 @@ class HostEnv:
         self._action_repeat = action_repeat
         self._time_limit = time_limit or math.inf
         self._elapsed = 0
+        limit = min(self._time_limit, adapter.time_limit or math.inf)
+        # In agent steps; None if no time limit is known.
+        self.longest_episode = math.ceil(limit / action_repeat) if limit < math.inf else None
 
     def reset(self, seed: int) -> np.ndarray:
         """Starts the episode that `seed` determines. Returns `(observation_dim,)`."""

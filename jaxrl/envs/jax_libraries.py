@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxrl.errors import UserError, unknown_name
-from jaxrl.types import DISCRETE_ACTIONS, Array, Spec
+from jaxrl.types import Array, Spec
 
 
 class Gymnax:
@@ -22,10 +22,11 @@ class Gymnax:
         self._env, defaults = gymnax.make(name)
         self._params = defaults.replace(**params)
         actions = self._env.action_space(self._params)
-        if not isinstance(actions, gymnax.environments.spaces.Box):
-            raise UserError(DISCRETE_ACTIONS.format(space=type(actions).__name__))
-        low = np.broadcast_to(actions.low, actions.shape)
-        self.spec = Spec.create(_observation_dim(self.reset), low, np.asarray(actions.high))
+        if isinstance(actions, gymnax.environments.spaces.Discrete):
+            self.spec = Spec.discrete(_observation_dim(self.reset), int(actions.n))
+        else:
+            low = np.broadcast_to(actions.low, actions.shape)
+            self.spec = Spec.create(_observation_dim(self.reset), low, np.asarray(actions.high))
         self.time_limit = int(self._params.max_steps_in_episode)
 
     def reset(self, key: Array) -> tuple[Any, Array]:

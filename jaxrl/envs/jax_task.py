@@ -1,6 +1,7 @@
 """A JaxEnv as training sees it."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -26,6 +27,7 @@ class JaxTask:
         self._env = env
         self._action_repeat = action_repeat
         self._time_limit = min(env.time_limit, time_limit or env.time_limit)
+        self.longest_episode = math.ceil(self._time_limit / action_repeat)  # in agent steps
 
     def reset(self, key: Array) -> Episode:
         state, observation = self._env.reset(key)

@@ -11,6 +11,7 @@ class Adapter(Protocol):
     """A library's host environment, with raw observations and actions in its own units."""
 
     spec: Spec
+    time_limit: int | None  # the one that it enforces itself, if that is known
 
     def reset(self, seed: int) -> Any:
         """Starts the episode that `seed` determines, and returns its first observation."""

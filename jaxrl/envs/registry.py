@@ -55,8 +55,8 @@ class EnvMaker:
             "dm_control environment, or a JaxEnv (with spec, time_limit, reset and step)."
         )
 
-    def checked_spec(self) -> Spec:
-        """The spec, once a trial step has shown that the environment keeps to its interface."""
+    def try_out(self) -> tuple[Spec, int | None]:
+        """The spec and the time limit, once a step has shown that the interface is kept to."""
         with contextlib.closing(self()) as env:
             try:
                 env.try_out()
@@ -70,7 +70,7 @@ class EnvMaker:
                 raise
             except Exception:  # trouble in one episode is for the run that meets it to report
                 pass
-            return env.spec
+            return env.spec, env.longest_episode
 
 
 def env_maker(

@@ -1,18 +1,37 @@
 """flax.linen modules, their distributions, and `Net`, the unit that an agent's state is made of."""
 
-from jaxrl.networks.distributions import TanhNormal
-from jaxrl.networks.modules import MLP, Critics, DeterministicActor, GaussianActor, Temperature
-from jaxrl.networks.net import Net, State, descend, move_targets
+from jaxrl.networks.distributions import Normal, TanhMixture, TanhNormal, best_action, repeated
+from jaxrl.networks.modules import (
+    MLP,
+    ActionScores,
+    Critic,
+    Critics,
+    DeterministicActor,
+    GaussianActor,
+    MixtureActor,
+    SharedStdActor,
+    Temperature,
+)
+from jaxrl.networks.net import Net, State, copy_targets, descend, move_targets
 
 __all__ = [
     "MLP",
+    "ActionScores",
+    "Critic",
     "Critics",
     "DeterministicActor",
     "GaussianActor",
+    "MixtureActor",
     "Net",
+    "Normal",
+    "SharedStdActor",
     "State",
+    "TanhMixture",
     "TanhNormal",
     "Temperature",
+    "best_action",
+    "copy_targets",
     "descend",
     "move_targets",
+    "repeated",
 ]

@@ -5,15 +5,19 @@ import math
 import flax.linen as nn
 import jax.numpy as jnp
 
-from jaxrl.networks.distributions import TanhNormal
+from jaxrl.networks.distributions import Normal, TanhMixture, TanhNormal
 from jaxrl.types import Array
 
 LOG_STD_MIN, LOG_STD_MAX = -10.0, 2.0
+# Likelihoods under a policy that starts narrow and off-centre are so small that their gradients
+# stall Adam for thousands of updates. So actors that fit data start with heads near zero.
+QUIET_GAIN = 0.01
 
 
-def dense(features: int, name: str, gain: float = math.sqrt(2)) -> nn.Dense:
-    """A linear layer with an orthogonal kernel and zero bias."""
-    return nn.Dense(features, kernel_init=nn.initializers.orthogonal(gain), name=name)
+def dense(features: int, name: str, gain: float = math.sqrt(2), bias: float = 0.0) -> nn.Dense:
+    """A linear layer with an orthogonal kernel and a constant bias."""
+    kernel_init, bias_init = nn.initializers.orthogonal(gain), nn.initializers.constant(bias)
+    return nn.Dense(features, kernel_init=kernel_init, bias_init=bias_init, name=name)
 
 
 class MLP(nn.Module):
@@ -33,13 +37,68 @@ class GaussianActor(nn.Module):
 
     hidden_dims: tuple[int, ...]
     action_dim: int
+    starts_wide: bool = False  # as N(0, 1) everywhere. It changes only the initial weights
 
     @nn.compact
     def __call__(self, observations: Array) -> TanhNormal:
         features = MLP(self.hidden_dims, name="trunk")(observations)
-        mean = dense(self.action_dim, "mean")(features)
-        spread = (1 + jnp.tanh(dense(self.action_dim, "log_std", gain=1.0)(features))) / 2
+        if self.starts_wide:
+            mean = dense(self.action_dim, "mean", QUIET_GAIN)(features)
+            bias = math.log(-LOG_STD_MIN / LOG_STD_MAX) / 2
+            unbounded = dense(self.action_dim, "log_std", QUIET_GAIN, bias)(features)
+        else:
+            mean = dense(self.action_dim, "mean")(features)
+            unbounded = dense(self.action_dim, "log_std", gain=1.0)(features)
+        spread = (1 + jnp.tanh(unbounded)) / 2
         return TanhNormal(mean, LOG_STD_MIN + (LOG_STD_MAX - LOG_STD_MIN) * spread)
+
+
+class MixtureActor(nn.Module):
+    """The same with `modes` components: one mixture for the whole action, or one per dimension."""
+
+    hidden_dims: tuple[int, ...]
+    action_dim: int
+    modes: int
+    per_dimension: bool = False
+    log_std_range: tuple[float, float] = (-5.0, 2.0)
+
+    @nn.compact
+    def __call__(self, observations: Array) -> TanhMixture:
+        features = MLP(self.hidden_dims, name="trunk")(observations)
+        groups = self.action_dim if self.per_dimension else 1
+        shape = (*features.shape[:-1], groups, self.modes)
+        size = self.modes * self.action_dim
+        logits = dense(groups * self.modes, "logits", QUIET_GAIN)(features).reshape(shape)
+        # Not quiet: components that start at one place are slow to part.
+        mean = dense(size, "mean", gain=1.0)(features).reshape(*shape, -1)
+        log_std = dense(size, "log_std", QUIET_GAIN)(features).reshape(*shape, -1)
+        return TanhMixture(logits, mean, log_std.clip(*self.log_std_range))
+
+
+class SharedStdActor(nn.Module):
+    """A Gaussian around a tanh, whose learned deviation is the same for every observation."""
+
+    hidden_dims: tuple[int, ...]
+    action_dim: int
+
+    @nn.compact
+    def __call__(self, observations: Array) -> Normal:
+        features = MLP(self.hidden_dims, name="trunk")(observations)
+        mean = jnp.tanh(dense(self.action_dim, "mean", QUIET_GAIN)(features))
+        log_std = self.param("log_std", nn.initializers.zeros, (self.action_dim,))
+        return Normal(mean, jnp.broadcast_to(log_std.clip(LOG_STD_MIN, LOG_STD_MAX), mean.shape))
+
+
+class ActionScores(nn.Module):
+    """Observations `(..., observation_dim)` to a value or logit per action, `(..., action_dim)`."""
+
+    hidden_dims: tuple[int, ...]
+    action_dim: int
+
+    @nn.compact
+    def __call__(self, observations: Array) -> Array:
+        features = MLP(self.hidden_dims, name="trunk")(observations)
+        return dense(self.action_dim, "scores", QUIET_GAIN)(features)
 
 
 class DeterministicActor(nn.Module):
@@ -55,7 +114,7 @@ class DeterministicActor(nn.Module):
 
 
 class Critic(nn.Module):
-    """Joined observations and actions `(..., features)` to values `(...)`."""
+    """Observations, alone or joined with actions, `(..., features)`, to values `(...)`."""
 
     hidden_dims: tuple[int, ...]
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import optax
 from flax import struct
 
@@ -62,6 +63,11 @@ def descend(
     net = net.replace(params=optax.apply_updates(net.params, updates), opt_state=opt_state)
     metrics = {**metrics, f"{name}_loss": value, f"{name}_gnorm": optax.tree.norm(grads)}
     return {**state, name: net}, metrics
+
+
+def copy_targets(state: State, step: Array, period: int) -> State:
+    """target <- online after every `period`-th update. `step` counts those before this one."""
+    return move_targets(state, jnp.float32((step + 1) % period == 0))
 
 
 def move_targets(state: State, tau: Array) -> State:

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 import pydantic
 
-from jaxrl.errors import UserError, describe
+from jaxrl.errors import UserError, describe, name_seeds
 from jaxrl.storage import files
-from jaxrl.storage.checkpoints import Checkpoints
+from jaxrl.storage.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from jaxrl.storage.logs import Logs
 
 _RUN_FILE = re.compile(r"\d+\.txt|seed_\d+")
@@ -137,6 +137,31 @@ class ResultFolder:
                 "choose another --save_dir, or move the results aside with --start_from_scratch."
             ) from error
         return dict(config)
+
+    def existing_config(self) -> dict[str, Any]:
+        """`read_config`, for a folder that the user has given as one that holds results."""
+        config = self.read_config() if self._config_path.exists() else None
+        if config is None:
+            raise UserError(f"{self.path} is not a result folder: it has no config.json.")
+        return config
+
+    def find_checkpoint(self, seed: int, step: int | None = None) -> Checkpoint:
+        """The seed's checkpoint at `step`, or its newest intact one. Its replay is not checked."""
+        seeds = self.existing_config()["seeds"]
+        if seed not in seeds:
+            raise UserError(f"{self.path} has no seed {seed!r}, only {name_seeds(seeds)}.")
+        checkpoints, whose = self.run(seed).checkpoints, f"Seed {seed} in {self.path}"
+        if step is not None:
+            paths = {saved: path for path, saved in checkpoints.paths().items()}
+            if step not in paths:
+                raise UserError(f"{whose} has no checkpoint at step {step}, only {sorted(paths)}.")
+            return read_checkpoint(paths[step])
+        checkpoint, damage = checkpoints.newest_intact(with_replay=False)
+        if checkpoint is None:
+            raise UserError(f"{whose} has no checkpoint yet.")
+        if damage:
+            warnings.warn(f"{damage[0]}; using the one at step {checkpoint.step:,}.", stacklevel=3)
+        return checkpoint
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         files.write_json(self._config_path, {"format_version": files.FORMAT_VERSION, **config})

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from jaxrl.agents import Agent
+from jaxrl.datasets.dataset import normalized_score
 from jaxrl.envs.simulators import Crash, Simulators
 from jaxrl.networks import State
 from jaxrl.streams import Stream, stream_seed
@@ -45,11 +46,24 @@ def scores(returns: np.ndarray, lengths: np.ndarray) -> Row:
     }
 
 
-def _act(agent: Agent, state: State, observations: Array) -> Array:
-    return agent.act(state, observations)
+def with_normalized_scores(evaluator: Evaluator, references: tuple[float, float]) -> Evaluator:
+    """An evaluator that also places each return between a low and a high reference."""
+
+    def evaluate(policies: Policies, cancelled: Callable[[], bool]) -> dict[int, Row] | None:
+        rows = evaluator(policies, cancelled)
+        for row in (rows or {}).values():
+            if "return" in row:
+                row["normalized_score"] = normalized_score(row["return"], references)
+        return rows
+
+    return evaluate
 
 
-act = over_runs(_act)
+def _act(agent: Agent, state: State, observations: Array, *, spec: Spec) -> Array:
+    return agent.act(state, spec.normalize(observations))
+
+
+act = over_runs(_act, static=["spec"])
 
 
 def episodes_at_once(width: int, episodes: int) -> int:
@@ -116,7 +130,8 @@ class HostEvaluator:
             if lengths[playing[0]] == SUSPICIOUSLY_LONG:
                 warnings.warn(_MAY_NEVER_END, stacklevel=1)
             stacked = observations.reshape(policies.width, at_once, -1)
-            actions = np.array(act(policies.agents, policies.states, stacked)).reshape(count, -1)
+            actions = act(policies.agents, policies.states, stacked, spec=self._spec)
+            actions = np.array(actions).reshape(count, -1)
             results = self._simulators.step({index: actions[index] for index in playing})
             playing = []
             for index, result in results.items():

@@ -5,14 +5,18 @@ import json
 import re
 import uuid
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
-from jaxrl.agents import Agent, agent_class, make_agent
+from jaxrl.agents import AGENTS, Agent, agent_class, make_agent
 from jaxrl.config import SETTING_NAMES, Config
 from jaxrl.envs import EnvMaker, env_maker
 from jaxrl.errors import UserError, unknown_name
-from jaxrl.settings import Settings
+from jaxrl.settings import Settings, fields_for
 from jaxrl.storage.folder import ResultFolder, provenance
+from jaxrl.training.data import Data, read_source
+from jaxrl.training.learner import Recipe
+from jaxrl.training.origin import Origin
 from jaxrl.types import Spec
 
 # A launch that leaves these out takes the folder's; the rest of the fixed ones must be repeated.
@@ -24,8 +28,10 @@ class Experiment:
     algo: str
     agent: Agent
     settings: Settings
-    make_env: EnvMaker
+    make_env: EnvMaker | None
     spec: Spec
+    data: Data | None
+    origin: Origin | None = None
 
     @classmethod
     def create(cls, config: Config) -> Self:
@@ -37,19 +43,51 @@ class Experiment:
                 hint = f"Those of {algo} are {', '.join(known)}; --help lists the flags."
                 raise unknown_name("config key", name, [*known, *SETTING_NAMES], hint)
         agent = make_agent(algo, hyperparameters)
-        make_env = env_maker(
-            settings.env_name,
-            settings.env_kwargs,
-            settings.action_repeat,
-            settings.max_episode_steps,
-        )
-        experiment = cls(algo, agent, settings, make_env, make_env.checked_spec())
+        if agent.needs_dataset and not (settings.dataset or settings.prefill or settings.init_from):
+            raise UserError(
+                f"{algo} learns from a dataset. Give one to train_offline.py as --dataset, or go "
+                "on online with --init_from or --prefill."
+            )
+        make_env, spec, time_limit = None, None, settings.max_episode_steps
+        if settings.env_name is not None:
+            make_env = env_maker(
+                settings.env_name,
+                settings.env_kwargs,
+                settings.action_repeat,
+                settings.max_episode_steps,
+            )
+            spec, time_limit = make_env.try_out()
+            _require_same_kind_of_action(algo, agent, spec, settings.env_name)
+        data = None
+        if source := read_source(settings, time_limit):
+            if spec is None and source.spec:
+                _require_same_kind_of_action(algo, agent, source.spec, source.name)
+            data = Data.prepare(source, settings, spec, agent.discrete, time_limit)
+            spec = data.spec
+        assert spec is not None  # training is online, with an environment, or has a dataset
+        experiment = cls(algo, agent, settings, make_env, spec, data)
         experiment._description()  # refuses what cannot be recorded
         return experiment
 
     @property
     def folder(self) -> ResultFolder:
         return folder_for(self.algo, self.settings)
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe.create(self.spec, self.settings, self.origin.updates if self.origin else 0)
+
+    @property
+    def last_update(self) -> int:
+        """How many updates the networks will have had at `max_steps`."""
+        return max(int(self.recipe.updates_before(self.settings.max_steps + 1)), 0)
+
+    def beginning(self) -> Self:
+        """This experiment for a new folder: with its origin's normalisation, if it has one."""
+        if self.settings.init_from is None:
+            return self
+        origin, spec = Origin.find(self.settings, self.agent, self.spec)
+        return dataclasses.replace(self, origin=origin, spec=spec)
 
     def with_settings(self, **changes: Any) -> Self:
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
@@ -66,21 +104,37 @@ class Experiment:
         # A folder may be older than a setting or a hyperparameter, and then it had the default.
         theirs = _as_json(_defaults(type(self.agent)) | _defaults(Settings))
         theirs |= experiment._outcome_depends_on(stored)
-        names = ["algo"] if ours["algo"] != theirs["algo"] else list(ours)
+        names = [x for x in ("training", "algo") if ours[x] != theirs[x]][:1] or list(ours)
         differences = [
             f"{name} is {ours[name]!r} here but {theirs.get(name)!r} there"
             for name in names
             if ours[name] != theirs.get(name)
         ]
-        if not differences and self.spec != Spec.from_json(stored["spec"]):
-            differences = [f"the spaces of env_name {self.settings.env_name} have changed"]
+        spec, origin = Spec.from_json(stored["spec"]), Origin.from_json(stored.get("origin"))
+        differences = differences or self._different_inputs(stored, spec, origin)
         if differences:
             raise UserError(
                 f"{self.folder.path} holds a different experiment: {'; '.join(differences)}. Use "
                 "its settings, choose another --save_dir, or move it aside with "
                 "--start_from_scratch."
             )
-        return experiment
+        # The folder's statistics, since another machine might round their sums differently.
+        return dataclasses.replace(experiment, spec=spec, origin=origin)
+
+    def _different_inputs(
+        self, stored: Mapping[str, Any], spec: Spec, origin: Origin | None
+    ) -> list[str]:
+        """Datasets and origins are compared by content, so they may have been moved."""
+        settings = self.settings
+        if self._description()["data"] != stored.get("data"):
+            name = "prefill" if settings.mode == "online" else "dataset"
+            return [f"its {name}, or the validation_fraction of that, gives other transitions"]
+        if not Origin.is_named(origin, settings.init_from):
+            theirs = stored["settings"].get("init_from")
+            return [f"init_from is {settings.init_from!r} here but was {theirs!r} there"]
+        if self.spec.normalized_by(None) != spec.normalized_by(None):
+            return [f"the spaces of {settings.env_name or settings.dataset} have changed"]
+        return []
 
     def record(self, stored: Mapping[str, Any] | None, platform: str) -> dict[str, Any]:
         """The content of config.json after this launch, given what it was before."""
@@ -97,20 +151,39 @@ class Experiment:
             {
                 "algo": self.algo,
                 "hyperparameters": hyperparameters,
-                "settings": dataclasses.asdict(self.settings),
+                "settings": {
+                    x.name: getattr(self.settings, x.name) for x in fields_for(self.settings.mode)
+                },
                 "spec": dataclasses.asdict(self.spec),
+                "data": self.data and self.data.description,
+                "origin": self.origin and self.origin._asdict(),
             }
         )
 
     def _outcome_depends_on(self, description: Mapping[str, Any]) -> dict[str, Any]:
         settings = description["settings"]
         fixed = {name: settings[name] for name in self.settings.fixed_names() if name in settings}
-        return {"algo": description["algo"], **description["hyperparameters"], **fixed}
+        kind = {"training": "offline" if "dataset" in settings else "online"}
+        return {**kind, "algo": description["algo"], **description["hyperparameters"], **fixed}
 
 
 def folder_for(algo: str, settings: Settings) -> ResultFolder:
-    name = re.sub(r"[^\w.-]+", "_", f"{algo}_{settings.env_name}")
+    task = settings.dataset or settings.env_name
+    if settings.dataset and (path := Path(settings.dataset).expanduser()).exists():
+        task = path.stem if path.is_file() else path.resolve().name
+    name = re.sub(r"[^\w.-]+", "_", f"{algo}_{task}")
     return ResultFolder(settings.save_dir or f"runs/{name}")
+
+
+def _require_same_kind_of_action(algo: str, agent: Agent, spec: Spec, source: str) -> None:
+    if agent.discrete == spec.is_discrete:
+        return
+    kinds = {False: "continuous actions (a Box with finite bounds)", True: "discrete actions"}
+    able = ", ".join(name for name, cls in AGENTS.items() if cls.discrete == spec.is_discrete)
+    raise UserError(
+        f"{algo} needs {kinds[agent.discrete]}, but {source} has {kinds[spec.is_discrete]}. "
+        f"These agents can use those: {able}."
+    )
 
 
 def _defaults(cls: type) -> dict[str, Any]:

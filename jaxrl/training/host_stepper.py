@@ -34,12 +34,13 @@ def _collect(
 
 
 def _train(
-    learner: Learner, message: Array, *, step: Array, recipe: Recipe
+    learner: Learner, message: Array, *, step: Array, recipe: Recipe, dataset: Batch | None
 ) -> tuple[Learner, Array, Metrics]:
     transition, observation = _split(message, recipe)
     learner = one_run.remember(learner, transition, step)
-    learner, metrics = one_run.learn(learner, step, step, recipe)
-    return learner, _checked(one_run.policy_action(learner, observation, step), metrics), metrics
+    learner, metrics = one_run.learn(learner, step, step, recipe, dataset)
+    action = one_run.policy_action(learner, observation, step, recipe)
+    return learner, _checked(action, metrics), metrics
 
 
 def _checked(action: Array, metrics: Metrics) -> Array:
@@ -114,10 +115,14 @@ class HostStepper:
         overlapping = learning and self._overlap and stack.step > 1
         if overlapping:
             inserted = np.int32(stack.step - 1)
-            stack.learners, self._metrics = learn(stack.learners, inserted=inserted, **shared)
+            stack.learners, self._metrics = learn(
+                stack.learners, inserted=inserted, dataset=stack.dataset, **shared
+            )
         messages = self._simulate()
         if learning and not overlapping:
-            stack.learners, actions, self._metrics = train(stack.learners, messages, **shared)
+            stack.learners, actions, self._metrics = train(
+                stack.learners, messages, dataset=stack.dataset, **shared
+            )
         else:
             stack.learners, actions = collect(stack.learners, messages, self._metrics, **shared)
         self._actions = np.array(actions)

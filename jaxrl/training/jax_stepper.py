@@ -1,7 +1,6 @@
 """Advances and evaluates a stack whose environments are written in JAX, in one compiled loop."""
 
 import functools
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,8 +20,8 @@ from jaxrl.training.evaluation import Policies, scores
 from jaxrl.training.learner import Learner, Recipe
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.stack import Stack
-from jaxrl.training.stepper import DIVERGED
-from jaxrl.types import Array, Batch, Metrics, Row
+from jaxrl.training.stepper import Pace, failures_at
+from jaxrl.types import Array, Batch, Metrics, Row, Spec
 
 
 class Rollout(NamedTuple):
@@ -69,18 +68,17 @@ def _advance(
     stop: Array,
     task: JaxTask,
     recipe: Recipe,
+    dataset: Batch | None,
     learning: bool,
 ) -> tuple[Learner, Rollout, Metrics]:
     def one_step(step: Array, carry: Any) -> Any:
         learner, rollout, metrics = carry
-        if learning:
-            action = one_run.policy_action(learner, rollout.episode.observation, step - 1)
-        else:
-            action = one_run.next_action(learner, rollout.episode.observation, step - 1, recipe)
+        choose = one_run.policy_action if learning else one_run.next_action
+        action = choose(learner, rollout.episode.observation, step - 1, recipe)
         rollout, transition = _interact(rollout, action, learner.seed, step, task)
         learner = one_run.remember(learner, transition, step)
         if learning:
-            learner, metrics = one_run.learn(learner, step, step, recipe)
+            learner, metrics = one_run.learn(learner, step, step, recipe, dataset)
         observed = jnp.concatenate([jnp.ravel(field) for field in transition])
         failing = (rollout.failed_at == 0) & ~one_run.is_healthy(observed, metrics)
         return learner, rollout._replace(failed_at=rollout.failed_at + failing * step), metrics
@@ -103,7 +101,7 @@ class JaxStepper:
         self._shapes = first_rollout.eval_shape(np.uint32(0), task)
         self._rollouts: Rollout = run_axis.blank_stack(self._shapes, stack.width)
         self._metrics: Metrics = {}
-        self._steps_per_call = 1
+        self._pace = Pace()
 
     def admit(self, slot: int, saved: Arrays | None) -> bool:
         if saved is None:
@@ -122,9 +120,8 @@ class JaxStepper:
         if not learning:
             until = min(until, stack.recipe.first_update_step - 1)
         elif not self._metrics:
-            self._metrics, self._steps_per_call = self._blank_metrics(), 1
-        stop = min(until, stack.step + self._steps_per_call)
-        began = time.monotonic()
+            self._metrics, self._pace = self._blank_metrics(), Pace()
+        stop = self._pace.begin(stack.step, until)
         stack.learners, self._rollouts, self._metrics = advance(
             stack.learners,
             self._rollouts,
@@ -133,16 +130,15 @@ class JaxStepper:
             stop=np.int32(stop),
             task=self._task,
             recipe=stack.recipe,
+            dataset=stack.dataset,
             learning=learning,
         )
         jax.block_until_ready(self._rollouts)
-        pace = (stop - stack.step) / (time.monotonic() - began)
-        self._steps_per_call = max(int(pace * seconds), 1)
+        self._pace.end(seconds)
         stack.step = stop
 
     def take_failures(self) -> dict[int, Failure]:
-        steps = np.array(self._rollouts.failed_at)
-        return {i: Failure(int(steps[i]), DIVERGED) for i in self.stack.seeds if steps[i]}
+        return failures_at(self._rollouts.failed_at, self.stack)
 
     def metric_rows(self) -> dict[int, Row]:
         rows = self.stack.metric_rows(self._metrics)
@@ -161,14 +157,21 @@ class JaxStepper:
 
 
 def _play(
-    agent: Agent, state: State, seed: Array, *, step: Array, task: JaxTask, episodes: int
+    agent: Agent,
+    state: State,
+    seed: Array,
+    *,
+    step: Array,
+    task: JaxTask,
+    spec: Spec,
+    episodes: int,
 ) -> tuple[Array, Array]:
     """The returns and lengths of whole episodes, both `(episodes,)`."""
 
     def play_one(key: Array) -> tuple[Array, Array]:
         def one_step(carry: Any) -> Any:
             episode, length, _ = carry
-            action = agent.act(state, episode.observation)
+            action = agent.act(state, spec.normalize(episode.observation))
             episode, _, _, done = task.step(episode, action, jax.random.fold_in(key, length + 1))
             return episode, length + 1, done
 
@@ -180,14 +183,14 @@ def _play(
     return jax.vmap(play_one)(keys)
 
 
-play = run_axis.over_runs(_play, static=["task", "episodes"])
+play = run_axis.over_runs(_play, static=["task", "spec", "episodes"])
 
 
 class JaxEvaluator:
     """An `Evaluator` that plays all episodes of all slots in one call."""
 
-    def __init__(self, task: JaxTask, episodes: int) -> None:
-        self._play = functools.partial(play, task=task, episodes=episodes)
+    def __init__(self, task: JaxTask, spec: Spec, episodes: int) -> None:
+        self._play = functools.partial(play, task=task, spec=spec, episodes=episodes)
 
     def __call__(self, policies: Policies, cancelled: Callable[[], bool]) -> dict[int, Row]:
         seeds = np.array([policies.seeds.get(slot, 0) for slot in range(policies.width)], np.uint32)

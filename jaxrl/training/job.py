@@ -9,25 +9,32 @@ from jaxrl.envs import EnvMaker
 from jaxrl.envs.jax_task import JaxTask
 from jaxrl.envs.simulators import Simulators
 from jaxrl.settings import Settings
-from jaxrl.training.evaluation import Evaluator, HostEvaluator, episodes_at_once
+from jaxrl.training.data import Data
+from jaxrl.training.evaluation import (
+    Evaluator,
+    HostEvaluator,
+    episodes_at_once,
+    with_normalized_scores,
+)
 from jaxrl.training.host_stepper import HostStepper
 from jaxrl.training.jax_stepper import JaxEvaluator, JaxStepper
 from jaxrl.training.journal import Journal
 from jaxrl.training.learner import Recipe
 from jaxrl.training.loop import Loop
 from jaxrl.training.messages import Report
+from jaxrl.training.offline_stepper import OfflineStepper
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack
 from jaxrl.training.stepper import Stepper
-from jaxrl.types import Spec
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     stacks: list[list[Run]]
     settings: Settings  # with nothing left to choose
-    make_env: EnvMaker
-    spec: Spec
+    recipe: Recipe
+    make_env: EnvMaker | None
+    data: Data | None
 
     @property
     def seeds(self) -> list[int]:
@@ -37,14 +44,14 @@ class Job:
 def run_job(job: Job, report: Report, should_stop: Callable[[], bool]) -> None:
     """Trains until every run has finished or failed, or until `should_stop`, and then saves."""
     settings = job.settings
-    recipe = Recipe.create(job.spec, settings)
+    dataset = job.data.training.on_device() if job.data else None
     closing = False
 
     def cancelled() -> bool:
         return closing or should_stop()
 
     with contextlib.ExitStack() as resources:
-        make_stepper, evaluator = _environments(job, resources)
+        make_stepper, evaluator = _steppers_and_evaluator(job, resources)
         background = None
         if settings.background_eval:
             background = resources.enter_context(concurrent.futures.ThreadPoolExecutor(1))
@@ -52,7 +59,7 @@ def run_job(job: Job, report: Report, should_stop: Callable[[], bool]) -> None:
             loops = []
             for runs in job.stacks:
                 width = settings.vmap_width or len(runs)
-                stack = Stack(runs[0].agent, recipe, width, settings.buffer_capacity)
+                stack = Stack(runs[0].agent, job.recipe, width, settings.buffer_capacity, dataset)
                 journal = Journal(stack, runs, evaluator, background, report, cancelled)
                 loops.append(Loop(runs, make_stepper(stack), journal, settings, report))
             _take_turns(loops, should_stop)
@@ -70,22 +77,38 @@ def _take_turns(loops: list[Loop], should_stop: Callable[[], bool]) -> None:
         loop.save()
 
 
-def _environments(
+def _steppers_and_evaluator(
     job: Job, resources: contextlib.ExitStack
+) -> tuple[Callable[[Stack], Stepper], Evaluator | None]:
+    settings, data = job.settings, job.data
+    make_stepper, evaluator = None, None
+    if job.make_env:
+        make_stepper, evaluator = _environments(job, job.make_env, resources)
+    references = settings.reference_scores or (data.reference_scores if data else None)
+    if evaluator and references:
+        evaluator = with_normalized_scores(evaluator, references)
+    if make_stepper and settings.mode == "online":
+        return make_stepper, evaluator
+    held_out = data.held_out.on_device() if data and data.held_out else None
+    return lambda stack: OfflineStepper(stack, held_out), evaluator
+
+
+def _environments(
+    job: Job, make_env: EnvMaker, resources: contextlib.ExitStack
 ) -> tuple[Callable[[Stack], Stepper], Evaluator]:
-    settings = job.settings
-    env = job.make_env()
+    settings, spec = job.settings, job.recipe.spec
+    env = make_env()
     env.close()
     if isinstance(env, JaxTask):
-        return lambda stack: JaxStepper(stack, env), JaxEvaluator(env, settings.eval_episodes)
+        return lambda stack: JaxStepper(stack, env), JaxEvaluator(env, spec, settings.eval_episodes)
 
     def simulators(at_most: int) -> Simulators:
         processes = min(settings.env_workers or 0, at_most)
-        return resources.enter_context(contextlib.closing(Simulators(job.make_env, processes)))
+        return resources.enter_context(contextlib.closing(Simulators(make_env, processes)))
 
     width = max(map(len, job.stacks))
-    training = simulators(at_most=width)
+    training = simulators(at_most=width if settings.mode == "online" else 0)
     at_once = episodes_at_once(settings.vmap_width or width, settings.eval_episodes)
     evaluation = simulators(at_most=width * at_once if settings.eval_interval else 0)
-    evaluator = HostEvaluator(evaluation, job.spec, settings.eval_episodes)
+    evaluator = HostEvaluator(evaluation, spec, settings.eval_episodes)
     return lambda stack: HostStepper(stack, training, bool(settings.overlap)), evaluator

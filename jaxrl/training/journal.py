@@ -36,7 +36,7 @@ class Journal:
         self,
         stack: Stack,
         runs: Sequence[Run],
-        evaluator: Evaluator,
+        evaluator: Evaluator | None,
         background: concurrent.futures.Executor | None,
         report: Report,
         cancelled: Callable[[], bool],
@@ -102,7 +102,7 @@ class Journal:
         return Policies(agents, states, seeds, step, self._stack.width)
 
     def _scores(self, entry: _Entry) -> dict[int, Row] | None:
-        if entry.policies is None:
+        if entry.policies is None or self._evaluator is None:
             return {}
         return None if self._cancelled() else self._evaluator(entry.policies, self._cancelled)
 

@@ -3,19 +3,20 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 from jaxrl.config import Config, ConfigSource, load_config
 from jaxrl.console import note
 from jaxrl.errors import UserError, name_seeds
+from jaxrl.machine import Machine, this_machine
+from jaxrl.settings import Settings
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training import layout
 from jaxrl.training.experiment import Experiment, folder_for
 from jaxrl.training.job import Job, run_job
-from jaxrl.training.machine import Machine, this_machine
 from jaxrl.training.messages import Report
 from jaxrl.training.monitor import Monitor
 from jaxrl.training.run import Run
@@ -30,6 +31,7 @@ def train(config: ConfigSource | None = None, **overrides: Any) -> Results:
 
     `config` is a path, a packaged name such as "td3_default", or a mapping; by default, SAC.
     `overrides` are flags and hyperparameters by name: `train(env_name="Pendulum-v1", tau=0.01)`.
+    With a `dataset` it trains offline, as `jaxrl offline` does, and by default with TD3+BC.
 
     Raises `UserError` for a mistake in the input, and `Interrupted`, which is a
     `KeyboardInterrupt`, once a stop signal such as SIGTERM has been answered with a checkpoint.
@@ -77,6 +79,8 @@ def _launch(experiment: Experiment, machine: Machine, observer: Report | None) -
             _note_changed_software(stored["latest_launch"], record["latest_launch"])
         if runs:
             folder.write_config(record)
+            if caveat := experiment.agent.caveat(experiment.last_update):
+                note(caveat)
         with collected_signals(impatient=True) as signals:
             _train(runs, experiment, record, machine, lock, signals, observer)
         results = read_results(folder, experiment.settings.all_seeds)
@@ -90,22 +94,33 @@ def _plan(experiment: Experiment, stored: Mapping[str, Any] | None, machine: Mac
 
     @functools.cache
     def weights() -> int:
-        with sparing_the_gpu() if experiment.settings.workers != 0 else contextlib.nullcontext():
+        with _leaving_the_gpu_to_workers(experiment.settings):
             return count_weights(experiment.agent, experiment.spec)
 
     settings = layout.with_choices_made(experiment.settings, machine, weights)
     if stored is None:
-        shares = layout.deal(settings.all_seeds, settings, machine)
-        layout.require_room(shares, experiment.spec.transition_bytes, settings, machine)
-        return dataclasses.replace(experiment, settings=settings)
-    best_width = settings.vmap_width or 1
-    settings = layout.with_choices_made(experiment.continuing(stored).settings, machine, weights)
+        experiment = dataclasses.replace(experiment, settings=settings)
+        _require_room(layout.deal(settings.all_seeds, settings, machine), experiment, machine)
+        with _leaving_the_gpu_to_workers(settings):
+            return experiment.beginning()
+    best_width, experiment = settings.vmap_width or 1, experiment.continuing(stored)
+    settings = layout.with_choices_made(experiment.settings, machine, weights)
     if best_width >= 4 * (settings.vmap_width or 1):
         note(
             f"This folder keeps vmap_width {settings.vmap_width}, which its seeds' bits depend on. "
             f"A new folder would get {best_width}, and train these seeds faster."
         )
     return dataclasses.replace(experiment, settings=settings)
+
+
+def _leaving_the_gpu_to_workers(settings: Settings) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext() if settings.workers == 0 else sparing_the_gpu()
+
+
+def _require_room(shares: Sequence[Sized], experiment: Experiment, machine: Machine) -> None:
+    row_bytes, data = experiment.spec.transition_bytes, experiment.data
+    dataset_bytes = row_bytes * data.description["transitions"] if data else 0
+    layout.require_room(shares, row_bytes, experiment.settings, machine, dataset_bytes)
 
 
 def _unfinished_runs(experiment: Experiment, folder: ResultFolder) -> list[Run]:
@@ -126,6 +141,8 @@ def _unfinished_runs(experiment: Experiment, folder: ResultFolder) -> list[Run]:
         if checkpoint and damage:
             repairs.append((seed, files, checkpoint, damage))
         run = Run(seed, experiment.agent, files, checkpoint)
+        if checkpoint is None and experiment.origin:
+            run.origin = experiment.origin.checkpoint(settings, seed)
         if run.saved_step <= settings.max_steps and not run.is_saved_at(settings.max_steps):
             runs.append(run)
 
@@ -151,8 +168,9 @@ def _train(
 ) -> None:
     settings = experiment.settings
     shares = layout.deal(runs, settings, machine)
-    layout.require_room(shares, experiment.spec.transition_bytes, settings, machine)
-    jobs = [Job(stacks, settings, experiment.make_env, experiment.spec) for stacks in shares]
+    _require_room(shares, experiment, machine)
+    inputs = (settings, experiment.recipe, experiment.make_env, experiment.data)
+    jobs = [Job(stacks, *inputs) for stacks in shares]
     with contextlib.ExitStack() as resources:
         mirror = None
         if settings.wandb:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence, Sized
 from typing import TypeVar
 
 from jaxrl.errors import UserError
+from jaxrl.machine import Machine
 from jaxrl.settings import Settings
-from jaxrl.training.machine import Machine
 
 T = TypeVar("T")
 
@@ -73,13 +73,25 @@ def deal(runs: Sequence[T], settings: Settings, machine: Machine) -> list[list[l
 
 
 def require_room(
-    shares: Sequence[Sized], transition_bytes: int, settings: Settings, machine: Machine
+    shares: Sequence[Sized],
+    transition_bytes: int,
+    settings: Settings,
+    machine: Machine,
+    dataset_bytes: int = 0,
 ) -> None:
-    """Refuses replay buffers that cannot fit, given each worker's stacks."""
+    """Refuses replay buffers or a dataset that cannot fit, given each worker's stacks."""
     on_first_device = shares[:: max(machine.accelerators, 1)]  # which never has fewer than another
     slots = sum(map(len, on_first_device)) * (settings.vmap_width or 1)
     needed = slots * settings.buffer_capacity * transition_bytes
     available = machine.accelerator_bytes if machine.accelerators else machine.free_bytes
+    # The host holds the dataset already, but each worker on an accelerator needs a copy there.
+    copies = dataset_bytes * len(on_first_device) if machine.accelerators else 0
+    if 0 < available <= copies:
+        raise UserError(
+            f"The dataset needs {copies:,} bytes on the device, which has {available:,}. Lower "
+            "--n_trajectories."
+        )
+    available -= copies if available else 0
     if 0 < available < needed:
         raise UserError(
             f"The replay buffers need {needed:,} bytes ({needed / 2**30:,.1f} GiB: {slots} runs × "

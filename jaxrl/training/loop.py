@@ -121,7 +121,8 @@ class Loop:
             )
             self._report(Note(text))
         if checkpoint is None:
-            self._stack.admit(slot, run.seed, run.agent, None)
+            networks = run.origin and under_prefix("state", run.origin.arrays())
+            self._stack.admit(slot, run.seed, run.agent, networks)
             self._stepper.admit(slot, None)
             return
         saved = checkpoint.arrays()

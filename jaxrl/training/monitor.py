@@ -13,6 +13,8 @@ from jaxrl.storage.results import Results, RunResult
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training.messages import Failed, Logged, Message, Note, Progress, Report
 
+# The bar shows the first of these that has been logged, and the closing table all that have.
+_HEADLINES = ("return", "normalized_score", "train_return", "validation_action_error")
 _SPEED_WINDOW_SECONDS = 20
 _LOG_FILE_REFRESH_SECONDS = 30  # a bar that is not on a terminal fills a cluster's log
 
@@ -32,7 +34,7 @@ class Monitor:
         self._max_steps = max_steps
         self._mirror = mirror
         self._observer = observer
-        self._returns: dict[str, dict[int, float]] = {"return": {}, "train_return": {}}
+        self._latest: dict[str, dict[int, float]] = {name: {} for name in _HEADLINES}
         self._steps_made = 0
         self._history: deque[tuple[float, int]] = deque()
         self._bar = tqdm.tqdm(
@@ -55,14 +57,14 @@ class Monitor:
                 self._steps.update(dict.fromkeys(seeds, step))
                 self._draw()
             case Logged(seed, row):
-                for name, latest in self._returns.items():
+                for name, latest in self._latest.items():
                     if row.get(name) is not None and row[name] == row[name]:
                         latest[seed] = row[name]
                 if self._mirror:
                     self._mirror.log(seed, row)
             case Failed(seed, step, reason):
                 del self._steps[seed]
-                for latest in self._returns.values():
+                for latest in self._latest.values():
                     latest.pop(seed, None)
                 note(f"Seed {seed} failed at step {step:,} and was stopped: {reason}")
                 note(f"The details are in seed_{seed}/failure.json.")
@@ -80,8 +82,8 @@ class Monitor:
         while len(self._history) > 2 and self._history[0][0] < now - _SPEED_WINDOW_SECONDS:
             self._history.popleft()
         parts = [
-            f"{name.replace('_', ' ')} {statistics.fmean(latest.values()):.1f}"
-            for name, latest in self._returns.items()
+            f"{name.replace('_', ' ')} {_rounded(name, statistics.fmean(latest.values()))}"
+            for name, latest in self._latest.items()
             if latest
         ][:1]
         then, made_then = self._history[0]
@@ -95,14 +97,17 @@ class Monitor:
 
 def closing_table(results: Results, max_steps: int) -> str:
     """One line per seed, and the mean of the seeds whose last evaluation is the latest one."""
-    table = [("seed", "step", "return", "best", "train return", "status")]
-    for run in results.runs.values():
-        returns = list(run.series("return").values())
-        train_returns = list(run.series("train_return").values())
-        numbers = (returns[-1:], sorted(returns)[-1:], train_returns[-1:])
-        cells = (f"{number[0]:.1f}" if number else "-" for number in numbers)
-        table.append((str(run.seed), f"{run.step:,}", *cells, _status(run, max_steps)))  # type: ignore[arg-type]
-    widths = [max(len(line[column]) for line in table) for column in range(5)] + [0]
+    runs = results.runs.values()
+    columns = {"seed": [str(run.seed) for run in runs], "step": [f"{run.step:,}" for run in runs]}
+    for name in _HEADLINES:
+        series = [list(run.series(name).values()) for run in runs]
+        if any(series):
+            columns[name.replace("_", " ")] = [_rounded(name, x[-1]) if x else "-" for x in series]
+        if any(series) and name == "return":
+            columns["best"] = [_rounded(name, max(x)) if x else "-" for x in series]
+    widths = [max(map(len, [title, *cells])) for title, cells in columns.items()] + [0]
+    columns["status"] = [_status(run, max_steps) for run in runs]
+    table = [tuple(columns), *zip(*columns.values(), strict=True)]
     lines = ["  ".join(map(str.rjust, line, widths)) for line in table]
 
     if len(results.steps):
@@ -121,3 +126,7 @@ def _status(run: RunResult, max_steps: int) -> str:
     if run.failure:
         return f"failed: {run.failure.reason.splitlines()[0]}"
     return "finished" if run.step >= max_steps else "stopped"
+
+
+def _rounded(name: str, value: float) -> str:
+    return f"{value:.3g}" if name.endswith("error") else f"{value:.1f}"

@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import sys
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,9 @@ import jax
 import numpy as np
 
 from jaxrl.agents import Agent, make_agent
-from jaxrl.errors import UserError, name_seeds
+from jaxrl.errors import UserError
 from jaxrl.networks import State
 from jaxrl.plugins import search_working_directory
-from jaxrl.storage.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import under_prefix
 from jaxrl.training.named_arrays import from_named
@@ -28,16 +26,20 @@ class Policy:
 
     def __init__(self, agent: Agent, state: State, spec: Spec, step: int) -> None:
         self.agent, self.state, self.spec, self.step = agent, jax.device_put(state), spec, step
-        self._act = jax.jit(agent.act)
+        self._act = jax.jit(lambda state, flat: agent.act(state, spec.normalize(flat)))
 
     def __call__(self, observations: Any) -> np.ndarray:
         """One observation gives `action_shape`, and a batch gives `(..., *action_shape)`.
 
         Observations are as the environment gives them, dicts included, or already flattened to
-        `(..., observation_dim)`.
+        `(..., observation_dim)`. A discrete action is an integer.
         """
-        actions = np.asarray(self._act(self.state, self._flatten(observations)))
-        return self.spec.to_env_units(actions).astype(np.float32)
+        actions = self.spec.to_env_units(self.act(self._flatten(observations)))
+        return actions if self.spec.is_discrete else actions.astype(np.float32)
+
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        """Flat `(..., observation_dim)` to `(..., action_dim)` as the agent gives them."""
+        return np.asarray(self._act(self.state, observations))
 
     def _flatten(self, observations: Any) -> np.ndarray:
         spec = self.spec
@@ -60,29 +62,11 @@ class Policy:
 def load_policy(save_dir: str | os.PathLike[str], seed: int, step: int | None = None) -> Policy:
     """The policy of `seed` at its newest intact checkpoint, or at the checkpoint of `step`."""
     folder = ResultFolder(Path(save_dir))
-    config = folder.read_config()
-    if config is None:
-        raise UserError(f"{folder.path} is not a result folder: it has no config.json.")
-    if seed not in config["seeds"]:
-        raise UserError(f"{folder.path} has no seed {seed!r}, only {name_seeds(config['seeds'])}.")
-    checkpoint = _find_checkpoint(folder.run(seed).checkpoints, seed, step)
+    config = folder.existing_config()
+    checkpoint = folder.find_checkpoint(seed, step)
     agent, spec = _stored_agent(config, folder), Spec.from_json(config["spec"])
     state = from_named(state_shapes(agent, spec), under_prefix("state", checkpoint.arrays()))
     return Policy(agent, state, spec, checkpoint.step)
-
-
-def _find_checkpoint(checkpoints: Checkpoints, seed: int, step: int | None) -> Checkpoint:
-    if step is not None:
-        paths = {saved: path for path, saved in checkpoints.paths().items()}
-        if step not in paths:
-            raise UserError(f"Seed {seed} has no checkpoint at step {step}, only {sorted(paths)}.")
-        return read_checkpoint(paths[step])
-    checkpoint, damage = checkpoints.newest_intact(with_replay=False)
-    if checkpoint is None:
-        raise UserError(f"Seed {seed} has no checkpoint yet.")
-    if damage:
-        warnings.warn(f"{damage[0]}; using the one at step {checkpoint.step:,}.", stacklevel=3)
-    return checkpoint
 
 
 def _stored_agent(config: Mapping[str, Any], folder: ResultFolder) -> Agent:

@@ -13,6 +13,7 @@ class Run:
     agent: Agent
     files: RunFiles
     checkpoint: Checkpoint | None  # the newest; None until the run has started
+    origin: Checkpoint | None = None  # another run's, whose networks it starts from
 
     @property
     def saved_step(self) -> int:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jaxrl.errors import UserError
+from jaxrl.machine import Machine
 from jaxrl.settings import Settings
-from jaxrl.training.machine import Machine
 
 _CPU_FLAGS = (
     # By default max() may drop a NaN, which would hide a broken weight behind each ReLU.

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -16,19 +15,39 @@ from jaxrl.storage.tensors import Arrays
 from jaxrl.training import learner, replay_transfer, run_axis
 from jaxrl.training.learner import Learner, Recipe
 from jaxrl.training.named_arrays import from_named, to_named
-from jaxrl.types import Metrics, Row, Spec
+from jaxrl.types import Batch, Metrics, Row, Spec
 
 # For one run at a time: under vmap, the QR of an orthogonal initialiser can deadlock on a CPU.
 fresh_state = jax.jit(learner.fresh_state, static_argnames="spec")
 _measure = run_axis.over_runs(learner.measure, static=["recipe"])
-_NOT_FOR_AGENTS = {"step", "reset", "return", "return_std", "length", "episodes", "train_return"}
+_NOT_FOR_AGENTS = {
+    "step",
+    "reset",
+    "return",
+    "return_std",
+    "length",
+    "episodes",
+    "train_return",
+    "normalized_score",
+}
 
 
 class Stack:
-    """`width` slots that share a step count. `seeds` maps the slots that are training to seeds."""
+    """`width` slots that share a step count. `seeds` maps the slots that are training to seeds.
 
-    def __init__(self, example: Agent, recipe: Recipe, width: int, capacity: int) -> None:
+    Each slot has a buffer unless `capacity` is 0. All of them learn from the one `dataset`.
+    """
+
+    def __init__(
+        self,
+        example: Agent,
+        recipe: Recipe,
+        width: int,
+        capacity: int,
+        dataset: Batch | None = None,
+    ) -> None:
         self.recipe = recipe
+        self.dataset = dataset
         self.width = width
         self.step = 0
         self.seeds: dict[int, int] = {}
@@ -56,6 +75,8 @@ class Stack:
 
     def replay(self, slot: int) -> Replay:
         """A reader of the slot's buffer as it is now, for saving it."""
+        if self.learners.buffer is None:
+            return Replay(lambda start, stop: {}, capacity=0, rows_per_segment=1)
         return replay_transfer.reader(self.learners.buffer, slot)
 
     def load_replay(self, slot: int, segments: Iterable[tuple[int, Arrays]]) -> None:
@@ -68,7 +89,9 @@ class Stack:
         """Brings this step's `(width,)` update metrics to the host, and adds measured ones."""
         if self.step < self.recipe.first_update_step:
             return {slot: {} for slot in self.seeds}
-        measured = _measure(self.learners, step=np.int32(self.step), recipe=self.recipe)
+        measured = _measure(
+            self.learners, step=np.int32(self.step), recipe=self.recipe, dataset=self.dataset
+        )
         metrics: Mapping[str, np.ndarray] = jax.device_get(latest_update | measured)
         if taken := _NOT_FOR_AGENTS & metrics.keys():
             raise UserError(
@@ -97,9 +120,8 @@ def state_shapes(agent: Agent, spec: Spec) -> State:
 
 
 def _learner_shapes(agent: Agent, spec: Spec, capacity: int) -> Learner:
-    buffer: Any = jax.eval_shape(
-        functools.partial(uniform.empty, spec.blank_transition(), capacity)
-    )
+    empty = functools.partial(uniform.empty, spec.blank_transition(), capacity)
+    buffer = jax.eval_shape(empty) if capacity else None
     return Learner(_with_traced_floats(agent), np.uint32(0), state_shapes(agent, spec), buffer)
 
 

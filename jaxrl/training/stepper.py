@@ -1,11 +1,14 @@
 """What the loop needs from whatever advances a stack."""
 
+import time
 from typing import Protocol
+
+import numpy as np
 
 from jaxrl.storage.folder import Failure
 from jaxrl.storage.tensors import Arrays
 from jaxrl.training.stack import Stack
-from jaxrl.types import Row
+from jaxrl.types import Array, Row
 
 DIVERGED = "its losses or actions are no longer finite (NaN or infinity)"
 
@@ -30,3 +33,25 @@ class Stepper(Protocol):
 
     def snapshot(self, slot: int) -> Arrays:
         """The state of the slot's environment."""
+
+
+class Pace:
+    """How many steps a compiled loop may make in one call, going by the call before."""
+
+    def __init__(self) -> None:
+        self._steps, self._began = 1, 0.0
+
+    def begin(self, step: int, until: int) -> int:
+        """The step at which the call that begins now should stop."""
+        self._steps, self._began = min(self._steps, until - step), time.monotonic()
+        return step + self._steps
+
+    def end(self, seconds: float) -> None:
+        """The call has ended, and the next should take about `seconds`."""
+        self._steps = max(int(self._steps * seconds / (time.monotonic() - self._began)), 1)
+
+
+def failures_at(steps: Array, stack: Stack) -> dict[int, Failure]:
+    """The live slots that diverged, given the `(width,)` steps at which each did, or 0."""
+    steps = np.array(steps)
+    return {slot: Failure(int(steps[slot]), DIVERGED) for slot in stack.seeds if steps[slot]}

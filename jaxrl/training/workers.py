@@ -42,7 +42,8 @@ def run_in_workers(
     try:
         for job, environment in zip(jobs, environments, strict=True):
             # They inherit the folder's lock, so it holds until the last one that writes is gone.
-            child = Child(_work, environment, inherited_files=[lock])
+            files = [lock, *(job.data.descriptors if job.data else ())]
+            child = Child(_work, environment, inherited_files=files)
             running[child.connection] = child, job
         for child, job in running.values():
             child.send(job)

@@ -3,9 +3,9 @@
 import pytest
 
 from jaxrl import UserError
+from jaxrl.machine import Machine
 from jaxrl.settings import Settings
 from jaxrl.training import layout
-from jaxrl.training.machine import Machine
 from jaxrl.training.runtime import worker_environment
 
 GIB = 2**30

@@ -24,7 +24,7 @@ class Machine:
 
 
 def this_machine() -> Machine:
-    machine = Machine(usable_cores(), _free_bytes())
+    machine = Machine(usable_cores(), free_bytes())
     if not _may_have_accelerator():
         return machine
     probe = Child(_send_devices, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
@@ -47,7 +47,7 @@ def usable_cores() -> int:
     return min(limits)
 
 
-def _free_bytes() -> int:
+def free_bytes() -> int:
     limits = [psutil.virtual_memory().available]
     files = [group / "memory.max" for group in _control_groups()]
     files += [group / "memory.limit_in_bytes" for group in _control_groups("memory")]

@@ -1,0 +1,21 @@
+"""Critic Regularized Regression, for train_offline.py."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.algo = "crr"
+
+    config.actor_lr = 1e-4
+    config.critic_lr = 1e-4
+    config.hidden_dims = (256, 256)
+    config.discount = 0.99
+
+    config.target_period = 100
+    config.weighting = "exponential"  # or "binary"
+    config.baseline = "mean"  # or "max"
+    config.num_samples = 4  # actions drawn for each state
+    config.beta = 1.0
+    config.max_weight = 20.0
+    return config

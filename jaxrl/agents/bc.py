@@ -1,0 +1,87 @@
+"""Behaviour cloning: supervised learning of the dataset's actions."""
+
+from typing import ClassVar, Literal
+
+import flax.linen as nn
+import jax
+import optax
+
+from jaxrl.agents.base import Agent, static
+from jaxrl.fields import Count, NonNegative
+from jaxrl.networks import (
+    ActionScores,
+    DeterministicActor,
+    GaussianActor,
+    MixtureActor,
+    Net,
+    State,
+    best_action,
+    descend,
+)
+from jaxrl.types import Array, Batch, Metrics, Spec
+
+
+class BC(Agent):
+    actor_lr: NonNegative = 3e-4
+    hidden_dims: tuple[Count, ...] = static((256, 256))
+    loss: Literal["mse", "gaussian", "mixture"] = static("mse")
+    num_modes: Count = static(5)  # of the mixture
+
+    needs_dataset: ClassVar[bool] = True
+
+    def actor_module(self, spec: Spec) -> nn.Module:
+        if self.loss == "mse":
+            return DeterministicActor(self.hidden_dims, spec.action_dim)
+        if self.loss == "gaussian":
+            return GaussianActor(self.hidden_dims, spec.action_dim, starts_wide=True)
+        return MixtureActor(self.hidden_dims, spec.action_dim, self.num_modes)
+
+    def init(self, key: Array, spec: Spec) -> State:
+        optimizer, observation = self.optimizer(self.actor_lr), spec.blank_transition()[0]
+        return {"actor": Net.create(self.actor_module(spec), optimizer, key, observation)}
+
+    def act(self, state: State, observations: Array) -> Array:
+        policy = state["actor"](observations)
+        return policy if self.loss == "mse" else policy.mode()
+
+    def explore(self, state: State, observations: Array, key: Array) -> Array:
+        policy = state["actor"](observations)
+        return policy if self.loss == "mse" else policy.sample(key)[0]
+
+    def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
+        """mean (π(s) - a)², or -mean log π(a|s)"""
+        policy = state["actor"](batch.observations)
+        if self.loss == "mse":
+            return ((policy - batch.actions) ** 2).mean(), {}
+        return -policy.log_prob(batch.actions).mean(), {}
+
+    def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
+        return descend(state, "actor", self.optimizer(self.actor_lr), self.actor_loss, batch)
+
+
+class DiscreteBC(Agent):
+    actor_lr: NonNegative = 3e-4
+    hidden_dims: tuple[Count, ...] = static((256, 256))
+
+    discrete: ClassVar[bool] = True
+    needs_dataset: ClassVar[bool] = True
+
+    def init(self, key: Array, spec: Spec) -> State:
+        actor = ActionScores(self.hidden_dims, spec.action_dim)
+        optimizer, observation = self.optimizer(self.actor_lr), spec.blank_transition()[0]
+        return {"actor": Net.create(actor, optimizer, key, observation)}
+
+    def act(self, state: State, observations: Array) -> Array:
+        return best_action(state["actor"](observations))
+
+    def explore(self, state: State, observations: Array, key: Array) -> Array:
+        logits = state["actor"](observations)
+        return best_action(logits + jax.random.gumbel(key, logits.shape))
+
+    def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
+        """-mean log π(a|s)"""
+        logits = state["actor"](batch.observations)
+        return optax.softmax_cross_entropy(logits, batch.actions).mean(), {}
+
+    def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
+        return descend(state, "actor", self.optimizer(self.actor_lr), self.actor_loss, batch)

@@ -1,0 +1,82 @@
+"""Critic Regularized Regression (Wang et al., 2020, arXiv:2006.15134), with a scalar critic."""
+
+from typing import ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.base import Agent, static
+from jaxrl.fields import Count, Fraction, NonNegative, Positive
+from jaxrl.networks import Critics, GaussianActor, Net, State, copy_targets, descend, repeated
+from jaxrl.types import Array, Batch, Metrics, Spec
+
+
+class CRR(Agent):
+    actor_lr: NonNegative = 1e-4
+    critic_lr: NonNegative = 1e-4
+    hidden_dims: tuple[Count, ...] = static((256, 256))
+    discount: Fraction = 0.99
+    target_period: Count = static(100)
+    weighting: Literal["exponential", "binary"] = static("exponential")
+    baseline: Literal["mean", "max"] = static("mean")
+    num_samples: Count = static(4)
+    beta: Positive = 1.0
+    max_weight: Positive = 20.0
+
+    needs_dataset: ClassVar[bool] = True
+
+    def init(self, key: Array, spec: Spec) -> State:
+        actor_key, critic_key = jax.random.split(key)
+        observation, action, *_ = spec.blank_transition()
+        actor = GaussianActor(self.hidden_dims, spec.action_dim, starts_wide=True)
+        critic = Critics(self.hidden_dims, count=1)
+        actor_optimizer, critic_optimizer = map(self.optimizer, (self.actor_lr, self.critic_lr))
+        return {
+            "actor": Net.create(actor, actor_optimizer, actor_key, observation, with_target=True),
+            "critic": Net.create(
+                critic, critic_optimizer, critic_key, observation, action, with_target=True
+            ),
+        }
+
+    def act(self, state: State, observations: Array) -> Array:
+        return state["actor"](observations).mode()
+
+    def explore(self, state: State, observations: Array, key: Array) -> Array:
+        return state["actor"](observations).sample(key)[0]
+
+    def value(self, state: State, observations: Array, actions: Array) -> Array:
+        return state["critic"](observations, actions)[0]
+
+    def weights(self, state: State, batch: Batch, key: Array) -> Array:
+        """f(Q(s, a) - the mean or max of Q(s, ã)) with ã ~ π, shaped `(batch_size,)`."""
+        actions, _ = state["actor"](batch.observations).sample_many(key, self.num_samples)
+        values = self.value(state, repeated(batch.observations, self.num_samples), actions)
+        baseline = values.mean(0) if self.baseline == "mean" else values.max(0)
+        advantages = self.value(state, batch.observations, batch.actions) - baseline
+        if self.weighting == "binary":
+            return jnp.float32(advantages > 0)
+        return jnp.exp(advantages / self.beta).clip(max=self.max_weight)
+
+    def actor_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        """-mean[f log π(a|s)]"""
+        weights = jax.lax.stop_gradient(self.weights(state, batch, key))
+        log_probs = state["actor"](batch.observations).log_prob(batch.actions)
+        return -(weights * log_probs).mean(), {"weight": weights.mean()}
+
+    def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        """mean (Q(s, a) - r - γ m Q̄(s', a'))² with a' ~ π̄"""
+        next_actions, _ = state["actor"].apply_target(batch.next_observations).sample(key)
+        next_q = state["critic"].apply_target(batch.next_observations, next_actions)[0]
+        q = self.value(state, batch.observations, batch.actions)
+        errors = q - batch.rewards - self.discount * batch.masks * next_q
+        return (errors**2).mean(), {"q": q.mean(), "r": batch.rewards.mean()}
+
+    def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
+        actor_key, critic_key = jax.random.split(key)
+        state, actor = descend(
+            state, "actor", self.optimizer(self.actor_lr), self.actor_loss, batch, actor_key
+        )
+        state, critic = descend(
+            state, "critic", self.optimizer(self.critic_lr), self.critic_loss, batch, critic_key
+        )
+        return copy_targets(state, step, self.target_period), actor | critic

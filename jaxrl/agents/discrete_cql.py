@@ -1,0 +1,64 @@
+"""Conservative Q-Learning for discrete actions (Kumar et al., 2020), on double DQN."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl.agents.base import Agent, static
+from jaxrl.fields import Count, Finite, Fraction, NonNegative
+from jaxrl.networks import ActionScores, Net, State, best_action, descend, move_targets
+from jaxrl.types import Array, Batch, Metrics, Spec
+
+
+class DiscreteCQL(Agent):
+    critic_lr: NonNegative = 3e-4
+    hidden_dims: tuple[Count, ...] = static((256, 256))
+    discount: Fraction = 0.99
+    tau: Fraction = 0.005
+    conservative_weight: NonNegative = 1.0
+    reward_scale: Finite = 1.0
+    reward_bias: Finite = 0.0
+    epsilon: Fraction = 0.05  # the share of random actions when collecting data
+
+    discrete: ClassVar[bool] = True
+    needs_dataset: ClassVar[bool] = True
+
+    def init(self, key: Array, spec: Spec) -> State:
+        critic = ActionScores(self.hidden_dims, spec.action_dim)
+        optimizer, observation = self.optimizer(self.critic_lr), spec.blank_transition()[0]
+        return {"critic": Net.create(critic, optimizer, key, observation, with_target=True)}
+
+    def act(self, state: State, observations: Array) -> Array:
+        return best_action(state["critic"](observations))
+
+    def explore(self, state: State, observations: Array, key: Array) -> Array:
+        greedy = self.act(state, observations)
+        chances = (1 - self.epsilon) * greedy + self.epsilon / greedy.shape[-1]
+        return best_action(jnp.log(chances) + jax.random.gumbel(key, chances.shape))
+
+    def value(self, state: State, observations: Array, actions: Array) -> Array:
+        return (state["critic"](observations) * actions).sum(-1)
+
+    def critic_target(self, state: State, batch: Batch) -> Array:
+        """y = r + γ m Q̄(s', argmax Q(s', ·)), shaped `(batch_size,)`."""
+        next_actions = self.act(state, batch.next_observations)
+        next_q = (state["critic"].apply_target(batch.next_observations) * next_actions).sum(-1)
+        rewards = self.reward_scale * batch.rewards + self.reward_bias
+        return rewards + self.discount * batch.masks * next_q
+
+    def critic_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
+        """mean[Huber(Q(s, a) - y) + w (logsumexp Q(s, ·) - Q(s, a))]"""
+        target = jax.lax.stop_gradient(self.critic_target(state, batch))
+        values = state["critic"](batch.observations)
+        q = (values * batch.actions).sum(-1)
+        td_loss = optax.huber_loss(q, target).mean()
+        gap = (jax.nn.logsumexp(values, -1) - q).mean()
+        metrics = {"td_loss": td_loss, "gap": gap, "q": q.mean(), "r": batch.rewards.mean()}
+        return td_loss + self.conservative_weight * gap, metrics
+
+    def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
+        optimizer = self.optimizer(self.critic_lr)
+        state, metrics = descend(state, "critic", optimizer, self.critic_loss, batch)
+        return move_targets(state, self.tau), metrics

@@ -1,0 +1,138 @@
+"""Fisher-BRC (Kostrikov et al., 2021, arXiv:2103.08050): SAC whose critics are offsets to log μ.
+
+The first `pretrain_steps` updates fit the behaviour policy μ, which then stays as it is.
+"""
+
+import functools
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.base import static
+from jaxrl.agents.sac import SAC
+from jaxrl.fields import Count, Finite, NonNegative
+from jaxrl.networks import GaussianActor, MixtureActor, Net, State, Temperature, descend
+from jaxrl.types import Array, Batch, Metrics, Spec
+
+
+class FisherBRC(SAC):
+    hidden_dims: tuple[Count, ...] = static((256, 256, 256))
+    fisher_weight: NonNegative = 0.1
+    reward_bonus: Finite = 5.0
+    pretrain_steps: Count = static(1_000_000)
+    behavior_lr: NonNegative = 1e-3
+    behavior_hidden_dims: tuple[Count, ...] = static((256, 256))
+    num_modes: Count = static(5)
+
+    entropy_per_dimension: ClassVar[float] = -1.0
+    needs_dataset: ClassVar[bool] = True
+
+    def actor_module(self, spec: Spec) -> nn.Module:
+        return GaussianActor(self.hidden_dims, spec.action_dim, starts_wide=True)
+
+    def init(self, key: Array, spec: Spec) -> State:
+        key, behavior_key = jax.random.split(key)
+        behavior = MixtureActor(
+            self.behavior_hidden_dims,
+            spec.action_dim,
+            self.num_modes,
+            per_dimension=True,
+            log_std_range=(-20.0, 2.0),
+        )
+        optimizer, observation = self.optimizer(self.behavior_lr), spec.blank_transition()[0]
+        return super().init(key, spec) | {
+            "behavior": Net.create(behavior, optimizer, behavior_key, observation),
+            "behavior_temp": Net.create(Temperature(), optimizer, behavior_key),
+        }
+
+    def behavior_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        """-mean log μ(a|s) - β H(μ)"""
+        behavior = state["behavior"](batch.observations)
+        likelihood = behavior.log_prob(batch.actions).mean()
+        entropy = -behavior.sample(key)[1].mean()
+        metrics = {"behavior_log_prob": likelihood, "behavior_entropy": entropy}
+        return -likelihood - state["behavior_temp"]() * entropy, metrics
+
+    def behavior_temp_loss(
+        self, state: State, batch: Batch, entropy: Array
+    ) -> tuple[Array, Metrics]:
+        """β (H(μ) - H*)"""
+        return state["behavior_temp"]() * self.entropy_surplus(batch, entropy), {}
+
+    def pretrain(
+        self, state: State, batch: Batch, key: Array, step: Array
+    ) -> tuple[State, Metrics]:
+        """The learning rate falls tenfold at 80% of the pretraining, and again at 90%."""
+        drops = sum(step >= self.pretrain_steps * tenths // 10 for tenths in (8, 9))
+        optimizer = self.optimizer(self.behavior_lr * jnp.float32(0.1) ** drops)
+        state, fit = descend(state, "behavior", optimizer, self.behavior_loss, batch, key)
+        entropy = fit["behavior_entropy"]
+        state, temp = descend(
+            state, "behavior_temp", optimizer, self.behavior_temp_loss, batch, entropy
+        )
+        return state, fit | temp
+
+    def value(self, state: State, observations: Array, actions: Array) -> Array:
+        """min Oᵢ(s, a) + log μ(a|s). The actor's gradient passes through both."""
+        offsets = state["critic"](observations, actions).min(0)
+        return offsets + state["behavior"](observations).log_prob(actions)
+
+    def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
+        """y = r + bonus + γ m (min Ō(s', a') + log μ(a'|s')) with a' ~ π; `(batch_size,)`."""
+        next_actions, _ = state["actor"](batch.next_observations).sample(key)
+        offsets = state["critic"].apply_target(batch.next_observations, next_actions).min(0)
+        next_q = offsets + state["behavior"](batch.next_observations).log_prob(next_actions)
+        return batch.rewards + self.reward_bonus + self.discount * batch.masks * next_q
+
+    def gradient_penalty(self, state: State, batch: Batch, key: Array) -> Array:
+        """mean Σᵢ ‖∇ₐOᵢ(s, ã)‖² with ã ~ π"""
+        actions, _ = state["actor"](batch.observations).sample(key)
+
+        def total_offset(member: int, actions: Array) -> Array:
+            return state["critic"](batch.observations, actions)[member].sum()
+
+        slopes = (jax.grad(functools.partial(total_offset, i))(actions) for i in range(2))
+        return sum((slope**2).sum(-1).mean() for slope in slopes)
+
+    def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        """mean Σᵢ (Oᵢ(s, a) + log μ(a|s) - y)² + λ gradient_penalty"""
+        target_key, penalty_key = jax.random.split(key)
+        target = jax.lax.stop_gradient(self.critic_target(state, batch, target_key))
+        log_probs = state["behavior"](batch.observations).log_prob(batch.actions)
+        q = state["critic"](batch.observations, batch.actions) + log_probs[None]
+        td_loss = ((q - target[None]) ** 2).sum(0).mean()
+        penalty = self.gradient_penalty(state, batch, penalty_key)
+        metrics = {"td_loss": td_loss, "gradient_penalty": penalty, "q": q.mean()}
+        return td_loss + self.fisher_weight * penalty, metrics
+
+    def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
+        """Both phases must give the same metrics, so each gives the sum of its losses."""
+
+        def summed(state: State, metrics: Metrics) -> tuple[State, Metrics]:
+            return state, {"loss": sum(metrics.get(f"{name}_loss", 0) for name in state)}
+
+        improve = super().update
+        return jax.lax.cond(
+            step < self.pretrain_steps,
+            lambda: summed(*self.pretrain(state, batch, key, step)),
+            lambda: summed(*improve(state, batch, key, step)),
+        )
+
+    def measure(self, state: State, batch: Batch) -> Metrics:
+        """The terms of both phases' losses, always with the same noise."""
+        key = jax.random.key(0, impl="threefry2x32")
+        metrics = {"temperature": state["temp"]()}
+        for name in ("behavior", "critic", "actor"):
+            loss, terms = getattr(self, f"{name}_loss")(state, batch, key)
+            metrics |= {f"{name}_loss": loss, **terms}
+        return metrics
+
+    def caveat(self, updates: int) -> str | None:
+        if updates > self.pretrain_steps:
+            return None
+        return (
+            f"All {updates:,} updates lie within pretrain_steps, so the actor will learn nothing. "
+            "Lower that, or raise --max_steps."
+        )

@@ -1,0 +1,103 @@
+"""Implicit Q-Learning (Kostrikov et al., 2021, arXiv:2110.06169)."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl.agents.base import Agent, static
+from jaxrl.fields import Count, CountOrZero, Finite, Fraction, NonNegative, Positive
+from jaxrl.networks import Critic, Critics, Net, SharedStdActor, State, descend, move_targets
+from jaxrl.types import Array, Batch, Metrics, Spec
+
+
+class IQL(Agent):
+    actor_lr: NonNegative = 3e-4
+    critic_lr: NonNegative = 3e-4
+    value_lr: NonNegative = 3e-4
+    hidden_dims: tuple[Count, ...] = static((256, 256))
+    discount: Fraction = 0.99
+    tau: Fraction = 0.005
+    expectile: Fraction = 0.7
+    beta: NonNegative = 3.0
+    max_weight: Positive = 100.0
+    deterministic_actor: bool = static(False)
+    actor_decay_steps: CountOrZero = static(1_000_000)  # of the cosine; 0 keeps the rate constant
+    reward_scale: Finite = 1.0
+    reward_bias: Finite = 0.0
+
+    needs_dataset: ClassVar[bool] = True
+
+    def init(self, key: Array, spec: Spec) -> State:
+        actor_key, critic_key, value_key = jax.random.split(key, 3)
+        observation, action, *_ = spec.blank_transition()
+        actor = SharedStdActor(self.hidden_dims, spec.action_dim)
+        critic, value = Critics(self.hidden_dims), Critic(self.hidden_dims)
+        critic_optimizer = self.optimizer(self.critic_lr)
+        return {
+            "actor": Net.create(actor, self.optimizer(self.actor_lr), actor_key, observation),
+            "critic": Net.create(
+                critic, critic_optimizer, critic_key, observation, action, with_target=True
+            ),
+            "value": Net.create(value, self.optimizer(self.value_lr), value_key, observation),
+        }
+
+    def act(self, state: State, observations: Array) -> Array:
+        return state["actor"](observations).mode()
+
+    def explore(self, state: State, observations: Array, key: Array) -> Array:
+        return state["actor"](observations).sample(key)[0].clip(-1, 1)
+
+    def value(self, state: State, observations: Array, actions: Array) -> Array:
+        return state["critic"](observations, actions).min(0)
+
+    def advantages(self, state: State, batch: Batch) -> Array:
+        """u = min Q̄(s, a) - V(s), shaped `(batch_size,)`."""
+        q = state["critic"].apply_target(batch.observations, batch.actions).min(0)
+        return q - state["value"](batch.observations)
+
+    def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
+        """-mean[min(exp(β u), max_weight) log π(a|s)], or with ‖π(s) - a‖² for -log π"""
+        weights = jnp.exp(self.beta * self.advantages(state, batch)).clip(max=self.max_weight)
+        policy = state["actor"](batch.observations)
+        if self.deterministic_actor:
+            misfits = ((policy.mode() - batch.actions) ** 2).sum(-1)
+        else:
+            misfits = -policy.log_prob(batch.actions)
+        return (jax.lax.stop_gradient(weights) * misfits).mean(), {"weight": weights.mean()}
+
+    def critic_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
+        """mean Σᵢ (Qᵢ(s, a) - r - γ m V(s'))²"""
+        rewards = self.reward_scale * batch.rewards + self.reward_bias
+        target = rewards + self.discount * batch.masks * state["value"](batch.next_observations)
+        q = state["critic"](batch.observations, batch.actions)
+        return ((q - target[None]) ** 2).sum(0).mean(), {"q": q.mean(), "r": batch.rewards.mean()}
+
+    def value_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
+        """mean[|expectile - 1(u < 0)| u²]"""
+        advantages = self.advantages(state, batch)
+        sides = jnp.where(advantages < 0, 1 - self.expectile, self.expectile)
+        return (sides * advantages**2).mean(), {"advantage": advantages.mean()}
+
+    def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
+        """In this order, all three losses see V and Q̄ as they were before the update."""
+        actor_lr = self.actor_lr
+        if self.actor_decay_steps:
+            actor_lr = optax.cosine_decay_schedule(actor_lr, self.actor_decay_steps)(step)
+        state, actor = descend(state, "actor", self.optimizer(actor_lr), self.actor_loss, batch)
+        state, critic = descend(
+            state, "critic", self.optimizer(self.critic_lr), self.critic_loss, batch
+        )
+        state, value = descend(
+            state, "value", self.optimizer(self.value_lr), self.value_loss, batch
+        )
+        return move_targets(state, self.tau), actor | critic | value
+
+    def caveat(self, updates: int) -> str | None:
+        if not 0 < self.actor_decay_steps < updates:
+            return None
+        return (
+            f"The actor stops learning after actor_decay_steps, {self.actor_decay_steps:,} of "
+            f"these {updates:,} updates. Raise that, or set it to 0."
+        )

@@ -1,0 +1,25 @@
+"""TD3 with behaviour cloning (Fujimoto and Gu, 2021, arXiv:2106.06860)."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.td3 import TD3
+from jaxrl.fields import NonNegative
+from jaxrl.networks import State
+from jaxrl.types import Array, Batch, Metrics
+
+
+class TD3BC(TD3):
+    alpha: NonNegative = 2.5
+
+    needs_dataset: ClassVar[bool] = True
+
+    def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
+        """-λ mean Q₁(s, π(s)) + mean (π(s) - a)², with λ = α / mean |Q₁|"""
+        actions = state["actor"](batch.observations)
+        q = state["critic"](batch.observations, actions)[0]
+        weight = self.alpha / jax.lax.stop_gradient(jnp.abs(q).mean()).clip(min=1e-8)
+        bc_loss = ((actions - batch.actions) ** 2).mean()
+        return bc_loss - weight * q.mean(), {"bc_loss": bc_loss}

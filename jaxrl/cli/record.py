@@ -1,0 +1,39 @@
+"""`jaxrl record`."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from jaxrl.cli.flags import FlagParser
+from jaxrl.cli.inspect import as_table
+from jaxrl.console import show
+from jaxrl.errors import UserError
+from jaxrl.fields import checked_values
+from jaxrl.settings import RecordSettings
+
+_FOR_TRAINED_RUNS = {"seeds", "steps", "replay", "explore", "noise", "epsilon"}
+_FOR_REPLAY = {"run", "seeds", "steps", "replay"}
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = FlagParser(
+        "jaxrl record FOLDER (--run RESULTS | --env_name NAME) [--FLAG VALUE ...]",
+        "Write a Minari dataset from a result folder's policies or replay buffers. Without --run, "
+        "the policy is uniformly random.",
+        dataclasses.fields(RecordSettings),
+    )
+    parser.add_argument("output", metavar="FOLDER", help="the new dataset's folder")
+    given = parser.parse(arguments)
+    output = given.pop("output")
+    settings = RecordSettings(**checked_values(RecordSettings, given, "flag"))
+    if settings.run is None and (needless := given.keys() & _FOR_TRAINED_RUNS):
+        raise UserError(f"--{min(needless)} needs a result folder, as --run.")
+    if settings.replay and (needless := given.keys() - _FOR_REPLAY):
+        raise UserError(f"--replay plays no episodes, so --{min(needless)} would have no effect.")
+
+    from jaxrl.datasets import read_dataset
+    from jaxrl.training.recording import record
+
+    path = record(output, settings)
+    show(as_table(read_dataset(path).summary()))
+    show(f"The dataset is in {path}")
+    return 0

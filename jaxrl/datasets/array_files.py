@@ -1,0 +1,82 @@
+"""Files of named arrays: npz (NeoRL's too) and HDF5 (D4RL's and the `episode_terminals` layout)."""
+
+import re
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from jaxrl.datasets.table import Table, find_keys, refusal, require_room
+
+# The returns of a random and of an expert policy, from Farama-Foundation/D4RL.
+D4RL_SCORES = {
+    "halfcheetah": (-280.178953, 12135.0),
+    "hopper": (-20.272305, 3234.3),
+    "walker2d": (1.629008, 4592.3),
+    "ant": (-325.6, 3879.7),
+}
+_D4RL_NAME = re.compile(
+    r"([a-z2]+)[-_](?:random|medium|expert|mixed|medium[-_]expert|(?:medium|full)[-_]replay)"
+    r"(?:-v[012])?"
+)
+
+
+def read_npz(name: str, path: Path) -> Table:
+    with zipfile.ZipFile(path) as archive:
+        members = {x.removesuffix(".npy"): x for x in archive.namelist() if x.endswith(".npy")}
+        if "xl/workbook.xml" in archive.namelist() or "content.xml" in archive.namelist():
+            raise refusal(name, "it is a spreadsheet's own file. Save it as CSV")
+        headers = {key: _npy_header(archive, member) for key, member in members.items()}
+        for key, (_, dtype) in headers.items():
+            if dtype.hasobject:
+                problem = f"{key!r} holds pickled objects, which could run code. Save plain arrays"
+                raise refusal(name, problem)
+        keys = find_keys(name, members)
+        _require_plain(name, {key: headers[key][1] for key in keys.values()})
+        require_room(name, {column: headers[key][0] for column, key in keys.items()})
+        columns = {}
+        for column, key in keys.items():
+            with archive.open(members[key]) as file:
+                columns[column] = _narrowed(column, np.lib.format.read_array(file))
+    return Table(name, "NeoRL npz" if "offsets" in keys else "npz", columns, keys)
+
+
+def _npy_header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype]:
+    with archive.open(member) as file:
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+    return shape, dtype
+
+
+def read_hdf5(name: str, path: Path) -> Table:
+    import h5py
+
+    with h5py.File(path, "r", locking=False) as file:  # clusters' file systems often cannot lock
+        if "episode_0" in file:
+            raise refusal(name, "it is part of a Minari dataset. Give the folder that holds it")
+        keys = find_keys(name, file)
+        arrays = {column: file[key] for column, key in keys.items()}
+        for column, array in arrays.items():
+            if not isinstance(array, h5py.Dataset) or array.shape is None:
+                raise refusal(name, f"{keys[column]!r} is a group or empty, and not an array")
+        _require_plain(name, {keys[column]: array.dtype for column, array in arrays.items()})
+        require_room(name, {column: array.shape for column, array in arrays.items()})
+        columns = {column: _narrowed(column, np.asarray(x[()])) for column, x in arrays.items()}
+    layout = "episode_terminals HDF5" if "episode_ends" in keys else "HDF5"
+    task = _D4RL_NAME.fullmatch(path.stem.lower())
+    scores = D4RL_SCORES.get(task[1]) if task else None
+    return Table(name, layout, columns, keys, reference_scores=scores)
+
+
+def _require_plain(name: str, dtypes: dict[str, np.dtype]) -> None:
+    for key, dtype in dtypes.items():
+        if dtype.kind not in "biuf":
+            raise refusal(name, f"{key!r} holds values of type {dtype}, and not numbers")
+
+
+def _narrowed(column: str, array: np.ndarray) -> np.ndarray:
+    """Observations as float32, at once, so that a wider copy is not kept beside the rest."""
+    with np.errstate(over="ignore"):  # validation names the row
+        return array.astype(np.float32, copy=False) if "observations" in column else array

@@ -1,0 +1,201 @@
+"""CSV with a header, as programs and spreadsheets write it."""
+
+import codecs
+import csv
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+
+from jaxrl.datasets.table import (
+    REQUIRED,
+    SPELLINGS,
+    VECTORS,
+    Table,
+    plain,
+    refusal,
+    require_columns,
+    require_room,
+)
+
+DELIMITERS = ",;\t|"
+LINES_ABOVE_THE_HEADER = 100
+CELLS_AT_ONCE = 500_000
+_LONGEST_HEADER = 10_000_000
+_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    titles: list[str]
+    positions: dict[str, list[int]]  # of each column's cells
+
+
+def read_csv(name: str, path: Path) -> Table:
+    with path.open("rb") as raw:
+        is_wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    # Only numbers are used, so a title in another encoding does no harm.
+    encoding = "utf-16" if is_wide else "utf-8-sig"
+    with path.open(encoding=encoding, errors="replace", newline="") as file:
+        header = _find_header(name, file)
+        start = file.tell()
+        most = sum(1 for _ in file)
+        require_room(name, {k: (most, len(x)) for k, x in header.positions.items()})
+        file.seek(start)
+        columns, lines = _read_rows(name, file, header, most)
+    keys = {column: header.titles[at[0]] for column, at in header.positions.items()}
+    keys |= {k: f"{keys[k]}, ..." for k, at in header.positions.items() if len(at) > 1}
+    used = set(itertools.chain(*header.positions.values()))
+    unused = [repr(x) for i, x in enumerate(header.titles) if x and i not in used]
+    notes = [f"These columns are not used: {', '.join(unused)}."] if unused else []
+    return Table(name, "CSV", columns, keys, lines, notes=notes)
+
+
+def _find_header(name: str, file: TextIO) -> _Header:
+    """The first line that names observations, actions and rewards."""
+    nearest = _Header(0, "", [], {})
+    for number in range(1, LINES_ABOVE_THE_HEADER + 2):
+        line = file.readline(_LONGEST_HEADER).replace("\0", "")
+        for delimiter in filter(line.__contains__, DELIMITERS):
+            titles = [x.strip() for x in next(csv.reader([line], delimiter=delimiter))]
+            header = _Header(number, delimiter, titles, _positions(titles))
+            if all(column in header.positions for column in REQUIRED):
+                _require_unambiguous(name, header)
+                return header
+            nearest = max(nearest, header, key=lambda x: len(x.positions))
+    if nearest.positions:
+        require_columns(name, nearest.positions, nearest.titles)
+    raise refusal(
+        name,
+        "it is not HDF5, not npz, and not CSV with a header such as "
+        "obs_0,obs_1,action_0,reward,terminal,timeout",
+    )
+
+
+def _positions(titles: Sequence[str]) -> dict[str, list[int]]:
+    suffixes: dict[str, dict[int, str]] = {}
+    every = [x for column, words in SPELLINGS.items() for x in words.split() if column != "offsets"]
+    every.sort(key=len, reverse=True)  # so that obs_next_0 is not an observation called next_0
+    for position, title in enumerate(map(plain, titles)):
+        spelling = next((x for x in every if f"{title}_".startswith(f"{x}_")), None)
+        if spelling:
+            suffixes.setdefault(spelling, {})[position] = title[len(spelling) + 1 :]
+    positions = {}
+    for column, spellings in SPELLINGS.items():
+        for spelling in spellings.split():
+            found = suffixes.get(spelling, {})
+            whole = [at for at, suffix in found.items() if not suffix]
+            numbered = [at for at, suffix in found.items() if suffix.isdecimal()]
+            numbered.sort(key={at: int(found[at]) for at in numbered}.__getitem__)
+            # Beside action or action_0, action_log_prob is no part of the action.
+            named = list(found) if len(spelling) > 1 else []
+            if chosen := (numbered or whole or named) if column in VECTORS else whole:
+                positions[column] = chosen
+                break
+    if {"observations", "next_observations"} <= positions.keys():
+        ends = {at: suffix for found in suffixes.values() for at, suffix in found.items()}
+        order = {ends[at]: i for i, at in enumerate(positions["observations"])}
+        if all(ends[at] in order for at in positions["next_observations"]):
+            positions["next_observations"].sort(key=lambda at: order[ends[at]])
+    return positions
+
+
+def _require_unambiguous(name: str, header: _Header) -> None:
+    for positions in header.positions.values():
+        titles = sorted(plain(header.titles[at]) for at in positions)
+        if twice := [a for a, b in itertools.pairwise(titles) if a == b]:
+            raise refusal(name, f"two columns in line {header.line} are called {twice[0]!r}")
+
+
+def _read_rows(
+    name: str, file: TextIO, header: _Header, most: int
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    columns = {
+        column: np.empty((most, len(at)), np.float32 if column in VECTORS else float)
+        for column, at in header.positions.items()
+    }
+    lines, count = np.empty(most, int), 0
+    numbers, episode_ids = _Numbers(name, header.delimiter), dict[str, int]()
+    rows = _rows(name, file, header)
+    while chunk := list(itertools.islice(rows, CELLS_AT_ONCE // len(header.titles) + 1)):
+        at_lines, records = zip(*chunk, strict=True)
+        cells = list(zip(*records, strict=False))  # rows may differ in trailing empty cells
+        span = slice(count, count := count + len(chunk))
+        lines[span] = at_lines
+        for column, positions in header.positions.items():
+            for index, at in enumerate(positions):
+                if column == "episode_ids":
+                    ids = [episode_ids.setdefault(x.strip(), len(episode_ids)) for x in cells[at]]
+                    if "" in episode_ids:
+                        line = at_lines[ids.index(episode_ids[""])]
+                        raise refusal(name, f"{header.titles[at]!r} is empty in line {line}")
+                    columns[column][span, index] = ids
+                    continue
+                with np.errstate(over="ignore"):  # validation names the row
+                    values = numbers.read(cells[at], header.titles[at], at_lines)
+                    columns[column][span, index] = values
+    numbers.require_one_meaning()
+    return {column: values[:count] for column, values in columns.items()}, lines[:count]
+
+
+def _rows(name: str, file: TextIO, header: _Header) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the cells of each row that is not blank."""
+    width = max(at for at, title in enumerate(header.titles) if title) + 1
+    reader = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
+    for cells in reader:
+        if not any(map(str.strip, cells)):
+            continue
+        line = header.line + reader.line_num
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            cause = "is the file cut short?" if len(cells) < width else "is a comma a decimal mark?"
+            problem = f"line {line} has {len(cells)} cells, but the header has {width} ({cause})"
+            raise refusal(name, problem)
+        yield line, cells
+
+
+class _Numbers:
+    """Reads cells with either decimal mark, and refuses a file in which the mark is in doubt."""
+
+    def __init__(self, name: str, delimiter: str) -> None:
+        self._name = name
+        self._usual_mark = {";": ",", ",": "."}.get(delimiter, ".")
+        self._examples: dict[str, str] = {}  # for each mark, where it was first seen
+        self._certain: set[str] = set()  # the marks that were seen where no thousands could be
+
+    def read(self, cells: Sequence[str], title: str, lines: Sequence[int]) -> np.ndarray:
+        text = "\0".join(cells)
+        for mark in ".,":
+            if mark in text and mark not in self._certain:
+                marked = [i for i, cell in enumerate(cells) if mark in cell]
+                example = f"{cells[marked[0]]!r} in line {lines[marked[0]]}"
+                self._examples.setdefault(mark, example)
+                if not all(_COULD_BE_THOUSANDS.fullmatch(cells[i].strip()) for i in marked):
+                    self._certain.add(mark)
+        respelt = text.replace(",", ".").replace("\N{MINUS SIGN}", "-").split("\0")
+        try:
+            return np.array(respelt if len(respelt) == len(cells) else cells, float)
+        except ValueError:
+            return np.array([self._one(x, title, at) for x, at in zip(cells, lines, strict=True)])
+
+    def require_one_meaning(self) -> None:
+        marks, examples = set(self._examples), " and ".join(self._examples.values())
+        if len(marks) > 1 or marks - self._certain - {self._usual_mark}:
+            raise refusal(
+                self._name,
+                f"it is unclear whether the mark in {examples} parts decimals or thousands. Save "
+                "the numbers with one decimal mark, and no thousands separator",
+            )
+
+    def _one(self, cell: str, title: str, line: int) -> float:
+        word = cell.strip().lower().replace(",", ".").replace("\N{MINUS SIGN}", "-")
+        try:
+            return _WORDS[word] if word in _WORDS else float(word)
+        except ValueError:
+            found = f"{cell[:40]!r}, and not a plain number" if word else "empty"
+            remedy = ". Give each value of a vector a column of its own" * word.startswith("[")
+            raise refusal(self._name, f"{title!r} in line {line} is {found}{remedy}") from None

@@ -1,0 +1,125 @@
+"""Where episodes end, and which of those ends are true terminations, from any layout's flags."""
+
+import numpy as np
+
+from jaxrl.datasets.table import Table
+
+FLAGS = ("terminals", "timeouts", "dones", "masks", "episode_ends", "episode_starts")
+_ROWS_AT_ONCE = 100_000
+
+
+def find_ends(table: Table, time_limit: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, whether it is its episode's last, and whether the task terminated there."""
+    columns = table.columns
+    never = np.zeros(len(columns["rewards"]), bool)
+    if "masks" in columns:
+        terminals = ~columns["masks"]
+    else:
+        untimed = columns.get("dones", never) & ~columns.get("timeouts", never)
+        terminals = columns.get("terminals", untimed)
+
+    ends = _declared_ends(table)
+    if ends is None:
+        flags = (columns.get(x, never) for x in ("terminals", "timeouts", "dones", "episode_ends"))
+        ends = np.logical_or.reduce([terminals, *flags, _where_time_restarts(table)])
+        is_marked = "timeouts" in columns or "episode_ends" in columns or (ends != terminals).any()
+        if not is_marked:
+            ends = _with_unmarked_time_limits(table, ends, time_limit)
+    ends[-1] = True
+    if "timeouts" not in columns:
+        terminals = _without_time_limits(table, terminals, ends, time_limit)
+    return ends, terminals
+
+
+def _declared_ends(table: Table) -> np.ndarray | None:
+    """The ends, if the file says which rows make each episode."""
+    columns = table.columns
+    if "episode_starts" in columns:
+        return np.r_[columns["episode_starts"][1:], True]
+    if "episode_ids" in columns:
+        ids = columns["episode_ids"]
+        ends = np.r_[ids[1:] != ids[:-1], True]
+        starts = np.flatnonzero(np.r_[True, ends[:-1]])
+        again = np.delete(starts, np.unique(ids[starts], return_index=True)[1])
+        if again.size:
+            raise table.error(
+                f"an earlier {table.key('episode_ids')} comes back in {table.place(again[0])}. "
+                "Sort the rows by episode, and then by time"
+            )
+        if (backwards := _where_time_restarts(table) & ~ends).any():
+            place = table.place(backwards.argmax() + 1)
+            raise table.error(f"{table.key('times')} does not rise in {place}. Sort the rows")
+        return ends
+    return _ends_from_offsets(table) if "offsets" in columns else None
+
+
+def _ends_from_offsets(table: Table) -> np.ndarray | None:
+    offsets, rows = table.columns["offsets"], len(table.columns["rewards"])
+    if len(offsets) == rows > 1 and offsets[0] in (0, 1):
+        return None  # a data frame's row numbers
+    with np.errstate(invalid="ignore"):
+        whole = offsets.astype(int)
+    wrong = (whole != offsets) | (whole > rows) | (np.diff(whole, prepend=-1) <= 0)
+    if wrong.any():
+        raise table.error(
+            f"{table.key('offsets')} is {offsets[wrong.argmax()]} in row {wrong.argmax()}, but "
+            f"must hold rising row numbers up to {rows}, at which episodes start or end"
+        )
+    ends = np.zeros(rows, bool)
+    ends[whole[whole > 0] - 1] = True
+    return ends
+
+
+def _where_time_restarts(table: Table) -> np.ndarray:
+    if "times" not in table.columns:
+        return np.zeros(len(table.columns["rewards"]), bool)
+    times = table.columns["times"]
+    return np.r_[times[1:] <= times[:-1], False]
+
+
+def _with_unmarked_time_limits(table: Table, ends: np.ndarray, limit: int | None) -> np.ndarray:
+    """The file flags no ends but terminations. The others show as jumps, or are counted out."""
+    observations, following = (table.columns.get(x) for x in ("observations", "next_observations"))
+    if observations is not None and following is not None and following.shape == observations.shape:
+        for start in range(0, len(ends) - 1, _ROWS_AT_ONCE):
+            stop = min(start + _ROWS_AT_ONCE, len(ends) - 1)
+            same = np.isclose(following[start:stop], observations[start + 1 : stop + 1], 1e-4, 1e-6)
+            ends[start:stop] |= ~same.all(1)
+    elif limit is not None:
+        if (cuts := (_steps_into_episode(ends) % limit == 0) & ~ends)[:-1].any():
+            table.notes.append(f"It marks no time limits, so episodes are cut at {limit:,} steps.")
+        ends |= cuts
+    elif not ends[:-1].any():
+        table.notes.append(
+            "It marks no episode's end, so it is read as one episode. If it holds several, give "
+            "their length as --max_episode_steps."
+        )
+    return ends
+
+
+def _without_time_limits(
+    table: Table, terminals: np.ndarray, ends: np.ndarray, limit: int | None
+) -> np.ndarray:
+    """Some layouts store a time limit as a termination. It then falls on the limit's very step."""
+    if not terminals[ends][:-1].all():
+        return terminals  # it tells the two apart
+    steps = _steps_into_episode(ends)
+    if limit is not None and (timed_out := terminals & (steps == limit)).any():
+        table.notes.append(
+            f"Its {timed_out.sum():,} terminals at step {limit:,}, the time limit, count as "
+            "timeouts."
+        )
+        return terminals & ~timed_out
+    longest = steps.max()
+    if limit is None and longest > 1 and (terminals & (steps == longest)).sum() > 1:
+        table.notes.append(
+            f"Several episodes terminate at step {longest:,} and none later. If that is a time "
+            f"limit, give --max_episode_steps {longest}."
+        )
+    return terminals
+
+
+def _steps_into_episode(ends: np.ndarray) -> np.ndarray:
+    """Each row's step in its episode, counted from 1."""
+    rows = np.arange(len(ends))
+    return rows + 1 - np.maximum.accumulate(np.where(np.r_[True, ends[:-1]], rows, 0))

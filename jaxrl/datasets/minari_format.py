@@ -1,0 +1,220 @@
+"""Minari datasets, read and written through the minari library."""
+
+import contextlib
+import json
+import math
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.datasets.table import Table, refusal, require_room
+from jaxrl.errors import UserError, describe, unknown_name
+from jaxrl.types import Batch
+
+ID = re.compile(r"(?:\w[\w-]*/)*\w[\w-]*-v\d+")
+_ENV_NAME = "jaxrl_env_name"
+_TRUSTED_PACKAGES = ("gymnasium", "gymnasium_robotics", "minigrid")
+
+
+def data_folder(path: Path) -> Path | None:
+    """Where the data lie, if `path` is a Minari dataset's folder or its `data` folder."""
+    return next((x for x in (path / "data", path) if (x / "metadata.json").is_file()), None)
+
+
+def folder_of_id(dataset_id: str) -> Path:
+    """The dataset's folder in Minari's local store, downloaded if it is not there."""
+    import minari
+    from minari.storage.datasets_root_dir import get_dataset_path
+
+    path = Path(get_dataset_path(dataset_id))
+    if data_folder(path) is None:
+        try:
+            with contextlib.redirect_stdout(sys.stderr):  # standard output may be JSON
+                # Forced past what an interrupted download has left, which Minari would keep.
+                minari.download_dataset(dataset_id, force_download=path.exists())
+        except Exception as error:
+            hint = (
+                f"It is not a file, it is not in {get_dataset_path()}, and Minari could not "
+                f"download it ({describe(error).splitlines()[0]})."
+            )
+            raise unknown_name("dataset", dataset_id, minari.list_local_datasets(), hint) from error
+    return path
+
+
+def read_minari(name: str, folder: Path) -> Table:
+    """The dataset in its `data` folder."""
+    import minari
+    from gymnasium import spaces
+
+    from jaxrl.spaces import observation_parts, spec_of
+
+    metadata = json.loads((folder / "metadata.json").read_bytes())
+    rows = max(metadata["total_steps"], metadata["total_episodes"])
+    require_room(name, {"observations": (rows,)})
+    _refuse_foreign_code(name, metadata)
+    _require_room_for_episodes(name, folder / "main_data.hdf5")
+    dataset = minari.MinariDataset(folder)
+    try:
+        parts, actions = tuple(observation_parts(dataset.observation_space)), dataset.action_space
+        is_unbounded = isinstance(actions, spaces.Box) and not actions.is_bounded()
+        spec = None if is_unbounded else spec_of(dataset.observation_space, actions)
+    except UserError as error:
+        raise refusal(name, str(error).rstrip(".")) from error
+
+    observation_shape = (rows, sum(part.size for part in parts))
+    shapes: dict[str, tuple[int, ...]] = {
+        **dict.fromkeys(("observations", "next_observations"), observation_shape),
+        "actions": (rows, *(actions.shape or ())),
+        **dict.fromkeys(("rewards", "terminals", "timeouts", "episode_starts"), (rows,)),
+    }
+    require_room(name, shapes)
+    columns = {k: np.zeros(x, float if k == "rewards" else np.float32) for k, x in shapes.items()}
+    stop = 0
+    for episode in dataset.iterate_episodes():
+        start, stop = stop, stop + len(episode.rewards)
+        flat = np.concatenate([part.features(episode.observations) for part in parts], axis=-1)
+        fields = {
+            "observations": flat[:-1],
+            "next_observations": flat[1:],
+            "actions": episode.actions,
+            "rewards": episode.rewards,
+            "terminals": episode.terminations,
+            "timeouts": episode.truncations,
+            "episode_starts": np.arange(stop - start) == 0,
+        }
+        if stop > rows:
+            raise refusal(name, f"it holds more than the {rows:,} steps that it declares")
+        for column, values in fields.items():
+            if len(values) != stop - start:
+                problem = f"episode {episode.id} has {stop - start} rewards, but {column} for"
+                raise refusal(name, f"{problem} {len(values)} steps")
+            with np.errstate(over="ignore"):  # validation names the row
+                columns[column][start:stop] = np.reshape(values, (len(values), *shapes[column][1:]))
+
+    low, high = (metadata.get(f"ref_{end}_score") for end in ("min", "max"))
+    has_scores = low is not None and high is not None and -math.inf < low < high < math.inf
+    return Table(
+        name,
+        "Minari",
+        {column: values[:stop] for column, values in columns.items()},
+        keys={"terminals": "terminations", "timeouts": "truncations"},
+        observation_parts=parts,
+        spec=spec,
+        env_name=metadata.get(_ENV_NAME) or getattr(dataset.env_spec, "id", None),
+        reference_scores=(float(low), float(high)) if has_scores else None,
+    )
+
+
+def _refuse_foreign_code(name: str, metadata: Mapping[str, Any]) -> None:
+    """Minari finds spaces that are not stored by calling whatever the metadata names."""
+    if "observation_space" in metadata and "action_space" in metadata:
+        return
+    env_spec = json.loads(metadata["env_spec"])
+    for maker in (env_spec, *env_spec.get("additional_wrappers", ())):
+        if re.split(r"[.:]", maker["entry_point"])[0] not in _TRUSTED_PACKAGES:
+            raise refusal(
+                name,
+                f"it stores no spaces, and finding them would run {maker['entry_point']!r}. Add "
+                "observation_space and action_space to its metadata.json",
+            )
+
+
+def _require_room_for_episodes(name: str, path: Path) -> None:
+    """Minari reads each of an episode's arrays whole, whatever the metadata has declared."""
+    import h5py
+
+    def check(_: str, member: Any) -> None:
+        if isinstance(member, h5py.Dataset) and member.nbytes > 2**28:
+            require_room(name, {"observations": member.shape})
+
+    if path.exists():
+        with h5py.File(path, "r") as file:
+            file.visititems(check)
+
+
+def write_minari(
+    path: str | os.PathLike[str],
+    episodes: Iterable[Batch],
+    observation_space: Any,
+    action_space: Any,
+    env_name: str | None = None,
+    env_spec: Any = None,
+    description: str = "",
+) -> Path:
+    """Writes a new dataset into the folder `path`, which appears only once it is whole.
+
+    Each episode is a `Batch` of `(steps, ...)` arrays, with actions in the environment's units.
+    Both spaces are Gymnasium's, a Box or Discrete. With a Gymnasium `env_spec`, Minari can make
+    the environment again.
+    """
+    import minari
+    from minari.dataset.minari_storage import MinariStorage
+
+    path = Path(path).expanduser().absolute()
+    if path.exists():
+        raise UserError(f"{path} exists already. Choose another folder, or delete that one.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+    try:
+        (scratch / "dataset").mkdir()
+        storage = MinariStorage.new(
+            scratch / "dataset" / "data",
+            observation_space,
+            action_space,
+            env_spec,
+            jpeg_encoding=False,
+        )
+        labels = {_ENV_NAME: env_name, "description": description}
+        storage.update_metadata(
+            {"dataset_id": _id_for(path), "minari_version": minari.__version__, **labels}
+        )
+        storage.update_episodes(
+            _episode_buffer(number, episode, observation_space, action_space)
+            for number, episode in enumerate(episodes)
+        )
+        if not storage.total_episodes:
+            raise UserError("There is no episode to write.")
+        (scratch / "dataset").rename(path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        shutil.rmtree(scratch)
+    return path
+
+
+def _episode_buffer(number: int, episode: Batch, observation_space: Any, action_space: Any) -> Any:
+    from minari.data_collector import EpisodeBuffer
+
+    def within(space: Any, values: Any) -> Any:
+        return np.asarray(values, space.dtype).reshape(len(values), *space.shape)
+
+    observations = np.concatenate([episode.observations, episode.next_observations[-1:]])
+    terminations: Any = np.asarray(episode.masks) == 0
+    truncations = ~terminations & (np.arange(len(terminations)) == len(terminations) - 1)
+    return EpisodeBuffer(
+        id=number,
+        observations=within(observation_space, observations),
+        actions=within(action_space, episode.actions),
+        rewards=np.asarray(episode.rewards, float),  # type: ignore[arg-type]
+        terminations=terminations,
+        truncations=truncations,
+        infos={},
+    )
+
+
+def _id_for(path: Path) -> str:
+    """Within Minari's local store, the id by which it finds that folder."""
+    store = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
+    inside = path.relative_to(store.absolute()) if path.is_relative_to(store.absolute()) else None
+    candidates = (str(inside), path.name, re.sub(r"\W+", "_", path.name) + "-v0")
+    return next(x for x in candidates if ID.fullmatch(x))

@@ -1,0 +1,134 @@
+"""From a dataset to what an agent trains on: chosen episodes, scaled actions, and statistics."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxrl.datasets.dataset import Dataset
+from jaxrl.datasets.table import refusal
+from jaxrl.types import Batch, Normalization, ObservationPart, Spec
+
+MOST_INFERRED_ACTIONS = 10_000
+STD_FLOOR = 1e-3  # added to each deviation, so that a constant column stays finite
+_ROUNDING = 1e-4  # of an action's range
+_VALUES_AT_ONCE = 1_000_000
+
+
+def split(
+    dataset: Dataset, validation_fraction: float, count: int | None, seed: int
+) -> tuple[Dataset, Dataset | None]:
+    """`count` episodes to train on, or all that are left, and those that are held out.
+
+    With one `seed`, a smaller count takes a part of a larger one's, and holds out the same.
+    """
+    usable = np.flatnonzero(dataset.lengths)
+    # RandomState, because NumPy promises never to change its stream.
+    order = np.random.RandomState(seed).permutation(usable)
+    held = max(round(validation_fraction * len(order)), 1) if validation_fraction else 0
+    left = len(order) - held
+    if (count or 1) > left:
+        reserved = f", of which --validation_fraction holds out {held:,}" * bool(held)
+        raise refusal(
+            dataset.name,
+            f"training needs {count or 1:,} of its episodes, but it has {len(order):,}{reserved}",
+        )
+    validation = dataset.with_episodes(order[:held]) if held else None
+    return dataset.with_episodes(order[held:][:count]), validation
+
+
+def own_spec(dataset: Dataset, discrete: bool, note: Callable[[str], None]) -> Spec:
+    """The spaces where there is no environment: as declared, or else as the data suggest."""
+    if dataset.spec:
+        return dataset.spec
+    actions = dataset.transitions.actions
+    if discrete:
+        _require_whole_actions(dataset, 0, MOST_INFERRED_ACTIONS)
+        return Spec.discrete(dataset.observation_parts, int(actions.max()) + 1)
+    low, high = actions.min(0), actions.max(0)
+    if max(-low.min(), high.max()) <= 1 + _ROUNDING:
+        low, high = -np.ones_like(low), np.ones_like(high)
+    else:
+        note("With no action space to go by, each action is bounded by the data's own range.")
+    shape = dataset.action_shape or (1,)
+    return Spec.create(dataset.observation_parts, low.reshape(shape), high.reshape(shape))
+
+
+def transitions_for(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -> Batch:
+    """The transitions `(rows, ...)`, flattened as `spec` does, with actions as agents take them."""
+    observations, actions, *_, next_observations = dataset.transitions
+    rearrange = _rearrangement(dataset, spec)
+    action_size = 1 if spec.is_discrete else spec.action_dim
+    if rearrange is None or actions.shape[1] != action_size:
+        raise refusal(
+            dataset.name,
+            f"its observations have shape {_shapes(dataset.observation_parts)} and its actions "
+            f"{dataset.action_shape}, where {_shapes(spec.observation_parts)} and "
+            f"{spec.action_shape} are needed. Check --env_name",
+        )
+    if spec.first_action is not None:
+        _require_whole_actions(dataset, spec.first_action, spec.action_dim)
+    elif dataset.spec and dataset.spec.is_discrete:
+        raise refusal(dataset.name, "its actions are discrete, where continuous ones are needed")
+    else:
+        low, high = np.array(spec.action_low), np.array(spec.action_high)
+        slack = _ROUNDING * (high - low)
+        if share := ((actions < low - slack) | (actions > high + slack)).mean():
+            note(
+                f"{100 * share:.3g}% of the action values in {dataset.name} lie outside the action "
+                f"space, and are clipped. They run from {actions.min():.4g} to {actions.max():.4g}."
+            )
+    return dataset.transitions._replace(
+        observations=rearrange(observations),
+        actions=spec.from_env_units(actions),
+        next_observations=rearrange(next_observations),
+    )
+
+
+def normalization_of(observations: np.ndarray) -> Normalization:
+    """The mean and the deviation of `(rows, observation_dim)`."""
+    mean = observations.mean(0, dtype=float)
+    pieces = np.array_split(observations, observations.size // _VALUES_AT_ONCE + 1)
+    variance = sum(((piece - mean) ** 2).sum(0) for piece in pieces) / len(observations)
+    return Normalization(tuple(mean.tolist()), tuple((np.sqrt(variance) + STD_FLOOR).tolist()))
+
+
+def _rearrangement(dataset: Dataset, spec: Spec) -> Callable[[np.ndarray], np.ndarray] | None:
+    """What turns the dataset's flat observations into the spec's. None if they do not fit."""
+    ours, theirs = dataset.observation_parts, spec.observation_parts
+    size = sum(part.size for part in ours)
+    if size == 1 != spec.observation_dim and len(theirs) == 1 and theirs[0].categories:
+        first, count = theirs[0].categories
+        states = np.arange(first, first + count)
+        fits = np.isin(dataset.transitions.observations, states).all()
+        return (lambda flat: (flat == states).astype(np.float32)) if fits else None
+    if size != spec.observation_dim:
+        return None
+    if len(ours) > 1 and len(theirs) > 1 and ours != theirs:
+        if {(x.path, x.size) for x in ours} != {(x.path, x.size) for x in theirs}:
+            return None
+        pieces = np.split(np.arange(size), np.cumsum([part.size for part in ours])[:-1])
+        by_path = {part.path: piece for part, piece in zip(ours, pieces, strict=True)}
+        return lambda flat: flat[:, np.concatenate([by_path[part.path] for part in theirs])]
+    # Two grids of one size but different shapes, such as channels first and last, do not fit.
+    axes = [[n for n in parts[0].shape if n > 1] for parts in (ours, theirs) if len(parts) == 1]
+    is_clash = len(axes) == 2 and min(map(len, axes)) > 1 and axes[0] != axes[1]
+    return None if is_clash else lambda flat: flat
+
+
+def _require_whole_actions(dataset: Dataset, first: int, count: int) -> None:
+    actions = dataset.transitions.actions
+    if actions.shape[1] != 1:
+        problem = f"its actions have shape {dataset.action_shape}, but a discrete one is one number"
+        raise refusal(dataset.name, problem)
+    wrong = (actions != actions.round()) | (actions < first) | (actions >= first + count)
+    if wrong.any():
+        raise refusal(
+            dataset.name,
+            f"the action of transition {wrong.argmax()} is {actions[wrong][0]:g}, but discrete "
+            f"actions must be whole numbers from {first} to {first + count - 1}",
+        )
+
+
+def _shapes(parts: tuple[ObservationPart, ...]) -> str:
+    shapes = {"/".join(map(str, x.path)): (x.size,) if x.categories else x.shape for x in parts}
+    return str(shapes.get("", shapes))

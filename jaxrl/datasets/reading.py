@@ -1,0 +1,73 @@
+"""Finds a dataset, tells its format from its content, and hands it to a reader."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from jaxrl.datasets import array_files, csv_files, minari_format
+from jaxrl.datasets.dataset import Dataset
+from jaxrl.datasets.table import Table, refusal
+from jaxrl.datasets.validation import validate
+from jaxrl.errors import UserError, describe, unknown_name
+
+_UNREAD_KINDS = {
+    b"\x93NUMPY": "it is a single .npy array. Save the columns together, with numpy.savez",
+    b"\x1f\x8b": "it is compressed with gzip. Unpack it first",
+    b"\x80": "it is a pickle, which could run code. Save its arrays with numpy.savez",
+    b"PAR1": "it is a Parquet file. Save it as CSV or npz",
+}
+
+
+def read_dataset(source: str | os.PathLike[str], time_limit: int | None = None) -> Dataset:
+    """Reads and validates a file, a Minari folder, or a Minari id, which may be downloaded.
+
+    `time_limit` is the longest episode, in steps. It is used only if the file does not tell time
+    limits from terminations.
+    """
+    name = os.fspath(source)
+    path = _locate(name)
+    try:
+        reader, path = _reader_for(name, path)
+        table = reader(name, path)
+    except UserError:
+        raise
+    except Exception as error:  # each library has errors of its own for a damaged file
+        is_denied = isinstance(error, PermissionError | ImportError)
+        cause = "it cannot be opened" if is_denied else "it is damaged or cut short"
+        raise refusal(name, f"{cause} ({describe(error).splitlines()[0][:200]})") from error
+    return validate(table, time_limit)
+
+
+def _locate(name: str) -> Path:
+    path = Path(os.path.expanduser(name))
+    if name and os.path.exists(path):
+        return path
+    # An id's first part is a namespace. If it is a folder here, this is a mistyped path.
+    if minari_format.ID.fullmatch(name) and not ("/" in name and os.path.isdir(path.parent)):
+        return minari_format.folder_of_id(name)
+    hint = "There is no such file or folder, and a Minari id looks like mujoco/hopper/medium-v0."
+    neighbours = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+    raise unknown_name("dataset", name, (str(path.parent / x) for x in neighbours), hint)
+
+
+def _reader_for(name: str, path: Path) -> tuple[Callable[[str, Path], Table], Path]:
+    import h5py
+
+    if path.is_dir():
+        if folder := minari_format.data_folder(path):
+            return minari_format.read_minari, folder
+        raise refusal(name, "it is a folder, but not Minari's, which has data/metadata.json")
+    if not path.is_file():
+        raise refusal(name, "it is a pipe or a device. Save it to a file first")
+    with path.open("rb") as file:
+        start = file.read(8)
+    if not start:
+        raise refusal(name, "it is empty")
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return array_files.read_npz, path
+    if start.startswith(b"\x89HDF") or h5py.is_hdf5(path):
+        return array_files.read_hdf5, path
+    for signature, problem in _UNREAD_KINDS.items():
+        if start.startswith(signature):
+            raise refusal(name, problem)
+    return csv_files.read_csv, path

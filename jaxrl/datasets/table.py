@@ -1,0 +1,106 @@
+"""What every reader gives: a file's columns under common names, not yet checked."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from jaxrl.errors import UserError
+from jaxrl.machine import free_bytes
+from jaxrl.types import ObservationPart, Spec
+
+MOST_ROWS = 500_000_000
+# The columns as read, the validated transitions, and those that are then chosen for training.
+COPIES_WHILE_LOADING = 3
+
+# Where a file has several spellings of one column, the earliest here is taken.
+SPELLINGS = {
+    "observations": "observations observation obs states state s",
+    "next_observations": "next_observations next_observation next_obs next_states next_state "
+    "observations_next observation_next obs_next state_next new_obs nextobs next_s s_next",
+    "actions": "actions action acts act a",
+    "rewards": "rewards reward rews rew r",
+    "terminals": "terminals terminal terminations termination terminated is_terminal",
+    "timeouts": "timeouts timeout truncations truncation truncated",
+    "dones": "dones done dones_float",
+    "masks": "masks mask not_dones not_done",
+    "episode_ends": "episode_terminals episode_end is_last",
+    "episode_starts": "episode_starts episode_start is_first",
+    "episode_ids": "episode_ids episode_id episode_index episode trajectory_id trajectory traj_id",
+    "times": "timesteps timestep time_step step t",
+    "offsets": "index",  # NeoRL's: where each episode starts, or where each ends
+}
+REQUIRED = ("observations", "actions", "rewards")
+VECTORS = ("observations", "next_observations", "actions")
+
+
+@dataclasses.dataclass
+class Table:
+    name: str  # how the user referred to it
+    format: str
+    columns: dict[str, np.ndarray]  # by the keys of SPELLINGS
+    keys: Mapping[str, str] = dataclasses.field(default_factory=dict)  # the file's own spellings
+    lines: np.ndarray | None = None  # each row's line number, in a text file
+    observation_parts: tuple[ObservationPart, ...] | None = None
+    spec: Spec | None = None
+    env_name: str | None = None
+    reference_scores: tuple[float, float] | None = None
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def key(self, column: str) -> str:
+        return repr(self.keys.get(column, column))
+
+    def place(self, row: int) -> str:
+        return f"row {row}" if self.lines is None else f"row {row} (line {self.lines[row]})"
+
+    def error(self, problem: str) -> UserError:
+        return refusal(self.name, problem)
+
+
+def refusal(name: str, problem: str) -> UserError:
+    return UserError(f"Cannot use dataset {name}: {problem}.")
+
+
+def plain(key: str) -> str:
+    """`Next Obs[0]` and `nextObs.0` as `next_obs_0`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])", "_", key)
+    return re.sub(r"[\W_]+", "_", words.lower()).strip("_")
+
+
+def find_keys(name: str, keys: Iterable[str]) -> dict[str, str]:
+    """The key of each column that a file of arrays has."""
+    keys = list(keys)
+    by_spelling = {plain(key): key for key in keys}
+    found = {}
+    for column, spellings in SPELLINGS.items():
+        if present := [by_spelling[x] for x in spellings.split() if x in by_spelling]:
+            found[column] = present[0]
+    require_columns(name, found, keys)
+    return found
+
+
+def require_columns(name: str, found: Iterable[str], keys: list[str]) -> None:
+    if missing := [column for column in REQUIRED if column not in found]:
+        shown = ", ".join(map(repr, keys[:12])) + ", ..." * (len(keys) > 12)
+        accepted = ", ".join(SPELLINGS[missing[0]].split())
+        raise refusal(
+            name, f"it has no {missing[0]}, under any of {accepted}. It holds {shown or 'nothing'}"
+        )
+
+
+def require_room(name: str, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Refuses columns that are too large, given only the shapes that the file declares."""
+    rows = max(shape[0] if shape else 1 for shape in shapes.values())
+    if rows > MOST_ROWS:
+        raise refusal(name, f"it declares {rows:,} rows, and the limit is {MOST_ROWS:,}")
+    derived = {"next_observations": shapes["observations"], "masks": (rows,), "dones": (rows,)}
+    values = sum(math.prod(shape) for shape in {**derived, **shapes}.values())
+    needed, available = COPIES_WHILE_LOADING * 4 * values, free_bytes()
+    if needed > available:
+        raise refusal(
+            name,
+            f"loading its {rows:,} rows takes {needed:,} bytes ({needed / 2**30:,.1f} GiB), but "
+            f"only {available / 2**30:,.1f} GiB are free. Use a part of it, or more memory",
+        )

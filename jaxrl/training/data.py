@@ -1,0 +1,88 @@
+"""An experiment's dataset, made ready once by the launcher and shared by all of its runs."""
+
+import dataclasses
+import hashlib
+from typing import Any, Self
+
+from jaxrl.console import note
+from jaxrl.datasets import Dataset, preparation, read_dataset
+from jaxrl.settings import Settings
+from jaxrl.training.held_out import HeldOut
+from jaxrl.training.shared_arrays import SharedArrays
+from jaxrl.types import Spec
+
+DEFAULT_VALIDATION_FRACTION = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    spec: Spec  # with the normalisation, if there is one
+    training: SharedArrays  # of a Batch, `(transitions, ...)`
+    held_out: SharedArrays | None  # of a HeldOut
+    reference_scores: tuple[float, float] | None
+    description: dict[str, Any]  # for config.json. It differs if any training transition does
+
+    @classmethod
+    def prepare(
+        cls,
+        dataset: Dataset,
+        settings: Settings,
+        env_spec: Spec | None,
+        discrete: bool,
+        time_limit: int | None,
+    ) -> Self:
+        spec = env_spec or preparation.own_spec(dataset, discrete, note)
+        if env_spec is None:
+            recorded = f" The data are from {dataset.env_name}." * bool(dataset.env_name)
+            note(f"Without --env_name, no episodes are played and no returns logged.{recorded}")
+        fraction = _validation_fraction(settings, dataset)
+        chosen, validation = preparation.split(
+            dataset, fraction, settings.n_trajectories, settings.data_seed
+        )
+        if settings.validation_dataset is not None:
+            validation = _read(settings.validation_dataset, time_limit)
+        transitions = preparation.transitions_for(chosen, spec, note)
+        if settings.mode == "offline" and settings.normalize_observations:
+            spec = spec.normalized_by(preparation.normalization_of(transitions.observations))
+        held_out = None
+        if validation:
+            rows = preparation.transitions_for(validation, spec, note)
+            held_out = SharedArrays.create(HeldOut.sample_of(rows))
+        training, digest = SharedArrays.create(transitions), hashlib.sha256()
+        for column in training.on_host():
+            digest.update(column.data)
+        description = {
+            "transitions": len(transitions.rewards),
+            "episodes": len(chosen.lengths),
+            "sha256": digest.hexdigest(),
+        }
+        return cls(spec, training, held_out, dataset.reference_scores, description)
+
+    @property
+    def descriptors(self) -> list[int]:
+        """The open files that a worker must inherit."""
+        return [shared.descriptor for shared in (self.training, self.held_out) if shared]
+
+
+def read_source(settings: Settings, time_limit: int | None) -> Dataset | None:
+    """The dataset to learn from, offline or beside the buffer."""
+    source = settings.dataset if settings.mode == "offline" else settings.prefill
+    return None if source is None else _read(source, time_limit)
+
+
+def _read(source: str, time_limit: int | None) -> Dataset:
+    dataset = read_dataset(source, time_limit)
+    for text in dataset.notes:
+        note(f"{source}: {text}")
+    return dataset
+
+
+def _validation_fraction(settings: Settings, dataset: Dataset) -> float:
+    if settings.validation_fraction is not None:
+        return settings.validation_fraction
+    if settings.env_name is not None or settings.validation_dataset is not None:
+        return 0
+    if (dataset.lengths > 0).sum() < 2:
+        note("The dataset is one episode, so none is held out; --validation_dataset can name some.")
+        return 0
+    return DEFAULT_VALIDATION_FRACTION

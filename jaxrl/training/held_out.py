@@ -1,0 +1,71 @@
+"""Any agent's losses on data that it does not train on."""
+
+import dataclasses
+import functools
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxrl.agents import Agent
+from jaxrl.streams import Stream, stream_key
+from jaxrl.training.learner import Learner, Recipe
+from jaxrl.types import Array, Batch, Metrics
+
+MOST_BATCHES, BATCH_SIZE = 16, 256
+
+
+class HeldOut(NamedTuple):
+    """A fixed sample, the same for every run and step, so that measuring costs little."""
+
+    batches: Batch  # (batches, batch_size, ...)
+    first_observations: Array  # (episodes, observation_dim)
+
+    @classmethod
+    def sample_of(cls, transitions: Batch) -> Self:
+        """Evenly spaced rows of `(rows, ...)`: all of them, if they fill the batches exactly."""
+        count = len(transitions.rewards)
+        batches = min(-(-count // BATCH_SIZE), MOST_BATCHES)
+        rows = _spread(count, batches * min(count // batches, BATCH_SIZE)).reshape(batches, -1)
+        starts = np.flatnonzero(np.r_[1, transitions.dones[:-1]])
+        starts = starts[_spread(len(starts), min(len(starts), MOST_BATCHES * BATCH_SIZE))]
+        return cls(Batch(*(x[rows] for x in transitions)), transitions.observations[starts])
+
+
+def _spread(count: int, wanted: int) -> np.ndarray:
+    return np.arange(wanted) * count // wanted
+
+
+def measure(learner: Learner, *, held_out: HeldOut, step: Array, recipe: Recipe) -> Metrics:
+    """The agent's own metrics, and how far its actions are from the data's, as `validation_...`"""
+    agent, state, spec = _unable_to_learn(learner.agent), learner.state, recipe.spec
+    last_update = recipe.updates_before(step + 1) - 1
+
+    def on_batch(numbered: tuple[Array, Batch]) -> Metrics:
+        number, batch = numbered[0], spec.normalize_batch(numbered[1])
+        key = stream_key(learner.seed, Stream.VALIDATION, number)
+        metrics = agent.update(state, batch, key, last_update)[1] | agent.measure(state, batch)
+        squares = (agent.act(state, batch.observations) - batch.actions) ** 2
+        # Two one-hot actions that differ do so in two places.
+        metrics["action_error"] = squares.sum(-1).mean() / 2 if spec.is_discrete else squares.mean()
+        return {name: x for name, x in metrics.items() if not name.endswith("gnorm")}
+
+    numbers = jnp.arange(len(held_out.batches.rewards))
+    metrics = jax.tree.map(lambda x: x.mean(0), jax.lax.map(on_batch, (numbers, held_out.batches)))
+    first = spec.normalize(held_out.first_observations)
+    if (values := agent.value(state, first, agent.act(state, first))) is not None:
+        metrics["initial_value"] = values.mean()
+    return {f"validation_{name}": value for name, value in metrics.items()}
+
+
+def _unable_to_learn(agent: Agent) -> Agent:
+    """Its update gives every loss at the weights as they are, and computes no gradient."""
+    hyperparameters = {x.name: getattr(agent, x.name) for x in dataclasses.fields(agent)}
+    return _without_optimizer(type(agent))(**hyperparameters)
+
+
+@functools.cache
+def _without_optimizer(cls: type) -> type[Agent]:
+    return type(cls.__name__, (cls,), {"optimizer": lambda *_, **__: optax.set_to_zero()})

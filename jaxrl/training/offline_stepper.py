@@ -1,0 +1,89 @@
+"""Advances a stack that learns from a dataset alone, in one compiled loop. A step is an update."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.storage.folder import Failure
+from jaxrl.storage.tensors import Arrays
+from jaxrl.training import held_out
+from jaxrl.training import learner as one_run
+from jaxrl.training.learner import Learner, Recipe
+from jaxrl.training.run_axis import over_runs
+from jaxrl.training.stack import Stack
+from jaxrl.training.stepper import Pace, failures_at
+from jaxrl.types import Array, Batch, Metrics, Row
+
+
+def _advance(
+    learner: Learner, *, start: Array, stop: Array, recipe: Recipe, dataset: Batch
+) -> tuple[Learner, Metrics, Array]:
+    """Also gives the last update's metrics, and the first step that diverged, or 0."""
+    update, blank = one_run.updater(learner, 0, recipe, dataset)
+
+    def one_step(step: Array, carry: Any) -> Any:
+        state, _, failed_at = carry
+        state, metrics = update(recipe.updates_before(step), state)
+        failing = (failed_at == 0) & ~one_run.is_healthy(jnp.zeros(0), metrics)
+        return state, metrics, failed_at + failing * step
+
+    state, metrics, failed_at = jax.lax.fori_loop(
+        start + 1, stop + 1, one_step, (learner.state, blank, jnp.int32(0))
+    )
+    # An update that skips a net, as TD3's does, would not show that net's NaN in its losses.
+    weights = jnp.stack([x.sum() for net in state.values() for x in jax.tree.leaves(net.params)])
+    failing = (failed_at == 0) & ~jnp.isfinite(weights).all()
+    return learner._replace(state=state), metrics, failed_at + failing * stop
+
+
+advance = over_runs(_advance, donate=[0], static=["recipe"])
+measure_held_out = over_runs(held_out.measure, static=["recipe"])
+
+
+class OfflineStepper:
+    """A `Stepper` with no environment, and so with no state of its own to save."""
+
+    def __init__(self, stack: Stack, validation: held_out.HeldOut | None) -> None:
+        self.stack = stack
+        self._validation = validation
+        self._metrics: Metrics = {}
+        self._failures: dict[int, Failure] = {}
+        self._pace = Pace()
+
+    def admit(self, slot: int, saved: Arrays | None) -> bool:
+        return True
+
+    def networks_changed(self) -> None:
+        """Nothing is kept that depends on them."""
+
+    def advance(self, until: int, seconds: float) -> None:
+        stack = self.stack
+        stop = self._pace.begin(stack.step, until)
+        stack.learners, self._metrics, failed_at = advance(
+            stack.learners,
+            start=np.int32(stack.step),
+            stop=np.int32(stop),
+            recipe=stack.recipe,
+            dataset=stack.dataset,
+        )
+        self._failures = failures_at(failed_at, stack)
+        self._pace.end(seconds)
+        stack.step = stop
+
+    def take_failures(self) -> dict[int, Failure]:
+        failures, self._failures = self._failures, {}
+        return failures
+
+    def metric_rows(self) -> dict[int, Row]:
+        stack, metrics = self.stack, self._metrics
+        if self._validation:
+            shared = {"step": np.int32(stack.step), "recipe": stack.recipe}
+            metrics = metrics | measure_held_out(
+                stack.learners, held_out=self._validation, **shared
+            )
+        return stack.metric_rows(metrics)
+
+    def snapshot(self, slot: int) -> Arrays:
+        return {}

@@ -1,0 +1,101 @@
+"""`--init_from`: the earlier runs, usually offline ones, whose networks new runs start from."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxrl.agents import Agent
+from jaxrl.errors import UserError
+from jaxrl.settings import MAX_COUNTER, Settings
+from jaxrl.storage.checkpoints import Checkpoint
+from jaxrl.storage.folder import ResultFolder
+from jaxrl.storage.tensors import under_prefix
+from jaxrl.training.named_arrays import from_named
+from jaxrl.training.stack import state_shapes
+from jaxrl.types import Spec
+
+_SAME_BOUND = 1e-3  # of an action's range; bounds that were taken from data are a little narrow
+
+
+class Origin(NamedTuple):
+    """Each seed starts from the checkpoint of the seed with its own number."""
+
+    id: str  # of the folder
+    step: int
+    updates: int  # up to that step. Counting goes on from here, so no warm-up is repeated
+
+    @classmethod
+    def find(cls, settings: Settings, agent: Agent, spec: Spec) -> tuple[Self, Spec]:
+        """The newest checkpoints in `init_from`, and `spec` with their normalisation."""
+        folder = ResultFolder(settings.init_from or "")
+        config = folder.existing_config()
+        if settings.start_from_scratch and settings.save_dir is not None:
+            _require_apart(folder, ResultFolder(settings.save_dir))
+        checkpoints = [_usable(folder, seed, None) for seed in settings.all_seeds]
+        steps = sorted({checkpoint.step for checkpoint in checkpoints})
+        if len(steps) > 1:
+            raise UserError(f"The seeds in {folder.path} are at steps {steps}. Finish that run.")
+        theirs = Spec.from_json(config["spec"])
+        _require_same_spaces(folder, theirs, spec)
+        try:
+            from_named(state_shapes(agent, spec), under_prefix("state", checkpoints[0].arrays()))
+        except UserError as error:
+            layers = config["hyperparameters"].get("hidden_dims")
+            raise UserError(
+                f"The networks in {folder.path} do not fit this agent. They are those of "
+                f"{config['algo']} with hidden_dims {layers}; give the same --config."
+            ) from error
+        origin = cls(config["id"], steps[0], _updates_until(steps[0], config))
+        if origin.updates + settings.max_steps * settings.updates_per_step > MAX_COUNTER:
+            raise UserError(f"With those of init_from, the updates must be at most {MAX_COUNTER}.")
+        return origin, spec.normalized_by(theirs.normalization)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any] | None) -> Self | None:
+        return None if stored is None else cls(**stored)
+
+    @staticmethod
+    def is_named(origin: "Origin | None", init_from: str | None) -> bool:
+        """Whether `init_from` may be that origin. It need not exist once the seeds have begun."""
+        if origin is None or init_from is None:
+            return origin is init_from
+        folder = ResultFolder(init_from)
+        return not folder.path.exists() or folder.existing_config()["id"] == origin.id
+
+    def checkpoint(self, settings: Settings, seed: int) -> Checkpoint:
+        return _usable(ResultFolder(settings.init_from or ""), seed, self.step)
+
+
+def _usable(folder: ResultFolder, seed: int, step: int | None) -> Checkpoint:
+    if folder.run(seed).failure():
+        raise UserError(f"Seed {seed} failed in {folder.path}. Leave it out, with --seeds.")
+    return folder.find_checkpoint(seed, step)
+
+
+def _require_apart(source: ResultFolder, target: ResultFolder) -> None:
+    if source.path.resolve() == target.path.resolve():
+        raise UserError("init_from is the folder that would be emptied. Choose another --save_dir.")
+
+
+def _updates_until(step: int, config: Mapping[str, Any]) -> int:
+    settings = config["settings"]
+    learning_steps = max(step + 1 - max(settings.get("start_training", 1), 1), 0)
+    earlier = (config.get("origin") or {}).get("updates", 0)
+    return int(earlier + learning_steps * settings.get("updates_per_step", 1))
+
+
+def _require_same_spaces(folder: ResultFolder, theirs: Spec, ours: Spec) -> None:
+    sizes = [(x.observation_dim, x.action_dim, x.first_action) for x in (theirs, ours)]
+    if sizes[0] != sizes[1]:
+        raise UserError(
+            f"The networks in {folder.path} take {theirs.observation_dim} observed values and give "
+            f"{theirs.action_dim} actions, but this environment has {ours.observation_dim} and "
+            f"{ours.action_dim}. Check --env_name."
+        )
+    their_bounds, bounds = (np.array([x.action_low, x.action_high]) for x in (theirs, ours))
+    if (np.abs(their_bounds - bounds) > _SAME_BOUND * (bounds[1] - bounds[0])).any():
+        raise UserError(
+            f"The networks in {folder.path} act within {their_bounds.tolist()}, but this "
+            f"environment within {bounds.tolist()}. Train them with this --env_name."
+        )
