@@ -11,9 +11,11 @@ from jaxrl.agents.base import static
 from jaxrl.agents.sac import SAC
 from jaxrl.fields import Count, CountOrZero, Finite, NonNegative, Positive
 from jaxrl.networks import GaussianActor, Net, State, Temperature, descend, repeated
+from jaxrl.networks.pieces import mean_in_pieces
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 LARGEST_MULTIPLIER = 1e6
+STATES_IN_CACHE = 16
 
 
 class CQL(SAC):
@@ -56,7 +58,7 @@ class CQL(SAC):
     def proposals(self, state: State, batch: Batch, key: Array) -> tuple[Array, Array]:
         """Actions from Uniform, π(·|s) and π(·|s'), and their log-densities.
 
-        They are `(3 num_samples, batch_size, action_dim)` and `(3 num_samples, batch_size)`.
+        They are `(batch_size, 3 num_samples, action_dim)` and `(batch_size, 3 num_samples)`.
         """
         uniform_key, here_key, next_key = jax.random.split(key, 3)
         shape = (self.num_samples, *batch.actions.shape)
@@ -67,19 +69,19 @@ class CQL(SAC):
             state["actor"](batch.next_observations).sample_many(next_key, self.num_samples),
             strict=True,
         )
-        return jnp.concatenate(actions), jnp.concatenate(log_probs)
+        return jnp.concatenate(actions).swapaxes(0, 1), jnp.concatenate(log_probs).T
 
-    def gaps(self, state: State, batch: Batch, key: Array) -> Array:
-        """mean[T logsumexp(values / T) - Qᵢ(s, a)] for each critic, shaped `(2,)`."""
-        actions, log_probs = self.proposals(state, batch, key)
-        values = state["critic"](repeated(batch.observations, len(actions)), actions)
-        q = state["critic"](batch.observations, batch.actions)
+    def gap(
+        self, critic: Net, observations: Array, actions: Array, proposals: Array, log_probs: Array
+    ) -> Array:
+        """T logsumexp(values / T) - Qᵢ(s, a), averaged over the rows and both critics."""
+        candidates = jnp.concatenate([actions[:, None], proposals], 1)
+        values = critic(repeated(observations, candidates.shape[1]).swapaxes(0, 1), candidates)
+        q = values[..., 0]
         if self.variant == "entropy":
-            values -= log_probs[None]
-        else:
-            values = jnp.concatenate([values, q[:, None]], 1)
-        soft_max = self.softmax_temperature * jax.nn.logsumexp(values / self.softmax_temperature, 1)
-        return (soft_max - q).mean(1)
+            values = values[..., 1:] - log_probs[None]
+        soft_max = self.softmax_temperature * jax.nn.logsumexp(values / self.softmax_temperature, 2)
+        return (soft_max - q).mean()
 
     def penalty(self, state: State, gap: Array) -> Array:
         """w gap, or with a threshold, α' w (gap - threshold)"""
@@ -92,9 +94,9 @@ class CQL(SAC):
         """Σᵢ mean (Qᵢ(s, a) - y)² + penalty(gapᵢ)"""
         target_key, proposal_key = jax.random.split(key)
         td_loss, metrics = super().critic_loss(state, batch, target_key)
-        gaps = self.gaps(state, batch, proposal_key)
-        metrics |= {"td_loss": td_loss, "gap": gaps.mean()}
-        return td_loss + self.penalty(state, gaps).sum(), metrics
+        rows = (batch.observations, batch.actions, *self.proposals(state, batch, proposal_key))
+        gap = mean_in_pieces(type(self).gap, self, state["critic"], *rows, at_most=STATES_IN_CACHE)
+        return td_loss + 2 * self.penalty(state, gap), metrics | {"td_loss": td_loss, "gap": gap}
 
     def warmup_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         """mean[α log π(ã|s) - log π(a|s)] with ã ~ π"""

@@ -1,0 +1,46 @@
+"""A mean over a large batch, with its gradient, a few rows at a time so that they stay in cache."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.networks.net import Net
+from jaxrl.types import Array
+
+
+def mean_in_pieces(
+    function: Callable[..., Array], agent: Any, net: Net, *rows: Array, at_most: int
+) -> Array:
+    """`function(agent, net, *rows)`, which must be a scalar mean over the rows' leading axis.
+
+    Only the net's online parameters receive gradients. An accelerator takes the batch whole.
+    """
+    count = len(rows[0])
+    size = max(size for size in range(1, at_most + 1) if count % size == 0)
+    agent, rows = jax.lax.stop_gradient((agent, rows))
+    if jax.default_backend() != "cpu" or size == count or 4 * size <= at_most:
+        return function(agent, net, *rows)
+    module = net.module
+
+    def of_piece(params: Any, agent: Any, piece: Any) -> Array:
+        return function(agent, Net(module, params, opt_state=None), *piece) * (size / count)
+
+    @jax.custom_vjp
+    def total(params: Any, agent: Any, pieces: Any) -> Array:
+        return jax.lax.map(lambda piece: of_piece(params, agent, piece), pieces).sum()
+
+    def forward(params: Any, agent: Any, pieces: Any) -> tuple[Array, Any]:
+        def add(sums: Any, piece: Any) -> tuple[Any, None]:
+            value_and_grads = jax.value_and_grad(of_piece)(params, agent, piece)
+            return jax.tree.map(jnp.add, sums, value_and_grads), None
+
+        zeros = (jnp.float32(0), jax.tree.map(jnp.zeros_like, params))
+        return jax.lax.scan(add, zeros, pieces)[0]
+
+    def backward(grads: Any, slope: Array) -> tuple[Any, None, None]:
+        return jax.tree.map(lambda grad: slope * grad, grads), None, None
+
+    total.defvjp(forward, backward)
+    return total(net.params, agent, [x.reshape(-1, size, *x.shape[1:]) for x in rows])
