@@ -12,4 +12,5 @@ def get_config() -> ConfigDict:
 
     config.loss = "mse"  # or "gaussian" or "mixture"
     config.num_modes = 5
+    config.min_log_std = -2.0  # before the tanh
     return config

@@ -18,4 +18,5 @@ def get_config() -> ConfigDict:
     config.num_samples = 4  # actions drawn for each state
     config.beta = 1.0
     config.max_weight = 20.0
+    config.min_log_std = -2.0  # before the tanh
     return config

@@ -30,6 +30,7 @@ def such_that(holds: Callable[[Any], bool], requirement: str) -> pydantic.AfterV
 Finite = Annotated[float, such_that(math.isfinite, "finite")]
 Fraction = Annotated[float, such_that(lambda x: 0 <= x <= 1, "between 0 and 1")]
 Positive = Annotated[Finite, such_that(lambda x: x > 0, "above 0")]
+Negative = Annotated[Finite, such_that(lambda x: x < 0, "below 0")]
 NonNegative = Annotated[Finite, such_that(lambda x: x >= 0, "0 or more")]
 Count = Annotated[int, such_that(lambda n: n >= 1, "1 or more")]
 CountOrZero = Annotated[int, such_that(lambda n: n >= 0, "0 or more")]

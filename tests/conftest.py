@@ -15,6 +15,8 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+    os.environ["HF_HUB_OFFLINE"] = "1"  # no test may download a dataset
+    os.environ["MINARI_DATASETS_PATH"] = str(config.rootpath / ".pytest_cache" / "minari")
     # Shared by the test processes and their children, and apart from the user's own.
     os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".pytest_cache")
     os.environ.update(worker_environment(Machine(1, 0), Settings(), index=0, workers=1))
@@ -25,3 +27,11 @@ def pytest_configure(config):
 def folder(tmp_path):
     """A result folder that does not exist yet."""
     return tmp_path / "results"
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    """The path of a small dataset that fits toys.Drift."""
+    from tests.support import random_columns, save_npz
+
+    return save_npz(tmp_path / "drift.npz", random_columns())

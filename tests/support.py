@@ -34,6 +34,8 @@ TINY = {
     "workers": 0,
     "tqdm": False,
 }
+OFFLINE = {k: x for k, x in TINY.items() if k not in ("start_training", "replay_buffer_size")}
+OFFLINE["algo"] = "td3_bc"
 
 
 def train(folder, **changes):
@@ -41,15 +43,20 @@ def train(folder, **changes):
     return jaxrl.train(TINY, save_dir=folder, **changes)
 
 
+def train_offline(folder, dataset, **changes):
+    return jaxrl.train(OFFLINE, save_dir=folder, dataset=dataset, **changes)
+
+
 def arguments(folder, **changes):
-    """The command line for the same run as `train`."""
-    values = {**TINY, "save_dir": folder, **changes}
+    """The command line for the same run as `train`, or with a dataset, as `train_offline`."""
+    values = {**(OFFLINE if "dataset" in changes else TINY), "save_dir": folder, **changes}
     return [f"--config.{name}={value}" for name, value in values.items()]
 
 
 def start(folder, **changes):
-    """Starts train_parallel.py, with workers, in a process group of its own."""
-    command = [sys.executable, "train_parallel.py", *arguments(folder, **{"workers": 1, **changes})]
+    """Starts the training script, with workers, in a process group of its own."""
+    script = "train_offline.py" if "dataset" in changes else "train_parallel.py"
+    command = [sys.executable, script, *arguments(folder, **{"workers": 1, **changes})]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     return subprocess.Popen(command, cwd=ROOT, text=True, start_new_session=True, **pipes)
 
@@ -80,6 +87,25 @@ def wait_until(condition, seconds=300):
         time.sleep(0.002)
 
 
+def random_columns(episodes=10, length=20, discrete=False, seed=0):
+    """A dataset's arrays, with the spaces of toys.Drift. Every reward is its episode's number."""
+    rng, rows = np.random.default_rng(seed), episodes * length
+    path = rng.normal(size=(episodes, length + 1, 2)).astype(np.float32)
+    return {
+        "observations": path[:, :-1].reshape(rows, 2),
+        "next_observations": path[:, 1:].reshape(rows, 2),
+        "actions": rng.integers(3, size=rows) if discrete else rng.uniform(-1, 1, (rows, 2)),
+        "rewards": np.arange(rows) // length * 1.0,
+        "terminals": np.zeros(rows, bool),
+        "timeouts": np.arange(rows) % length == length - 1,
+    }
+
+
+def save_npz(path, columns):
+    np.savez(path, **columns)
+    return path
+
+
 def saved_step(folder, seed):
     return max(ResultFolder(folder).run(seed).checkpoints.paths().values(), default=-1)
 
@@ -99,6 +125,8 @@ def transitions(folder, seed):
     """The rows that the buffer held at the newest checkpoint, oldest first."""
     checkpoints = ResultFolder(folder).run(seed).checkpoints
     pieces = [rows for _, rows in checkpoints.replay_rows(checkpoints.newest_intact()[0])]
+    if not pieces:
+        return {}
     size = json.loads((folder / "config.json").read_text())["settings"]["replay_buffer_size"]
     return {name: np.concatenate([piece[name] for piece in pieces])[-size:] for name in pieces[0]}
 

@@ -4,24 +4,34 @@ import math
 import re
 
 import numpy as np
+import pytest
 
-from benchmarks.work import Work
+from benchmarks.work import OfflineWork, Work
 from jaxrl import Spec
-from jaxrl.agents import SAC
+from jaxrl.agents import make_agent
 from jaxrl.training import host_stepper
 from jaxrl.training.learner import Recipe
 from jaxrl.training.stack import Stack
 
 
-def test_counted_operations_are_those_of_the_traced_update():
-    work = Work(hidden_dims=(32, 16), batch_size=8)
+def traced_operations(work, algo):
     recipe = Recipe(Spec.create(17, -np.ones(6), np.ones(6)), work.batch_size, 1, 1, "float32")
-    learners = Stack(SAC(hidden_dims=work.hidden_dims), recipe, 1, 10).learners
+    learners = Stack(make_agent(algo, {"hidden_dims": work.hidden_dims}), recipe, 1, 10).learners
     text = host_stepper.learn.lower(learners, step=1, inserted=1, recipe=recipe).as_text()
     traced = 0
     for line in text.splitlines():
         if "stablehlo.dot_general" in line:
             sizes = [math.prod(map(int, x.split("x"))) for x in re.findall(r"<([\dx]+)xf32>", line)]
             traced += 2 * math.isqrt(math.prod(sizes))  # (m k) (k n) (m n) = (m k n)²
+    return traced
+
+
+def test_counted_operations_are_those_of_the_traced_update():
+    work = Work(hidden_dims=(32, 16), batch_size=8)
     # JAX also differentiates both critics by the observations, which nothing needs.
-    assert traced == work.flops_per_step() + 2 * (2 * 8 * 17 * 32)
+    assert traced_operations(work, "sac") == work.flops_per_step() + 2 * (2 * 8 * 17 * 32)
+
+
+def test_cql_is_not_credited_with_more_than_it_does():
+    work = OfflineWork(hidden_dims=(256, 256), batch_size=8, algo="cql")
+    assert work.flops_per_step() == pytest.approx(0.95 * traced_operations(work, "cql"), rel=0.05)

@@ -7,7 +7,7 @@ import jax
 import optax
 
 from jaxrl.agents.base import Agent, static
-from jaxrl.fields import Count, NonNegative
+from jaxrl.fields import Count, Negative, NonNegative
 from jaxrl.networks import (
     ActionScores,
     DeterministicActor,
@@ -26,6 +26,8 @@ class BC(Agent):
     hidden_dims: tuple[Count, ...] = static((256, 256))
     loss: Literal["mse", "gaussian", "mixture"] = static("mse")
     num_modes: Count = static(5)  # of the mixture
+    # With no floor, the likelihood of the states that are fitted best drowns out all the others.
+    min_log_std: Negative = static(-2.0)
 
     needs_dataset: ClassVar[bool] = True
 
@@ -33,8 +35,10 @@ class BC(Agent):
         if self.loss == "mse":
             return DeterministicActor(self.hidden_dims, spec.action_dim)
         if self.loss == "gaussian":
-            return GaussianActor(self.hidden_dims, spec.action_dim, starts_wide=True)
-        return MixtureActor(self.hidden_dims, spec.action_dim, self.num_modes)
+            return GaussianActor(
+                self.hidden_dims, spec.action_dim, starts_wide=True, min_log_std=self.min_log_std
+            )
+        return MixtureActor(self.hidden_dims, spec.action_dim, self.num_modes, self.min_log_std)
 
     def init(self, key: Array, spec: Spec) -> State:
         optimizer, observation = self.optimizer(self.actor_lr), spec.blank_transition()[0]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.base import Agent, static
-from jaxrl.fields import Count, Fraction, NonNegative, Positive
+from jaxrl.fields import Count, Fraction, Negative, NonNegative, Positive
 from jaxrl.networks import Critics, GaussianActor, Net, State, copy_targets, descend, repeated
 from jaxrl.types import Array, Batch, Metrics, Spec
 
@@ -22,13 +22,16 @@ class CRR(Agent):
     num_samples: Count = static(4)
     beta: Positive = 1.0
     max_weight: Positive = 20.0
+    min_log_std: Negative = static(-2.0)  # for the same reason as BC's
 
     needs_dataset: ClassVar[bool] = True
 
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key = jax.random.split(key)
         observation, action, *_ = spec.blank_transition()
-        actor = GaussianActor(self.hidden_dims, spec.action_dim, starts_wide=True)
+        actor = GaussianActor(
+            self.hidden_dims, spec.action_dim, starts_wide=True, min_log_std=self.min_log_std
+        )
         critic = Critics(self.hidden_dims, count=1)
         actor_optimizer, critic_optimizer = map(self.optimizer, (self.actor_lr, self.critic_lr))
         return {

@@ -38,8 +38,8 @@ class FisherBRC(SAC):
             self.behavior_hidden_dims,
             spec.action_dim,
             self.num_modes,
+            min_log_std=-20.0,
             per_dimension=True,
-            log_std_range=(-20.0, 2.0),
         )
         optimizer, observation = self.optimizer(self.behavior_lr), spec.blank_transition()[0]
         return super().init(key, spec) | {

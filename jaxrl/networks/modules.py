@@ -38,19 +38,20 @@ class GaussianActor(nn.Module):
     hidden_dims: tuple[int, ...]
     action_dim: int
     starts_wide: bool = False  # as N(0, 1) everywhere. It changes only the initial weights
+    min_log_std: float = LOG_STD_MIN
 
     @nn.compact
     def __call__(self, observations: Array) -> TanhNormal:
         features = MLP(self.hidden_dims, name="trunk")(observations)
         if self.starts_wide:
             mean = dense(self.action_dim, "mean", QUIET_GAIN)(features)
-            bias = math.log(-LOG_STD_MIN / LOG_STD_MAX) / 2
+            bias = math.log(-self.min_log_std / LOG_STD_MAX) / 2
             unbounded = dense(self.action_dim, "log_std", QUIET_GAIN, bias)(features)
         else:
             mean = dense(self.action_dim, "mean")(features)
             unbounded = dense(self.action_dim, "log_std", gain=1.0)(features)
         spread = (1 + jnp.tanh(unbounded)) / 2
-        return TanhNormal(mean, LOG_STD_MIN + (LOG_STD_MAX - LOG_STD_MIN) * spread)
+        return TanhNormal(mean, self.min_log_std + (LOG_STD_MAX - self.min_log_std) * spread)
 
 
 class MixtureActor(nn.Module):
@@ -59,8 +60,8 @@ class MixtureActor(nn.Module):
     hidden_dims: tuple[int, ...]
     action_dim: int
     modes: int
+    min_log_std: float
     per_dimension: bool = False
-    log_std_range: tuple[float, float] = (-5.0, 2.0)
 
     @nn.compact
     def __call__(self, observations: Array) -> TanhMixture:
@@ -72,7 +73,7 @@ class MixtureActor(nn.Module):
         # Not quiet: components that start at one place are slow to part.
         mean = dense(size, "mean", gain=1.0)(features).reshape(*shape, -1)
         log_std = dense(size, "log_std", QUIET_GAIN)(features).reshape(*shape, -1)
-        return TanhMixture(logits, mean, log_std.clip(*self.log_std_range))
+        return TanhMixture(logits, mean, log_std.clip(self.min_log_std, LOG_STD_MAX))
 
 
 class SharedStdActor(nn.Module):

@@ -23,10 +23,16 @@ def q(weights, net, observations, actions):
     ]
 
 
-def squashed_gaussian(weights, observations, key):
-    features = trunk(weights, "actor/params", observations)
-    mean = linear(weights, "actor/params/mean", features)
-    std = np.exp(-10 + 6 * (1 + np.tanh(linear(weights, "actor/params/log_std", features))))
+def gaussian_heads(weights, net, observations, least=-10):
+    features = trunk(weights, net, observations)
+    std = np.exp(
+        least + (1 - least / 2) * (1 + np.tanh(linear(weights, f"{net}/log_std", features)))
+    )
+    return linear(weights, f"{net}/mean", features), std
+
+
+def squashed_gaussian(weights, observations, key, net="actor/params", least=-10):
+    mean, std = gaussian_heads(weights, net, observations, least)
     z = mean + std * np.asarray(jax.random.normal(key, mean.shape), float)
     density = np.exp(-0.5 * ((z - mean) / std) ** 2) / (std * np.sqrt(2 * np.pi))
     return np.tanh(z), np.log(density * np.cosh(z) ** 2).sum(1)
@@ -115,12 +121,16 @@ def ddpg(agent, weights, batch, key, step):
     return metrics | climb_first_critic(agent, weights, batch)
 
 
-def td3(agent, weights, batch, key, step):
+def td3_critics(agent, weights, batch, key):
     actions = deterministic(weights, "actor/target", batch.next_observations)
     noise = np.clip(0.2 * np.asarray(jax.random.normal(key, actions.shape), float), -0.5, 0.5)
     actions = np.clip(actions + noise, -1, 1)
     next_q = smaller_q(weights, "critic/target", batch.next_observations, actions)
-    metrics = fit_critics(agent, weights, batch, ["q1", "q2"], next_q)
+    return fit_critics(agent, weights, batch, ["q1", "q2"], next_q)
+
+
+def td3(agent, weights, batch, key, step):
+    metrics = td3_critics(agent, weights, batch, key)
     if step % 2 == 1:
         climb_first_critic(agent, weights, batch)
     return metrics

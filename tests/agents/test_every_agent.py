@@ -10,25 +10,65 @@ from jaxrl import Batch, Spec
 from jaxrl.agents import AGENTS, make_agent
 from jaxrl.config import load_config
 from jaxrl.training.named_arrays import from_named, to_named
-from tests.agents import oracle
+from tests.agents import offline_oracle, oracle
 
-pytestmark = pytest.mark.parametrize("algo", AGENTS)
-
-SPEC = Spec.create(3, [-1, -1], [1, 1])
+UPDATES = oracle.UPDATES | offline_oracle.UPDATES
+# No two of these are equal, so that a mix-up shows. Each agent takes those that it has.
+SMALL = {
+    "hidden_dims": (5, 4),
+    "behavior_hidden_dims": (4, 3),
+    "discount": 0.9,
+    "tau": 0.3,
+    "actor_lr": 0.01,
+    "critic_lr": 0.02,
+    "temp_lr": 0.03,
+    "value_lr": 0.04,
+    "behavior_lr": 0.05,
+    "conservative_weight": 1.5,
+    "reward_scale": 2.0,
+    "reward_bias": -0.5,
+    "beta": 0.6,
+    "max_weight": 1.05,
+    "num_modes": 3,
+    "target_period": 2,
+    "pretrain_steps": 10,
+    "actor_decay_steps": 4,
+}
+VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
+    "cql-lagrange": (
+        "cql",
+        {"lagrange_threshold": 0.5, "backup_entropy": True, "softmax_temperature": 2.0}
+        | {"bc_warmup_steps": 2, "num_samples": 2},
+    ),
+    "cql-kl": (
+        "cql",
+        {"variant": "kl", "max_backup": True, "tune_temperature": False, "num_samples": 3},
+    ),
+    "bc-gaussian": ("bc", {"loss": "gaussian"}),
+    "bc-mixture": ("bc", {"loss": "mixture"}),
+    "crr-binary-max": ("crr", {"weighting": "binary", "baseline": "max"}),
+    "iql-deterministic": ("iql", {"deterministic_actor": True, "actor_decay_steps": 0}),
+}
+every_variant = pytest.mark.parametrize("variant", VARIANTS)
+every_algo = pytest.mark.parametrize("algo", AGENTS)
 update = jax.jit(lambda agent, *inputs: agent.update(*inputs))
-init = jax.jit(lambda agent, seed: agent.init(jax.random.key(seed), SPEC))
 
 
-def small_agent(algo):
-    # No two of these are equal, so that a mix-up shows.
-    rates = {"actor_lr": 0.01, "critic_lr": 0.02, **({"temp_lr": 0.03} if algo == "sac" else {})}
-    return make_agent(algo, {"hidden_dims": (5, 4), "discount": 0.9, "tau": 0.3, **rates})
+@jax.jit
+def init(agent):
+    spec = Spec.discrete(3, 2) if agent.discrete else Spec.create(3, [-1, -1], [1, 1])
+    return agent.init(jax.random.key(0), spec)
 
 
-def random_batch(rng, size=16):
+def small_agent(variant):
+    algo, changes = VARIANTS[variant]
+    return make_agent(algo, {k: x for k, x in SMALL.items() if hasattr(AGENTS[algo], k)} | changes)
+
+
+def random_batch(agent, rng, size=32):
     fields = (
         rng.normal(size=(size, 3)),
-        rng.uniform(-1, 1, (size, 2)),
+        np.eye(2)[rng.integers(2, size=size)] if agent.discrete else rng.uniform(-1, 1, (size, 2)),
         rng.normal(size=size),
         rng.integers(2, size=size),
         rng.integers(2, size=size),
@@ -37,9 +77,10 @@ def random_batch(rng, size=16):
     return Batch(*(field.astype(np.float32) for field in fields))
 
 
-def test_updates_match_numpy(algo):
-    agent, rng = small_agent(algo), np.random.default_rng(0)
-    state = init(agent, 0)
+@every_variant
+def test_updates_match_numpy(variant):
+    agent, rng = small_agent(variant), np.random.default_rng(0)
+    state = init(agent)
     # Away from the start, where targets equal their networks and biases sit on the ReLU's kink.
     start = {
         name: x if "opt_state" in name else (0.5 * x + rng.normal(0, 0.2, x.shape)).astype(x.dtype)
@@ -47,48 +88,71 @@ def test_updates_match_numpy(algo):
     }
     state = from_named(state, start)
     expected = {name: np.array(x, float) for name, x in start.items()}
-    for step in range(3):
-        batch, key = random_batch(rng), jax.random.key(step)
+    # Fisher-BRC's pass both drops of its learning rate, and the end of its pretraining.
+    for step in range(7, 12) if variant == "fisher_brc" else range(3):
+        batch, key = random_batch(agent, rng), jax.random.key(step)
         state, metrics = update(agent, state, batch, key, step)
-        for name, value in oracle.UPDATES[algo](agent, expected, batch, key, step).items():
+        for name, value in UPDATES[VARIANTS[variant][0]](agent, expected, batch, key, step).items():
             assert metrics[name] == pytest.approx(value, rel=1e-4, abs=1e-6), name
         for name, value in to_named(state).items():
             np.testing.assert_allclose(value, expected[name], 1e-3, 1e-5, err_msg=name)
 
 
-def test_kernels_start_orthogonal_and_targets_as_copies(algo):
-    weights = to_named(init(small_agent(algo), 0))
-    for name, value in weights.items():
-        if "/target/" in name:
-            np.testing.assert_array_equal(value, weights[name.replace("target", "params")])
-        elif "/params/" in name and name.endswith("kernel"):
+@pytest.mark.parametrize("algo", ["sac", "ddpg", "td3", "td3_bc"])
+def test_kernels_start_orthogonal_and_the_rest_at_zero(algo):
+    for name, value in to_named(init(small_agent(algo))).items():
+        if name.endswith("kernel") and "opt_state" not in name:
             gain = 1 if "log_std" in name else np.sqrt(2)
             np.testing.assert_allclose(np.linalg.svd(value, compute_uv=False), gain, rtol=1e-5)
         else:
             assert not value.any(), name
 
 
-def test_exploration_is_bounded_and_follows_the_key(algo):
-    agent = small_agent(algo)
-    state = init(agent, 0)
+@pytest.mark.parametrize("variant", ["cql", "crr", "fisher_brc", "bc-gaussian", "iql"])
+def test_actors_that_fit_data_start_as_a_standard_normal(variant):
+    policy = init(small_agent(variant))["actor"](np.ones((1, 3), np.float32))
+    np.testing.assert_allclose(policy, 0, atol=0.1)
+
+
+def test_the_lagrange_multiplier_starts_at_e():
+    assert init(small_agent("cql-lagrange"))["lagrange"]() == pytest.approx(np.e)
+
+
+@every_algo
+def test_targets_start_as_copies(algo):
+    weights = to_named(init(small_agent(algo)))
+    for name in (name for name in weights if "/target/" in name):
+        np.testing.assert_array_equal(weights[name], weights[name.replace("target", "params")])
+
+
+@every_variant
+def test_exploration_is_bounded_and_follows_the_key(variant):
+    agent = small_agent(variant)
+    state = init(agent)
     observations = np.random.default_rng(0).normal(0, 3, (200, 3)).astype(np.float32)
     explore = jax.jit(lambda seed: agent.explore(state, observations, jax.random.key(seed)))
-    assert explore(0).shape == (200, 2)
+    assert explore(0).shape == agent.act(state, observations).shape == (200, 2)
     assert np.abs(explore(0)).max() <= 1
     assert np.array_equal(explore(0), explore(0))
-    assert not np.array_equal(explore(0), explore(1))
+    assert np.array_equal(explore(0), explore(1)) == (variant == "bc")  # it has no distribution
+    if agent.discrete:
+        assert (np.sort(explore(0)) == [0, 1]).all()
 
 
-def test_saturated_actions_give_finite_updates(algo):
-    agent, batch = small_agent(algo), random_batch(np.random.default_rng(0))
-    state = init(agent, 0)
-    head = state["actor"].params["mean" if algo == "sac" else "action"]
-    head["bias"] = np.array([20, -20], np.float32)
+@pytest.mark.parametrize("variant", [x for x in VARIANTS if not x.startswith("discrete")])
+@pytest.mark.parametrize("step", [1, 11])
+def test_saturated_actions_give_finite_updates(variant, step):
+    agent = small_agent(variant)
+    state, batch = init(agent), random_batch(agent, np.random.default_rng(0))
+    heads = state["actor"].params
+    head = heads.get("mean") or heads["action"]
+    head["bias"] = np.resize(np.float32([20, -20]), head["bias"].shape)
     batch = batch._replace(actions=np.sign(batch.actions))
-    results = update(agent, state, batch, jax.random.key(0), 1)
+    results = update(agent, state, batch, jax.random.key(0), step)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results))
 
 
+@every_algo
 def test_default_config_lists_every_field_at_its_default(algo):
     config = load_config(f"{algo}_default", {})
     assert config.algo == algo

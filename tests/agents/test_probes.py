@@ -1,4 +1,4 @@
-"""Every agent, through the whole training loop, on problems whose values are known."""
+"""Every online agent, through the whole training loop, on problems whose values are known."""
 
 import gymnasium
 import numpy as np
@@ -11,6 +11,7 @@ from tests.support import train
 
 DISCOUNT = 0.5
 SEEDS = (0, 1)
+ONLINE = [algo for algo, cls in AGENTS.items() if not cls.needs_dataset]
 
 
 class Probe(gymnasium.Env):
@@ -60,7 +61,7 @@ def learned_policies(folder, algo, kind, **changes):
     return results, [jaxrl.load_policy(folder, seed) for seed in SEEDS]
 
 
-@pytest.mark.parametrize("algo", AGENTS)
+@pytest.mark.parametrize("algo", ONLINE)
 @pytest.mark.parametrize(
     ("kind", "values"),
     [
@@ -77,7 +78,7 @@ def test_critics_learn_the_values(folder, algo, kind, values):
             np.testing.assert_allclose(member, values, atol=0.05)
 
 
-@pytest.mark.parametrize("algo", AGENTS)
+@pytest.mark.parametrize("algo", ONLINE)
 def test_actors_learn_the_best_action_for_each_observation(folder, algo):
     for policy in learned_policies(folder, algo, "aim")[1]:
         np.testing.assert_allclose(policy([[-1.0], [1.0]]), [[1], [3]], atol=0.2)

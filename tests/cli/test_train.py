@@ -6,15 +6,13 @@ import sys
 import pytest
 
 from jaxrl import cli
-from jaxrl.cli.flags import FlagParser
-from jaxrl.config import DEFAULT_CONFIG, load_config
-from jaxrl.settings import Settings
+from jaxrl.cli import train
 from jaxrl.training.experiment import Experiment
 from tests.support import ROOT, arguments
 
 
 def parse(*words):
-    return load_config(*FlagParser("train", "", Settings, DEFAULT_CONFIG).parse(words))
+    return train.parse(words, "online")
 
 
 def test_the_classic_flags_keep_their_defaults():
@@ -93,6 +91,11 @@ def test_a_config_file_may_set_flags_and_the_command_line_wins(tmp_path):
         (["--seed", "-1"], "between 0 and"),
         (["--precision", "float16"], "bfloat16"),
         (["--env_name", "CartPole-v1"], "continuous actions"),
+        (["--dataset", "data.npz"], "is for train_offline.py"),
+        (["--config.dataset=data.npz"], "is for train_offline.py"),
+        (["--config", "cql_default"], "cql learns from a dataset"),
+        (["--n_trajectories", "5"], "need a --dataset, or --prefill"),
+        (["--init_from", "nowhere"], "is not a result folder"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_no_folder(folder, capsys, words, message):

@@ -33,14 +33,17 @@ def test_the_time_limit_of_gymnax_is_no_termination():
     assert not any(terminated for *_, terminated in steps)
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("gymnax/Pendulum", "'gymnax/Pendulum-v1'"), ("gymnax/CartPole-v1", "continuous actions")],
-)
-def test_gymnax_mistakes_are_named(name, message):
+def test_a_misspelt_gymnax_task_is_named():
     pytest.importorskip("gymnax")
-    with pytest.raises(UserError, match=message):
-        env_maker(name)()
+    with pytest.raises(UserError, match="'gymnax/Pendulum-v1'"):
+        env_maker("gymnax/Pendulum")()
+
+
+def test_gymnax_takes_discrete_actions():
+    pytest.importorskip("gymnax")
+    task, key = env_maker("gymnax/CartPole-v1")(), jax.random.key(0)
+    episode, *_ = task.step(task.reset(key), jax.nn.one_hot(1, 2), key)
+    assert episode.observation[1] > 0.1  # pushed to the right
 
 
 def test_playground_steps_and_keeps_its_time_limit():

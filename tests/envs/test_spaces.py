@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from jaxrl import Spec, UserError
 from jaxrl.envs import env_maker
-from jaxrl.envs.gym import spec_of
+from jaxrl.spaces import spec_of
 
 VECTOR = spaces.Box(-1, 1, (2,))
 
@@ -38,9 +38,27 @@ def test_nested_observations_flatten_to_float32_in_a_stable_order(order):
     assert Spec.from_json(json.loads(json.dumps(dataclasses.asdict(spec)))) == spec
 
 
-def test_discrete_actions_are_refused_with_what_would_work():
-    with pytest.raises(UserError, match=r"Discrete\(2\).*Box with finite bounds"):
-        env_maker("CartPole-v1")()
+def test_discrete_actions_are_one_hot_to_agents():
+    spec = spec_of(VECTOR, spaces.Discrete(3, start=-1))
+    assert spec.from_env_units(np.array([1, -1])).tolist() == [[0, 0, 1], [1, 0, 0]]
+    assert spec.to_env_units(np.eye(3)).tolist() == [-1, 0, 1]
+    assert Spec.from_json(json.loads(json.dumps(dataclasses.asdict(spec)))) == spec
+    env = env_maker("CartPole-v1")()
+    env.reset(0)
+    assert env.step(np.float32([0, 1])).observation[1] > 0.1  # pushed to the right
+
+
+def test_other_actions_are_refused_with_what_would_work():
+    with pytest.raises(UserError, match=r"MultiDiscrete.*Box of floats"):
+        spec_of(VECTOR, spaces.MultiDiscrete([2, 2]))
+
+
+@pytest.mark.parametrize(
+    ("name", "repeat", "limit", "steps"),
+    [("Pendulum-v1", 1, None, 200), ("cheetah-run", 3, None, 334), ("Pendulum-v1", 2, 50, 25)],
+)
+def test_the_time_limit_is_known(name, repeat, limit, steps):
+    assert env_maker(name, None, repeat, limit).try_out()[1] == steps
 
 
 @pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+
+from jaxrl import UserError
+from jaxrl.datasets import csv_files, read_dataset
+from tests.datasets.test_validation import content
+
+CLEAN = """obs_0,obs_1,action_0,reward,terminal,timeout
+0.5,-1.25,0.1,1.5,0,0
+1.5,2,0.2,2.5,0,0
+2.5,3e-2,0.3,3.5,0,1
+10.5,4,0.4,4.5,0,0
+11.5,5,0.5,5.5,1,0
+"""
+HEADER, *ROWS = CLEAN.splitlines()
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "data.csv").write_bytes(text.encode(encoding))
+        return read_dataset(tmp_path / "data.csv")
+
+    return read
+
+
+def with_header(header):
+    return "\n".join([header, *ROWS])
+
+
+def each_line(change):
+    return "\n".join(",".join(change(line.split(","))) for line in CLEAN.splitlines())
+
+
+def test_a_clean_file(read):
+    dataset = read(CLEAN)
+    expected = [[0.5, -1.25], [1.5, 2], [10.5, 4], [11.5, 5]]
+    assert dataset.transitions.observations.tolist() == expected
+    np.testing.assert_allclose(dataset.transitions.next_observations[1], [2.5, 0.03])
+    assert dataset.transitions.masks.tolist() == [1, 1, 1, 0]
+    assert dataset.returns.tolist() == [7.5, 10]
+
+
+SAVED_OTHERWISE = {
+    "byte-order mark": (CLEAN, "utf-8-sig"),
+    "unicode text": (CLEAN.replace(",", "\t"), "utf-16"),
+    "semicolons and decimal commas": (EUROPEAN,),
+    "semicolons and decimal points": (CLEAN.replace(",", ";"),),
+    "quoted decimal commas": (each_line(lambda x: [f'"{y.replace(".", ",")}"' for y in x]),),
+    "windows": (CLEAN.replace("\n", "\r\n"),),
+    "old mac": (CLEAN.replace("\n", "\r"),),
+    "upper case": (CLEAN.upper(),),
+    "blank rows": (CLEAN.replace("\n", "\n,,,,,\n\n"),),
+    "a title": ("sep=;\nRécompense; état, 2024;;\n\n" + EUROPEAN, "cp1252"),
+    "spaces": (CLEAN.replace(",", " , "),),
+    "trailing empty columns": (CLEAN.replace("\n", ",,\n"),),
+    "words for flags": (CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ",True\n"),),
+    "typographic minus": (CLEAN.replace("-1", "\N{MINUS SIGN}1"),),
+    "columns reversed": (each_line(reversed),),
+    "an unnamed index": (each_line(lambda x: ["" if "reward" in x else "7", *x]),),
+    "brackets": (with_header("State[0],State[1],Action,Reward,Done,Truncated"),),
+    "named values": (with_header("obs.x,obs.speed,act,r,terminated,truncated"),),
+    "ten after nine": (with_header("s9,s10,a0,r,terminal,timeout"),),
+}
+
+
+@pytest.mark.parametrize("how", SAVED_OTHERWISE)
+def test_a_spreadsheet_gives_the_same(read, how):
+    assert content(read(*SAVED_OTHERWISE[how])) == content(read(CLEAN))
+
+
+def test_rows_are_the_same_however_they_are_chunked(read, monkeypatch):
+    whole = content(read(EUROPEAN))
+    monkeypatch.setattr(csv_files, "CELLS_AT_ONCE", 6)
+    assert content(read(EUROPEAN)) == whole
+
+
+def test_next_observations_are_matched_by_name_and_other_columns_are_reported(read):
+    dataset = read(
+        "episode,obs_next_v,obs_next_x,obs_x,obs_v,action,action_log_prob,reward\n"
+        "first,4,3,1,2,0,-7,0\n"
+        "second,8,7,5,6,0,-7,0\n"
+    )
+    assert dataset.transitions.next_observations.tolist() == [[3, 4], [7, 8]]
+    assert (dataset.action_shape, dataset.lengths.tolist()) == ((1,), [1, 1])
+    assert dataset.notes == ("These columns are not used: 'action_log_prob'.",)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("4.5", ""), "'reward' in line 5 is empty"),
+        (CLEAN.replace("4.5", "#DIV/0!"), "'reward' in line 5 is '#DIV/0!'"),
+        ("Title\n\n" + CLEAN.replace("4.5", "NaN"), r"'reward' is nan in row 3 \(line 7\)"),
+        (CLEAN[:-6], "line 6 has 4 cells, but the header has 6"),
+        (CLEAN.replace(".", ","), "is a comma a decimal mark"),
+        (EUROPEAN.replace("10,5", "1.010"), "'1.010' in line 5 .*decimals or thousands"),
+        (CLEAN.replace("10.5", '"1,010"'), "'1,010' in line 5 .*decimals or thousands"),
+        ('obs,action,reward\n"1,010",0,0\n2,0,0', "decimals or thousands"),
+        (CLEAN.replace("10.5", '"[1, 2]"'), "a column of its own"),
+        (CLEAN.replace("obs_1", "OBS 0"), "two columns in line 1 are called 'obs_0'"),
+        (CLEAN.replace("reward", "gain"), "no rewards, .* 'gain'"),
+        (CLEAN + CLEAN, "'obs_0' in line 7 is 'obs_0'"),
+        (HEADER, "no rows"),
+        ("\n".join(ROWS), "not CSV with a header"),
+    ],
+)
+def test_what_cannot_be_read_is_named(read, text, message):
+    with pytest.raises(UserError, match=message):
+        read(text)
