@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint constraints
+.PHONY: install demo demo-offline test lint constraints
 
 install: .venv/.installed
 
@@ -14,6 +14,12 @@ install: .venv/.installed
 
 demo: install
 	$(BIN)/python train_parallel.py --config configs/demo.py
+
+demo-offline: install runs/demo_offline_data
+	$(BIN)/python train_offline.py --config configs/demo_offline.py
+
+runs/demo_offline_data: | install
+	$(BIN)/jaxrl record $@ --env_name Pendulum-v1 --episodes 200
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2
