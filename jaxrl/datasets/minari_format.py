@@ -205,7 +205,7 @@ def _episode_buffer(number: int, episode: Batch, observation_space: Any, action_
         id=number,
         observations=within(observation_space, observations),
         actions=within(action_space, episode.actions),
-        rewards=np.asarray(episode.rewards, float),  # type: ignore[arg-type]
+        rewards=np.asarray(episode.rewards, float),
         terminations=terminations,
         truncations=truncations,
         infos={},

@@ -63,7 +63,8 @@ def measure(learner: Learner, *, held_out: HeldOut, step: Array, recipe: Recipe)
 def _unable_to_learn(agent: Agent) -> Agent:
     """Its update gives every loss at the weights as they are, and computes no gradient."""
     hyperparameters = {x.name: getattr(agent, x.name) for x in dataclasses.fields(agent)}
-    return _without_optimizer(type(agent))(**hyperparameters)
+    cls: type = type(agent)
+    return _without_optimizer(cls)(**hyperparameters)
 
 
 @functools.cache

@@ -121,7 +121,7 @@ class Loop:
             )
             self._report(Note(text))
         if checkpoint is None:
-            networks = run.origin and under_prefix("state", run.origin.arrays())
+            networks = under_prefix("state", run.origin.arrays()) if run.origin else None
             self._stack.admit(slot, run.seed, run.agent, networks)
             self._stepper.admit(slot, None)
             return

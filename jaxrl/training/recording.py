@@ -110,7 +110,7 @@ def _with_noise(actor: Actor, spec: Spec, noise: float, epsilon: float) -> Actor
         rng = np.random.default_rng([seed, step])
         if rng.random() < epsilon:
             action = rng.uniform(-1, 1, spec.action_dim)
-            return np.float32(action == action.max()) if spec.is_discrete else action
+            return 1.0 * (action == action.max()) if spec.is_discrete else action
         return (actor(observation, seed, step) + rng.normal(0, noise, spec.action_dim)).clip(-1, 1)
 
     return act if noise or epsilon else actor
