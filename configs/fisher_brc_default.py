@@ -22,6 +22,7 @@ def get_config() -> ConfigDict:
     config.pretrain_steps = 1_000_000  # updates of the behaviour policy, before the others
     config.behavior_lr = 1e-3
     config.behavior_hidden_dims = (256, 256)
+    config.behavior_min_log_std = -20.0
     config.num_modes = 5
 
     config.max_steps = 2_000_000  # the pretraining included

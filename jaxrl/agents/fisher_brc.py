@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from jaxrl.agents.base import static
 from jaxrl.agents.sac import SAC
-from jaxrl.fields import Count, Finite, NonNegative
+from jaxrl.fields import Count, Finite, Negative, NonNegative
 from jaxrl.networks import GaussianActor, MixtureActor, Net, State, Temperature, descend
 from jaxrl.types import Array, Batch, Metrics, Spec
 
@@ -24,6 +24,7 @@ class FisherBRC(SAC):
     pretrain_steps: Count = static(1_000_000)
     behavior_lr: NonNegative = 1e-3
     behavior_hidden_dims: tuple[Count, ...] = static((256, 256))
+    behavior_min_log_std: Negative = static(-20.0)
     num_modes: Count = static(5)
 
     entropy_per_dimension: ClassVar[float] = -1.0
@@ -38,7 +39,7 @@ class FisherBRC(SAC):
             self.behavior_hidden_dims,
             spec.action_dim,
             self.num_modes,
-            min_log_std=-20.0,
+            self.behavior_min_log_std,
             per_dimension=True,
         )
         optimizer, observation = self.optimizer(self.behavior_lr), spec.blank_transition()[0]
