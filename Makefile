@@ -14,6 +14,7 @@ install: .venv/.installed
 
 demo: install
 	$(BIN)/python train_parallel.py --config configs/demo.py
+	$(BIN)/jaxrl report runs/demo --out runs/demo/report
 
 demo-offline: install runs/demo_offline_data
 	$(BIN)/python train_offline.py --config configs/demo_offline.py

@@ -4,15 +4,34 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxrl.analysis.methods import load_results
     from jaxrl.errors import UserError
     from jaxrl.storage.results import Results
+    from jaxrl.studies.running import run_study
+    from jaxrl.sweeps import choice, grid, log_uniform, uniform, variants
     from jaxrl.training.launch import train
-    from jaxrl.training.policy import load_policy
+    from jaxrl.training.policy import export_policy, load_policy
     from jaxrl.training.signals import Interrupted
     from jaxrl.types import Batch, Spec
 
 __version__ = "0.1.0"
-__all__ = ["Batch", "Interrupted", "Results", "Spec", "UserError", "load_policy", "train"]
+__all__ = [
+    "Batch",
+    "Interrupted",
+    "Results",
+    "Spec",
+    "UserError",
+    "choice",
+    "export_policy",
+    "grid",
+    "load_policy",
+    "load_results",
+    "log_uniform",
+    "run_study",
+    "train",
+    "uniform",
+    "variants",
+]
 
 # Imported on first use, so that `--help` and the simulator processes never wait for JAX.
 _HOMES = {
@@ -21,8 +40,12 @@ _HOMES = {
     "Results": "jaxrl.storage.results",
     "Spec": "jaxrl.types",
     "UserError": "jaxrl.errors",
+    "export_policy": "jaxrl.training.policy",
     "load_policy": "jaxrl.training.policy",
+    "load_results": "jaxrl.analysis.methods",
+    "run_study": "jaxrl.studies.running",
     "train": "jaxrl.training.launch",
+    **dict.fromkeys(("choice", "grid", "log_uniform", "uniform", "variants"), "jaxrl.sweeps"),
 }
 
 

@@ -13,6 +13,7 @@ from jaxrl.fields import checked_values
 from jaxrl.plugins import search_working_directory
 from jaxrl.settings import DEFAULT_ENV, MAX_COUNTER, Mode, Settings, fields_for
 from jaxrl.streams import MAX_SEED
+from jaxrl.sweeps import parsed, sweeps_in
 
 DEFAULT_CONFIGS = {"online": "configs/sac_default.py", "offline": "configs/td3_bc_default.py"}
 SETTING_NAMES = tuple(field.name for field in fields(Settings))
@@ -31,12 +32,9 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
     if source is None:
         # An algorithm that is named alone gets its own defaults, not those of SAC's file.
         source = {} if "algo" in overrides else DEFAULT_CONFIGS[_mode(overrides)]
-    values = _as_dict(source) if hasattr(source, "keys") else _read_file(_find_file(source))
-    values, overrides = _with_one_seed_form(values), _with_one_seed_form(dict(overrides))
-    if "seed" in overrides or "num_seeds" in overrides:
-        values.pop("seeds", None)
-    values |= overrides
-
+    values = merged_values(source, overrides)
+    for path, _ in sweeps_in({key: parsed(value) for key, value in values.items()}):
+        raise UserError(f"{'.'.join(path)} is a sweep. Run this config with `jaxrl study`.")
     algo = values.pop("algo", None)
     if not isinstance(algo, str):
         raise UserError("The config must set algo to a name such as 'sac', or to 'module:Class'.")
@@ -47,6 +45,21 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
     if settings.max_steps * settings.updates_per_step > MAX_COUNTER:
         raise UserError(f"max_steps × updates_per_step must be at most {MAX_COUNTER}.")
     return Config(algo, values, settings)
+
+
+def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The config's keys with the overrides, and nothing checked."""
+    values = _as_dict(source) if hasattr(source, "keys") else _read_file(_find_file(source))
+    values, overrides = _with_one_seed_form(values), _with_one_seed_form(dict(overrides))
+    if "seed" in overrides or "num_seeds" in overrides:
+        values.pop("seeds", None)
+    return values | overrides
+
+
+def task_name(dataset: str) -> str:
+    """A short name for a dataset: its file's or its folder's, or all of its id."""
+    path = Path(dataset).expanduser()
+    return path.stem if path.is_file() else path.resolve().name if path.is_dir() else dataset
 
 
 def _mode(values: Mapping[str, Any]) -> Mode:

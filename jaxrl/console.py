@@ -1,7 +1,9 @@
 """Output that cannot stop training, although its reader may go: Ctrl-C also ends a `| tee`."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
 import tqdm
@@ -32,6 +34,27 @@ class Forgiving:
 def note(text: str) -> None:
     """A line on standard error, above any progress bar."""
     tqdm.tqdm.write(text, file=Forgiving(sys.stderr))
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Drops the notes that are made within it."""
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):
+        yield
+
+
+def printable(text: str) -> str:
+    """`text` with escapes for control characters, so that a name cannot steer the terminal."""
+    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)
+
+
+def aligned(rows: Sequence[Sequence[str]], text_columns: int) -> str:
+    """A table whose first columns hold text, and whose others hold numbers."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = [str.ljust] * text_columns + [str.rjust] * (len(widths) - text_columns)
+    lines = (zip(sides, row, widths, strict=True) for row in cells)
+    return "\n".join("  ".join(side(x, n) for side, x, n in line).rstrip() for line in lines)
 
 
 def show(text: str) -> None:

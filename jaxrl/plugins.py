@@ -1,8 +1,10 @@
 """Finds the user's own code from a `module:name` reference."""
 
 import importlib
+import importlib.util
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import UserError, describe, unknown_name
@@ -25,6 +27,23 @@ def import_user_module(name: str) -> Any:
             f"Cannot import {name!r} ({describe(error)}). "
             f"It must be installed or lie in the working directory, {os.getcwd()}."
         ) from error
+
+
+def lies_within(reference: str, folder: Path) -> bool:
+    """Whether the code of `module:name` would come from inside `folder`. It imports nothing.
+
+    A virtual environment inside the folder does not count.
+    """
+    search_working_directory()
+    package = reference.partition(":")[0].partition(".")[0]
+    try:
+        found = importlib.util.find_spec(package) if package.isidentifier() else None
+    except ValueError:  # a script's own module
+        found = None
+    places = [*(found.submodule_search_locations or ())] if found else []
+    places += [found.origin] if found and found.origin and found.has_location else []
+    paths = [x for x in map(Path, map(os.path.abspath, places)) if not x.is_relative_to(sys.prefix)]
+    return any(path.is_relative_to(root) for path in paths for root in (folder, folder.resolve()))
 
 
 def load_object(reference: str) -> Any:

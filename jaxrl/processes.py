@@ -16,8 +16,8 @@ from typing import Any
 
 import cloudpickle
 
-# SIGHUP comes when a terminal closes, and SIGUSR1 is a usual warning from Slurm.
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+# SIGHUP comes when a terminal closes, and SIGUSR1 and SIGUSR2 are the usual warnings from Slurm.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[2:]; "

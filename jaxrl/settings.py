@@ -1,10 +1,10 @@
-"""Every flag of training and recording, with its default, its range and its help text."""
+"""Every flag of training, with its default, its range and its help text."""
 
 import dataclasses
 import json
 from typing import Annotated, Any, Literal, TypeVar
 
-from jaxrl.fields import Count, CountOrZero, Finite, Fraction, NonNegative, such_that
+from jaxrl.fields import Count, CountOrZero, Finite, Fraction, such_that
 from jaxrl.streams import MAX_SEED
 
 T = TypeVar("T")
@@ -170,24 +170,3 @@ class Settings:
 def fields_for(mode: Mode) -> list[dataclasses.Field[Any]]:
     """The settings that have a meaning in this kind of training."""
     return [x for x in dataclasses.fields(Settings) if x.metadata["only"] in (None, mode)]
-
-
-@dataclasses.dataclass(frozen=True)
-class RecordSettings:
-    run: str | None = flag(None, "the result folder to record from")
-    seeds: Seeds | None = flag(None, "the run's seeds to use; by default all that did not fail")
-    steps: tuple[Steps, ...] | None = flag(
-        None, "the steps of kept checkpoints, as in 25000,50000; by default the newest"
-    )
-    replay: bool = flag(False, "write out the replay buffers, and play nothing")
-
-    episodes: Count = flag(100, "episodes in all, which the policies play in turn")
-    explore: bool = flag(False, "act as in training, and not deterministically")
-    noise: NonNegative = flag(0.0, "the deviation of Gaussian noise on actions in [-1, 1]")
-    epsilon: Fraction = flag(0.0, "the share of uniformly random actions")
-    seed: Seed = flag(0, "seeds the episodes and the noise")
-
-    env_name: str | None = flag(None, "the environment; by default the run's")
-    env_kwargs: Kwargs | None = flag(None, "arguments for the environment")
-    action_repeat: Count | None = flag(None, "simulator steps per agent step")
-    max_episode_steps: Count | None = flag(None, "a time limit in simulator steps")

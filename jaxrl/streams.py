@@ -22,6 +22,7 @@ class Stream(enum.IntEnum):
     DYNAMICS = 7
     VALIDATION = 8
     RECORDING = 9
+    SCORING = 10
 
 
 def stream_key(seed: Array, stream: Stream, counter: Array) -> Array:

@@ -51,6 +51,7 @@ class Agent:
 
     discrete: ClassVar[bool] = False
     needs_dataset: ClassVar[bool] = False  # it stays near its data, so it cannot start from nothing
+    kept_at_reset: ClassVar[tuple[str, ...]] = ()  # nets that would never be trained again
 
     def __init_subclass__(cls) -> None:
         _register_as_pytree(dataclasses.dataclass(frozen=True)(cls))

@@ -29,6 +29,7 @@ class FisherBRC(SAC):
 
     entropy_per_dimension: ClassVar[float] = -1.0
     needs_dataset: ClassVar[bool] = True
+    kept_at_reset: ClassVar[tuple[str, ...]] = ("behavior", "behavior_temp")
 
     def actor_module(self, spec: Spec) -> nn.Module:
         return GaussianActor(self.hidden_dims, spec.action_dim, starts_wide=True)

@@ -11,6 +11,10 @@ from jaxrl.errors import UserError, unknown_name
 COMMANDS = {
     "train": "train many seeds online, or resume them",
     "offline": "train many seeds on a dataset, or resume them",
+    "study": "run a grid or a random search from one config file",
+    "report": "tables and figures from result folders",
+    "evaluate": "score or film trained policies",
+    "export": "write one seed's policy into a small file",
     "record": "write a dataset from trained policies, a random one, or a replay buffer",
     "inspect": "check a dataset and summarise it",
 }

@@ -32,7 +32,7 @@ class FlagParser(argparse.ArgumentParser):
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
         """The arguments that were given."""
-        parsed, unknown = self.parse_known_args(arguments)
+        parsed, unknown = self.parse_known_intermixed_args(arguments)
         if not unknown:
             return vars(parsed)
         name = unknown[0].partition("=")[0]
@@ -51,7 +51,7 @@ class FlagParser(argparse.ArgumentParser):
     def _add_flag(self, field: dataclasses.Field[object]) -> None:
         name, text = field.name, field.metadata["help"]
         self._names.append(name)
-        if field.default not in (None, ""):
+        if field.default not in (None, "", ()):
             text += f" (default: {field.default})"
         unset = argparse.SUPPRESS
         if field.type not in (bool, bool | None):

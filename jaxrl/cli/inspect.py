@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl.cli.flags import FlagParser
-from jaxrl.console import note, show
+from jaxrl.console import note, printable, show
 from jaxrl.fields import Count, checked_values
 from jaxrl.settings import flag
 
@@ -44,6 +44,4 @@ def as_table(summary: Mapping[str, Any]) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.3f}"
-    if isinstance(value, str) and not value.isprintable():
-        return repr(value)  # it comes from the file, and must not steer the terminal
-    return f"{value:,}" if isinstance(value, int) else str(value)
+    return f"{value:,}" if isinstance(value, int) else printable(str(value))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.cli.inspect import as_table
+from jaxrl.command_settings import RecordSettings
 from jaxrl.console import show
 from jaxrl.errors import UserError
 from jaxrl.fields import checked_values
-from jaxrl.settings import RecordSettings
 
 _FOR_TRAINED_RUNS = {"seeds", "steps", "replay", "explore", "noise", "epsilon"}
 _FOR_REPLAY = {"run", "seeds", "steps", "replay"}

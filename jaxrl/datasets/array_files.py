@@ -2,11 +2,13 @@
 
 import re
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from jaxrl.datasets.table import Table, find_keys, refusal, require_room
+from jaxrl.datasets.table import Table, find_keys, refusal, require_room, unused_note
 
 # The returns of a random and of an expert policy, from Farama-Foundation/D4RL.
 D4RL_SCORES = {
@@ -31,14 +33,14 @@ def read_npz(name: str, path: Path) -> Table:
             if dtype.hasobject:
                 problem = f"{key!r} holds pickled objects, which could run code. Save plain arrays"
                 raise refusal(name, problem)
-        keys = find_keys(name, members)
+        keys, notes = _chosen(name, {key: shape for key, (shape, _) in headers.items()})
         _require_plain(name, {key: headers[key][1] for key in keys.values()})
         require_room(name, {column: headers[key][0] for column, key in keys.items()})
         columns = {}
         for column, key in keys.items():
             with archive.open(members[key]) as file:
                 columns[column] = _narrowed(column, np.lib.format.read_array(file))
-    return Table(name, "NeoRL npz" if "offsets" in keys else "npz", columns, keys)
+    return Table(name, "NeoRL npz" if "offsets" in keys else "npz", columns, keys, notes=notes)
 
 
 def _npy_header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype]:
@@ -56,7 +58,7 @@ def read_hdf5(name: str, path: Path) -> Table:
     with h5py.File(path, "r", locking=False) as file:  # clusters' file systems often cannot lock
         if "episode_0" in file:
             raise refusal(name, "it is part of a Minari dataset. Give the folder that holds it")
-        keys = find_keys(name, file)
+        keys, notes = _chosen(name, {key: getattr(file.get(key), "shape", ()) for key in file})
         arrays = {column: file[key] for column, key in keys.items()}
         for column, array in arrays.items():
             if not isinstance(array, h5py.Dataset) or array.shape is None:
@@ -64,10 +66,23 @@ def read_hdf5(name: str, path: Path) -> Table:
         _require_plain(name, {keys[column]: array.dtype for column, array in arrays.items()})
         require_room(name, {column: array.shape for column, array in arrays.items()})
         columns = {column: _narrowed(column, np.asarray(x[()])) for column, x in arrays.items()}
+        flag = file.get("discrete_action")
+        is_discrete = getattr(flag, "size", 0) == 1 and bool(flag[()])
     layout = "episode_terminals HDF5" if "episode_ends" in keys else "HDF5"
     task = _D4RL_NAME.fullmatch(path.stem.lower())
     scores = D4RL_SCORES.get(task[1]) if task else None
-    return Table(name, layout, columns, keys, reference_scores=scores)
+    return Table(
+        name, layout, columns, keys, reference_scores=scores, is_discrete=is_discrete, notes=notes
+    )
+
+
+def _chosen(name: str, shapes: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
+    """Each column's key, and a note of the other arrays that have a value for each step."""
+    keys, rows = find_keys(name, shapes), {key: (x or ())[:1] for key, x in shapes.items()}
+    per_step = [key for key in shapes if rows[key] == rows[keys["rewards"]]]
+    # These two names are also given to totals, and to arrays with an entry for each episode.
+    keys = {k: x for k, x in keys.items() if x in per_step or k not in ("times", "episode_ids")}
+    return keys, unused_note(key for key in per_step if key not in keys.values())
 
 
 def _require_plain(name: str, dtypes: dict[str, np.dtype]) -> None:

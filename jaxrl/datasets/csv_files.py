@@ -19,6 +19,7 @@ from jaxrl.datasets.table import (
     refusal,
     require_columns,
     require_room,
+    unused_note,
 )
 
 DELIMITERS = ",;\t|"
@@ -51,8 +52,11 @@ def read_csv(name: str, path: Path) -> Table:
     keys = {column: header.titles[at[0]] for column, at in header.positions.items()}
     keys |= {k: f"{keys[k]}, ..." for k, at in header.positions.items() if len(at) > 1}
     used = set(itertools.chain(*header.positions.values()))
-    unused = [repr(x) for i, x in enumerate(header.titles) if x and i not in used]
-    notes = [f"These columns are not used: {', '.join(unused)}."] if unused else []
+    notes = unused_note(x for i, x in enumerate(header.titles) if x and i not in used)
+    for column in ("observations", "actions"):
+        titles = [header.titles[at] for at in header.positions[column]]
+        if len(titles) > 1 and not plain(titles[0])[-1].isdecimal():
+            notes.append(f"The {column} are {', '.join(map(repr, titles))}.")
     return Table(name, "CSV", columns, keys, lines, notes=notes)
 
 
@@ -82,6 +86,7 @@ def _positions(titles: Sequence[str]) -> dict[str, list[int]]:
     every = [x for column, words in SPELLINGS.items() for x in words.split() if column != "offsets"]
     every.sort(key=len, reverse=True)  # so that obs_next_0 is not an observation called next_0
     for position, title in enumerate(map(plain, titles)):
+        title = re.sub(r"^(obs|observation|state|s)(_.+)_next$", r"next_\1\2", title)
         spelling = next((x for x in every if f"{title}_".startswith(f"{x}_")), None)
         if spelling:
             suffixes.setdefault(spelling, {})[position] = title[len(spelling) + 1 :]
@@ -94,7 +99,7 @@ def _positions(titles: Sequence[str]) -> dict[str, list[int]]:
             numbered.sort(key={at: int(found[at]) for at in numbered}.__getitem__)
             # Beside action or action_0, action_log_prob is no part of the action.
             named = list(found) if len(spelling) > 1 else []
-            if chosen := (numbered or whole or named) if column in VECTORS else whole:
+            if chosen := (whole + numbered or named) if column in VECTORS else whole:
                 positions[column] = chosen
                 break
     if {"observations", "next_observations"} <= positions.keys():
@@ -110,6 +115,10 @@ def _require_unambiguous(name: str, header: _Header) -> None:
         titles = sorted(plain(header.titles[at]) for at in positions)
         if twice := [a for a, b in itertools.pairwise(titles) if a == b]:
             raise refusal(name, f"two columns in line {header.line} are called {twice[0]!r}")
+        if len(titles) > 1 and titles[1].startswith(f"{titles[0]}_"):
+            first, second = (header.titles[at] for at in positions[:2])
+            problem = f"it is unclear what {second!r} is beside {first!r}"
+            raise refusal(name, f"{problem}. Number all values of a vector; call the next next_obs")
 
 
 def _read_rows(

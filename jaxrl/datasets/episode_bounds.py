@@ -21,12 +21,15 @@ def find_ends(table: Table, time_limit: int | None) -> tuple[np.ndarray, np.ndar
     ends = _declared_ends(table)
     if ends is None:
         flags = (columns.get(x, never) for x in ("terminals", "timeouts", "dones", "episode_ends"))
-        ends = np.logical_or.reduce([terminals, *flags, _where_time_restarts(table)])
+        ends = np.logical_or.reduce([terminals, *flags])
         is_marked = "timeouts" in columns or "episode_ends" in columns or (ends != terminals).any()
         if not is_marked:
             ends = _with_unmarked_time_limits(table, ends, time_limit)
+    elif "next_observations" not in columns:
+        ends |= columns.get("timeouts", never)  # whatever follows one is not its next observation
     ends[-1] = True
-    if "timeouts" not in columns:
+    has_both = "dones" in columns and ("terminals" in columns or "masks" in columns)
+    if "timeouts" not in columns and not has_both:
         terminals = _without_time_limits(table, terminals, ends, time_limit)
     return ends, terminals
 
@@ -79,6 +82,9 @@ def _where_time_restarts(table: Table) -> np.ndarray:
 
 def _with_unmarked_time_limits(table: Table, ends: np.ndarray, limit: int | None) -> np.ndarray:
     """The file flags no ends but terminations. The others show as jumps, or are counted out."""
+    if (restarts := _where_time_restarts(table)).any():
+        table.notes.append(f"An episode is taken to end where {table.key('times')} stops rising.")
+        return ends | restarts
     observations, following = (table.columns.get(x) for x in ("observations", "next_observations"))
     if observations is not None and following is not None and following.shape == observations.shape:
         for start in range(0, len(ends) - 1, _ROWS_AT_ONCE):
@@ -101,16 +107,16 @@ def _without_time_limits(
     table: Table, terminals: np.ndarray, ends: np.ndarray, limit: int | None
 ) -> np.ndarray:
     """Some layouts store a time limit as a termination. It then falls on the limit's very step."""
-    if not terminals[ends][:-1].all():
-        return terminals  # it tells the two apart
     steps = _steps_into_episode(ends)
+    longest = steps.max()
+    if (ends & ~terminals & (steps == (limit or longest)))[:-1].any():
+        return terminals  # it tells the two apart
     if limit is not None and (timed_out := terminals & (steps == limit)).any():
         table.notes.append(
             f"Its {timed_out.sum():,} terminals at step {limit:,}, the time limit, count as "
             "timeouts."
         )
         return terminals & ~timed_out
-    longest = steps.max()
     if limit is None and longest > 1 and (terminals & (steps == longest)).sum() > 1:
         table.notes.append(
             f"Several episodes terminate at step {longest:,} and none later. If that is a time "

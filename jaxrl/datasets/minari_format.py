@@ -56,6 +56,9 @@ def read_minari(name: str, folder: Path) -> Table:
     from jaxrl.spaces import observation_parts, spec_of
 
     metadata = json.loads((folder / "metadata.json").read_bytes())
+    if (version := metadata["minari_version"]) not in minari.supported_dataset_versions:
+        problem = f"Minari {minari.__version__} does not support datasets of version {version}"
+        raise refusal(name, f"{problem}. Upgrade Minari, or get a newer version of the dataset")
     rows = max(metadata["total_steps"], metadata["total_episodes"])
     require_room(name, {"observations": (rows,)})
     _refuse_foreign_code(name, metadata)

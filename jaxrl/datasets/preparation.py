@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxrl.datasets.dataset import Dataset
-from jaxrl.datasets.table import refusal
+from jaxrl.datasets.table import MOST_INFERRED_ACTIONS, refusal
 from jaxrl.types import Batch, Normalization, ObservationPart, Spec
 
-MOST_INFERRED_ACTIONS = 10_000
 STD_FLOOR = 1e-3  # added to each deviation, so that a constant column stays finite
 _ROUNDING = 1e-4  # of an action's range
 _VALUES_AT_ONCE = 1_000_000
@@ -72,6 +71,13 @@ def transitions_for(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -
     else:
         low, high = np.array(spec.action_low), np.array(spec.action_high)
         slack = _ROUNDING * (high - low)
+        theirs = dataset.spec or spec
+        if (np.abs([theirs.action_low - low, theirs.action_high - high]) > slack).any():
+            note(
+                f"{dataset.name} declares actions from {theirs.action_low} to "
+                f"{theirs.action_high}, but they are read as the environment's, from "
+                f"{spec.action_low} to {spec.action_high}. Check --env_name."
+            )
         if share := ((actions < low - slack) | (actions > high + slack)).mean():
             note(
                 f"{100 * share:.3g}% of the action values in {dataset.name} lie outside the action "

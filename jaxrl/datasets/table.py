@@ -12,6 +12,7 @@ from jaxrl.machine import free_bytes
 from jaxrl.types import ObservationPart, Spec
 
 MOST_ROWS = 500_000_000
+MOST_INFERRED_ACTIONS = 10_000
 # The columns as read, the validated transitions, and those that are then chosen for training.
 COPIES_WHILE_LOADING = 3
 
@@ -19,17 +20,18 @@ COPIES_WHILE_LOADING = 3
 SPELLINGS = {
     "observations": "observations observation obs states state s",
     "next_observations": "next_observations next_observation next_obs next_states next_state "
-    "observations_next observation_next obs_next state_next new_obs nextobs next_s s_next",
+    "observations_next observation_next obs_next state_next new_obs nextobs next_s s_next obs2",
     "actions": "actions action acts act a",
     "rewards": "rewards reward rews rew r",
-    "terminals": "terminals terminal terminations termination terminated is_terminal",
-    "timeouts": "timeouts timeout truncations truncation truncated",
+    "terminals": "terminals terminal terminations termination terminated terminateds is_terminal",
+    "timeouts": "timeouts timeout truncations truncation truncated truncateds time_outs time_out",
     "dones": "dones done dones_float",
     "masks": "masks mask not_dones not_done",
     "episode_ends": "episode_terminals episode_end is_last",
     "episode_starts": "episode_starts episode_start is_first",
-    "episode_ids": "episode_ids episode_id episode_index episode trajectory_id trajectory traj_id",
-    "times": "timesteps timestep time_step step t",
+    "episode_ids": "episode_ids episode_id episode_index episode eps_id trajectory_id "
+    "trajectory traj_id",
+    "times": "timesteps timestep time_step step",
     "offsets": "index",  # NeoRL's: where each episode starts, or where each ends
 }
 REQUIRED = ("observations", "actions", "rewards")
@@ -45,6 +47,7 @@ class Table:
     lines: np.ndarray | None = None  # each row's line number, in a text file
     observation_parts: tuple[ObservationPart, ...] | None = None
     spec: Spec | None = None
+    is_discrete: bool = False  # for a file that says so, but has no spec
     env_name: str | None = None
     reference_scores: tuple[float, float] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
@@ -79,6 +82,12 @@ def find_keys(name: str, keys: Iterable[str]) -> dict[str, str]:
             found[column] = present[0]
     require_columns(name, found, keys)
     return found
+
+
+def unused_note(keys: Iterable[str]) -> list[str]:
+    """A misspelt flag would otherwise go unnoticed."""
+    shown = ", ".join(map(repr, keys))
+    return [f"These columns are not used: {shown}."] if shown else []
 
 
 def require_columns(name: str, found: Iterable[str], keys: list[str]) -> None:

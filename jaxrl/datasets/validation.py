@@ -4,8 +4,8 @@ import numpy as np
 
 from jaxrl.datasets.dataset import Dataset
 from jaxrl.datasets.episode_bounds import FLAGS, find_ends
-from jaxrl.datasets.table import VECTORS, Table
-from jaxrl.types import Batch, ObservationPart
+from jaxrl.datasets.table import MOST_INFERRED_ACTIONS, VECTORS, Table
+from jaxrl.types import Batch, ObservationPart, Spec
 
 
 def validate(table: Table, time_limit: int | None) -> Dataset:
@@ -35,18 +35,27 @@ def validate(table: Table, time_limit: int | None) -> Dataset:
     dones = np.zeros(lengths.sum(), np.float32)
     dones[np.cumsum(lengths[lengths > 0]) - 1] = 1
     masks = (~terminals[kept]).astype(np.float32)
+    parts = table.observation_parts or (ObservationPart((), observation_shape or (1,)),)
     return Dataset(
         table.name,
         table.format,
         Batch(observations, actions, np.float32(rewards[kept]), masks, dones, next_observations),
         lengths,
         np.add.reduceat(rewards, starts),
-        table.observation_parts or (ObservationPart((), observation_shape or (1,)),),
+        parts,
         action_shape,
-        table.spec,
+        table.spec or _discrete_spec(table, parts),
         table.env_name,
         table.reference_scores,
         tuple(table.notes),
+    )
+
+
+def _discrete_spec(table: Table, parts: tuple[ObservationPart, ...]) -> Spec | None:
+    if not table.is_discrete:
+        return None
+    return Spec.discrete(
+        parts, int(table.columns["actions"].max().clip(0, MOST_INFERRED_ACTIONS - 1)) + 1
     )
 
 

@@ -74,5 +74,10 @@ class ControlAdapter:
         terminated = ended and bool(result.discount == 0)
         return result.observation, float(result.reward), terminated, ended and not terminated
 
+    def render(self) -> tuple[np.ndarray, float]:
+        physics = self._env.physics
+        first_camera = 0 if physics.model.ncam else -1
+        return physics.render(camera_id=first_camera), self._env.control_timestep()
+
     def close(self) -> None:
         self._env.close()

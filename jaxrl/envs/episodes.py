@@ -1,4 +1,4 @@
-"""The training episodes of several seeds, which can be saved and restored in mid-episode."""
+"""The training episodes of several runs, which can be saved and restored in mid-episode."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from jaxrl.types import Batch
 
 @dataclasses.dataclass
 class Episode:
-    """One seed's episode so far. Its index and its actions determine the simulator's state."""
+    """One run's episode so far. Its index and its actions determine the simulator's state."""
 
     index: int
     observation: np.ndarray
@@ -22,9 +22,9 @@ class Episode:
 
 
 class Episodes:
-    """One environment per seed, in which a new episode begins as soon as one ends.
+    """Environments, by their index in `simulators`, that begin an episode as soon as one ends.
 
-    A seed whose environment raises moves from `current` to `crashes`.
+    One that raises moves from `current` to `crashes`.
     """
 
     def __init__(self, simulators: Simulators) -> None:
@@ -32,70 +32,70 @@ class Episodes:
         self.current: dict[int, Episode] = {}
         self.crashes: dict[int, Crash] = {}
 
-    def start(self, seeds: Iterable[int]) -> None:
-        """Begins each seed's first episode."""
-        self._begin(dict.fromkeys(seeds, (0, np.nan)))
+    def start(self, envs: Iterable[int]) -> None:
+        """Begins each environment's first episode."""
+        self._begin(dict.fromkeys(envs, (0, np.nan)))
 
     def step(self, actions: Mapping[int, np.ndarray]) -> dict[int, Batch]:
-        """Each seed's transition after its action, `(action_dim,)`."""
+        """Each environment's transition after its action, `(action_dim,)`."""
         transitions, next_episodes = {}, {}
-        for seed, result in self._simulators.step(actions).items():
-            episode = self.current[seed]
+        for env, result in self._simulators.step(actions).items():
+            episode = self.current[env]
             if isinstance(result, Crash):
-                self._crash(seed, result)
+                self._crash(env, result)
                 continue
             observation, reward, terminated, done = result
-            transitions[seed] = Batch(
-                episode.observation, actions[seed], reward, not terminated, done, observation
+            transitions[env] = Batch(
+                episode.observation, actions[env], reward, not terminated, done, observation
             )
             episode.observation = observation
             episode.total_reward += reward
-            episode.actions.append(actions[seed])
+            episode.actions.append(actions[env])
             if done:
-                next_episodes[seed] = (episode.index + 1, episode.total_reward)
+                next_episodes[env] = (episode.index + 1, episode.total_reward)
         self._begin(next_episodes)
         return transitions
 
-    def snapshot(self, seed: int) -> dict[str, np.ndarray]:
-        """What `restore` needs to bring a fresh simulator to this seed's present state."""
-        return {name: np.asarray(value) for name, value in vars(self.current[seed]).items()}
+    def snapshot(self, env: int) -> dict[str, np.ndarray]:
+        """What `restore` needs to bring a fresh simulator to this environment's present state."""
+        return {name: np.asarray(value) for name, value in vars(self.current[env]).items()}
 
-    def restore(self, seed: int, saved: Mapping[str, np.ndarray]) -> bool:
+    def restore(self, env: int, saved: Mapping[str, np.ndarray]) -> bool:
         """Replays the saved episode. If that ends up elsewhere, begins the next and returns False.
 
         Replay, because a simulator's own state leaves out what its task changed in the model.
         """
         index, previous_return = int(saved["index"]), float(saved["previous_return"])
-        self._begin({seed: (index, previous_return)})
+        self._begin({env: (index, previous_return)})
         for action in saved["actions"]:
-            if seed not in self.current or self.current[seed].index != index:
+            if env not in self.current or self.current[env].index != index:
                 break
-            self.step({seed: action})
-        replayed = self.current.get(seed)
+            self.step({env: action})
+        replayed = self.current.get(env)
         if (
             replayed is not None
             and (replayed.index, replayed.total_reward) == (index, saved["total_reward"])
             and np.array_equal(replayed.observation, saved["observation"])
         ):
             return True
-        self.crashes.pop(seed, None)
-        self._begin({seed: (index + 1, previous_return)})
+        self.crashes.pop(env, None)
+        self._begin({env: (index + 1, previous_return)})
         return False
 
     def _begin(self, episodes: Mapping[int, tuple[int, float]]) -> None:
         if not episodes:
             return
         episode_seeds = {
-            seed: stream_seed(seed, Stream.TRAINING_EPISODES, index)
-            for seed, (index, _) in episodes.items()
+            env: stream_seed(self._simulators.seed_of(env), Stream.TRAINING_EPISODES, index)
+            for env, (index, _) in episodes.items()
         }
-        for seed, result in self._simulators.reset(episode_seeds).items():
+        for env, result in self._simulators.reset(episode_seeds).items():
             if isinstance(result, Crash):
-                self._crash(seed, result)
+                self._crash(env, result)
             else:
-                index, previous_return = episodes[seed]
-                self.current[seed] = Episode(index, result, previous_return)
+                index, previous_return = episodes[env]
+                self.current[env] = Episode(index, result, previous_return)
 
-    def _crash(self, seed: int, crash: Crash) -> None:
-        self.current.pop(seed, None)
-        self.crashes[seed] = crash
+    def _crash(self, env: int, crash: Crash) -> None:
+        self.current.pop(env, None)
+        self.crashes[env] = crash

@@ -26,5 +26,10 @@ class GymAdapter:
         observation, reward, terminated, truncated, _ = self._env.step(given)
         return observation, float(np.asarray(reward).item()), bool(terminated), bool(truncated)
 
+    def render(self) -> tuple[np.ndarray, float]:
+        if self._env.render_mode != "rgb_array":
+            raise ValueError("its render_mode is not 'rgb_array'")
+        return np.asarray(self._env.render()), 1 / self._env.metadata.get("render_fps", 30)
+
     def close(self) -> None:
         self._env.close()

@@ -50,6 +50,11 @@ class HostEnv:
             raise FloatingPointError(f"the environment gave a reward of {total}")
         return Step(self._observe(raw), total, terminated, done)
 
+    def render(self) -> tuple[np.ndarray, float]:
+        """A picture `(height, width, 3)`, and the seconds that a step stands for."""
+        picture, seconds = self._adapter.render()
+        return picture, seconds * self._action_repeat
+
     def try_out(self) -> None:
         self.reset(0)
         self.step(np.zeros(self.spec.action_dim, np.float32))

@@ -19,6 +19,9 @@ class Adapter(Protocol):
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool]:
         """Returns (observation, reward, terminated, truncated)."""
 
+    def render(self) -> tuple[np.ndarray, float]:
+        """A picture `(height, width, 3)`, and the seconds that a step stands for."""
+
     def close(self) -> None: ...
 
 

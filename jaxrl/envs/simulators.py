@@ -33,7 +33,13 @@ class Simulators:
         # An environment that uses JAX must leave the accelerator's memory to the learner.
         self._workers = [Child(serve, {"JAX_PLATFORMS": "cpu"}) for _ in range(processes)]
         self._homes: dict[int, Child] = {}
-        self.seed_of: Callable[[int], int] = lambda index: index  # whom to name if a worker dies
+        self._seeds: list[int] = []
+        self.seed_of: Callable[[int], int] = self._seeds.__getitem__  # the run's, by index
+
+    def reserve(self, seed: int) -> int:
+        """The index of an environment for one run. Runs of a study may have the same seed."""
+        self._seeds.append(seed)
+        return len(self._seeds) - 1
 
     def reset(self, seeds: Mapping[int, int]) -> dict[int, np.ndarray | Crash]:
         """Starts an episode in each environment named. Gives observations `(observation_dim,)`."""

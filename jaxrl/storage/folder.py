@@ -1,8 +1,6 @@
 """The result folder as a whole: its lock, its config.json, and where each run's files are."""
 
 import contextlib
-import errno
-import fcntl
 import importlib.metadata
 import json
 import platform
@@ -10,21 +8,20 @@ import re
 import subprocess
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pydantic
 
 from jaxrl.errors import UserError, describe, name_seeds
-from jaxrl.storage import files
+from jaxrl.storage import files, locks, study_record
 from jaxrl.storage.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from jaxrl.storage.logs import Logs
+from jaxrl.storage.tensors import DamagedFile
 
 _RUN_FILE = re.compile(r"\d+\.txt|seed_\d+")
 _LIBRARIES = ("jaxrl", "jax", "flax", "optax", "numpy", "gymnasium", "dm_control", "mujoco")
-# The workers of a launch that was just killed take a moment to notice, and hold the lock too.
-_LOCK_PATIENCE_SECONDS = 1.0
 
 
 class Failure(NamedTuple):
@@ -60,6 +57,28 @@ class RunFiles:
         self.checkpoints = Checkpoints(self.dir)
         self.logs = Logs(self.dir, save_dir / f"{seed}.txt")
         self._failure_path = self.dir / "failure.json"
+        self._lock_path = save_dir / f".lock_{seed}"
+
+    def locked(self, patience: float) -> contextlib.AbstractContextManager[int]:
+        refusal = f"Another process is still training {self.dir}."
+        return locks.locked(self._lock_path, refusal, patience=patience)
+
+    def is_locked(self) -> bool:
+        """Whether a study's job is training this seed."""
+        return locks.is_held(self._lock_path)
+
+    def has_reached(self, step: int) -> bool:
+        """Whether the newest checkpoint is intact, and leaves nothing to do before `step`."""
+        path, saved = next(iter(self.checkpoints.paths().items()), (None, -1))
+        if path is None or saved < step:
+            return False
+        with contextlib.suppress(DamagedFile):
+            return read_checkpoint(path).logged_step >= step
+        return False
+
+    def latest_step(self) -> int:
+        """The furthest step that was logged or saved. It is cheap, and may be asked often."""
+        return max([self.logs.latest_step(), *self.checkpoints.paths().values()])
 
     def failure(self) -> Failure | None:
         if not self._failure_path.exists():
@@ -85,39 +104,22 @@ class ResultFolder:
     def run(self, seed: int) -> RunFiles:
         return RunFiles(self.path, seed)
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[int]:
+    def locked(self, shared: bool = False) -> contextlib.AbstractContextManager[int]:
         """Creates the folder and keeps other launches out. Yields the descriptor of the lock.
 
-        The kernel drops the lock when its last holder ends, so none is ever left stale.
+        A study's jobs share a folder, and each also locks its own seeds.
         """
-        with files.writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / ".lock").open("a")
-        with lock:
-            deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
-            while not self._try_lock(lock.fileno()):
-                if time.monotonic() > deadline:
-                    raise UserError(
-                        f"Another process is already training in {self.path}. "
-                        "Wait for it, stop it, or choose another --save_dir."
-                    )
-                time.sleep(0.05)
-            yield lock.fileno()
-
-    def _try_lock(self, descriptor: int) -> bool:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno in (errno.EAGAIN, errno.EACCES):
-                return False
-            message = f"{self.path} cannot be locked ({error.strerror}); launch into it only once."
-            warnings.warn(message, stacklevel=1)
-        return True
+        refusal = (
+            f"Another process is already training in {self.path}. Wait for it, stop it, or choose "
+            "another --save_dir."
+        )
+        return locks.locked(self.path / ".lock", refusal, shared)
 
     def read_config(self) -> dict[str, Any] | None:
         """The content of config.json, or None if the folder holds no results yet."""
         if not self._config_path.exists():
+            if (self.path / study_record.NAME).exists():
+                raise UserError(f"{self.path} holds a study. Choose another --save_dir.")
             if self._run_paths():
                 raise UserError(
                     f"{self.path} holds results but no config.json, so they cannot be continued. "
@@ -141,9 +143,18 @@ class ResultFolder:
     def existing_config(self) -> dict[str, Any]:
         """`read_config`, for a folder that the user has given as one that holds results."""
         config = self.read_config() if self._config_path.exists() else None
+        if config is None and (self.path / study_record.NAME).exists():
+            raise UserError(f"{self.path} is a study. Give one of its <method>/<task> folders.")
         if config is None:
             raise UserError(f"{self.path} is not a result folder: it has no config.json.")
         return config
+
+    def sound_seeds(self) -> list[int]:
+        """Those that have not failed."""
+        seeds = [x for x in self.existing_config()["seeds"] if not self.run(x).failure()]
+        if not seeds:
+            raise UserError(f"Every seed in {self.path} has failed. Name some, with --seeds.")
+        return seeds
 
     def find_checkpoint(self, seed: int, step: int | None = None) -> Checkpoint:
         """The seed's checkpoint at `step`, or its newest intact one. Its replay is not checked."""

@@ -4,9 +4,11 @@ Clock readings have a file of their own, so that the other two are the same, byt
 a run was interrupted.
 """
 
+import contextlib
 import json
 import math
 import operator
+import os
 import re
 import time
 from pathlib import Path
@@ -26,6 +28,18 @@ class Logs:
     def rows(self) -> list[Row]:
         """The rows of metrics.jsonl. A last line that is still being written is left out."""
         return _read_rows(self.metrics_path)
+
+    def seconds(self) -> dict[int, float]:
+        """The time that the run had taken when it reached each logged step."""
+        rows = _read_rows(self._timing_path, strict=False)
+        return {row["step"]: row["seconds"] for row in rows if "seconds" in row}
+
+    def latest_step(self) -> int:
+        """From the end of timing.jsonl alone."""
+        with contextlib.suppress(OSError), self._timing_path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 256, 0))
+            return max(map(int, re.findall(rb'"step": (\d+),', file.read())), default=0)
+        return 0
 
     def rewind(self, step: int) -> list[int]:
         """Drops what was logged after `step`, which is about to be trained again.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import re
 from typing import Any, Self
 
 from jaxrl.console import note
@@ -17,7 +18,7 @@ DEFAULT_VALIDATION_FRACTION = 0.1
 @dataclasses.dataclass(frozen=True)
 class Data:
     spec: Spec  # with the normalisation, if there is one
-    training: SharedArrays  # of a Batch, `(transitions, ...)`
+    training: SharedArrays | None  # of a Batch, `(transitions, ...)`
     held_out: SharedArrays | None  # of a HeldOut
     reference_scores: tuple[float, float] | None
     description: dict[str, Any]  # for config.json. It differs if any training transition does
@@ -33,8 +34,12 @@ class Data:
     ) -> Self:
         spec = env_spec or preparation.own_spec(dataset, discrete, note)
         if env_spec is None:
-            recorded = f" The data are from {dataset.env_name}." * bool(dataset.env_name)
+            recorded = f" The data are from {dataset.env_name!r}." * bool(dataset.env_name)
             note(f"Without --env_name, no episodes are played and no returns logged.{recorded}")
+            if not 0 < settings.log_interval <= settings.max_steps:
+                note("With this --log_interval and --max_steps, no loss is logged either.")
+        elif dataset.env_name and _task(dataset.env_name) != _task(settings.env_name or ""):
+            note(f"The data are from {dataset.env_name!r}, but --env_name is {settings.env_name}.")
         fraction = _validation_fraction(settings, dataset)
         chosen, validation = preparation.split(
             dataset, fraction, settings.n_trajectories, settings.data_seed
@@ -75,6 +80,11 @@ def _read(source: str, time_limit: int | None) -> Dataset:
     for text in dataset.notes:
         note(f"{source}: {text}")
     return dataset
+
+
+def _task(env_name: str) -> str:
+    """The name without its library and its version."""
+    return re.sub(r"^.*[/:]|-v\d+$", "", env_name).lower()
 
 
 def _validation_fraction(settings: Settings, dataset: Dataset) -> float:

@@ -5,11 +5,10 @@ import json
 import re
 import uuid
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 
 from jaxrl.agents import AGENTS, Agent, agent_class, make_agent
-from jaxrl.config import SETTING_NAMES, Config
+from jaxrl.config import SETTING_NAMES, Config, task_name
 from jaxrl.envs import EnvMaker, env_maker
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.settings import Settings, fields_for
@@ -20,7 +19,12 @@ from jaxrl.training.origin import Origin
 from jaxrl.types import Spec
 
 # A launch that leaves these out takes the folder's; the rest of the fixed ones must be repeated.
-_KEPT_BY_THE_FOLDER = ("threads", "vmap_width", "overlap")
+KEPT_BY_THE_FOLDER = ("threads", "vmap_width", "overlap")
+_INPUTS = (
+    *("env_name", "env_kwargs", "action_repeat", "max_episode_steps", "prefill", "dataset"),
+    *("n_trajectories", "data_seed", "validation_fraction", "validation_dataset"),
+    "normalize_observations",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +38,11 @@ class Experiment:
     origin: Origin | None = None
 
     @classmethod
-    def create(cls, config: Config) -> Self:
-        """Checks all that can be checked without touching the result folder."""
+    def create(cls, config: Config, like: Self | None = None) -> Self:
+        """Checks all that can be checked without touching the result folder.
+
+        It shares the environment and the data of `like`, whose `inputs_of` must be the same.
+        """
         algo, hyperparameters, settings = config
         known = [field.name for field in dataclasses.fields(agent_class(algo))]
         for name in hyperparameters:
@@ -48,23 +55,10 @@ class Experiment:
                 f"{algo} learns from a dataset. Give one to train_offline.py as --dataset, or go "
                 "on online with --init_from or --prefill."
             )
-        make_env, spec, time_limit = None, None, settings.max_episode_steps
-        if settings.env_name is not None:
-            make_env = env_maker(
-                settings.env_name,
-                settings.env_kwargs,
-                settings.action_repeat,
-                settings.max_episode_steps,
-            )
-            spec, time_limit = make_env.try_out()
-            _require_same_kind_of_action(algo, agent, spec, settings.env_name)
-        data = None
-        if source := read_source(settings, time_limit):
-            if spec is None and source.spec:
-                _require_same_kind_of_action(algo, agent, source.spec, source.name)
-            data = Data.prepare(source, settings, spec, agent.discrete, time_limit)
-            spec = data.spec
-        assert spec is not None  # training is online, with an environment, or has a dataset
+        if like and like.agent.discrete == agent.discrete:
+            make_env, spec, data = like.make_env, like.spec, like.data
+        else:
+            make_env, spec, data = _inputs(algo, agent, settings)
         experiment = cls(algo, agent, settings, make_env, spec, data)
         experiment._description()  # refuses what cannot be recorded
         return experiment
@@ -72,6 +66,22 @@ class Experiment:
     @property
     def folder(self) -> ResultFolder:
         return folder_for(self.algo, self.settings)
+
+    @property
+    def config(self) -> Config:
+        """What `create` needs to make this experiment again, in another process."""
+        return Config(self.algo, self._description()["hyperparameters"], self.settings)
+
+    def identity(self) -> dict[str, Any]:
+        """All that the outcome depends on, but for the seeds, the layout and the length."""
+        fixed = self._outcome_depends_on(self._description())
+        inputs = {"data": self.data and self.data.description, "origin": self.settings.init_from}
+        return {k: x for k, x in fixed.items() if k not in KEPT_BY_THE_FOLDER} | inputs
+
+    def without_arrays(self) -> Self:
+        """For planning alone: it describes its dataset, but no longer holds it."""
+        data = self.data and dataclasses.replace(self.data, training=None, held_out=None)
+        return dataclasses.replace(self, data=data)
 
     @property
     def recipe(self) -> Recipe:
@@ -86,7 +96,7 @@ class Experiment:
         """This experiment for a new folder: with its origin's normalisation, if it has one."""
         if self.settings.init_from is None:
             return self
-        origin, spec = Origin.find(self.settings, self.agent, self.spec)
+        origin, spec = Origin.find(self.settings, self.algo, self.agent, self.spec)
         return dataclasses.replace(self, origin=origin, spec=spec)
 
     def with_settings(self, **changes: Any) -> Self:
@@ -96,7 +106,7 @@ class Experiment:
         """This experiment with the folder's choices. Refuses if it would train differently."""
         kept = {
             name: stored["settings"].get(name)
-            for name in _KEPT_BY_THE_FOLDER
+            for name in KEPT_BY_THE_FOLDER
             if getattr(self.settings, name) is None
         }
         experiment = self.with_settings(**kept)
@@ -167,10 +177,36 @@ class Experiment:
         return {**kind, "algo": description["algo"], **description["hyperparameters"], **fixed}
 
 
+def inputs_of(settings: Settings) -> str:
+    """Experiments for which this is equal have the same environment, spec and data."""
+    return json.dumps([getattr(settings, name) for name in _INPUTS], sort_keys=True)
+
+
+def _inputs(
+    algo: str, agent: Agent, settings: Settings
+) -> tuple[EnvMaker | None, Spec, Data | None]:
+    make_env, spec, time_limit = None, None, settings.max_episode_steps
+    if settings.env_name is not None:
+        make_env = env_maker(
+            settings.env_name,
+            settings.env_kwargs,
+            settings.action_repeat,
+            settings.max_episode_steps,
+        )
+        spec, time_limit = make_env.try_out()
+        _require_same_kind_of_action(algo, agent, spec, settings.env_name)
+    data = None
+    if source := read_source(settings, time_limit):
+        if spec is None and source.spec:
+            _require_same_kind_of_action(algo, agent, source.spec, source.name)
+        data = Data.prepare(source, settings, spec, agent.discrete, time_limit)
+        spec = data.spec
+    assert spec is not None  # training is online, with an environment, or has a dataset
+    return make_env, spec, data
+
+
 def folder_for(algo: str, settings: Settings) -> ResultFolder:
-    task = settings.dataset or settings.env_name
-    if settings.dataset and (path := Path(settings.dataset).expanduser()).exists():
-        task = path.stem if path.is_file() else path.resolve().name
+    task = task_name(settings.dataset) if settings.dataset else settings.env_name
     name = re.sub(r"[^\w.-]+", "_", f"{algo}_{task}")
     return ResultFolder(settings.save_dir or f"runs/{name}")
 

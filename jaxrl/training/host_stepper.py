@@ -64,18 +64,19 @@ class HostStepper:
     def __init__(self, stack: Stack, simulators: Simulators, overlap: bool) -> None:
         self.stack = stack
         self._overlap = overlap
-        self._episodes = Episodes(simulators)
+        self._simulators, self._episodes = simulators, Episodes(simulators)
+        self._env_in: dict[int, int] = {}  # each slot's environment
         self._actions = np.zeros((stack.width, stack.recipe.spec.action_dim), np.float32)
         self._metrics: Metrics = {}
         self._failures: dict[int, Failure] = {}
 
     def admit(self, slot: int, saved: Arrays | None) -> bool:
-        seed = self.stack.seeds[slot]
-        if saved is not None and self._episodes.restore(seed, saved):
+        env = self._env_in[slot] = self._simulators.reserve(self.stack.seeds[slot])
+        if saved is not None and self._episodes.restore(env, saved):
             self._actions[slot] = saved["next_action"]
             return True
         if saved is None:
-            self._episodes.start([seed])
+            self._episodes.start([env])
         self._actions[slot] = self._choose_actions()[slot]
         self._check()
         return saved is None
@@ -98,13 +99,16 @@ class HostStepper:
     def metric_rows(self) -> dict[int, Row]:
         rows = self.stack.metric_rows(self._metrics)
         for slot, row in rows.items():
-            episode = self._episodes.current[self.stack.seeds[slot]]
+            episode = self._episodes.current[self._env_in[slot]]
             row.update(episodes=episode.index, train_return=episode.previous_return)
         return rows
 
     def snapshot(self, slot: int) -> Arrays:
-        episode = self._episodes.snapshot(self.stack.seeds[slot])
+        episode = self._episodes.snapshot(self._env_in[slot])
         return {**episode, "next_action": self._actions[slot]}
+
+    def _live_envs(self) -> list[tuple[int, int]]:
+        return [(slot, env) for slot, env in self._env_in.items() if slot in self.stack.seeds]
 
     def _step(self) -> None:
         stack = self.stack
@@ -129,30 +133,30 @@ class HostStepper:
 
     def _simulate(self) -> np.ndarray:
         """Steps the simulators, and returns the messages `(width, size)` that `_split` reads."""
-        seeds, spec = self.stack.seeds, self.stack.recipe.spec
-        transitions = self._episodes.step({seed: self._actions[i] for i, seed in seeds.items()})
+        envs, spec = self._live_envs(), self.stack.recipe.spec
+        transitions = self._episodes.step({env: self._actions[slot] for slot, env in envs})
         # A new array each time: on a CPU, JAX may use it in place after this call has returned.
         size = spec.transition_bytes // 4 + spec.observation_dim
         messages = np.zeros((self.stack.width, size), np.float32)
-        for slot, seed in seeds.items():
-            if episode := self._episodes.current.get(seed):
-                fields = (*transitions[seed], episode.observation)
+        for slot, env in envs:
+            if episode := self._episodes.current.get(env):
+                fields = (*transitions[env], episode.observation)
                 np.concatenate(fields, axis=None, out=messages[slot])
         return messages
 
     def _choose_actions(self) -> np.ndarray:
         stack = self.stack
         observations = np.zeros((stack.width, stack.recipe.spec.observation_dim), np.float32)
-        for slot, seed in stack.seeds.items():
-            if episode := self._episodes.current.get(seed):
+        for slot, env in self._live_envs():
+            if episode := self._episodes.current.get(env):
                 observations[slot] = episode.observation
         step = np.int32(stack.step)
         return np.array(act(stack.learners, observations, step=step, recipe=stack.recipe))
 
     def _check(self) -> None:
         diverged = np.flatnonzero(~np.isfinite(self._actions).all(axis=1))
-        for slot, seed in self.stack.seeds.items():
-            if crash := self._episodes.crashes.get(seed):
+        for slot, env in self._live_envs():
+            if crash := self._episodes.crashes.get(env):
                 reason = f"its environment raised {crash.reason}"
                 self._failures[slot] = Failure(self.stack.step, reason, crash.traceback)
             elif diverged.size and slot in diverged:

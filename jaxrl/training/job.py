@@ -44,7 +44,7 @@ class Job:
 def run_job(job: Job, report: Report, should_stop: Callable[[], bool]) -> None:
     """Trains until every run has finished or failed, or until `should_stop`, and then saves."""
     settings = job.settings
-    dataset = job.data.training.on_device() if job.data else None
+    dataset = job.data.training.on_device() if job.data and job.data.training else None
     closing = False
 
     def cancelled() -> bool:

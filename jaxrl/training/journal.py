@@ -108,6 +108,6 @@ class Journal:
 
     def _write(self, run: Run, row: Row) -> None:
         run.files.logs.append(row)
-        self._report(Logged(run.seed, row))
+        self._report(Logged(run.seed, row, run.label))
         if error := row.get("evaluation_error"):
-            self._report(Note(f"Seed {run.seed} has no score at step {row['step']:,}: {error}"))
+            self._report(Note(f"{run.name} has no score at step {row['step']:,}: {error}"))

@@ -11,7 +11,6 @@ from jaxrl.console import note
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.machine import Machine, this_machine
 from jaxrl.settings import Settings
-from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training import layout
@@ -19,6 +18,7 @@ from jaxrl.training.experiment import Experiment, folder_for
 from jaxrl.training.job import Job, run_job
 from jaxrl.training.messages import Report
 from jaxrl.training.monitor import Monitor
+from jaxrl.training.resumption import unfinished_runs
 from jaxrl.training.run import Run
 from jaxrl.training.runtime import adopt_this_process, sparing_the_gpu, worker_environment
 from jaxrl.training.signals import Interrupted, collected_signals
@@ -73,10 +73,14 @@ def _launch(experiment: Experiment, machine: Machine, observer: Report | None) -
         experiment = _plan(experiment, stored, machine)
         if stored is None and (aside := folder.move_results_aside()):
             note(f"The earlier results are now in {aside}.")
-        runs = _unfinished_runs(experiment, folder)
+        runs = unfinished_runs(experiment)
+        _note_resumed(runs)
         record = experiment.record(stored, machine.platform)
         if runs and stored:
             _note_changed_software(stored["latest_launch"], record["latest_launch"])
+            for name in ("validation_dataset", "reference_scores"):
+                if (before := stored["settings"].get(name)) != record["settings"].get(name):
+                    note(f"The rows so far were logged with {name} {before!r}.")
         if runs:
             folder.write_config(record)
             if caveat := experiment.agent.caveat(experiment.last_update):
@@ -123,38 +127,10 @@ def _require_room(shares: Sequence[Sized], experiment: Experiment, machine: Mach
     layout.require_room(shares, row_bytes, experiment.settings, machine, dataset_bytes)
 
 
-def _unfinished_runs(experiment: Experiment, folder: ResultFolder) -> list[Run]:
-    """The runs with steps left, those furthest behind first. All are checked before any changes."""
-    settings = experiment.settings
-    runs, repairs, failed = [], [], []
-    for seed in settings.all_seeds:
-        files = folder.run(seed)
-        if files.failure() and not settings.retry_failed:
-            failed.append(seed)
-            continue
-        checkpoint, damage = files.checkpoints.newest_intact()
-        if files.logs.rows() and checkpoint is None:
-            raise UserError(
-                f"{files.dir} has logs but no checkpoint, so it cannot be continued. Restore its "
-                "checkpoints, or move it away to train that seed anew."
-            )
-        if checkpoint and damage:
-            repairs.append((seed, files, checkpoint, damage))
-        run = Run(seed, experiment.agent, files, checkpoint)
-        if checkpoint is None and experiment.origin:
-            run.origin = experiment.origin.checkpoint(settings, seed)
-        if run.saved_step <= settings.max_steps and not run.is_saved_at(settings.max_steps):
-            runs.append(run)
-
-    for seed, files, checkpoint, damage in repairs:
-        note(f"Seed {seed}: {damage[0]}. Resuming from the checkpoint at step {checkpoint.step:,}.")
-        files.checkpoints.set_aside_newer(checkpoint, damage)
-    if failed:
-        note(f"Skipping {name_seeds(failed)}, which failed earlier; --retry_failed tries again.")
+def _note_resumed(runs: Sequence[Run]) -> None:
     for step in sorted({run.saved_step for run in runs if run.checkpoint}):
         seeds = name_seeds(run.seed for run in runs if run.checkpoint and run.saved_step == step)
         note(f"Resuming {seeds} from step {step:,}.")
-    return sorted(runs, key=lambda run: run.saved_step)
 
 
 def _train(

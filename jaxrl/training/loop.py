@@ -116,7 +116,7 @@ class Loop:
         checkpoint = run.checkpoint
         if lost := run.files.logs.rewind(checkpoint.logged_step if checkpoint else 0):
             text = (
-                f"Seed {run.seed}: metrics.jsonl has lost {len(lost)} rows, from step {lost[0]:,} "
+                f"{run.name}: metrics.jsonl has lost {len(lost)} rows, from step {lost[0]:,} "
                 f"on. Their returns stay in {run.seed}.txt."
             )
             self._report(Note(text))
@@ -131,7 +131,7 @@ class Loop:
         self._journal.restore(slot, checkpoint.unwritten_rows, under_prefix("evaluating", saved))
         if not self._stepper.admit(slot, under_prefix("env", saved)):
             text = (
-                f"Seed {run.seed}: its environment did not repeat the episode that was under way "
+                f"{run.name}: its environment did not repeat the episode that was under way "
                 f"at step {self.step:,}, so a new episode starts and this resume is not exact."
             )
             self._report(Note(text))
@@ -161,8 +161,9 @@ class Loop:
             del self._stack.seeds[slot]
             # If a signal leaves rows unwritten, the next launch meets this failure again instead.
             if self._journal.settle():
-                self._runs[slot].files.record_failure(failure)
-                self._report(Failed(self._runs[slot].seed, failure.step, failure.reason))
+                run = self._runs[slot]
+                run.files.record_failure(failure)
+                self._report(Failed(run.seed, failure.step, failure.reason, run.label))
 
 
 def _reset_schedule(settings: Settings) -> ResetSchedule | None:

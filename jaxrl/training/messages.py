@@ -14,12 +14,14 @@ class Progress(NamedTuple):
 class Logged(NamedTuple):
     seed: int
     row: Row
+    label: str  # the run's
 
 
 class Failed(NamedTuple):
     seed: int
     step: int
     reason: str
+    label: str
 
 
 class Note(NamedTuple):

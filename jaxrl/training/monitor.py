@@ -82,7 +82,7 @@ class Monitor:
         while len(self._history) > 2 and self._history[0][0] < now - _SPEED_WINDOW_SECONDS:
             self._history.popleft()
         parts = [
-            f"{name.replace('_', ' ')} {_rounded(name, statistics.fmean(latest.values()))}"
+            f"{name.replace('_', ' ')} {_rounded(statistics.fmean(latest.values()))}"
             for name, latest in self._latest.items()
             if latest
         ][:1]
@@ -102,9 +102,9 @@ def closing_table(results: Results, max_steps: int) -> str:
     for name in _HEADLINES:
         series = [list(run.series(name).values()) for run in runs]
         if any(series):
-            columns[name.replace("_", " ")] = [_rounded(name, x[-1]) if x else "-" for x in series]
+            columns[name.replace("_", " ")] = [_rounded(x[-1]) if x else "-" for x in series]
         if any(series) and name == "return":
-            columns["best"] = [_rounded(name, max(x)) if x else "-" for x in series]
+            columns["best"] = [_rounded(max(x)) if x else "-" for x in series]
     widths = [max(map(len, [title, *cells])) for title, cells in columns.items()] + [0]
     columns["status"] = [_status(run, max_steps) for run in runs]
     table = [tuple(columns), *zip(*columns.values(), strict=True)]
@@ -114,9 +114,11 @@ def closing_table(results: Results, max_steps: int) -> str:
         step = int(results.steps[-1])
         by_seed = (run.series("return") for run in results.runs.values())
         last = [returns[step] for returns in by_seed if step in returns]
-        spread = f" ± {statistics.stdev(last):.1f} (standard deviation)" if len(last) > 1 else ""
+        spread = (
+            f" ± {_rounded(statistics.stdev(last))} (standard deviation)" if len(last) > 1 else ""
+        )
         lines.append(
-            f"Return at step {step:,}: {statistics.fmean(last):.1f}{spread}, "
+            f"Return at step {step:,}: {_rounded(statistics.fmean(last))}{spread}, "
             f"from {len(last)} of {len(results.runs)} seeds."
         )
     return "\n".join([*lines, f"Results are in {results.save_dir}"])
@@ -128,5 +130,5 @@ def _status(run: RunResult, max_steps: int) -> str:
     return "finished" if run.step >= max_steps else "stopped"
 
 
-def _rounded(name: str, value: float) -> str:
-    return f"{value:.3g}" if name.endswith("error") else f"{value:.1f}"
+def _rounded(value: float) -> str:
+    return f"{value:.3g}" if abs(value) < 10 else f"{value:.1f}"

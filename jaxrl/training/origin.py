@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxrl.agents import Agent
+from jaxrl.console import note
 from jaxrl.errors import UserError
 from jaxrl.settings import MAX_COUNTER, Settings
 from jaxrl.storage.checkpoints import Checkpoint
@@ -26,7 +27,7 @@ class Origin(NamedTuple):
     updates: int  # up to that step. Counting goes on from here, so no warm-up is repeated
 
     @classmethod
-    def find(cls, settings: Settings, agent: Agent, spec: Spec) -> tuple[Self, Spec]:
+    def find(cls, settings: Settings, algo: str, agent: Agent, spec: Spec) -> tuple[Self, Spec]:
         """The newest checkpoints in `init_from`, and `spec` with their normalisation."""
         folder = ResultFolder(settings.init_from or "")
         config = folder.existing_config()
@@ -46,6 +47,8 @@ class Origin(NamedTuple):
                 f"The networks in {folder.path} do not fit this agent. They are those of "
                 f"{config['algo']} with hidden_dims {layers}; give the same --config."
             ) from error
+        if algo != config["algo"]:
+            note(f"{algo} starts from networks that {config['algo']} trained, with other losses.")
         origin = cls(config["id"], steps[0], _updates_until(steps[0], config))
         if origin.updates + settings.max_steps * settings.updates_per_step > MAX_COUNTER:
             raise UserError(f"With those of init_from, the updates must be at most {MAX_COUNTER}.")

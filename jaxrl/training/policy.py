@@ -1,6 +1,5 @@
-"""`jaxrl.load_policy`: one run's policy from a result folder, with no simulator."""
+"""`jaxrl.load_policy`: one run's policy from a result folder or an exported file."""
 
-import importlib.util
 import os
 import sys
 from collections.abc import Mapping
@@ -11,20 +10,25 @@ import jax
 import numpy as np
 
 from jaxrl.agents import Agent, make_agent
-from jaxrl.errors import UserError
+from jaxrl.errors import UserError, name_seeds
 from jaxrl.networks import State
-from jaxrl.plugins import search_working_directory
+from jaxrl.plugins import lies_within
 from jaxrl.storage.folder import ResultFolder
-from jaxrl.storage.tensors import under_prefix
-from jaxrl.training.named_arrays import from_named
+from jaxrl.storage.tensors import read_tensors, under_prefix, write_tensors
+from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.stack import state_shapes
 from jaxrl.types import Spec
+
+_ENV_SETTINGS = ("env_name", "env_kwargs", "action_repeat", "max_episode_steps")
 
 
 class Policy:
     """A function from raw observations to deterministic actions in the environment's own units."""
 
-    def __init__(self, agent: Agent, state: State, spec: Spec, step: int) -> None:
+    def __init__(
+        self, agent: Agent, state: State, spec: Spec, step: int, description: dict[str, Any]
+    ) -> None:
+        self.description = description  # its seed, and what config.json says of agent and spaces
         self.agent, self.state, self.spec, self.step = agent, jax.device_put(state), spec, step
         self._act = jax.jit(lambda state, flat: agent.act(state, spec.normalize(flat)))
 
@@ -59,28 +63,80 @@ class Policy:
             raise UserError(f"This policy takes observations of {layout}: {error}.") from error
 
 
-def load_policy(save_dir: str | os.PathLike[str], seed: int, step: int | None = None) -> Policy:
-    """The policy of `seed` at its newest intact checkpoint, or at the checkpoint of `step`."""
+def load_policy(
+    save_dir: str | os.PathLike[str], seed: int | None = None, step: int | None = None
+) -> Policy:
+    """The policy of `seed` at its newest intact checkpoint, or at the checkpoint of `step`.
+
+    `save_dir` may also be a file from `jaxrl export`. Only a folder of several seeds needs `seed`.
+    """
     folder = ResultFolder(Path(save_dir))
+    if folder.path.is_file():
+        return _load_exported(folder.path, seed, step)
     config = folder.existing_config()
+    if seed is None and len(config["seeds"]) > 1:
+        raise UserError(f"{folder.path} has {name_seeds(config['seeds'])}. Give one as the seed.")
+    seed = config["seeds"][0] if seed is None else seed
     checkpoint = folder.find_checkpoint(seed, step)
-    agent, spec = _stored_agent(config, folder), Spec.from_json(config["spec"])
+    _refuse_code_from(folder.path, config["algo"])
+    agent, spec = _agent_and_spec(config)
     state = from_named(state_shapes(agent, spec), under_prefix("state", checkpoint.arrays()))
-    return Policy(agent, state, spec, checkpoint.step)
+    description = {key: config[key] for key in ("algo", "hyperparameters", "spec")}
+    description["settings"] = {key: config["settings"].get(key) for key in _ENV_SETTINGS}
+    return Policy(agent, state, spec, checkpoint.step, description | {"seed": seed})
 
 
-def _stored_agent(config: Mapping[str, Any], folder: ResultFolder) -> Agent:
-    """The folder's agent. A folder may come from anyone, so code inside it is never imported."""
-    algo = config["algo"]
+def export_policy(policy: Policy, path: str | os.PathLike[str]) -> Path:
+    """Writes a new file that holds only what acting needs, and which `load_policy` opens."""
+    path = Path(path).expanduser().absolute()
+    if path.exists():
+        raise UserError(f"{path} exists already. Choose another --out, or delete that file.")
+    arrays = to_named(_needed_to_act(policy.agent, policy.state, policy.spec))
+    write_tensors(path, arrays, {"policy": policy.description, "step": policy.step})
+    return path
+
+
+def _load_exported(path: Path, seed: int | None, step: int | None) -> Policy:
+    file = read_tensors(path)
+    if "policy" not in file.record:
+        raise UserError(f"{path} is no exported policy. Give a result folder, or export from one.")
+    description, saved_step = file.record["policy"], file.record["step"]
+    if seed not in (None, description["seed"]) or step not in (None, saved_step):
+        raise UserError(f"{path} holds only seed {description['seed']} at step {saved_step}.")
+    agent, spec = _agent_and_spec(description)
+    template = _needed_to_act(agent, state_shapes(agent, spec), spec)
+    return Policy(agent, from_named(template, file.arrays), spec, saved_step, description)
+
+
+def _needed_to_act(agent: Agent, state: State, spec: Spec) -> State:
+    """Drops each optimiser state, target and net that `act` can be traced without."""
+    observation = spec.blank_transition().observations
+
+    def suffices(candidate: State) -> bool:
+        try:
+            jax.eval_shape(agent.act, candidate, observation)
+        except Exception:
+            return False
+        return True
+
+    for name in list(state):
+        without = {key: net for key, net in state.items() if key != name}
+        net = state[name].replace(opt_state=None)
+        trials = (without, *(without | {name: x} for x in (net.replace(target=None), net)))
+        state = next(filter(suffices, trials), state)
+    return state
+
+
+def _agent_and_spec(description: Mapping[str, Any]) -> tuple[Agent, Spec]:
+    agent = make_agent(description["algo"], description["hyperparameters"])
+    return agent, Spec.from_json(description["spec"])
+
+
+def _refuse_code_from(folder: Path, algo: str) -> None:
+    """A folder may come from anyone, so code inside it is never imported."""
     package = algo.partition(":")[0].partition(".")[0]
-    if ":" in algo and package not in sys.modules:
-        search_working_directory()
-        found = importlib.util.find_spec(package) if package.isidentifier() else None
-        places = [found.origin, *(found.submodule_search_locations or ())] if found else []
-        inside = (folder.path, folder.path.resolve())
-        if any(Path(x).absolute().is_relative_to(root) for x in places if x for root in inside):
-            raise UserError(
-                f"The agent {algo} is defined inside {folder.path}, and opening a folder runs "
-                f"none of its code. If you trust it, `import {package}` first."
-            )
-    return make_agent(algo, config["hyperparameters"])
+    if ":" in algo and package not in sys.modules and lies_within(algo, folder):
+        raise UserError(
+            f"The agent {algo} is defined inside {folder}, and opening a folder runs none of its "
+            f"code. If you trust it, `import {package}` first."
+        )

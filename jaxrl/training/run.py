@@ -14,6 +14,11 @@ class Run:
     files: RunFiles
     checkpoint: Checkpoint | None  # the newest; None until the run has started
     origin: Checkpoint | None = None  # another run's, whose networks it starts from
+    label: str = ""  # tells it from the runs of other folders that have its seed
+
+    @property
+    def name(self) -> str:
+        return f"Seed {self.seed}" + f" of {self.label}" * bool(self.label)
 
     @property
     def saved_step(self) -> int:

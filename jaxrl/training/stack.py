@@ -65,7 +65,11 @@ class Stack:
     def reset(self) -> None:
         """Gives every run new networks, targets and optimisers. The buffer stays."""
         for slot in self.seeds:
-            self._put(slot, self._fresh_state(slot))
+            state = self._fresh_state(slot)
+            if names := self._agents[slot].kept_at_reset:
+                old = run_axis.take(self.learners.state, slot)
+                state |= {name: old[name] for name in names}
+            self._put(slot, state)
 
     def state_from(self, saved: Arrays) -> State:
         return from_named(self._shapes.state, saved)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import TYPE_CHECKING, NamedTuple
 
+from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.processes import STOP_SIGNALS, Child
 from jaxrl.training.messages import Note, Report
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from jaxrl.training.job import Job
 
 
-class _Ended(NamedTuple):
+class Ended(NamedTuple):
     """A worker's last message."""
 
     error: str | None = None
@@ -38,7 +39,7 @@ def run_in_workers(
     Workers are asked to stop once `signals` has an entry, and a signal sent to one is added there.
     """
     running: dict[Connection, tuple[Child, Job]] = {}
-    failures: list[_Ended] = []
+    failures: list[Ended] = []
     try:
         for job, environment in zip(jobs, environments, strict=True):
             # They inherit the folder's lock, so it holds until the last one that writes is gone.
@@ -73,17 +74,17 @@ def run_in_workers(
         raise error_type("\n".join(dict.fromkeys(str(failure.error) for failure in failures)))
 
 
-def _relay(child: Child, job: "Job", report: Report) -> _Ended | None:
+def _relay(child: Child, job: "Job", report: Report) -> Ended | None:
     """Passes on a worker's next message, or if the worker has ended, says how."""
     try:
         message = child.connection.recv()
     except (EOFError, ConnectionError):
-        return _Ended(
+        return Ended(
             f"The worker training {name_seeds(job.seeds)} {child.close()}. Memory may have run "
             "out; the same command goes on from the last checkpoint. If a simulator crashed, it "
             "will again: train the seeds one by one with --seeds, and leave out the one at fault."
         )
-    if isinstance(message, _Ended):
+    if isinstance(message, Ended):
         child.close()
         return message
     report(message)
@@ -91,26 +92,29 @@ def _relay(child: Child, job: "Job", report: Report) -> _Ended | None:
 
 
 def _work(connection: Connection) -> None:
+    def train(should_stop: Callable[[], bool]) -> None:
+        from jaxrl.training.job import run_job
+
+        run_job(connection.recv(), connection.send, should_stop)
+
+    serve(connection, train)
+
+
+def serve(connection: Connection, train: Callable[[Callable[[], bool]], None]) -> None:
+    """In a worker: calls `train(should_stop)`, sends how that ended, and ends the process."""
+    # JAX compiles anew when it finds an entry that another worker is still writing.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     with collected_signals(impatient=False) as signals:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        ended = _run_received_job(connection, lambda: bool(signals))
+        prepare_mujoco()
+        try:
+            train(lambda: bool(signals))
+            ended = Ended()
+        except UserError as error:
+            ended = Ended(str(error))
+        except Exception:
+            ended = Ended(f"A worker failed.\n{traceback.format_exc()}", is_users_mistake=False)
         connection.send(ended._replace(stop_signal=next(iter(signals), None)))
         sys.stdout.flush()
         # All is on the disk, and tearing down JAX and the simulators would only take time.
         os._exit(0)
-
-
-def _run_received_job(connection: Connection, should_stop: Callable[[], bool]) -> _Ended:
-    from jaxrl.envs.mujoco_setup import prepare_mujoco
-    from jaxrl.training.job import run_job
-
-    # JAX compiles anew when it finds an entry that another worker is still writing.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-    prepare_mujoco()
-    try:
-        run_job(connection.recv(), connection.send, should_stop)
-    except UserError as error:
-        return _Ended(str(error))
-    except Exception:
-        return _Ended(f"A worker failed.\n{traceback.format_exc()}", is_users_mistake=False)
-    return _Ended()

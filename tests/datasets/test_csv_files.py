@@ -78,13 +78,16 @@ def test_rows_are_the_same_however_they_are_chunked(read, monkeypatch):
 
 def test_next_observations_are_matched_by_name_and_other_columns_are_reported(read):
     dataset = read(
-        "episode,obs_next_v,obs_next_x,obs_x,obs_v,action,action_log_prob,reward\n"
+        "episode,obs_v_next,obs_x_next,obs_x,obs_v,action,action_log_prob,reward\n"
         "first,4,3,1,2,0,-7,0\n"
         "second,8,7,5,6,0,-7,0\n"
     )
     assert dataset.transitions.next_observations.tolist() == [[3, 4], [7, 8]]
     assert (dataset.action_shape, dataset.lengths.tolist()) == ((1,), [1, 1])
-    assert dataset.notes == ("These columns are not used: 'action_log_prob'.",)
+    assert dataset.notes == (
+        "These columns are not used: 'action_log_prob'.",
+        "The observations are 'obs_x', 'obs_v'.",
+    )
 
 
 @pytest.mark.parametrize(
@@ -102,6 +105,7 @@ def test_next_observations_are_matched_by_name_and_other_columns_are_reported(re
         (CLEAN.replace("obs_1", "OBS 0"), "two columns in line 1 are called 'obs_0'"),
         (CLEAN.replace("reward", "gain"), "no rewards, .* 'gain'"),
         (CLEAN + CLEAN, "'obs_0' in line 7 is 'obs_0'"),
+        ("state,action,reward,state2\n0,0,0,1", "what 'state2' is beside 'state'"),
         (HEADER, "no rows"),
         ("\n".join(ROWS), "not CSV with a header"),
     ],

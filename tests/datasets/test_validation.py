@@ -76,6 +76,8 @@ def test_types_and_shapes_make_no_difference(read, dtype, shape):
     [
         {"dones": [0, 0, 1, 0, 1], "truncated": [0, 0, 1, 0, 0]},
         {"done": [0, 0, 1, 0, 1], "terminated": [0, 0, 0, 0, 1]},
+        {"terminateds": [0, 0, 0, 0, 1], "truncateds": [0, 0, 1, 0, 0]},
+        {"episode": [0] * 5, "terminals": [0, 0, 0, 0, 1], "time_outs": [0, 0, 1, 0, 0]},
         {"dones_float": [0, 0, 1, 0, 1], "masks": [1, 1, 1, 1, 0]},
         {"terminals": [0, 0, 1, 0, 1], "masks": [1, 1, 1, 1, 0]},
         {"episode_terminals": [0, 0, 1, 0, 1], "terminals": [0, 0, 0, 0, 1]},
@@ -89,7 +91,29 @@ def test_types_and_shapes_make_no_difference(read, dtype, shape):
 )
 @pytest.mark.parametrize("stored", [{}, NEXT], ids=["following", "stored"])
 def test_every_way_of_marking_episodes_agrees(read, ends, stored):
-    assert content(read(BASICS | stored | ends)) == content(read(CLEAN | stored))
+    ours, expected = (read(x | stored).transitions for x in (BASICS | ends, CLEAN))
+    if stored and "time_outs" in ends:  # its declared episode goes on, and loses nothing by that
+        expected.dones[2] = 0
+    assert bits(ours._asdict()) == bits(expected._asdict())
+
+
+def test_flags_outrank_a_clock_and_other_arrays_are_named(read):
+    dataset = read(CLEAN | {"step": [5, 4, 3, 2, 1], "episode": [0, 1], "gameover": np.zeros(5)})
+    assert content(dataset) == content(read(CLEAN))
+    assert dataset.notes == ("These columns are not used: 'gameover'.",)
+
+
+def test_one_unfinished_episode_does_not_turn_time_limits_into_terminations(read):
+    steps = np.float32([0, 1, 2, 10, 11, 20, 21, 22, 30])
+    columns = {"obs": steps, "next_obs": steps + 1, "actions": steps, "rewards": steps}
+    dataset = read(columns | {"dones": steps % 10 == 2}, time_limit=3)
+    assert (dataset.lengths.tolist(), dataset.summary()["terminals"]) == ([3, 2, 3, 1], 0)
+
+
+def test_a_file_may_declare_discrete_actions(tmp_path):
+    columns = CLEAN | {"actions": [0, 2, 1, 0, 1], "discrete_action": True}
+    spec = read_dataset(save_hdf5(tmp_path / "data.h5", columns)).spec
+    assert (spec.is_discrete, spec.action_dim) == (True, 3)
 
 
 def test_unmarked_time_limits_show_as_jumps_or_are_counted(read):

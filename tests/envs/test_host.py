@@ -60,16 +60,18 @@ def test_every_suite_task_is_determined_by_its_episode_seed(name):
 
 @pytest.mark.parametrize("name", ["walker-walk", "reacher-hard", "HalfCheetah-v5"])
 def test_an_episode_is_restored_at_step_137(name):
-    original, restored = (Episodes(Simulators(env_maker(name))) for _ in range(2))
+    pools = [Simulators(env_maker(name)) for _ in range(2)]
+    assert [pool.reserve(seed=7) for pool in pools] == [0, 0]
+    original, restored = map(Episodes, pools)
     shape = (2005, env_maker(name)().spec.action_dim)
     actions = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
-    original.start([7])
+    original.start([0])
     # In the second episode, so that whatever the first one leaves in the simulator would show.
     for action in actions[:1137]:
-        original.step({7: action})
-    assert restored.restore(7, original.snapshot(7))
+        original.step({0: action})
+    assert restored.restore(0, original.snapshot(0))
     for step, action in enumerate(actions[1137:], start=1138):
-        ours, theirs = restored.step({7: action})[7], original.step({7: action})[7]
+        ours, theirs = restored.step({0: action})[0], original.step({0: action})[0]
         assert np.hstack(ours).tobytes() == np.hstack(theirs).tobytes()
         assert (ours.dones, ours.masks) == (step == 2000, 1)
 

@@ -9,11 +9,13 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 import jaxrl
 from jaxrl import Batch, UserError, cli
 from jaxrl.agents import AGENTS, TD3BC
 from jaxrl.config import load_config
+from jaxrl.datasets import write_minari
 from jaxrl.training import offline_stepper
 from jaxrl.training.experiment import Experiment
 from jaxrl.training.held_out import HeldOut
@@ -230,6 +232,25 @@ def test_a_mistake_is_named_and_leaves_no_folder(folder, dataset, capsys, words,
     assert cli.main(command) == 2
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert not folder.exists()
+
+
+def test_a_reset_spares_the_behaviour_policy(tmp_path, dataset):
+    settings = {"algo": "fisher_brc", "env_name": None, **PHASES["fisher_brc"], "max_steps": 80}
+    train_offline(tmp_path / "plain", dataset, **settings)
+    train_offline(tmp_path / "reset", dataset, resets=True, reset_interval=60, **settings)
+    plain, reset = (bits(weights(tmp_path / name, 0)) for name in ("plain", "reset"))
+    changed = {name.partition("/")[0] for name in plain if plain[name] != reset[name]}
+    assert changed == {"actor", "critic", "temp"}
+
+
+def test_data_from_another_environment_are_pointed_out(tmp_path, capsys):
+    rows = np.zeros((4, 3), np.float32)
+    episode = Batch(rows, rows[:, :1], rows[:, 0], np.ones(4), rows[:, 0], rows)
+    path = write_minari(tmp_path / "d", [episode], Box(-9, 9, (3,)), Box(-1, 1, (1,)), "Other-v0")
+    Experiment.create(load_config(OFFLINE, {"dataset": path, "env_name": "Pendulum-v1"}))
+    notes = capsys.readouterr().err
+    assert "from 'Other-v0', but --env_name is Pendulum-v1" in notes
+    assert "declares actions from (-1.0,) to (1.0,)" in notes
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Statistics, tables and figures from result folders. It imports no JAX."""

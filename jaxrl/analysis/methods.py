@@ -1,0 +1,172 @@
+"""Finds the runs in folders: ours, a study's, or other people's `<seed>.txt` files."""
+
+import contextlib
+import dataclasses
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl.analysis.returns_file import read_returns
+from jaxrl.errors import UserError, unknown_name
+from jaxrl.storage.files import require_known_format
+from jaxrl.storage.folder import RunFiles
+from jaxrl.storage.study_record import StudyRecord
+from jaxrl.types import Row
+
+_RUN = re.compile(r"([0-9]+)\.txt|seed_([0-9]+)")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunLog:
+    seed: int
+    rows: list[Row]
+    seconds: dict[int, float] = dataclasses.field(default_factory=dict)  # by step
+    failure: str | None = None
+
+    def series(self, metric: str) -> dict[int, float]:
+        """The metric's value at each step where it has a finite one."""
+        pairs = ((row["step"], row.get(metric)) for row in self.rows)
+        return {step: x for step, x in pairs if isinstance(x, int | float) and math.isfinite(x)}
+
+
+class Curves(NamedTuple):
+    """One metric of one method."""
+
+    values: np.ndarray  # (runs, tasks, steps); NaN where a run has no value, or a task no such run
+    tasks: list[str]
+    steps: np.ndarray  # (steps,)
+    seeds: list[list[int]]  # for each task, the seeds of its runs
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    name: str
+    tasks: dict[str, list[RunLog]]
+    search: str | None = None  # the search that this is one draw of
+    values: dict[str, Any] = dataclasses.field(default_factory=dict)  # that a study swept
+
+    def runs(self) -> Iterator[tuple[str, RunLog]]:
+        return ((task, run) for task, runs in self.tasks.items() for run in runs)
+
+    def curves(self, metric: str) -> Curves:
+        series = [[run.series(metric) for run in runs] for runs in self.tasks.values()]
+        steps = sorted({step for runs in series for points in runs for step in points})
+        values = np.full((max(map(len, series)), len(series), len(steps)), np.nan)
+        for task, runs in enumerate(series):
+            for run, points in enumerate(runs):
+                values[run, task] = [points.get(step, np.nan) for step in steps]
+        seeds = [[run.seed for run in runs] for runs in self.tasks.values()]
+        return Curves(values, list(self.tasks), np.array(steps, int), seeds)
+
+
+def load_results(
+    path: str | os.PathLike[str], metric: str = "return", method: str | None = None
+) -> Curves:
+    """A folder's curves, whose `values` are `(runs, tasks, steps)`. A study needs a `method`.
+
+    The folder holds `<seed>.txt` files, or one such folder per task. It may still be training.
+    """
+    methods = {x.name: x for x in load_methods([path])}
+    if method is None and len(methods) > 1:
+        raise UserError(f"{path} is a study. Give one of its methods: {', '.join(methods)}.")
+    if method is not None and method not in methods:
+        raise unknown_name("method", method, methods)
+    chosen = methods[method or next(iter(methods))]
+    require_metric([chosen], metric)
+    return chosen.curves(metric)
+
+
+def require_metric(methods: Sequence[Method], metric: str) -> None:
+    runs = [run for method in methods for _, run in method.runs()]
+    if any(run.series(metric) for run in runs):
+        return
+    logged = {name for run in runs for row in run.rows for name in row} - {"step", metric}
+    if not logged:
+        raise UserError(f"No run has logged a {metric} yet.")
+    hint = f"No run has logged it. These have been: {', '.join(sorted(logged))}."
+    raise unknown_name("metric", metric, logged if metric != "return" else (), hint)
+
+
+def load_methods(paths: Sequence[str | os.PathLike[str]]) -> list[Method]:
+    """A study gives all of its methods. Any other folder is one, named by its last path part."""
+    folders = list(dict.fromkeys(Path(os.path.abspath(os.path.expanduser(x))) for x in paths))
+    found = [(folder, method) for folder in folders for method in _methods_in(folder)]
+    names = [method.name for _, method in found]
+    methods = []
+    for folder, method in found:
+        twins = [other for other, x in found if x.name == method.name]
+        if names.count(method.name) > 1:
+            path = folder.relative_to(os.path.commonpath([x.parent for x in twins]))
+            name = path if folder.name == method.name else path / method.name
+            method = dataclasses.replace(method, name=str(name))
+        methods.append(method)
+    return _with_one_task_name(methods)
+
+
+def _with_one_task_name(methods: list[Method]) -> list[Method]:
+    """Loose files do not say what task they are from. Beside a single named task, it is that."""
+    named = {task for method in methods for task in method.tasks if task}
+    if len(named) != 1:
+        return methods
+    (name,) = named
+    return [
+        dataclasses.replace(x, tasks={name: x.tasks[""]}) if "" in x.tasks else x for x in methods
+    ]
+
+
+def _methods_in(folder: Path) -> list[Method]:
+    if not folder.is_dir():
+        if folder.exists():
+            raise UserError(f"{folder} is a file. Give the folder of results; unpack an archive.")
+        nearby = (str(x) for x in folder.parent.glob("*") if x.is_dir())
+        raise unknown_name("folder", str(folder), nearby, "There is no such folder.")
+    if study := StudyRecord.read(folder):
+        methods: dict[str, Method] = {}
+        for point in study.points:
+            method = Method(point.method, {}, point.search, point.values)
+            tasks = methods.setdefault(point.method, method).tasks
+            tasks[point.task] = _runs_in(folder / point.path, point.seeds)
+        return list(methods.values())
+    if runs := _runs_in(folder):
+        settings = _our_config(folder).get("settings", {})
+        return [Method(folder.name, {str(settings.get("env_name") or ""): runs})]
+    inner = sorted(x for x in folder.iterdir() if x.is_dir())
+    if tasks := {x.name: runs for x in inner if (runs := _runs_in(x))}:
+        return [Method(folder.name, tasks)]
+    is_parent = any(_RUN.fullmatch(path.name) for path in folder.glob("*/*/*"))
+    hint = f" It seems to hold several methods; give them all, as in {folder}/*" * is_parent
+    raise UserError(f"{folder} has no <seed>.txt files, and no folders of them.{hint}")
+
+
+def _runs_in(folder: Path, expected: Sequence[int] = ()) -> list[RunLog]:
+    matches = [match for path in sorted(folder.glob("*")) if (match := _RUN.fullmatch(path.name))]
+    texts: dict[int, Path] = {}
+    for match in (match for match in matches if match[1]):
+        if (other := texts.setdefault(int(match[1]), folder / match[0])).name != match[0]:
+            raise UserError(f"{other} and {match[0]} name the same seed. Rename one of them.")
+    seeds = {*expected, *_our_config(folder).get("seeds", ()), *texts}
+    seeds |= {int(x[2]) for x in matches if x[2] and (folder / x[0] / "metrics.jsonl").exists()}
+    return [_run_log(RunFiles(folder, seed), seed, texts.get(seed)) for seed in sorted(seeds)]
+
+
+def _run_log(files: RunFiles, seed: int, text: Path | None) -> RunLog:
+    rows = files.logs.rows() or (read_returns(text) if text else [])
+    failure = files.failure()
+    why = failure and f"failed at step {failure.step:,}: {failure.reason.splitlines()[0]}"
+    return RunLog(seed, rows, files.logs.seconds(), why or None)
+
+
+def _our_config(folder: Path) -> dict[str, Any]:
+    """Empty unless jaxrl wrote the folder's config.json. Other scripts use that name too."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        config = json.loads((folder / "config.json").read_bytes())
+        if "latest_launch" in config:
+            require_known_format(folder / "config.json", config["format_version"])
+            return {"settings": dict(config["settings"]), "seeds": list(map(int, config["seeds"]))}
+    return {}

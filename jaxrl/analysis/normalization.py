@@ -1,0 +1,60 @@
+"""Puts the scores of different tasks on one scale, from 0 to 1."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from jaxrl.analysis.methods import Method, RunLog
+from jaxrl.errors import UserError
+
+
+def normalized(
+    methods: Sequence[Method], metric: str, how: str | tuple[float, float]
+) -> list[Method]:
+    """The methods with `metric` rescaled in every row.
+
+    `how` is a low and a high score; "observed", for each task's own over all methods and steps;
+    or "reference", for those of the dataset.
+    """
+    if how == "reference":
+        _require_references(methods, metric)
+        source, ranges = "normalized_score", dict.fromkeys(_tasks(methods), (0.0, 100.0))
+    elif isinstance(how, str):
+        source, ranges = (
+            metric,
+            {task: _observed(methods, task, metric) for task in _tasks(methods)},
+        )
+    else:
+        source, ranges = metric, dict.fromkeys(_tasks(methods), how)
+
+    def rescaled(run: RunLog, low: float, high: float) -> RunLog:
+        scores = {step: (x - low) / (high - low) for step, x in run.series(source).items()}
+        rows = [row | {metric: scores.get(row["step"])} for row in run.rows]
+        return dataclasses.replace(run, rows=rows)
+
+    def tasks_of(method: Method) -> Mapping[str, list[RunLog]]:
+        return {k: [rescaled(run, *ranges[k]) for run in runs] for k, runs in method.tasks.items()}
+
+    return [dataclasses.replace(method, tasks=dict(tasks_of(method))) for method in methods]
+
+
+def _tasks(methods: Sequence[Method]) -> set[str]:
+    return {task for method in methods for task in method.tasks}
+
+
+def _observed(methods: Sequence[Method], task: str, metric: str) -> tuple[float, float]:
+    runs = (run for method in methods for run in method.tasks.get(task, ()))
+    scores = [score for run in runs for score in run.series(metric).values()]
+    low, high = min(scores, default=0), max(scores, default=0)
+    return low, high if high > low else low + 1
+
+
+def _require_references(methods: Sequence[Method], metric: str) -> None:
+    if metric != "return":
+        raise UserError(f"Reference scores are for returns, and not for {metric}.")
+    for method in methods:
+        for task, run in method.runs():
+            if run.series("return") and not run.series("normalized_score"):
+                raise UserError(
+                    f"{method.name} has no reference scores for {task or 'its task'}. Give a low "
+                    "and a high return, as in --normalize 0,1000."
+                )

@@ -1,0 +1,103 @@
+"""Writes a report's files, and the one page that holds all of it."""
+
+import base64
+import html
+import io
+import json
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+
+from jaxrl.analysis import style, tables
+from jaxrl.analysis.figures import Plot, plots_of
+from jaxrl.analysis.report import Report
+from jaxrl.console import printable
+from jaxrl.storage.files import write_atomically
+
+DOTS_PER_INCH = 200
+_CSS = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff;
+       max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
+h1 { font-size: 1.5rem; } h2 { font-size: 1.05rem; margin: 2.2rem 0 .5rem; }
+li, td.text, figcaption { overflow-wrap: anywhere; }
+.table { overflow-x: auto; }
+table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; }
+th, td { padding: .3rem .7rem; text-align: right; white-space: nowrap; vertical-align: top; }
+th { border-bottom: 1px solid #1a1a1a; } tr:nth-child(even) { background: #f4f4f4; }
+.text { text-align: left; white-space: normal; min-width: 8rem; }
+figure { margin: 2.2rem 0; } img { max-width: 100%; } figcaption { color: #444; }
+"""
+
+
+def write_report(report: Report, folder: Path) -> Path:
+    """Writes tables, figures and the page into `folder`, and returns the page's path."""
+    every_table = tables.tables_of(report, with_tasks=True)
+    texts = {
+        "report.json": json.dumps(report.as_json(), indent=2) + "\n",
+        "summary.csv": tables.as_csv(tables.summary_rows(report)),
+        "curves.csv": tables.as_csv(tables.curve_rows(report)),
+        "tables.tex": "\n".join(map(tables.as_latex, every_table)),
+    }
+    if report.deployments:
+        texts["deployment.csv"] = tables.as_csv(tables.deployment_rows(report))
+    files: dict[str, bytes] = {}
+    figures = []
+    with matplotlib.rc_context(style.RC), warnings.catch_warnings():
+        warnings.filterwarnings("once", "Glyph .* missing from font")
+        for plot in plots_of(report):
+            files |= {f"{plot.name}.{kind}": _rendered(plot, kind) for kind in ("png", "pdf")}
+            figures.append(_figure(plot, files[f"{plot.name}.png"]))
+    texts["report.html"] = _page(report, every_table, figures)
+    files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+    return folder / "report.html"
+
+
+def _rendered(plot: Plot, kind: str) -> bytes:
+    output = io.BytesIO()
+    undated = {"CreationDate": None} if kind == "pdf" else None
+    plot.figure.savefig(output, format=kind, dpi=DOTS_PER_INCH, metadata=undated)
+    return output.getvalue()
+
+
+def _text(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _figure(plot: Plot, png: bytes) -> str:
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    width = round(130 * plot.figure.get_figwidth())
+    return (
+        f'<figure><img src="{source}" width="{width}" alt="{_text(plot.caption)}">'
+        f"<figcaption>{_text(plot.caption)}</figcaption></figure>"
+    )
+
+
+def _table(table: tables.Table) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        kinds = [' class="text"' * (column < table.text_columns) for column in range(len(cells))]
+        pairs = zip(kinds, cells, strict=True)
+        return f"<tr>{''.join(f'<{tag}{kind}>{_text(x)}</{tag}>' for kind, x in pairs)}</tr>"
+
+    rows = "\n".join([row(table.rows[0], "th"), *(row(cells, "td") for cells in table.rows[1:])])
+    return f'<h2>{_text(table.title)}</h2>\n<div class="table"><table>\n{rows}\n</table></div>'
+
+
+def _page(report: Report, every_table: Sequence[tables.Table], figures: Sequence[str]) -> str:
+    first, *others = map(_table, every_table)
+    notes = "".join(f"<li>{_text(note)}</li>" for note in report.notes)
+    parts = [
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{_text(report.heading)}</title>\n<style>{_CSS}</style>",
+        f"<h1>{_text(report.heading)}</h1>",
+        first,
+        f"<h2>Notes</h2><ul>{notes}</ul>" if notes else "",
+        *figures,
+        *others,
+        "</html>\n",
+    ]
+    return "\n".join(parts)

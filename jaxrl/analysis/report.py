@@ -1,0 +1,85 @@
+"""All that a report says, before it is put into tables, figures or a page."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl.analysis import summary
+from jaxrl.analysis.bands import Band, bands_of
+from jaxrl.analysis.deployment import Deployment, deployments
+from jaxrl.analysis.methods import load_methods, require_metric
+from jaxrl.analysis.normalization import normalized
+from jaxrl.command_settings import ReportSettings
+from jaxrl.errors import UserError
+
+MOST_CURVES = 8  # as many as there are colours that everyone can tell apart
+
+
+class Report:
+    def __init__(self, paths: Sequence[str], settings: ReportSettings) -> None:
+        self.settings, methods = settings, load_methods(paths)
+        for metric in (settings.metric, *settings.curves):
+            require_metric(methods, metric)
+        if settings.against == "time":
+            for method in methods:
+                if any(run.rows and not run.seconds for _, run in method.runs()):
+                    raise UserError(f"{method.name} has no clock readings. Plot against steps.")
+        optimum = settings.optimum
+        if settings.normalize:
+            methods = normalized(methods, settings.metric, settings.normalize)
+            optimum = 1.0 if optimum is None else optimum
+        self.step, self.notes = summary.choose_step(methods, settings.metric, settings.step)
+        self.summaries = [
+            summary.summarize(x, settings.metric, self.step, optimum) for x in methods
+        ]
+        self.notes += summary.unequal_tasks(self.summaries)
+        self.notes += [f"{x.name}: {note}" for x in self.summaries for note in x.notes]
+        self.improvements = summary.improvements(self.summaries)
+        self.deployments: list[Deployment] = deployments(self.summaries, self.step, settings.eop)
+
+    @property
+    def heading(self) -> str:
+        return f"{self.label(self.settings.metric)} at step {self.step:,}"
+
+    def label(self, metric: str) -> str:
+        is_normalized = metric == self.settings.metric and self.settings.normalize
+        words = ("normalised " if is_normalized else "") + metric.replace("_", " ")
+        return words[:1].upper() + words[1:]
+
+    @functools.cached_property
+    def plotted(self) -> list[summary.Summary]:
+        """The methods that share a plot: all of them, or of many, those with the highest IQM."""
+        ranked = sorted(
+            self.summaries, key=lambda x: -x.estimates["iqm"].value if x.estimates else np.inf
+        )
+        chosen = {x.name for x in ranked[:MOST_CURVES]}
+        return [x for x in self.summaries if x.name in chosen]
+
+    @functools.cached_property
+    def bands(self) -> dict[str, dict[str, dict[str, Band]]]:
+        """By metric, method and task."""
+        metrics = dict.fromkeys((self.settings.metric, *self.settings.curves))
+        return {
+            k: {x.name: bands_of(x.method, k, self.settings.smooth) for x in self.summaries}
+            for k in metrics
+        }
+
+    def as_json(self) -> dict[str, dict[str, Any]]:
+        return {x.name: self._entry(x) for x in self.summaries}
+
+    def _entry(self, method: summary.Summary) -> dict[str, Any]:
+        entry: dict[str, Any] = {}
+        for name in summary.TITLES:
+            entry[name], entry[f"{name}_ci"] = method.estimates.get(name, (None, None))
+        entry |= {"runs": method.runs, "missing_runs": method.missing, "step": self.step}
+        entry["scores"] = {task: scores.tolist() for task, scores in method.scores.items()}
+        entry["improvement"] = {}
+        for (first, second), (chance, ends) in self.improvements.items():
+            if method.name == first:
+                entry["improvement"][second] = {"probability": chance, "ci": ends}
+            elif method.name == second:
+                mirrored = ends and (1 - ends[1], 1 - ends[0])
+                entry["improvement"][first] = {"probability": 1 - chance, "ci": mirrored}
+        return entry | {"values": method.method.values, "notes": method.notes}

@@ -1,0 +1,46 @@
+"""A `<seed>.txt` of `step return` lines, as other people's scripts write them too."""
+
+import math
+import re
+from pathlib import Path
+
+from jaxrl.errors import UserError
+from jaxrl.types import Row
+
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+def read_returns(path: Path) -> list[Row]:
+    """Rows in step order. A step that is there twice, as after a resume, has its later value."""
+    try:
+        text = path.read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    returns: dict[int, float] = {}
+    lines = text.splitlines()
+    for number, line in enumerate(lines, start=1):
+        line = line.partition("#")[0].strip()
+        is_header = not returns and line[:1].isalpha() and number < len(lines)
+        is_half_written = number == len(lines) and line.isdigit() and not text.endswith("\n")
+        if not line or is_header or is_half_written:
+            continue
+        try:
+            step, value = _parse(line)
+        except ValueError:
+            raise UserError(
+                f"Line {number} of {path} is {line[:40]!r}, and not a step and a return, as in "
+                "'5000 12.3'. Repair or delete that line."
+            ) from None
+        returns[step] = value
+    return [
+        {"step": step, "return": value if math.isfinite(value) else None}
+        for step, value in sorted(returns.items())
+    ]
+
+
+def _parse(line: str) -> tuple[int, float]:
+    cells = re.split(r"[,;]?\s+|;", line)
+    step, value = cells if len(cells) > 1 else line.split(",")
+    if not float(step).is_integer() or _THOUSANDS.fullmatch(value):
+        raise ValueError(line)
+    return int(float(step)), float(value.replace(",", "."))

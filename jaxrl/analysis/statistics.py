@@ -1,0 +1,96 @@
+"""Aggregates and their intervals (Agarwal et al., 2021, arXiv:2108.13264).
+
+Scores come as one array per task, each `(..., runs)`, so tasks may differ in their number of runs.
+A statistic takes them and gives `(...)`.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import scipy.stats
+
+Scores = Sequence[np.ndarray]
+Statistic = Callable[[Scores], np.ndarray]
+
+REPETITIONS = 50_000
+CURVE_REPETITIONS = 2000
+_VALUES_AT_ONCE = 4_000_000
+
+
+def iqm(scores: Scores) -> np.ndarray:
+    """The mean of all n scores, without the lowest and the highest floor(n / 4)."""
+    return scipy.stats.trim_mean(np.concatenate(scores, -1), 0.25, axis=-1)
+
+
+def mean(scores: Scores) -> np.ndarray:
+    """Of the tasks' means."""
+    return np.mean([task.mean(-1) for task in scores], 0)
+
+
+def median(scores: Scores) -> np.ndarray:
+    """Of the tasks' means."""
+    return np.median([task.mean(-1) for task in scores], 0)
+
+
+def optimality_gap(scores: Scores, optimum: float = 1.0) -> np.ndarray:
+    """How far the scores fall short of `optimum`, on average."""
+    return optimum - np.minimum(np.concatenate(scores, -1), optimum).mean(-1)
+
+
+def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
+    """The share of all scores strictly above each threshold, `(thresholds, ...)`."""
+    pooled = np.concatenate(scores, -1)
+    return np.array([(pooled > threshold).mean(-1) for threshold in thresholds])
+
+
+def improvement(both: Scores) -> np.ndarray:
+    """The chance that one method's run beats another's, on a random task. Ties count half.
+
+    `both` is the first method's tasks, followed by the second's in the same order.
+    """
+    ours, theirs = both[: len(both) // 2], both[len(both) // 2 :]
+    signs = (np.sign(x[..., None] - y[..., None, :]) for x, y in zip(ours, theirs, strict=True))
+    return np.mean([(1 + sign.mean((-2, -1))) / 2 for sign in signs], 0)
+
+
+def interval(
+    statistic: Statistic, scores: Scores, repetitions: int = REPETITIONS
+) -> np.ndarray | None:
+    """The 95% interval `(2, ...)`, from resampling the runs within each task. Always the same.
+
+    None if no task has two runs, since its width would then be zero.
+    """
+    if all(task.shape[-1] < 2 for task in scores):
+        return None
+    # RandomState, because NumPy promises never to change its stream.
+    rng = np.random.RandomState(0)
+    picks = [
+        rng.randint(x.shape[-1], size=(repetitions, x.shape[-1]), dtype=np.int32) for x in scores
+    ]
+    cost = sum(task.size * max(task.shape[-1] // 8, 1) for task in scores)
+    at_once = max(_VALUES_AT_ONCE // cost, 1)
+    estimates = [
+        statistic(
+            [x[..., rows[start : start + at_once]] for x, rows in zip(scores, picks, strict=True)]
+        )
+        for start in range(0, repetitions, at_once)
+    ]
+    return np.percentile(np.concatenate(estimates, -1), [2.5, 97.5], axis=-1)
+
+
+def expected_best(returns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Expected Online Performance (Kurenkov and Kolesnikov, 2022, arXiv:2110.04156).
+
+    The mean and the deviation, both `(policies,)`, of the best return among 1, 2, ... policies
+    drawn uniformly, with replacement, from those whose `returns` `(policies,)` are given.
+    """
+    values, count = np.sort(returns), len(returns)
+    budgets = np.arange(1, count + 1)[:, None]
+    chances = np.diff((np.arange(count + 1) / count) ** budgets)
+    means = chances @ values
+    return means, np.sqrt((chances * (values - means[:, None]) ** 2).sum(1))
+
+
+def best_in_order(returns: np.ndarray, preference: np.ndarray) -> np.ndarray:
+    """The best return so far, `(policies,)`, when those with the highest preference go first."""
+    return np.maximum.accumulate(returns[np.argsort(-preference, kind="stable")])

@@ -1,0 +1,65 @@
+"""How figures look: sized for a paper's column width, and legible without colour vision."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from jaxrl.console import printable
+
+# Okabe and Ito's palette, with a grey for its yellow, which is too pale for a line.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+PAGE_INCHES = 7.0
+RC: Any = {
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e6e6e6",
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "text.parse_math": False,  # or a name with two $ would become a formula
+    "text.usetex": False,
+}
+
+
+def look(index: int) -> dict[str, Any]:
+    """The colour and the marker of the `index`-th line."""
+    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+
+
+def wrapped(text: str, width: int) -> str:
+    """Lines of at most `width`, broken at underscores too."""
+    pieces = textwrap.wrap(printable(text).replace("-", "\0").replace("_", "_-"), width)
+    return "\n".join(pieces).replace("-", "").replace("\0", "-")
+
+
+def panels(count: int, extra_inches: float = 0.0) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` panels in rows, and `extra_inches` of height for a legend."""
+    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
+    rows, height = math.ceil(count / columns), {1: 3.0, 2: 2.4, 3: 1.9, 4: 1.6}[columns]
+    width = PAGE_INCHES if count > 1 else 5.0
+    figure = Figure((width, rows * height + extra_inches), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
+
+
+def add_legend(figure: Figure, names: Sequence[str], looks: Sequence[dict[str, Any]]) -> None:
+    """Above the panels, which keep their height however many lines it takes."""
+    width, height = figure.get_size_inches()
+    labels = [wrapped(name, int(13 * width)) for name in names]
+    longest = max(len(line) for label in labels for line in label.splitlines() or [""])
+    columns = max(min(int(width / (0.07 * longest + 0.55)), len(labels)), 1)
+    lines = math.ceil(len(labels) / columns) * max(label.count("\n") + 1 for label in labels)
+    figure.set_size_inches(width, height + 0.18 * lines)
+    handles = [Line2D([], [], **style) for style in looks]
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns)

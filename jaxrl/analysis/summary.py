@@ -1,0 +1,146 @@
+"""Each method's scores at one step, their aggregates, and a plain account of what is missing."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrl.analysis import statistics
+from jaxrl.analysis.methods import Method, RunLog
+from jaxrl.errors import UserError, name_seeds
+
+TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
+MOST_METHODS_IN_PAIRS = 8
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: tuple[float, float] | None
+
+    @classmethod
+    def of(
+        cls,
+        statistic: statistics.Statistic,
+        scores: statistics.Scores,
+        repetitions: int = statistics.REPETITIONS,
+    ) -> "Estimate":
+        ends = statistics.interval(statistic, scores, repetitions)
+        return cls(float(statistic(scores)), None if ends is None else tuple(ends.tolist()))
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    method: Method
+    scores: dict[str, np.ndarray]  # (runs,) for each task that has any at the step
+    estimates: dict[str, Estimate]  # by the keys of TITLES; none without scores
+    notes: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.method.name
+
+    @property
+    def runs(self) -> int:
+        return sum(map(len, self.scores.values()))
+
+    @property
+    def missing(self) -> int:
+        return sum(map(len, self.method.tasks.values())) - self.runs
+
+
+def choose_step(
+    methods: Sequence[Method], metric: str, wanted: int | None
+) -> tuple[int, list[str]]:
+    """By default, the latest of the steps that most runs have. Failed runs do not hold it back."""
+    runs = [run for method in methods for _, run in method.runs() if run.series(metric)]
+    every_step = {step for run in runs for step in run.series(metric)}
+    if wanted is not None:
+        if wanted not in every_step:
+            nearest = sorted(sorted(every_step, key=lambda step: abs(step - wanted))[:2])
+            choices = " or ".join(map(str, nearest))
+            raise UserError(f"No run has a {metric} at step {wanted}. Try --step {choices}.")
+        return wanted, []
+    healthy = [run for run in runs if not run.failure] or runs
+    counts = collections.Counter(step for run in healthy for step in run.series(metric))
+    step = max(counts, key=lambda step: (counts[step], step))
+    further = sum(max(run.series(metric)) > step for run in runs)
+    note = (
+        f"{further} of {len(runs)} runs go on past step {step:,}, up to {max(every_step):,}, but "
+        "no later step has as many runs. --step chooses another."
+    )
+    return step, [note] if further else []
+
+
+def summarize(method: Method, metric: str, step: int, optimum: float | None) -> Summary:
+    scores, notes = {}, []
+    for task, runs in method.tasks.items():
+        values = [x for run in runs if (x := run.series(metric).get(step)) is not None]
+        if values:
+            scores[task] = np.array(values, float)
+        by_fate = collections.defaultdict(list)
+        for run in runs:
+            by_fate[_fate(run, metric, step)].append(run.seed)
+        where = f" on {task}" if len(method.tasks) > 1 else ""
+        notes += [f"{name_seeds(x)}{where} {fate}." for fate, x in by_fate.items() if fate]
+    chosen: dict[str, statistics.Statistic] = {
+        "iqm": statistics.iqm,
+        "mean": statistics.mean,
+        "median": statistics.median,
+    }
+    if optimum is not None:
+        chosen["optimality_gap"] = functools.partial(statistics.optimality_gap, optimum=optimum)
+    estimates = {k: Estimate.of(x, list(scores.values())) for k, x in chosen.items() if scores}
+    if lone := [task for task, values in scores.items() if len(values) == 1]:
+        notes.append(
+            "there is no interval, because one seed cannot show how seeds vary."
+            if len(lone) == len(scores)
+            else f"the intervals are too narrow, as there is only one seed on {', '.join(lone)}."
+        )
+    return Summary(method, scores, estimates, notes)
+
+
+def _fate(run: RunLog, metric: str, step: int) -> str:
+    """What there is to say of a run, if anything."""
+    steps = run.series(metric)
+    counted = "counted" if step in steps else "not counted"
+    if run.failure:
+        return f"({counted}) {run.failure}"
+    if step in steps:
+        return ""
+    if not steps:
+        return f"({counted}) logged no {metric}"
+    if max(steps) < step:
+        return f"({counted}) reached only step {max(steps):,}"
+    return f"({counted}) logged no {metric} at this step"
+
+
+def unequal_tasks(summaries: Sequence[Summary]) -> list[str]:
+    every = {task for summary in summaries for task in summary.scores}
+    return [
+        f"{summary.name} has no score on {', '.join(x or 'an unnamed task' for x in lacking)}, so "
+        "its aggregates cannot be compared with those that do."
+        for summary in summaries
+        if summary.scores and (lacking := sorted(every - summary.scores.keys()))
+    ]
+
+
+def improvements(summaries: Sequence[Summary]) -> dict[tuple[str, str], Estimate]:
+    """P(first > second) on their common tasks, with the higher IQM first.
+
+    Among many methods, only the best is compared with the others.
+    """
+    ranked = sorted((x for x in summaries if x.scores), key=lambda x: -x.estimates["iqm"].value)
+    firsts = ranked if len(ranked) <= MOST_METHODS_IN_PAIRS else ranked[:1]
+    found = {}
+    for rank, first in enumerate(firsts):
+        for second in ranked[rank + 1 :]:
+            if tasks := [task for task in first.scores if task in second.scores]:
+                both = [x.scores[task] for x in (first, second) for task in tasks]
+                estimate = Estimate.of(statistics.improvement, both, statistics.CURVE_REPETITIONS)
+                if any(x.estimates["iqm"].interval is None for x in (first, second)):
+                    estimate = estimate._replace(interval=None)
+                found[first.name, second.name] = estimate
+    return found

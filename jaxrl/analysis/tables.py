@@ -1,0 +1,159 @@
+"""A report's tables, as rows of plain values and as text, CSV and LaTeX."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl.analysis import statistics
+from jaxrl.analysis.report import Report
+from jaxrl.analysis.summary import TITLES, Estimate
+from jaxrl.console import aligned, printable
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # which `\\` would take as its own
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+_BUDGETS = (1, 2, 3, 5, 10, 20, 50, 100)
+
+
+class Table(NamedTuple):
+    title: str
+    rows: list[list[str]]  # the first is the header
+    text_columns: int = 1  # the others hold numbers
+
+
+def tables_of(report: Report, with_tasks: bool) -> list[Table]:
+    tables = [_aggregates(report)]
+    if report.improvements:
+        rows = [[x, y, _with_interval(p, 2)] for (x, y), p in report.improvements.items()]
+        title = "The chance that a run of X beats a run of Y on the same task"
+        tables.append(Table(title, [["X", "Y", "P(X > Y)"], *rows], 2))
+    if report.deployments:
+        tables.append(_deployments(report))
+    tasks = list(dict.fromkeys(task for x in report.summaries for task in x.method.tasks))
+    if with_tasks and len(tasks) > 1:
+        tables.append(_by_task(report, tasks))
+    draws = [x for x in report.summaries if x.method.search]
+    if with_tasks and draws:
+        rows = [[x.name, ", ".join(f"{k}={v}" for k, v in x.method.values.items())] for x in draws]
+        tables.append(Table("What was drawn", [["Method", "Values"], *rows], 2))
+    return tables
+
+
+def _decimals(report: Report) -> int:
+    """Enough for four digits of the largest score."""
+    sizes = [np.abs(scores).max() for x in report.summaries for scores in x.scores.values()]
+    return max(3 - math.floor(math.log10(max(sizes, default=0) or 1)), 1) - (max(sizes) < 1)
+
+
+def _with_interval(estimate: Estimate | None, decimals: int) -> str:
+    if estimate is None:
+        return "-"
+    value, *ends = (f"{x:.{decimals}f}" for x in (estimate.value, *(estimate.interval or ())))
+    return f"{value} ({ends[0]} to {ends[1]})" if ends else value
+
+
+def _aggregates(report: Report) -> Table:
+    names = [name for name in TITLES if any(name in x.estimates for x in report.summaries)]
+    rows = [["Method", "Runs", *(TITLES[name] for name in names)]]
+    for x in report.summaries:
+        runs = f"{x.runs} of {x.runs + x.missing}" if x.missing else str(x.runs)
+        cells = (_with_interval(x.estimates.get(name), _decimals(report)) for name in names)
+        rows.append([x.name, runs, *cells])
+    return Table(f"{report.heading}, with 95% stratified bootstrap intervals", rows)
+
+
+def _by_task(report: Report, tasks: Sequence[str]) -> Table:
+    rows, decimals = [["Task", "Method", "Runs", "Mean"]], _decimals(report)
+    for task in tasks:
+        for x in (x for x in report.summaries if task in x.scores):
+            estimate = Estimate.of(statistics.mean, [x.scores[task]], statistics.CURVE_REPETITIONS)
+            rows.append(
+                [task, x.name, str(len(x.scores[task])), _with_interval(estimate, decimals)]
+            )
+    return Table(f"{report.heading} on each task", rows, 2)
+
+
+def _deployments(report: Report) -> Table:
+    most, decimals = max(len(x.expected) for x in report.deployments), _decimals(report)
+    budgets = sorted({n for n in (*_BUDGETS, most) if n <= most})
+    rows = [["Search", "Task", "Chosen", *map(str, budgets)]]
+    for x in report.deployments:
+        curves = {"uniformly": x.expected, **{f"by {k}": best for k, best in x.ranked.items()}}
+        for how, best in curves.items():
+            cells = (f"{best[n - 1]:.{decimals}f}" if n <= len(best) else "-" for n in budgets)
+            rows.append([x.search, x.task, how, *cells])
+    return Table("The best score to expect, by the number of policies deployed", rows, 3)
+
+
+def as_text(table: Table) -> str:
+    return f"{printable(table.title)}\n\n{aligned(table.rows, table.text_columns)}"
+
+
+def as_latex(table: Table) -> str:
+    """It needs the booktabs package."""
+
+    def escaped(text: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in printable(text))
+
+    def cell(text: str, column: int) -> str:
+        is_text = column < table.text_columns
+        return escaped(text) if is_text else re.sub(r"-(?=\d)", "$-$", escaped(text))
+
+    header, *body = (
+        " & ".join(cell(text, column) for column, text in enumerate(row)) + r" \\"
+        for row in table.rows
+    )
+    columns = "l" * table.text_columns + "r" * (len(table.rows[0]) - table.text_columns)
+    lines = [f"% {printable(table.title)}", rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header]
+    return "\n".join([*lines, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def as_csv(rows: Iterable[Sequence[Any]]) -> str:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):  # a spreadsheet would run it as a formula
+            return f"'{value}" if re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+        return "" if value is None or value != value else value
+
+    output = io.StringIO()
+    csv.writer(output).writerows([cell(value) for value in row] for row in rows)
+    return output.getvalue()
+
+
+def summary_rows(report: Report) -> Iterator[list[Any]]:
+    columns = [name + end for name in TITLES for end in ("", "_low", "_high")]
+    yield ["method", "step", "runs", "missing_runs", *columns]
+    for x in report.summaries:
+        estimates = (x.estimates.get(name, (None, None)) for name in TITLES)
+        numbers = [n for value, ends in estimates for n in (value, *(ends or (None, None)))]
+        yield [x.name, report.step, x.runs, x.missing, *numbers]
+
+
+def curve_rows(report: Report) -> Iterator[list[Any]]:
+    yield ["metric", "method", "task", "step", "seconds", "value", "low", "high", "runs"]
+    for metric, by_method in report.bands.items():
+        for method, by_task in by_method.items():
+            for task, band in by_task.items():
+                columns = (band.steps, band.seconds, band.values, band.low, band.high, band.runs)
+                for point in zip(*(column.tolist() for column in columns), strict=True):
+                    yield [metric, method, task, *point]
+
+
+def deployment_rows(report: Report) -> Iterator[list[Any]]:
+    yield ["search", "task", "chosen_by", "policies", "best", "deviation"]
+    for x in report.deployments:
+        for n, pair in enumerate(zip(x.expected.tolist(), x.deviation.tolist(), strict=True), 1):
+            yield [x.search, x.task, "uniform", n, *pair]
+        for how, best in x.ranked.items():
+            yield from ([x.search, x.task, how, n, y, None] for n, y in enumerate(best.tolist(), 1))

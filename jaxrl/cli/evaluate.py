@@ -1,0 +1,43 @@
+"""`jaxrl evaluate`."""
+
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from jaxrl.cli.flags import FlagParser
+from jaxrl.command_settings import EvaluateSettings
+from jaxrl.console import aligned, show
+from jaxrl.fields import checked_values
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = FlagParser(
+        "jaxrl evaluate SOURCE [--video FILE] [--FLAG VALUE ...]",
+        "Score deterministic policies, all on the same new episodes.",
+        dataclasses.fields(EvaluateSettings),
+    )
+    parser.add_argument("source", metavar="SOURCE", help="a result folder, or an exported policy")
+    parser.add_argument("--json", action="store_true", help="print one JSON list")
+    given = parser.parse(arguments)
+    source, as_json = given.pop("source"), given.pop("json")
+    settings = EvaluateSettings(**checked_values(EvaluateSettings, given, "flag"))
+    if settings.video:  # these are read on import
+        os.environ.setdefault("MUJOCO_GL", "cgl" if sys.platform == "darwin" else "egl")
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+
+    from jaxrl.training.scoring import evaluate
+
+    rows = list(evaluate(source, settings))
+    if as_json:
+        show(json.dumps(rows))
+        return 0
+    numbers = ("return", "return_std", "length")
+    cells = [[str(x["seed"]), f"{x['step']:,}", *(f"{x[k]:.4g}" for k in numbers)] for x in rows]
+    show(aligned([["seed", "step", "return", "deviation", "length"], *cells], text_columns=0))
+    for row in rows if settings.video else ():
+        show(f"The video is {row['video']}")
+    return 0

@@ -1,0 +1,29 @@
+"""`jaxrl export`."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from jaxrl.cli.flags import FlagParser
+from jaxrl.command_settings import ExportSettings
+from jaxrl.console import show
+from jaxrl.fields import checked_values
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = FlagParser(
+        "jaxrl export RESULTS [--seed SEED] [--out FILE]",
+        "Write one seed's policy into a small file, which jaxrl.load_policy opens by itself.",
+        dataclasses.fields(ExportSettings),
+    )
+    parser.add_argument("folder", metavar="RESULTS", help="a result folder")
+    given = parser.parse(arguments)
+    folder = given.pop("folder")
+    settings = ExportSettings(**checked_values(ExportSettings, given, "flag"))
+
+    from jaxrl.training.policy import export_policy, load_policy
+
+    policy = load_policy(folder, settings.seed, settings.step)
+    seed = policy.description["seed"]
+    path = export_policy(policy, settings.out or f"policy_{seed}.safetensors")
+    show(f"Seed {seed} at step {policy.step:,} is in {path} ({path.stat().st_size:,} bytes).")
+    return 0

@@ -1,0 +1,43 @@
+"""`jaxrl report`."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxrl.cli.flags import FlagParser
+from jaxrl.command_settings import ReportSettings
+from jaxrl.console import note, printable, show
+from jaxrl.fields import checked_values
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = FlagParser(
+        "jaxrl report DIR... [--out FOLDER] [--FLAG VALUE ...]",
+        "Compare methods. A DIR is a study, or one method: a folder of <seed>.txt files, or of "
+        "one such folder per task.",
+        dataclasses.fields(ReportSettings),
+    )
+    parser.add_argument("folders", nargs="+", metavar="DIR")
+    parser.add_argument("--out", metavar="FOLDER", help="write figures, tables and a page there")
+    parser.add_argument("--json", action="store_true", help="print one JSON object, by method")
+    given = parser.parse(arguments)
+    folders, out, as_json = given.pop("folders"), given.pop("out"), given.pop("json")
+    settings = ReportSettings(**checked_values(ReportSettings, given, "flag"))
+
+    from jaxrl.analysis import tables
+    from jaxrl.analysis.report import Report
+
+    report = Report(folders, settings)
+    if as_json:
+        show(json.dumps(report.as_json()))
+    else:
+        show("\n\n".join(map(tables.as_text, tables.tables_of(report, with_tasks=False))))
+    say = note if as_json else show
+    if report.notes:
+        say("\n" * (not as_json) + "\n".join(map(printable, report.notes)))
+    if out is not None:
+        from jaxrl.analysis.output import write_report
+
+        say(f"\nThe report is {write_report(report, Path(out).expanduser().absolute())}")
+    return 0

@@ -1,0 +1,62 @@
+"""`jaxrl study`."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxrl.cli.flags import ConfigFlagParser
+from jaxrl.command_settings import StudySettings
+from jaxrl.console import note, show
+from jaxrl.errors import UserError
+from jaxrl.settings import Settings
+from jaxrl.studies.status import read_status, status_text
+from jaxrl.studies.study import load_study
+
+DESCRIPTION = (
+    "Run a grid or a random search. The same command trains only what is left. Any value may be a "
+    "sweep, as in --config.tau='grid(0.01, 0.1)'."
+)
+
+
+def main(arguments: Sequence[str]) -> int:
+    fields = [*dataclasses.fields(StudySettings), *dataclasses.fields(Settings)]
+    parser = ConfigFlagParser(
+        "jaxrl study --config FILE [--FLAG VALUE ...]\n       jaxrl study --status FOLDER",
+        DESCRIPTION,
+        (field for field in fields if field.name != "workers"),
+        elsewhere={"workers": "A study has no --workers. --jobs says how many jobs run at once."},
+    )
+    parser.add_config("none")
+    parser.add_argument(
+        "--status",
+        nargs="?",
+        const="",
+        metavar="FOLDER",
+        help="show what is done, and train nothing",
+    )
+    given = parser.parse(arguments)
+    source, status = given.pop("config"), given.pop("status")
+    if status is not None and (folder := status or given.get("save_dir")):
+        show(status_text(read_status(Path(folder).expanduser())))
+        return 0
+    if source is None:
+        raise UserError("A study needs --config, as in --config resets_study_small.")
+    study = load_study(source, given)
+    if status is not None:
+        show(status_text(read_status(study.folder)))
+        return 0
+
+    # These import JAX, which a mistyped flag should not have to wait for.
+    from jaxrl.studies.running import launch_study
+    from jaxrl.training.signals import Interrupted
+
+    try:
+        runs = launch_study(study)
+    except Interrupted as interruption:
+        show(status_text(interruption.results))
+        note(f"Saved and {interruption}. The same command resumes.")
+        return 128 + interruption.signal_number
+    if runs:
+        show(f"{status_text(runs)}\nThe results are in {study.folder}; jaxrl report reads them.")
+    is_given_up = any(run.state == "failed" and run.seed in run.point.errors for run in runs)
+    return int(is_given_up or (bool(runs) and all(run.state == "failed" for run in runs)))

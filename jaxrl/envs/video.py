@@ -1,0 +1,90 @@
+"""Films an episode of a host environment."""
+
+import importlib.util
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from jaxrl.errors import UserError, describe
+
+# Viewers show a GIF's frames for at least 20 ms, so a faster simulator's are thinned out.
+SHORTEST_FRAME_SECONDS = 0.03
+
+
+def drop_a_missing_renderer() -> None:
+    """MuJoCo cannot even be imported if the renderer that MUJOCO_GL names is missing.
+
+    Then it is turned off, since the environment may not need it, and one that does will say so.
+    """
+    trial = [sys.executable, "-c", "import mujoco; from dm_control import _render"]
+    if subprocess.run(trial, capture_output=True, check=False).returncode:
+        os.environ["MUJOCO_GL"] = "off"
+
+
+def require_writable(path: Path) -> None:
+    if path.suffix.lower() not in (".gif", ".mp4"):
+        raise UserError(f"The video {path.name} must end in .gif or .mp4.")
+    if path.suffix.lower() == ".mp4" and not importlib.util.find_spec("imageio_ffmpeg"):
+        raise UserError(
+            'MP4 needs an extra: pip install ".[video]" in the checkout. GIF needs none.'
+        )
+    if path.exists():
+        raise UserError(f"{path} exists already. Choose another --video, or delete that file.")
+
+
+class Film:
+    """Takes pictures until it is finished, and none without a path. The file appears only whole."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._writer: Any = None
+        self._steps, self._every = 0, 1
+
+    def shoot(self, env: Any) -> None:
+        """Call it at every step."""
+        self._steps += 1
+        if self._path is None or (self._steps - 1) % self._every:
+            return
+        if not hasattr(env, "render"):
+            raise UserError("An environment that is written in JAX cannot be filmed.")
+        try:
+            picture, seconds = env.render()
+        except Exception as error:
+            raise UserError(
+                f"The environment cannot be filmed ({describe(error)}). MuJoCo needs a renderer: "
+                "install libegl1 and a driver, or install libosmesa6 and set MUJOCO_GL=osmesa."
+            ) from error
+        try:
+            self._writer = self._writer or self._open(self._path, seconds)
+            self._writer.append_data(picture)
+        except OSError as error:
+            raise UserError(f"Cannot write {self._path}: {error.strerror or error}.") from error
+
+    def finish(self) -> None:
+        if self._path and self._writer:
+            self._writer.close()
+            _unfinished(self._path).rename(self._path)
+        self._path = self._writer = None
+
+    def close(self) -> None:
+        """Drops a film that was not finished."""
+        if self._path and self._writer:
+            self._writer.close()
+            _unfinished(self._path).unlink(missing_ok=True)
+
+    def _open(self, path: Path, step_seconds: float) -> Any:
+        import imageio.v2 as imageio
+
+        self._every = math.ceil(SHORTEST_FRAME_SECONDS / step_seconds - 1e-6)
+        seconds = self._every * step_seconds
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix.lower() == ".gif":
+            return imageio.get_writer(_unfinished(path), duration=1000 * seconds, loop=0)
+        return imageio.get_writer(_unfinished(path), fps=1 / seconds, macro_block_size=2)
+
+
+def _unfinished(path: Path) -> Path:
+    return path.with_name(f".unfinished.{path.name}")

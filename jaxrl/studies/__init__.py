@@ -1,0 +1,1 @@
+"""Grids and random searches from one config file, on one machine or a cluster."""

@@ -1,0 +1,179 @@
+"""From a config with sweeps to its points: plain configs, named by method and task."""
+
+import dataclasses
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from jaxrl.config import Config, load_config, task_name
+from jaxrl.errors import UserError
+from jaxrl.sweeps import Sweep, sweeps_in
+
+MOST_POINTS = 10_000
+_TASK_KEYS = ("env_name", "env_kwargs", "dataset", "validation_dataset")
+_SEED_KEYS = ("seed", "seeds")
+
+
+@dataclasses.dataclass(frozen=True)
+class Point:
+    config: Config
+    method: str
+    task: str
+    search: str | None  # the method's name without its draw
+    values: dict[str, Any]  # those that were swept
+
+    @property
+    def name(self) -> str:
+        return f"{self.method} on {self.task}"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Cell:
+    """A config on its way to having no sweeps."""
+
+    config: Mapping[str, Any]
+    method: tuple[str, ...] = ()
+    task: tuple[str, ...] = ()
+    values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    draw: int | None = None
+
+
+def expand(
+    values: Mapping[str, Any], overrides: Mapping[str, Any], draws: int | None, search_seed: int
+) -> list[Point]:
+    """Every cell of the grids, and in each, `draws` draws if it has random sweeps.
+
+    `overrides` were merged into `values` already, and win over the keys of variants too.
+    """
+    cells = (
+        drawn
+        for cell in _crossed(_Cell(_with_seeds_merged(values)), overrides)
+        for drawn in _drawn(cell, overrides, draws, search_seed)
+    )
+    points = [_point(cell) for cell in itertools.islice(cells, MOST_POINTS + 1)]
+    if len(points) > MOST_POINTS:
+        raise UserError(f"The study has more than {MOST_POINTS:,} points. Split it into several.")
+    if draws and not any(point.search for point in points):
+        raise UserError("draws needs a choice, uniform or log_uniform to draw from.")
+    _require_distinct_names(points)
+    return points
+
+
+def _with_seeds_merged(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Seeds are the runs of a point, and not points of their own."""
+    merged = dict(values)
+    for key in _SEED_KEYS:
+        if isinstance(sweep := merged.get(key), Sweep):
+            if sweep.kind != "grid" or "num_seeds" in merged:
+                raise UserError("Seeds can be swept only as a grid, and without num_seeds.")
+            del merged[key]
+            groups = (x if isinstance(x, list | tuple) else [x] for x in sweep.values)
+            merged["seeds"] = list(itertools.chain(*groups))
+    return merged
+
+
+def _crossed(cell: _Cell, overrides: Mapping[str, Any]) -> Iterator[_Cell]:
+    grids = [(path, sweep) for path, sweep in sweeps_in(cell.config) if not sweep.is_random]
+    if not grids:
+        yield cell
+        return
+    # Variants go first, since they may replace other sweeps.
+    path, sweep = min(grids, key=lambda found: found[1].kind != "variants")
+    if sweep.kind == "grid":
+        for value in sweep.values:
+            yield from _crossed(_with_value(cell, path, value), overrides)
+        return
+    if len(path) > 1:
+        raise UserError(f"variants set whole keys, so they cannot be inside {path[0]}.")
+    keys = {key for group in sweep.values for key in group}
+    is_task = bool(keys & set(_TASK_KEYS)) and "algo" not in keys
+    for label, group in zip(sweep.labels, sweep.values, strict=True):
+        rest = {key: value for key, value in cell.config.items() if key != path[0]}
+        config = _with_seeds_merged(rest | {k: x for k, x in group.items() if k not in overrides})
+        method, task = (
+            (cell.method, (*cell.task, label)) if is_task else ((*cell.method, label), cell.task)
+        )
+        yield from _crossed(_Cell(config, method, task, cell.values), overrides)
+
+
+def _with_value(cell: _Cell, path: Sequence[str], value: Any, is_named: bool = True) -> _Cell:
+    def put(values: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+        return {**values, keys[0]: put(values[keys[0]], keys[1:]) if keys[1:] else value}
+
+    key, shown = ".".join(path), os.fspath(value) if isinstance(value, os.PathLike) else value
+    cell = dataclasses.replace(cell, config=put(cell.config, path))
+    if path[0] not in _TASK_KEYS or not is_named:
+        cell = dataclasses.replace(cell, values={**cell.values, key: shown})
+    if not is_named:
+        return cell
+    text = task_name(shown) if key == "dataset" and shown else _short(shown)
+    label = text if key in ("algo", "env_name", "dataset") else f"{path[-1]}={text}"
+    if path[0] in _TASK_KEYS:
+        return dataclasses.replace(cell, task=(*cell.task, label))
+    return dataclasses.replace(cell, method=(*cell.method, label))
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "x".join(map(_short, value))
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def _drawn(
+    cell: _Cell, overrides: Mapping[str, Any], draws: int | None, seed: int
+) -> Iterator[_Cell]:
+    sweeps = list(sweeps_in(cell.config))
+    if not sweeps:
+        yield cell
+        return
+    if draws is None:
+        raise UserError(f"{'.'.join(sweeps[0][0])} is drawn at random. Say how often, as draws.")
+    for number in range(draws):
+        drawn = dataclasses.replace(cell, draw=number)
+        for path, sweep in sweeps:
+            value = sweep.draw(seed, ".".join(path), number)
+            settings = {path: value}
+            if isinstance(value, Mapping) and path[0] != "env_kwargs":  # keys that go together
+                rest = {key: x for key, x in drawn.config.items() if key != path[0]}
+                drawn = dataclasses.replace(drawn, config=rest)
+                settings = {(key,): x for key, x in value.items() if key not in overrides}
+            for keys, x in settings.items():
+                drawn = _with_value(drawn, keys, x, is_named=False)
+        yield drawn
+
+
+def _point(cell: _Cell) -> Point:
+    try:
+        config = load_config(cell.config, {})
+    except UserError as error:
+        where = ", ".join((*cell.method, *cell.task))
+        raise UserError(f"In {where}: {error}" if where else str(error)) from error
+    settings = config.settings
+    own_name = task_name(settings.dataset) if settings.dataset else str(settings.env_name)
+    is_named = any("=" not in label for label in cell.task)
+    task = ", ".join(cell.task if is_named else (own_name, *cell.task))
+    method = ", ".join(cell.method) or config.algo
+    if cell.draw is None:
+        return Point(config, method, task, None, dict(cell.values))
+    return Point(config, f"{method}, draw {cell.draw}", task, method, dict(cell.values))
+
+
+def _require_distinct_names(points: Sequence[Point]) -> None:
+    names = sorted(point.name for point in points)
+    for name, following in itertools.pairwise(names):
+        if name == following:
+            raise UserError(
+                f"Two points would both be {name}. Remove a repeated value, or give them names of "
+                "their own with variants."
+            )
+
+
+def folder_name(text: str) -> str:
+    """`resets=True, draw 3` as `resets=True,draw_3`. It is never hidden, and never a flag."""
+    return (
+        re.sub(r"[^\w.,=+-]+|^[.-]", "_", text.replace(", ", ","))
+        .encode()[:120]
+        .decode(errors="ignore")
+    )

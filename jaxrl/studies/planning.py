@@ -1,0 +1,193 @@
+"""Checks a study's points against its folder, and deals the runs that are left into jobs."""
+
+import collections
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxrl.config import Config
+from jaxrl.console import note
+from jaxrl.errors import UserError
+from jaxrl.settings import Settings
+from jaxrl.storage.study_record import StudyRecord
+from jaxrl.studies.executors import Site
+from jaxrl.studies.expansion import Point
+from jaxrl.studies.placement import place
+from jaxrl.training import layout
+from jaxrl.training.experiment import KEPT_BY_THE_FOLDER, Experiment, inputs_of
+from jaxrl.training.stack import count_weights
+
+# Parameters, target, two moments, gradients, and the copy that is evaluated.
+BYTES_PER_WEIGHT = 4 * 8
+
+
+class JobPlan(NamedTuple):
+    parts: dict[str, Config]  # by the point's name, each with this job's seeds of it
+    stacks: int
+    width: int
+    memory: int  # in bytes, estimated
+
+    @property
+    def runs(self) -> int:
+        return sum(len(config.settings.all_seeds) for config in self.parts.values())
+
+
+class Plan(NamedTuple):
+    record: StudyRecord
+    configs: dict[Path, dict[str, Any]]  # the config.json of each folder that has runs left
+    jobs: list[JobPlan]
+
+
+@dataclasses.dataclass
+class _Entry:
+    name: str
+    experiment: Experiment  # without its dataset, of which a study may have many
+    stored: dict[str, Any] | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self.experiment.settings
+
+
+def make_plan(points: Sequence[Point], folder: Path, site: Site, anew: bool) -> Plan:
+    """Changes nothing on the disk. With `anew`, it takes the folder to be empty."""
+    entries = _checked(points)
+    before = (None if anew else StudyRecord.read(folder)) or StudyRecord()
+    record = place(points, [_identity(entry.experiment) for entry in entries], before)
+    for entry, placed in zip(entries, record.points, strict=False):
+        experiment = entry.experiment.with_settings(
+            save_dir=str(folder / placed.path), start_from_scratch=False
+        )
+        entry.stored = None if anew else experiment.folder.read_config()
+        entry.experiment = experiment if entry.stored else experiment.beginning()
+
+    families = _grouped(entries, lambda x: _shape(x.experiment))
+    lanes = site.lanes and max(site.lanes // len(families), 1)
+    for family in families:
+        _choose_layout(family, site, lanes)
+    pending = {entry.name: _pending_seeds(entry, anew) for entry in entries}
+    entries = [entry for entry in entries if pending[entry.name]]
+    groups = _grouped(entries, lambda x: (_shape(x.experiment), x.experiment.recipe))
+    jobs = [job for group in groups for job in _jobs(group, pending, site, len(groups))]
+    configs = {
+        x.experiment.folder.path: x.experiment.record(x.stored, site.machine.platform)
+        for x in entries
+    }
+    for caveat in {x.experiment.agent.caveat(x.experiment.last_update) for x in entries} - {None}:
+        note(str(caveat))
+    return Plan(record, configs, jobs)
+
+
+def _checked(points: Sequence[Point]) -> list[_Entry]:
+    """Each environment is tried, and each dataset read, once for all the points that share it."""
+    entries = {}
+    for alike in _grouped(points, lambda x: inputs_of(x.config.settings)):
+        experiment = None
+        for point in alike:
+            try:
+                experiment = Experiment.create(point.config, like=experiment)
+            except UserError as error:
+                raise UserError(f"In {point.name}: {error}") from error
+            entries[point.name] = _Entry(point.name, experiment.without_arrays())
+    return [entries[point.name] for point in points]
+
+
+def _grouped(items: Sequence[Any], key: Any) -> list[list[Any]]:
+    groups = collections.defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _identity(experiment: Experiment) -> str:
+    return hashlib.sha256(json.dumps(experiment.identity(), sort_keys=True).encode()).hexdigest()
+
+
+def _shape(experiment: Experiment) -> Hashable:
+    """Runs may share a stack if this is equal: all but their seeds and traced hyperparameters."""
+    own = {"seed": 0, "num_seeds": 1, "seeds": None, "save_dir": None, "exp": ""}
+    settings = dataclasses.asdict(experiment.settings) | own
+    return jax.tree.structure(experiment.agent), json.dumps(settings, sort_keys=True)
+
+
+def _choose_layout(family: Sequence[_Entry], site: Site, lanes: int | None) -> None:
+    """A new point takes the layout of those that it could share a stack with."""
+    for entry in family:
+        if entry.stored:
+            entry.experiment = entry.experiment.continuing(entry.stored)
+    first = next((entry for entry in family if entry.stored), family[0])
+    runs = sum(len(entry.settings.all_seeds) for entry in family)
+    per_lane = math.ceil(runs / lanes) if lanes else runs if site.machine.accelerators else 1
+    run_bytes, shared_bytes = _bytes(first.experiment, site)
+    fitting = max((_room(site) - shared_bytes) // run_bytes, 1)
+    per_lane = math.ceil(per_lane / math.ceil(per_lane / fitting))
+    one_lane = dataclasses.replace(first.settings, seeds=None, num_seeds=per_lane, workers=1)
+    chosen = layout.with_choices_made(one_lane, site.machine, lambda: _weights(first.experiment))
+    for entry in family:
+        unset = (*KEPT_BY_THE_FOLDER, "background_eval", "env_workers")
+        choices = {x: getattr(chosen, x) for x in unset if getattr(entry.settings, x) is None}
+        entry.experiment = entry.experiment.with_settings(**choices)
+
+
+def _weights(experiment: Experiment) -> int:
+    return count_weights(experiment.agent, experiment.spec)
+
+
+def _bytes(experiment: Experiment, site: Site) -> tuple[int, int]:
+    """What each run takes, and what a job takes once."""
+    row_bytes, data = experiment.spec.transition_bytes, experiment.data
+    own = experiment.settings.buffer_capacity * row_bytes + BYTES_PER_WEIGHT * _weights(experiment)
+    process = 0 if site.machine.accelerators else layout.WORKER_BYTES
+    return own, process + row_bytes * (data.description["transitions"] if data else 0)
+
+
+def _room(site: Site) -> int:
+    machine = site.machine
+    return (machine.accelerator_bytes if machine.accelerators else machine.free_bytes) or 2**60
+
+
+def _pending_seeds(entry: _Entry, anew: bool) -> list[int]:
+    settings = entry.settings
+
+    def is_pending(seed: int) -> bool:
+        files = entry.experiment.folder.run(seed)
+        return (
+            settings.retry_failed if files.failure() else not files.has_reached(settings.max_steps)
+        )
+
+    return [seed for seed in settings.all_seeds if anew or is_pending(seed)]
+
+
+def _jobs(
+    group: Sequence[_Entry], pending: dict[str, list[int]], site: Site, groups: int
+) -> Iterator[JobPlan]:
+    runs = [(entry, seed) for entry in group for seed in pending[entry.name]]
+    width = group[0].settings.vmap_width or 1
+    stacks = math.ceil(len(runs) / width)
+    run_bytes, shared_bytes = _bytes(group[0].experiment, site)
+    if (least := shared_bytes + width * run_bytes) > site.most_bytes > 0:
+        raise UserError(
+            f"A stack of {group[0].name} needs {least:,} bytes ({least / 2**30:,.1f} GiB), but a "
+            f"job has only {site.most_bytes / 2**30:,.1f} GiB. Lower replay_buffer_size or "
+            "vmap_width."
+        )
+    fitting = max((_room(site) - shared_bytes) // (width * run_bytes), 1)
+    count = stacks
+    if site.lanes:
+        # Enough jobs to keep all lanes busy to the end, and no more, since each has to start up.
+        is_even = groups >= layout.EVEN_ENOUGH * site.lanes
+        even = 1 if is_even else site.lanes // math.gcd(site.lanes, groups)
+        count = min(even * math.ceil(stacks / (even * fitting)), stacks)
+    for number in range(count):
+        first, stop = (stacks * n // count for n in (number, number + 1))
+        parts = {}
+        for alike in _grouped(runs[first * width : stop * width], lambda run: run[0].name):
+            entry, seeds = alike[0][0], tuple(seed for _, seed in alike)
+            parts[entry.name] = entry.experiment.with_settings(seeds=seeds).config
+        yield JobPlan(parts, stop - first, width, shared_bytes + (stop - first) * width * run_bytes)

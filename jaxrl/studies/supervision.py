@@ -1,0 +1,102 @@
+"""Runs one of a study's jobs in a process of its own, wherever an executor has sent it.
+
+This side imports no JAX, and holds no state but the study's folder. So a job can be run again, at
+any time and on any node, and goes on from its checkpoints.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import socket
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from jaxrl.config import Config
+from jaxrl.machine import Machine, this_machine
+from jaxrl.processes import Child
+from jaxrl.storage import study_record
+from jaxrl.storage.folder import RunFiles
+from jaxrl.training.runtime import worker_environment
+from jaxrl.training.workers import Ended, serve
+
+LAUNCH_FILE = ".launch"
+_POLL_SECONDS = 0.2
+
+
+@dataclasses.dataclass(frozen=True)
+class StudyJob:
+    parts: dict[str, Config]  # by the point's name
+    folder: Path  # the study's
+    launch: str  # the job runs while the folder's launch file says this
+    working_directory: str
+    memory: int
+
+    def runs(self) -> list[RunFiles]:
+        every = (config.settings for config in self.parts.values())
+        return [RunFiles(Path(x.save_dir or ""), seed) for x in every for seed in x.all_seeds]
+
+    def is_wanted(self) -> bool:
+        """A file, because that reaches every node, and outlives the process that started it."""
+        try:
+            return (self.folder / LAUNCH_FILE).read_text() == self.launch
+        except FileNotFoundError:
+            return False
+        except OSError:  # a network file system may hiccup
+            return True
+
+
+class Supervisor:
+    """Call it to run the job. It returns once the job has ended, and never raises for it."""
+
+    def __init__(
+        self, job: StudyJob, machine: Machine | None = None, lane: int = 0, lanes: int = 1
+    ) -> None:
+        self._job, self._machine, self._lane, self._lanes = job, machine, lane, lanes
+        self._child: Child | None = None
+
+    def __call__(self) -> Ended:
+        job = self._job
+        for path in (job.folder / study_record.NAME, job.working_directory):
+            if not os.path.exists(path):
+                return Ended(
+                    f"{socket.gethostname()} cannot see {path}. Every node needs the study's "
+                    "folder and the working directory at the same paths, on a shared file system."
+                )
+        if not job.is_wanted():
+            return Ended()
+        settings = next(iter(job.parts.values())).settings
+        machine = self._machine or this_machine()
+        environment = worker_environment(machine, settings, self._lane, self._lanes)
+        child = self._child = Child(functools.partial(_work, job), environment)
+        try:
+            while not child.connection.poll(_POLL_SECONDS):
+                if not job.is_wanted():
+                    child.process.terminate()
+            ended: Ended = child.connection.recv()
+        except (EOFError, ConnectionError):
+            return Ended(f"Its process {child.close()}.")
+        except BaseException:
+            child.process.kill()
+            raise
+        child.close()
+        return ended
+
+    def stop(self) -> None:
+        """Returns once the job has saved. It may be called from a signal handler."""
+        if self._child:
+            self._child.process.terminate()
+            with contextlib.suppress(OSError):
+                self._child.connection.poll(None)
+
+
+def _work(job: StudyJob, connection: Connection) -> None:
+    os.chdir(job.working_directory)
+
+    def train(should_stop: Callable[[], bool]) -> None:
+        from jaxrl.studies.training import train_parts
+
+        train_parts(job.parts, should_stop)
+
+    serve(connection, train)

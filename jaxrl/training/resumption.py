@@ -1,0 +1,37 @@
+"""Finds where each of an experiment's runs goes on from."""
+
+from jaxrl.console import note
+from jaxrl.errors import UserError, name_seeds
+from jaxrl.training.experiment import Experiment
+from jaxrl.training.run import Run
+
+
+def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
+    """The runs with steps left, those furthest behind first. All are checked before any changes."""
+    settings, folder = experiment.settings, experiment.folder
+    runs, repairs, failed = [], [], []
+    for seed in settings.all_seeds:
+        files = folder.run(seed)
+        if files.failure() and not settings.retry_failed:
+            failed.append(seed)
+            continue
+        checkpoint, damage = files.checkpoints.newest_intact()
+        if files.logs.rows() and checkpoint is None:
+            raise UserError(
+                f"{files.dir} has logs but no checkpoint, so it cannot be continued. Restore its "
+                "checkpoints, or move it away to train that seed anew."
+            )
+        run = Run(seed, experiment.agent, files, checkpoint, label=label)
+        if checkpoint and damage:
+            repairs.append((run, checkpoint, damage))
+        if checkpoint is None and experiment.origin:
+            run.origin = experiment.origin.checkpoint(settings, seed)
+        if run.saved_step <= settings.max_steps and not run.is_saved_at(settings.max_steps):
+            runs.append(run)
+
+    for run, checkpoint, damage in repairs:
+        note(f"{run.name}: {damage[0]}. Resuming from the checkpoint at step {checkpoint.step:,}.")
+        run.files.checkpoints.set_aside_newer(checkpoint, damage)
+    if failed:
+        note(f"Skipping {name_seeds(failed)}, which failed earlier; --retry_failed tries again.")
+    return sorted(runs, key=lambda run: run.saved_step)

@@ -1,0 +1,59 @@
+"""`jaxrl evaluate`: plays stored policies on the same episodes, and films them."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+from jaxrl.command_settings import EvaluateSettings
+from jaxrl.envs import env_maker
+from jaxrl.envs.video import Film, drop_a_missing_renderer, require_writable
+from jaxrl.storage.folder import ResultFolder
+from jaxrl.streams import Stream, stream_seed
+from jaxrl.training import playing
+from jaxrl.training.evaluation import scores
+from jaxrl.training.policy import load_policy
+from jaxrl.types import Row
+
+
+def evaluate(source: str, settings: EvaluateSettings) -> Iterator[Row]:
+    """A row for each policy of a result folder, or for the one in an exported file."""
+    folder = ResultFolder(source)
+    seeds = settings.seeds or ([None] if folder.path.is_file() else folder.sound_seeds())
+    policies = [load_policy(folder.path, seed, settings.step) for seed in seeds]
+    choice = playing.env_settings(settings, policies[0].description["settings"], folder.path)
+    videos = _video_paths(settings.video, [policy.description["seed"] for policy in policies])
+    if settings.video:
+        drop_a_missing_renderer()
+    make_env = env_maker(*choice)
+    if settings.video and choice.name.rpartition(":")[2] in gymnasium.registry:
+        make_env = env_maker(
+            *choice._replace(kwargs={**(choice.kwargs or {}), "render_mode": "rgb_array"})
+        )
+    spec, _ = make_env.try_out()
+    numbers = range(settings.episodes)
+    episode_seeds = [stream_seed(settings.episode_seed, Stream.SCORING, n) for n in numbers]
+    for policy, video in zip(policies, videos, strict=True):
+        actor, totals = playing.actor_of(policy, spec), []
+        with contextlib.closing(Film(video)) as film:
+            for episode in playing.play(make_env, ((actor, x) for x in episode_seeds), film.shoot):
+                totals.append((episode.rewards.sum(), len(episode.rewards)))
+                film.finish()
+        row = {
+            "seed": policy.description["seed"],
+            "step": policy.step,
+            **scores(*np.array(totals).T),
+        }
+        yield row | ({"video": str(video)} if video else {})
+
+
+def _video_paths(video: str | None, seeds: list[int]) -> list[Path | None]:
+    if video is None:
+        return [None] * len(seeds)
+    path = Path(video).expanduser().absolute()
+    paths = [path.with_stem(f"{path.stem}_{seed}") for seed in seeds] if seeds[1:] else [path]
+    for path in paths:
+        require_writable(path)
+    return [*paths]

@@ -1,0 +1,58 @@
+"""How runs are dealt into jobs, on machines that the tests do not have."""
+
+import pytest
+
+from jaxrl import UserError, grid
+from jaxrl.machine import Machine
+from jaxrl.studies.executors import Site
+from jaxrl.studies.planning import make_plan
+from jaxrl.studies.study import load_study
+from tests.support import TINY
+
+GIB = 2**30
+TWO_CORES = Site(Machine(1, 8 * GIB), lanes=2, most_bytes=16 * GIB)
+ONE_GPU = Site(Machine(8, 64 * GIB, "gpu", 1, GIB), lanes=1, most_bytes=GIB)
+BASE = {k: x for k, x in TINY.items() if k not in ("workers", "vmap_width", "seeds")}
+RATES = grid(*(n / 1000 for n in range(1, 9)))
+
+
+def jobs(tmp_path, site, **config):
+    study = load_study(BASE | {"num_seeds": 4} | config, {})
+    plan = make_plan(study.points, tmp_path / "study", site, anew=False)
+    planned = [
+        (k, s) for job in plan.jobs for k, x in job.parts.items() for s in x.settings.all_seeds
+    ]
+    wanted = [(x.name, seed) for x in study.points for seed in x.config.settings.all_seeds]
+    assert sorted(planned) == sorted(wanted)
+    return [(job.runs, job.stacks, job.width) for job in plan.jobs]
+
+
+def test_traced_values_are_laid_out_like_plain_seeds(tmp_path):
+    assert jobs(tmp_path, TWO_CORES, actor_lr=RATES) == [(16, 1, 16)] * 2
+    assert jobs(tmp_path, TWO_CORES, num_seeds=32) == [(16, 1, 16)] * 2
+    assert jobs(tmp_path, ONE_GPU, actor_lr=RATES) == [(32, 1, 32)]
+
+
+@pytest.mark.parametrize(
+    "sweep",
+    [
+        {"hidden_dims": grid((8,), (4,))},
+        {"batch_size": grid(8, 16)},
+        {"target_entropy": grid(None, -1.0)},
+        {"env_name": grid("tests.toys:Drift", "tests.toys:Unrepeatable")},
+    ],
+    ids=lambda sweep: next(iter(sweep)),
+)
+def test_other_values_get_jobs_of_their_own(tmp_path, sweep):
+    assert jobs(tmp_path, ONE_GPU, tau=grid(0.1, 0.2), **sweep) == [(8, 1, 8)] * 2
+
+
+def test_stacks_are_split_to_fit_memory(tmp_path):
+    large = {"max_steps": 10**7, "replay_buffer_size": 2_500_000}  # 90 MB, so 11 fit
+    assert jobs(tmp_path, ONE_GPU, actor_lr=RATES, **large) == [(11, 1, 11)] * 2 + [(10, 1, 11)]
+    with pytest.raises(UserError, match=r"needs 1,4\d\d,\d+,\d+ bytes .* Lower replay_buffer_size"):
+        jobs(tmp_path, ONE_GPU, vmap_width=16, **large)
+
+
+def test_a_scheduler_gets_a_job_for_each_run_on_a_cpu(tmp_path):
+    assert jobs(tmp_path, Site(Machine(1, 0), None, 0), tau=grid(0.1, 0.2)) == [(1, 1, 1)] * 8

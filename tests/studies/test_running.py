@@ -1,0 +1,281 @@
+"""Whole studies, with real processes."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import jax
+import psutil
+import pytest
+
+import jaxrl
+from jaxrl import UserError, cli, grid
+from jaxrl.storage.study_record import StudyRecord
+from jaxrl.studies import executors
+from jaxrl.studies.planning import make_plan
+from jaxrl.studies.running import _write
+from jaxrl.studies.status import read_status
+from jaxrl.studies.study import load_study
+from jaxrl.studies.supervision import LAUNCH_FILE, StudyJob, Supervisor
+from jaxrl.studies.training import train_parts
+from tests.support import (
+    ROOT,
+    TINY,
+    assert_same_outcome,
+    contents,
+    finish,
+    group_members,
+    saved_step,
+    train,
+    wait_until,
+)
+
+BASE = {key: value for key, value in TINY.items() if key != "workers"}
+LONG = {"max_steps": 1500, "eval_interval": 500}
+TAUS = (0.1, 0.2)
+
+
+def point(study, tau):
+    return study / f"tau={tau}" / "tests.toys_Drift"
+
+
+def start_study(folder, *words):
+    settings = [f"--config.{name}={value}" for name, value in (BASE | LONG).items()]
+    command = [sys.executable, "-m", "jaxrl", "study", "--config", "sac_default", *settings]
+    command += [f"--config.tau=grid{TAUS}", "--save_dir", folder, "--jobs=1", *words]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen(command, cwd=ROOT, text=True, start_new_session=True, **pipes)
+
+
+def wait_for_a_checkpoint(study):
+    wait_until(lambda: saved_step(point(study, TAUS[0]), 0) >= 200)
+
+
+@pytest.fixture(scope="module")
+def assert_undisturbed(tmp_path_factory):
+    """Compares a study's points with separate runs of their configs."""
+    separate = tmp_path_factory.mktemp("separate")
+    for tau in TAUS:
+        train(separate / str(tau), tau=tau, **LONG)
+
+    def check(study):
+        for tau in TAUS:
+            assert_same_outcome(point(study, tau), separate / str(tau))
+
+    return check
+
+
+def planned_here(folder, **config):
+    """The jobs of a study whose folder is ready for them."""
+    study = load_study(BASE | config, {"save_dir": folder})
+    plan = make_plan(study.points, folder, executors.Local(1, 1).site, anew=False)
+    _write(plan, folder)
+    return plan.jobs
+
+
+def train_here(folder, **config):
+    jobs = planned_here(folder, **config)
+    for job in jobs:
+        train_parts(job.parts, lambda: False)
+    return sum(job.runs for job in jobs)
+
+
+@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.toys:JaxDrift"])
+def test_rates_and_seeds_share_stacks_and_equal_separate_runs(tmp_path, env_name):
+    """Three seeds in stacks of two, so that a stack has two rates, and a job has a seed twice."""
+    settings, rates, compiled = {"env_name": env_name, "seeds": (0, 1, 2)}, (1e-3, 2e-3, 3e-3), []
+    for rate in rates:
+        train(tmp_path / str(rate), actor_lr=rate, **settings)
+
+    def listen(event, seconds, **_):
+        compiled.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    assert train_here(tmp_path / "study", actor_lr=grid(*rates), **settings) == 9
+    in_the_study = len(compiled)
+    jax.jit(lambda x: x)(0)
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(compiled) > in_the_study
+    # Each JAX environment is its own static argument; the nine runs then compile as one would.
+    assert in_the_study <= 4 * ("Jax" in env_name)
+    for rate in rates:
+        (folder,) = (tmp_path / "study" / f"actor_lr={rate}").iterdir()
+        assert_same_outcome(folder, tmp_path / str(rate), seeds=(0, 1, 2))
+
+
+def test_one_seed_twice_in_a_stack(tmp_path):
+    train_here(tmp_path / "study", tau=grid(*TAUS), seeds=(1,))
+    for tau in TAUS:
+        train(tmp_path / str(tau), tau=tau)
+        assert_same_outcome(point(tmp_path / "study", tau), tmp_path / str(tau), seeds=(1,))
+
+
+def test_the_folder_grows_by_only_the_new_runs(tmp_path):
+    study = tmp_path / "study"
+    assert train_here(study, tau=grid(0.1)) == 2
+    before = contents(point(study, 0.1) / "seed_0")
+    assert train_here(study, tau=grid(0.1)) == 0
+    assert train_here(study, tau=grid(0.2, 0.1), seeds=(0, 1, 2), vmap_width=None) == 4
+    # A constant becomes a grid, which renames every point.
+    assert train_here(study, tau=grid(*TAUS), seeds=(0, 1, 2), discount=grid(0.99, 0.9)) == 6
+    assert contents(point(study, 0.1) / "seed_0") == before
+    assert train_here(study, tau=grid(0.1), discount=grid(0.99), max_steps=350) == 2
+    methods = [x.method for x in StudyRecord.read(study).points]
+    assert (methods[0], len(methods)) == ("tau=0.1, discount=0.99", 4)
+    assert jaxrl.load_results(study, method=methods[0]).values.shape == (3, 1, 3)
+
+    before = contents(study)
+    with pytest.raises(UserError, match="batch_size is 16 here but 8 there"):
+        planned_here(study, tau=grid(0.1), discount=grid(0.99), batch_size=16)
+    with pytest.raises(UserError, match="holds a study"):
+        train(study)
+    assert contents(study) == before
+
+
+def test_an_offline_grid_over_trajectory_counts(tmp_path, dataset):
+    offline = {"algo": "td3_bc", "dataset": dataset, "start_training": 10_000}
+    train_here(tmp_path / "study", n_trajectories=grid(2, 5), replay_buffer_size=10**6, **offline)
+    for count in (2, 5):
+        rewards = jaxrl.load_results(tmp_path / f"study/n_trajectories={count}", "r")
+        assert (rewards.tasks, rewards.values.shape) == (["drift"], (2, 1, 6))
+        config = (tmp_path / f"study/n_trajectories={count}/drift/config.json").read_text()
+        assert f'"transitions": {20 * count}' in config
+
+
+def test_a_killed_worker_is_replaced_and_an_interrupted_study_resumes(folder, assert_undisturbed):
+    process = start_study(folder)
+    wait_for_a_checkpoint(folder)
+    assert {run.state for run in read_status(folder)} == {"running"}
+    with pytest.raises(UserError, match="already running the study"):
+        jaxrl.run_study(BASE, save_dir=folder)
+    with pytest.raises(UserError, match="already training"):
+        train(point(folder, TAUS[0]), tau=TAUS[0])
+    (worker,) = (x for x in group_members(process) if x.pid != process.pid)
+    worker.kill()
+    worker.wait()
+    killed_at = saved_step(point(folder, TAUS[0]), 0)
+    wait_until(lambda: saved_step(point(folder, TAUS[0]), 0) > killed_at)
+    process.terminate()
+    output = finish(process, 128 + signal.SIGTERM)
+    assert "signal 9 (Killed). Trying again." in output
+    assert "waiting" in output.splitlines()[-2]
+    assert "4 runs: 4 done." in finish(start_study(folder))
+    assert_undisturbed(folder)
+
+
+def test_a_failing_job_is_retried_then_reported_and_stops_no_other(folder, capsys):
+    trouble = grid(None, ["raise", 1, 5], ["die", 0, 5])
+    runs = jaxrl.run_study(BASE, save_dir=folder, env_kwargs={"trouble": trouble}, retries=1)
+    assert [run.state for run in runs] == ["done"] * 3 + ["failed"] * 3
+    notes = capsys.readouterr().err
+    assert (notes.count("Trying again"), notes.count("Giving up")) == (1, 1)
+    assert cli.main(["study", "--status", str(folder)]) == 0
+    status = capsys.readouterr().out
+    assert "seed 1: its environment raised PhysicsError" in status
+    assert "seeds 0, 1: Its process was ended by signal 9" in status
+    assert "6 runs: 3 done, 3 failed." in status
+
+
+def test_a_dry_run_and_a_mistake_leave_no_folder(folder, capsys):
+    assert jaxrl.run_study(BASE, save_dir=folder, tau=grid(*TAUS), dry_run=True, jobs=1) == []
+    header, job, total = capsys.readouterr().out.splitlines()
+    assert header.endswith("Points  Runs  Stacks  Width  Memory, GiB")
+    assert job.split()[-5:] == ["2", "4", "2", "2", "0.59"]
+    assert total == "4 of 4 runs are left to train, in 1 job."
+    with pytest.raises(UserError, match=r"In tau=2 on .*between 0 and 1"):
+        jaxrl.run_study(BASE, save_dir=folder, tau=grid(0.1, 2))
+    assert not folder.exists()
+
+
+def test_starting_from_scratch_moves_the_points_aside(folder):
+    train_here(folder, tau=grid(0.1), max_steps=10)
+    before = {path.relative_to(folder): x for path, x in contents(folder).items()}
+    runs = jaxrl.run_study(BASE, save_dir=folder, max_steps=0, start_from_scratch=True)
+    assert [(run.point.method, run.state) for run in runs] == [("sac", "done")] * 2
+    (aside,) = (folder / "previous").iterdir()
+    assert {path.relative_to(aside): x for path, x in contents(aside).items()} == before
+
+
+def test_a_node_without_the_shared_folder_says_so(tmp_path):
+    job = StudyJob({}, tmp_path / "elsewhere", "launch", os.getcwd(), 0)
+    assert "shared file system" in Supervisor(job)().error
+
+
+# Dask looks for an outside route unless every part is given a host. This stops it, and tells.
+LOOPBACK_ONLY = """
+import pathlib, sys
+
+def guard(event, arguments):
+    address = arguments[1] if event in ("socket.bind", "socket.connect", "socket.sendto") else ""
+    if isinstance(address, tuple) and address[0] not in ("127.0.0.1", "::1"):
+        pathlib.Path(__file__).with_name("strayed").write_text(f"{event} {address}")
+        raise RuntimeError(address)
+
+sys.addaudithook(guard)
+"""
+
+
+@contextlib.contextmanager
+def dask_cluster(directory):
+    """A scheduler and two workers, each a process, on the loopback address alone."""
+    dask, file = [sys.executable, "-m", "dask"], directory / "scheduler.json"
+    local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    local += [f"--scheduler-file={file}"]
+    quiet = {"cwd": ROOT, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    worker = [
+        *dask,
+        "worker",
+        *local,
+        "--nthreads=1",
+        "--no-nanny",
+        f"--local-directory={directory}",
+    ]
+    processes = [subprocess.Popen([*dask, "scheduler", *local, "--port=0"], **quiet)]
+    try:
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+        processes += [subprocess.Popen(worker, **quiet) for _ in range(2)]
+        yield json.loads(file.read_text())["address"], processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_dask_worker_that_is_killed_halfway(folder, tmp_path, monkeypatch, assert_undisturbed):
+    if importlib.util.find_spec("distributed") is None:
+        pytest.skip("Dask is an extra")
+    (tmp_path / "sitecustomize.py").write_text(LOOPBACK_ONLY)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with dask_cluster(tmp_path) as (address, workers):
+        assert address.startswith("tcp://127.0.0.1:")
+        process = start_study(folder, "--scheduler", address)
+        wait_for_a_checkpoint(folder)
+        (busy,) = (worker for worker in workers if psutil.Process(worker.pid).children())
+        busy.kill()
+        assert saved_step(point(folder, TAUS[0]), 0) < LONG["max_steps"]
+        assert "4 runs: 4 done." in finish(process)
+    assert not (tmp_path / "strayed").exists()
+    assert_undisturbed(folder)
+
+
+def test_submitits_warning_saves_and_requeues(folder, tmp_path, assert_undisturbed):
+    """With submitit's local executor, which sends Slurm's signal and starts the job again."""
+    submitit = pytest.importorskip("submitit")
+    (plan,) = planned_here(folder, tau=grid(*TAUS), **LONG)
+    (folder / LAUNCH_FILE).write_text("launch")
+    executor = submitit.LocalExecutor(tmp_path / "logs")
+    executor.update_parameters(timeout_min=60)
+    job = executor.submit(executors._Requeued(StudyJob(plan.parts, folder, "launch", str(ROOT), 0)))
+    try:
+        wait_for_a_checkpoint(folder)
+        job._interrupt()
+        wait_until(job.paths.result_pickle.exists)
+    finally:
+        job.cancel()
+    assert job.result().error is None
+    assert "this job is preempted" in job.stdout() + job.stderr()
+    assert_undisturbed(folder)
