@@ -16,7 +16,7 @@ from benchmarks.race import Result, race
 from jaxrl.machine import Machine, this_machine
 from jaxrl.processes import STOP_SIGNALS
 
-COSTS = {"watching": costs.watching, "resume": costs.resume}
+COSTS = {"watching": costs.watching, "resume": costs.resume, "study": costs.study}
 
 
 def spread(values: Sequence[float], form: str) -> str:

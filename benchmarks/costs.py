@@ -76,6 +76,29 @@ def _resume_and_stop(folder: Path) -> tuple[float, ...]:
     return *seconds, peak / 1e9
 
 
+def study(rounds: int, scratch: Path) -> Samples:
+    """Whole commands, from launch to exit: 8 learning rates × 4 seeds, against 32 plain seeds."""
+    shared = "--config sac_default --config.hidden_dims=64,64 --batch_size 64 --max_steps 2500"
+    shared += " --start_training 100 --eval_interval 0 --notqdm"
+    rates = ",".join(f"{n}e-4" for n in range(1, 9))
+    commands = {
+        "study": f"study {shared} --num_seeds 4 --config.actor_lr=grid({rates})",
+        "plain": f"train {shared} --num_seeds 32",
+    }
+    seconds: Samples = {name: [] for name in commands}
+    for number in range(1 + rounds):  # the first fills the compilation cache
+        for name in list(commands)[:: -1 if number % 2 else 1]:
+            words = [*commands[name].split(), "--save_dir", str(scratch / f"{name}_{number}")]
+            began = time.monotonic()
+            subprocess.run([sys.executable, "-m", "jaxrl", *words], check=True, capture_output=True)
+            seconds[name] += [time.monotonic() - began] if number else []
+    return {
+        "Seconds for 8 rates × 4 seeds, as a study": seconds["study"],
+        "Seconds for 32 plain seeds": seconds["plain"],
+        "The first against the second": np.divide(*seconds.values()).tolist(),
+    }
+
+
 def watching(rounds: int, scratch: Path) -> Samples:
     """Times training and each kind of event in turn, and weighs them by their default intervals."""
     environment = worker_environment(this_machine(), Settings(), index=0, workers=1)

@@ -96,6 +96,7 @@ def get_config() -> dict[str, Any]:
     return {
         "algo": "discrete_cql",
         "hidden_dims": (128, 128),
+        "discount": 0.9,
         "dataset": "runs/four_rooms_data",
         "env_name": "examples.four_rooms:FourRooms",
         "normalize_observations": False,
@@ -109,8 +110,8 @@ def get_config() -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Record a noisy expert in FourRooms.")
     parser.add_argument("folder")
-    parser.add_argument("--episodes", type=int, default=1000)
-    parser.add_argument("--epsilon", type=float, default=0.5, help="the share of random actions")
+    parser.add_argument("--episodes", type=int, default=2000)
+    parser.add_argument("--epsilon", type=float, default=0.3, help="the share of random actions")
     parser.add_argument("--seed", type=int, default=0)
     flags, env = parser.parse_args(), FourRooms()
     episodes = expert_episodes(flags.episodes, flags.epsilon, flags.seed)

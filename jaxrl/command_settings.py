@@ -66,6 +66,7 @@ class ReportSettings:
     curves: tuple[str, ...] = flag((), "further metrics to plot, as in critic_loss,entropy")
     against: Literal["steps", "time"] = flag("steps", "the curves' axis: steps, or wall time")
     smooth: Count = flag(1, "average each run's curve over this many points, for plotting only")
+    names: tuple[str, ...] = flag((), "other names for the methods, in order, as in SAC,TD3")
     eop: bool = flag(False, "treat all methods as one search, for Expected Online Performance")
 
 

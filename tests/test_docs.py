@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from jaxrl.studies.study import load_study
 from tests.support import ROOT, train
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,3 +27,9 @@ def test_the_custom_agent_trains_on_the_custom_environment(tmp_path, monkeypatch
     results = train(tmp_path / "out", algo="huber:HuberSAC", env_name="point:Point", max_steps=100)
     assert results.curves("error")[1].shape == (2, 2)
     assert results.curves("length")[1].tolist() == [[50], [50]]
+
+
+def test_the_study_expands(tmp_path):
+    (snippet,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/studies.md").read_text())
+    (tmp_path / "study.py").write_text(snippet)
+    assert len(load_study(tmp_path / "study.py", {}).points) == 2 * 3 * 8

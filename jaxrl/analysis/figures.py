@@ -63,7 +63,7 @@ def _curves(
                 xs = band.seconds / seconds_in_unit if seconds_in_unit else band.steps
                 _draw_band(panel, xs, band, index, len(bands))
         panel.set_title(wrapped(task, 60 // min(len(tasks), 3) + 2))
-        panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        panel.xaxis.set_major_locator(MaxNLocator(4 if tasks[1:] else 7, steps=[1, 2, 5, 10]))
         if not seconds_in_unit:
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     _label_axes(figure, axes, unit, report.label(metric))

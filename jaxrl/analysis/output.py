@@ -4,6 +4,7 @@ import base64
 import html
 import io
 import json
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,6 +28,7 @@ table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabul
 th, td { padding: .3rem .7rem; text-align: right; white-space: nowrap; vertical-align: top; }
 th { border-bottom: 1px solid #1a1a1a; } tr:nth-child(even) { background: #f4f4f4; }
 .text { text-align: left; white-space: normal; min-width: 8rem; }
+small { display: block; color: #555; }
 figure { margin: 2.2rem 0; } img { max-width: 100%; } figcaption { color: #444; }
 """
 
@@ -77,10 +79,19 @@ def _figure(plot: Plot, png: bytes) -> str:
 
 
 def _table(table: tables.Table) -> str:
+    def cell(text: str, is_text: str) -> str:
+        """Names may break at underscores, and an interval goes under its value."""
+        escaped = _text(text)
+        return (
+            escaped.replace("_", "_<wbr>")
+            if is_text
+            else re.sub(r" (\(.* to .*\))$", r"<small>\1</small>", escaped)
+        )
+
     def row(cells: Sequence[str], tag: str) -> str:
         kinds = [' class="text"' * (column < table.text_columns) for column in range(len(cells))]
         pairs = zip(kinds, cells, strict=True)
-        return f"<tr>{''.join(f'<{tag}{kind}>{_text(x)}</{tag}>' for kind, x in pairs)}</tr>"
+        return f"<tr>{''.join(f'<{tag}{kind}>{cell(x, kind)}</{tag}>' for kind, x in pairs)}</tr>"
 
     rows = "\n".join([row(table.rows[0], "th"), *(row(cells, "td") for cells in table.rows[1:])])
     return f'<h2>{_text(table.title)}</h2>\n<div class="table"><table>\n{rows}\n</table></div>'
@@ -93,7 +104,7 @@ def _page(report: Report, every_table: Sequence[tables.Table], figures: Sequence
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{_text(report.heading)}</title>\n<style>{_CSS}</style>",
-        f"<h1>{_text(report.heading)}</h1>",
+        "<h1>Report</h1>",
         first,
         f"<h2>Notes</h2><ul>{notes}</ul>" if notes else "",
         *figures,

@@ -1,5 +1,6 @@
 """All that a report says, before it is put into tables, figures or a page."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,11 @@ MOST_CURVES = 8  # as many as there are colours that everyone can tell apart
 class Report:
     def __init__(self, paths: Sequence[str], settings: ReportSettings) -> None:
         self.settings, methods = settings, load_methods(paths)
+        if names := settings.names:
+            if not len(set(names)) == len(names) == len(methods):
+                found = "; ".join(method.name for method in methods)
+                raise UserError(f"--names has {len(set(names))} names for these methods: {found}.")
+            methods = [dataclasses.replace(x, name=k) for x, k in zip(methods, names, strict=True)]
         for metric in (settings.metric, *settings.curves):
             require_metric(methods, metric)
         if settings.against == "time":

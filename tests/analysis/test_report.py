@@ -137,7 +137,7 @@ def test_names_stay_text_everywhere(tmp_path, report):
     assert "\x1b" not in report(*folders, "--out", out)
     page = Page((out / "report.html").read_text())
     assert "script" not in page.tags
-    assert names[0] in page.texts
+    assert names[0] in "".join(page.texts)
     assert [x[:15] for x in page.sources] == ["data:image/png;"] * 4
     row = read_csv(out / "summary.csv")[0]
     assert (row["method"], row["iqm"]) == (f"'{names[0]}", "-1.0")
@@ -219,6 +219,10 @@ def test_methods_with_one_name_or_other_tasks_are_told_apart(tmp_path, report):
     folders = (tmp_path / "old/sac", tmp_path / "new/sac")
     assert list(report(*folders, "--json")) == ["old/sac", "new/sac"]
     assert "new/sac has no score on run" in report(*folders)
+    assert list(report(*folders, "--names", "SAC before,SAC after", "--json")) == [
+        "SAC before",
+        "SAC after",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -250,6 +254,7 @@ def test_a_line_that_is_in_doubt_is_named(tmp_path, line):
     [
         ("{}/sac/task --step 150", "Try --step 100 or 200"),
         ("{}/sac --metric retrun", "Did you mean 'return'"),
+        ("{}/sac --names a,b", "2 names for these methods: sac"),
         ("{}/sca", "Did you mean"),
         ("{}", r"several methods; give them all"),
         ("{}/sac/task/0.txt", "is a file"),

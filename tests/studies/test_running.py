@@ -263,7 +263,7 @@ def test_a_dask_worker_that_is_killed_halfway(folder, tmp_path, monkeypatch, ass
 
 
 def test_submitits_warning_saves_and_requeues(folder, tmp_path, assert_undisturbed):
-    """With submitit's local executor, which sends Slurm's signal and starts the job again."""
+    """With submitit's local executor, which starts a job again as Slurm would."""
     submitit = pytest.importorskip("submitit")
     (plan,) = planned_here(folder, tau=grid(*TAUS), **LONG)
     (folder / LAUNCH_FILE).write_text("launch")
@@ -272,7 +272,8 @@ def test_submitits_warning_saves_and_requeues(folder, tmp_path, assert_undisturb
     job = executor.submit(executors._Requeued(StudyJob(plan.parts, folder, "launch", str(ROOT), 0)))
     try:
         wait_for_a_checkpoint(folder)
-        job._interrupt()
+        (task,) = psutil.Process(int(job.job_id)).children()
+        task.send_signal(signal.SIGUSR2)
         wait_until(job.paths.result_pickle.exists)
     finally:
         job.cancel()
