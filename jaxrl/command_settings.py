@@ -57,7 +57,7 @@ class RecordSettings(EnvFlags):
 
 @dataclasses.dataclass(frozen=True)
 class ReportSettings:
-    step: CountOrZero | None = flag(None, "the step to score; by default the latest that all have")
+    step: CountOrZero | None = flag(None, "the step to score; by default the latest that most have")
     metric: str = flag("return", "what is scored")
     normalize: Normalize | None = flag(
         None, "LOW,HIGH; reference, for the dataset's; or observed, for each task's range"

@@ -34,8 +34,8 @@ class Sweep:
             low + share * (high - low) if self.kind == "uniform" else low * (high / low) ** share
         )
         # Rounded, since machines differ in a power's last bit, and a folder keeps its values.
-        rounded = float(f"{value:.6g}")
-        return rounded if low <= rounded < high else low
+        roundings = (float(f"{value:.{digits}g}") for digits in (6, 9, 12))
+        return next((x for x in roundings if low <= x < high), low)
 
 
 def grid(*values: Any) -> Sweep:

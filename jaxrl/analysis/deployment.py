@@ -23,12 +23,13 @@ class Deployment(NamedTuple):
 
     search: str
     task: str
+    draws: list[str]  # the methods' names
     expected: np.ndarray  # when they are chosen uniformly
     deviation: np.ndarray
     ranked: dict[str, np.ndarray]  # when they are chosen by each of RANKINGS that all have logged
 
 
-def deployments(summaries: Sequence[Summary], step: int, of_all: bool) -> list[Deployment]:
+def deployments(summaries: Sequence[Summary], of_all: bool) -> list[Deployment]:
     """A policy is one draw's mean over seeds. With `of_all`, other methods make a search too."""
     candidates = collections.defaultdict(list)
     for summary in summaries:
@@ -40,10 +41,18 @@ def deployments(summaries: Sequence[Summary], step: int, of_all: bool) -> list[D
         returns = np.array([draw.scores[task].mean() for draw in draws])
         ranked = {}
         for title, (names, sign) in RANKINGS.items():
-            measures = np.array([_measure(x.method.tasks[task], names, step) for x in draws])
+            measures = np.array([_measure(x.method.tasks[task], names, x.step) for x in draws])
             if np.isfinite(measures).all():
                 ranked[title] = statistics.best_in_order(returns, sign * measures)
-        found.append(Deployment(str(search), task, *statistics.expected_best(returns), ranked))
+        found.append(
+            Deployment(
+                str(search),
+                task,
+                [x.name for x in draws],
+                *statistics.expected_best(returns),
+                ranked,
+            )
+        )
     return found
 
 

@@ -1,8 +1,6 @@
 """Finds the runs in folders: ours, a study's, or other people's `<seed>.txt` files."""
 
-import contextlib
 import dataclasses
-import json
 import math
 import os
 import re
@@ -14,9 +12,8 @@ import numpy as np
 
 from jaxrl.analysis.returns_file import read_returns
 from jaxrl.errors import UserError, unknown_name
-from jaxrl.storage.files import require_known_format
-from jaxrl.storage.folder import RunFiles
-from jaxrl.storage.study_record import StudyRecord
+from jaxrl.storage.folder import ResultFolder, RunFiles
+from jaxrl.storage.study_record import PointRecord, StudyRecord
 from jaxrl.types import Row
 
 _RUN = re.compile(r"([0-9]+)\.txt|seed_([0-9]+)")
@@ -50,6 +47,7 @@ class Method:
     tasks: dict[str, list[RunLog]]
     search: str | None = None  # the search that this is one draw of
     values: dict[str, Any] = dataclasses.field(default_factory=dict)  # that a study swept
+    max_steps: int | None = None  # that a study asked for
 
     def runs(self) -> Iterator[tuple[str, RunLog]]:
         return ((task, run) for task, runs in self.tasks.items() for run in runs)
@@ -97,16 +95,22 @@ def load_methods(paths: Sequence[str | os.PathLike[str]]) -> list[Method]:
     """A study gives all of its methods. Any other folder is one, named by its last path part."""
     folders = list(dict.fromkeys(Path(os.path.abspath(os.path.expanduser(x))) for x in paths))
     found = [(folder, method) for folder in folders for method in _methods_in(folder)]
-    names = [method.name for _, method in found]
     methods = []
     for folder, method in found:
         twins = [other for other, x in found if x.name == method.name]
-        if names.count(method.name) > 1:
-            path = folder.relative_to(os.path.commonpath([x.parent for x in twins]))
-            name = path if folder.name == method.name else path / method.name
-            method = dataclasses.replace(method, name=str(name))
-        methods.append(method)
+        name = _told_apart(method.name, folder, twins)
+        searching = [other for other, x in found if x.search == method.search]
+        search = method.search and _told_apart(method.search, folder, searching)
+        methods.append(dataclasses.replace(method, name=name, search=search))
     return _with_one_task_name(methods)
+
+
+def _told_apart(name: str, folder: Path, namesakes: Sequence[Path]) -> str:
+    """`name`, with as much of its folder's path as sets it apart from the same name in others."""
+    if len(set(namesakes)) == 1:
+        return name
+    path = folder.relative_to(os.path.commonpath([x.parent for x in namesakes]))
+    return str(path if folder.name == name else path / name)
 
 
 def _with_one_task_name(methods: list[Method]) -> list[Method]:
@@ -129,12 +133,14 @@ def _methods_in(folder: Path) -> list[Method]:
     if study := StudyRecord.read(folder):
         methods: dict[str, Method] = {}
         for point in study.points:
-            method = Method(point.method, {}, point.search, point.values)
+            method = Method(point.method, {}, point.search, point.values, point.max_steps)
             tasks = methods.setdefault(point.method, method).tasks
-            tasks[point.task] = _runs_in(folder / point.path, point.seeds)
+            tasks[point.task] = [
+                _with_job_error(run, point) for run in _runs_in(folder / point.path, point.seeds)
+            ]
         return list(methods.values())
     if runs := _runs_in(folder):
-        settings = _our_config(folder).get("settings", {})
+        settings = ResultFolder(folder).own_config().get("settings", {})
         return [Method(folder.name, {str(settings.get("env_name") or ""): runs})]
     inner = sorted(x for x in folder.iterdir() if x.is_dir())
     if tasks := {x.name: runs for x in inner if (runs := _runs_in(x))}:
@@ -144,13 +150,20 @@ def _methods_in(folder: Path) -> list[Method]:
     raise UserError(f"{folder} has no <seed>.txt files, and no folders of them.{hint}")
 
 
-def _runs_in(folder: Path, expected: Sequence[int] = ()) -> list[RunLog]:
+def _with_job_error(run: RunLog, point: PointRecord) -> RunLog:
+    is_unfinished = not (run.failure or (run.rows and run.rows[-1]["step"] >= point.max_steps))
+    if is_unfinished and run.seed in point.errors:
+        return dataclasses.replace(run, failure=f"failed with its job: {point.errors[run.seed]}")
+    return run
+
+
+def _runs_in(folder: Path, expected: Sequence[int] | None = None) -> list[RunLog]:
     matches = [match for path in sorted(folder.glob("*")) if (match := _RUN.fullmatch(path.name))]
     texts: dict[int, Path] = {}
     for match in (match for match in matches if match[1]):
         if (other := texts.setdefault(int(match[1]), folder / match[0])).name != match[0]:
             raise UserError(f"{other} and {match[0]} name the same seed. Rename one of them.")
-    seeds = {*expected, *_our_config(folder).get("seeds", ()), *texts}
+    seeds = {*(expected or ResultFolder(folder).own_config().get("seeds", ())), *texts}
     seeds |= {int(x[2]) for x in matches if x[2] and (folder / x[0] / "metrics.jsonl").exists()}
     return [_run_log(RunFiles(folder, seed), seed, texts.get(seed)) for seed in sorted(seeds)]
 
@@ -160,13 +173,3 @@ def _run_log(files: RunFiles, seed: int, text: Path | None) -> RunLog:
     failure = files.failure()
     why = failure and f"failed at step {failure.step:,}: {failure.reason.splitlines()[0]}"
     return RunLog(seed, rows, files.logs.seconds(), why or None)
-
-
-def _our_config(folder: Path) -> dict[str, Any]:
-    """Empty unless jaxrl wrote the folder's config.json. Other scripts use that name too."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        config = json.loads((folder / "config.json").read_bytes())
-        if "latest_launch" in config:
-            require_known_format(folder / "config.json", config["format_version"])
-            return {"settings": dict(config["settings"]), "seeds": list(map(int, config["seeds"]))}
-    return {}

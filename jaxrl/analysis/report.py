@@ -36,18 +36,23 @@ class Report:
         if settings.normalize:
             methods = normalized(methods, settings.metric, settings.normalize)
             optimum = 1.0 if optimum is None else optimum
-        self.step, self.notes = summary.choose_step(methods, settings.metric, settings.step)
+        steps, notes = summary.choose_steps(methods, settings.metric, settings.step)
         self.summaries = [
-            summary.summarize(x, settings.metric, self.step, optimum) for x in methods
+            summary.summarize(method, settings.metric, step, optimum)
+            for method, step in zip(methods, steps, strict=True)
         ]
-        self.notes += summary.unequal_tasks(self.summaries)
-        self.notes += [f"{x.name}: {note}" for x in self.summaries for note in x.notes]
+        self.steps = sorted(set(steps))
+        self._general_notes = notes + summary.unequal_tasks(self.summaries)
+        self.notes = self._general_notes + [
+            f"{x.name}: {y}" for x in self.summaries for y in x.notes
+        ]
         self.improvements = summary.improvements(self.summaries)
-        self.deployments: list[Deployment] = deployments(self.summaries, self.step, settings.eop)
+        self.deployments: list[Deployment] = deployments(self.summaries, settings.eop)
 
     @property
     def heading(self) -> str:
-        return f"{self.label(self.settings.metric)} at step {self.step:,}"
+        when = f"step {self.steps[0]:,}" if len(self.steps) == 1 else "each method's own step"
+        return f"{self.label(self.settings.metric)} at {when}"
 
     def label(self, metric: str) -> str:
         is_normalized = metric == self.settings.metric and self.settings.normalize
@@ -79,7 +84,7 @@ class Report:
         entry: dict[str, Any] = {}
         for name in summary.TITLES:
             entry[name], entry[f"{name}_ci"] = method.estimates.get(name, (None, None))
-        entry |= {"runs": method.runs, "missing_runs": method.missing, "step": self.step}
+        entry |= {"runs": method.runs, "missing_runs": method.missing, "step": method.step}
         entry["scores"] = {task: scores.tolist() for task, scores in method.scores.items()}
         entry["improvement"] = {}
         for (first, second), (chance, ends) in self.improvements.items():
@@ -88,4 +93,6 @@ class Report:
             elif method.name == second:
                 mirrored = ends and (1 - ends[1], 1 - ends[0])
                 entry["improvement"][first] = {"probability": 1 - chance, "ci": mirrored}
-        return entry | {"values": method.method.values, "notes": method.notes}
+        searches = [x for x in self.deployments if method.name in x.draws]
+        entry["expected_best"] = {x.task: x.expected.tolist() for x in searches}
+        return entry | {"values": method.method.values, "notes": self._general_notes + method.notes}

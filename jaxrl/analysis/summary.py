@@ -34,6 +34,7 @@ class Estimate(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Summary:
     method: Method
+    step: int
     scores: dict[str, np.ndarray]  # (runs,) for each task that has any at the step
     estimates: dict[str, Estimate]  # by the keys of TITLES; none without scores
     notes: list[str]
@@ -51,7 +52,23 @@ class Summary:
         return sum(map(len, self.method.tasks.values())) - self.runs
 
 
-def choose_step(
+def choose_steps(
+    methods: Sequence[Method], metric: str, wanted: int | None
+) -> tuple[list[int], list[str]]:
+    """Each method's step, and notes. Steps differ only where a study's `max_steps` do."""
+    common, notes = _choose_step(methods, metric, wanted)
+    lengths = {x.max_steps for x in methods if any(run.series(metric) for _, run in x.runs())}
+    if wanted is not None or None in lengths or len(lengths) == 1:
+        return [common] * len(methods), notes
+    steps, notes = {}, ["Methods with different max_steps are scored at different steps."]
+    for length in sorted(lengths, key=lambda length: length or 0):
+        alike = [method for method in methods if method.max_steps == length]
+        steps[length], more = _choose_step(alike, metric, None)
+        notes += more
+    return [steps.get(method.max_steps, common) for method in methods], notes
+
+
+def _choose_step(
     methods: Sequence[Method], metric: str, wanted: int | None
 ) -> tuple[int, list[str]]:
     """By default, the latest of the steps that most runs have. Failed runs do not hold it back."""
@@ -84,7 +101,9 @@ def summarize(method: Method, metric: str, step: int, optimum: float | None) -> 
         for run in runs:
             by_fate[_fate(run, metric, step)].append(run.seed)
         where = f" on {task}" if len(method.tasks) > 1 else ""
-        notes += [f"{name_seeds(x)}{where} {fate}." for fate, x in by_fate.items() if fate]
+        notes += [
+            f"{name_seeds(x)}{where} {fate.rstrip('.')}." for fate, x in by_fate.items() if fate
+        ]
     chosen: dict[str, statistics.Statistic] = {
         "iqm": statistics.iqm,
         "mean": statistics.mean,
@@ -99,7 +118,7 @@ def summarize(method: Method, metric: str, step: int, optimum: float | None) -> 
             if len(lone) == len(scores)
             else f"the intervals are too narrow, as there is only one seed on {', '.join(lone)}."
         )
-    return Summary(method, scores, estimates, notes)
+    return Summary(method, step, scores, estimates, notes)
 
 
 def _fate(run: RunLog, metric: str, step: int) -> str:

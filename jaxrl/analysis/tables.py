@@ -66,11 +66,12 @@ def _with_interval(estimate: Estimate | None, decimals: int) -> str:
 
 def _aggregates(report: Report) -> Table:
     names = [name for name in TITLES if any(name in x.estimates for x in report.summaries)]
-    rows = [["Method", "Runs", *(TITLES[name] for name in names)]]
+    has_steps = len(report.steps) > 1
+    rows = [["Method", *["Step"] * has_steps, "Runs", *(TITLES[name] for name in names)]]
     for x in report.summaries:
         runs = f"{x.runs} of {x.runs + x.missing}" if x.missing else str(x.runs)
         cells = (_with_interval(x.estimates.get(name), _decimals(report)) for name in names)
-        rows.append([x.name, runs, *cells])
+        rows.append([x.name, *[f"{x.step:,}"] * has_steps, runs, *cells])
     return Table(f"{report.heading}, with 95% stratified bootstrap intervals", rows)
 
 
@@ -137,7 +138,7 @@ def summary_rows(report: Report) -> Iterator[list[Any]]:
     for x in report.summaries:
         estimates = (x.estimates.get(name, (None, None)) for name in TITLES)
         numbers = [n for value, ends in estimates for n in (value, *(ends or (None, None)))]
-        yield [x.name, report.step, x.runs, x.missing, *numbers]
+        yield [x.name, x.step, x.runs, x.missing, *numbers]
 
 
 def curve_rows(report: Report) -> Iterator[list[Any]]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import pydantic
 
+from jaxrl.console import note
 from jaxrl.errors import UserError, describe, name_seeds
 from jaxrl.storage import files, locks, study_record
 from jaxrl.storage.checkpoints import Checkpoint, Checkpoints, read_checkpoint
@@ -140,6 +141,15 @@ class ResultFolder:
             ) from error
         return dict(config)
 
+    def own_config(self) -> dict[str, Any]:
+        """Empty unless jaxrl wrote the folder's config.json. Other scripts use that name too."""
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            config = json.loads(self._config_path.read_bytes())
+            if "latest_launch" in config:
+                files.require_known_format(self._config_path, config["format_version"])
+                return _Record(**config).model_dump()
+        return {}
+
     def existing_config(self) -> dict[str, Any]:
         """`read_config`, for a folder that the user has given as one that holds results."""
         config = self.read_config() if self._config_path.exists() else None
@@ -150,10 +160,15 @@ class ResultFolder:
         return config
 
     def sound_seeds(self) -> list[int]:
-        """Those that have not failed."""
-        seeds = [x for x in self.existing_config()["seeds"] if not self.run(x).failure()]
+        """Those that have begun, and have not failed. A note names the others."""
+        runs = {seed: self.run(seed) for seed in self.existing_config()["seeds"]}
+        seeds = [
+            seed for seed, run in runs.items() if run.checkpoints.paths() and not run.failure()
+        ]
         if not seeds:
-            raise UserError(f"Every seed in {self.path} has failed. Name some, with --seeds.")
+            raise UserError(f"Every seed in {self.path} has failed, or has not begun.")
+        if others := runs.keys() - seeds:
+            note(f"Leaving out {name_seeds(others)}, which failed or did not begin.")
         return seeds
 
     def find_checkpoint(self, seed: int, step: int | None = None) -> Checkpoint:

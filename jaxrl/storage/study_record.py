@@ -21,6 +21,7 @@ class PointRecord(pydantic.BaseModel):
     search: str | None  # the method's name without its draw, if it is one draw of a search
     values: dict[str, Any]  # those that were swept
     identity: str  # a digest of all that training depends on
+    method_identity: str  # the same, without the task
     seeds: list[int]
     max_steps: int
     errors: dict[int, str] = {}  # by seed, why its job was given up in the last launch

@@ -12,8 +12,9 @@ from jaxrl.errors import UserError
 from jaxrl.sweeps import Sweep, sweeps_in
 
 MOST_POINTS = 10_000
-_TASK_KEYS = ("env_name", "env_kwargs", "dataset", "validation_dataset")
+TASK_KEYS = ("env_name", "env_kwargs", "dataset", "validation_dataset")
 _SEED_KEYS = ("seed", "seeds")
+_ABOUT_SEEDS = (*_SEED_KEYS, "num_seeds")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +48,8 @@ def expand(
 
     `overrides` were merged into `values` already, and win over the keys of variants too.
     """
+    if "seeds" in overrides:
+        values = {key: x for key, x in values.items() if key not in ("seed", "num_seeds")}
     cells = (
         drawn
         for cell in _crossed(_Cell(_with_seeds_merged(values)), overrides)
@@ -87,11 +90,11 @@ def _crossed(cell: _Cell, overrides: Mapping[str, Any]) -> Iterator[_Cell]:
         return
     if len(path) > 1:
         raise UserError(f"variants set whole keys, so they cannot be inside {path[0]}.")
-    keys = {key for group in sweep.values for key in group}
-    is_task = bool(keys & set(_TASK_KEYS)) and "algo" not in keys
+    is_task = all(group.keys() & TASK_KEYS and "algo" not in group for group in sweep.values)
+    overridden = {*overrides, *(_ABOUT_SEEDS if overrides.keys() & _ABOUT_SEEDS else ())}
     for label, group in zip(sweep.labels, sweep.values, strict=True):
         rest = {key: value for key, value in cell.config.items() if key != path[0]}
-        config = _with_seeds_merged(rest | {k: x for k, x in group.items() if k not in overrides})
+        config = _with_seeds_merged(rest | {k: x for k, x in group.items() if k not in overridden})
         method, task = (
             (cell.method, (*cell.task, label)) if is_task else ((*cell.method, label), cell.task)
         )
@@ -104,13 +107,13 @@ def _with_value(cell: _Cell, path: Sequence[str], value: Any, is_named: bool = T
 
     key, shown = ".".join(path), os.fspath(value) if isinstance(value, os.PathLike) else value
     cell = dataclasses.replace(cell, config=put(cell.config, path))
-    if path[0] not in _TASK_KEYS or not is_named:
+    if path[0] not in TASK_KEYS or not is_named:
         cell = dataclasses.replace(cell, values={**cell.values, key: shown})
     if not is_named:
         return cell
     text = task_name(shown) if key == "dataset" and shown else _short(shown)
     label = text if key in ("algo", "env_name", "dataset") else f"{path[-1]}={text}"
-    if path[0] in _TASK_KEYS:
+    if path[0] in TASK_KEYS:
         return dataclasses.replace(cell, task=(*cell.task, label))
     return dataclasses.replace(cell, method=(*cell.method, label))
 
@@ -140,6 +143,8 @@ def _drawn(
                 drawn = dataclasses.replace(drawn, config=rest)
                 settings = {(key,): x for key, x in value.items() if key not in overrides}
             for keys, x in settings.items():
+                if ".".join(keys) in drawn.values:
+                    raise UserError(f"{'.'.join(keys)} is set by two sweeps. Keep one of them.")
                 drawn = _with_value(drawn, keys, x, is_named=False)
         yield drawn
 

@@ -1,51 +1,89 @@
 """Gives each point its result folder, which is the one that it had before, if it had one."""
 
-import dataclasses
+import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from jaxrl.errors import UserError
+from jaxrl.storage.folder import RunFiles
 from jaxrl.storage.study_record import PointRecord, StudyRecord
-from jaxrl.studies.expansion import Point, folder_name
+from jaxrl.studies.expansion import TASK_KEYS, Point, folder_name
 
 # The study's own entries.
 RESERVED = ("previous", "report", "slurm", "study.json")
 
+# A point is known by what it trains, since making a constant into a grid renames every point. The
+# last test hands a changed point the folder of its name, which then says what has changed.
+_LIKENESS: tuple[Callable[[PointRecord], Hashable], ...] = (
+    lambda x: (x.identity, x.method, x.task),
+    lambda x: (x.identity, x.max_steps),
+    lambda x: x.identity,
+    lambda x: (x.method, x.task),
+)
 
-def place(points: Sequence[Point], identities: Sequence[str], before: StudyRecord) -> StudyRecord:
-    """A record of `points`, in their order, followed by the earlier ones that the config has lost.
 
-    A point is known by its name, or else by what it trains: making a constant into a grid
-    renames all points, but does not train them again.
-    """
-    unclaimed = {old.path: old for old in before.points}
-    by_name = {(old.method, old.task): old.path for old in before.points}
-    found = [unclaimed.pop(by_name.get((x.method, x.task), ""), None) for x in points]
-    by_identity: dict[str, list[PointRecord]] = {}
-    for other in unclaimed.values():
-        by_identity.setdefault(other.identity, []).append(other)
+def place(
+    points: Sequence[Point],
+    identities: Sequence[Mapping[str, Any]],
+    before: StudyRecord,
+    folder: Path,
+) -> StudyRecord:
+    """A record of `points`, in their order, and then of the earlier ones that have results."""
+    records = [_unplaced(point, x) for point, x in zip(points, identities, strict=True)]
+    unclaimed = {old.path: _with_started_seeds(old, folder) for old in before.points}
+    for likeness in _LIKENESS:
+        candidates: dict[Hashable, list[str]] = {}
+        for path, old in unclaimed.items():
+            candidates.setdefault(likeness(old), []).append(path)
+        for record in records:
+            if not record.path and candidates.get(likeness(record)):
+                _inherit(record, unclaimed.pop(candidates[likeness(record)].pop(0)))
     taken = {old.path.lower() for old in before.points}  # some file systems ignore the case
-    records = []
-    for point, identity, old in zip(points, identities, found, strict=True):
-        if old is None and by_identity.get(identity):
-            old = unclaimed.pop(by_identity[identity].pop(0).path)
-        settings = point.config.settings
-        names = {x.name: getattr(point, x.name) for x in dataclasses.fields(point)}
-        records.append(
-            PointRecord(
-                path=old.path if old else _new_path(point, taken),
-                identity=identity,
-                seeds=sorted({*settings.all_seeds, *(old.seeds if old else ())}),
-                max_steps=settings.max_steps,
-                **{name: _as_json(names[name]) for name in ("method", "task", "search", "values")},
-            )
-        )
-    return StudyRecord(points=[*records, *unclaimed.values()])
+    for record in records:
+        record.path = record.path or _new_path(record, taken)
+    kept = [old for old in unclaimed.values() if old.seeds]
+    _require_one_meaning(records, kept)
+    return StudyRecord(points=[*records, *kept])
 
 
-def _new_path(point: Point, taken: set[str]) -> str:
-    method = folder_name(point.method)
-    path = wanted = f"{method + '_' * (method in RESERVED)}/{folder_name(point.task)}"
+def _unplaced(point: Point, identity: Mapping[str, Any]) -> PointRecord:
+    settings = point.config.settings
+    of_method = {k: x for k, x in identity.items() if k not in (*TASK_KEYS, "data", "origin")}
+    return PointRecord(
+        path="",
+        method=point.method,
+        task=point.task,
+        search=point.search,
+        values=json.loads(json.dumps(point.values, default=str)),
+        identity=_digest(identity),
+        method_identity=_digest(of_method),
+        seeds=sorted(settings.all_seeds),
+        max_steps=settings.max_steps,
+    )
+
+
+def _digest(content: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _with_started_seeds(old: PointRecord, folder: Path) -> PointRecord:
+    """A run that was asked for, and taken back before it began, is forgotten."""
+    seeds = [seed for seed in old.seeds if RunFiles(folder / old.path, seed).dir.exists()]
+    return old.model_copy(update={"seeds": seeds, "errors": {}})
+
+
+def _inherit(record: PointRecord, old: PointRecord) -> None:
+    record.path, record.seeds = old.path, sorted({*record.seeds, *old.seeds})
+    # Running a part of a grid must not take from its points what tells them apart.
+    if record.identity == old.identity and record.values.keys() < old.values.keys():
+        record.method, record.search, record.values = old.method, old.search, old.values
+
+
+def _new_path(record: PointRecord, taken: set[str]) -> str:
+    method = folder_name(record.method)
+    path = wanted = f"{method + '_' * (method in RESERVED)}/{folder_name(record.task)}"
     copies = 1
     while path.lower() in taken:
         copies += 1
@@ -54,5 +92,14 @@ def _new_path(point: Point, taken: set[str]) -> str:
     return path
 
 
-def _as_json(value: Any) -> Any:
-    return json.loads(json.dumps(value, default=str))
+def _require_one_meaning(records: Sequence[PointRecord], kept: Sequence[PointRecord]) -> None:
+    """A report pools all tasks of a method, so those must all have been trained alike."""
+    methods = {record.method for record in records}
+    meanings = {(record.method, record.method_identity) for record in records}
+    for old in kept:
+        if old.method in methods and (old.method, old.method_identity) not in meanings:
+            raise UserError(
+                f"This study has results of {old.method} on {old.task} with other settings, and a "
+                f"report would pool them with the new ones. Use those in {old.path}/config.json, "
+                "sweep what differs, or choose another --save_dir."
+            )

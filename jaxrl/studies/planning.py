@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import hashlib
 import json
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -59,7 +58,7 @@ def make_plan(points: Sequence[Point], folder: Path, site: Site, anew: bool) -> 
     """Changes nothing on the disk. With `anew`, it takes the folder to be empty."""
     entries = _checked(points)
     before = (None if anew else StudyRecord.read(folder)) or StudyRecord()
-    record = place(points, [_identity(entry.experiment) for entry in entries], before)
+    record = place(points, [entry.experiment.identity() for entry in entries], before, folder)
     for entry, placed in zip(entries, record.points, strict=False):
         experiment = entry.experiment.with_settings(
             save_dir=str(folder / placed.path), start_from_scratch=False
@@ -103,10 +102,6 @@ def _grouped(items: Sequence[Any], key: Any) -> list[list[Any]]:
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
-
-
-def _identity(experiment: Experiment) -> str:
-    return hashlib.sha256(json.dumps(experiment.identity(), sort_keys=True).encode()).hexdigest()
 
 
 def _shape(experiment: Experiment) -> Hashable:

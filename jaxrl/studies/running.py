@@ -39,7 +39,7 @@ def run_study(config: ConfigSource, **overrides: Any) -> list[RunStatus]:
 
 def launch_study(study: Study) -> list[RunStatus]:
     folder, first = study.folder, study.points[0].config.settings
-    if not study.anew and (folder / "config.json").exists():
+    if (folder / "config.json").exists():
         raise UserError(f"{folder} holds one experiment, and no study. Choose another --save_dir.")
     with contextlib.ExitStack() as resources:
         executor = make_executor(study.settings, folder, first.threads or 1)
@@ -80,17 +80,18 @@ def plan_text(plan: Plan) -> str:
 
 
 def _move_aside(folder: Path) -> None:
-    """Whatever has the shape of a point, since study.json may be the very thing that is damaged."""
-    points = [ResultFolder(path.parent) for path in sorted(folder.glob("*/*/config.json"))]
-    points = [point for point in points if point.path.parent.name != "previous"]
+    """Every result folder in a point's place, since study.json may be what is damaged."""
+    places = (path.parent for path in sorted(folder.glob("*/*/config.json")))
+    points = [x for x in places if x.parent.name != "previous" and ResultFolder(x).own_config()]
     aside = files.unused_path(folder / "previous" / time.strftime("%Y-%m-%d_%H-%M-%S"))
     with contextlib.ExitStack() as held:
         for point in points:
-            held.enter_context(point.locked())
-        paths = [*dict.fromkeys(x.path.parent for x in points), *folder.glob(study_record.NAME)]
-        for path in paths:
-            files.move_into(aside, path)
-    if paths:
+            held.enter_context(ResultFolder(point).locked())
+        for path in [*points, *folder.glob(study_record.NAME)]:
+            files.move_into(aside / path.parent.relative_to(folder), path)
+    for method in {point.parent for point in points if not any(point.parent.iterdir())}:
+        method.rmdir()
+    if aside.exists():
         note(f"The earlier results are now in {aside}.")
 
 
@@ -107,6 +108,7 @@ class _Launch:
     def __init__(self, plan: Plan, study: Study, executor: Executor, signals: list[int]) -> None:
         self._record: StudyRecord = plan.record
         self._study, self._executor, self._signals = study, executor, signals
+        self._limit = study.settings.jobs or sys.maxsize
         self._id = uuid.uuid4().hex
         jobs = [StudyJob(x.parts, study.folder, self._id, os.getcwd(), x.memory) for x in plan.jobs]
         self._progress = Progress(jobs, study.points[0].config.settings.tqdm and bool(jobs))
@@ -133,12 +135,20 @@ class _Launch:
                 time.sleep(_POLL_SECONDS)
 
     def _submit(self) -> None:
-        limit = self._study.settings.jobs or sys.maxsize
-        while self._waiting and len(self._running) < limit and not self._signals:
+        while self._waiting and len(self._running) < self._limit and not self._signals:
             if not self._executor.has_room(self._waiting[0][0]):
                 return
-            job, failures = self._waiting.popleft()
-            self._running.append((self._executor.submit(job), job, failures))
+            try:
+                self._running.append(
+                    (self._executor.submit(self._waiting[0][0]), *self._waiting[0])
+                )
+            except UserError as error:
+                if not self._running:
+                    raise
+                self._limit = len(self._running)  # clusters limit each user's jobs
+                note(f"{error} Going on with {self._limit} jobs at a time.")
+            else:
+                self._waiting.popleft()
 
     def _collect(self) -> None:
         for entry in [entry for entry in self._running if entry[0].done()]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 
 from jaxrl.config import Config
 from jaxrl.console import note, quiet
+from jaxrl.errors import UserError
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training.experiment import Experiment
 from jaxrl.training.job import Job, run_job
@@ -19,6 +20,7 @@ HANDOVER_SECONDS = 300
 def train_parts(parts: Mapping[str, Config], should_stop: Callable[[], bool]) -> None:
     """The configs may differ only in their seeds, their folders and traced hyperparameters."""
     runs: list[Run] = []
+    refusals: list[str] = []
     mirrors: dict[str, WandbMirror] = {}
 
     def report(message: Message) -> None:
@@ -41,7 +43,11 @@ def train_parts(parts: Mapping[str, Config], should_stop: Callable[[], bool]) ->
                 resources.enter_context(folder.run(seed).locked(HANDOVER_SECONDS))
             stored = folder.existing_config()
             experiment = experiment.continuing(stored)
-            runs += unfinished_runs(experiment, label)
+            for seed in settings.all_seeds:
+                try:
+                    runs += unfinished_runs(experiment.with_settings(seeds=(seed,)), label)
+                except UserError as error:  # one seed's damage must not hold up the others
+                    refusals.append(str(error))
             if settings.wandb:
                 mirrors[label] = WandbMirror(folder, stored, settings.all_seeds)
                 resources.callback(mirrors[label].close)
@@ -52,3 +58,5 @@ def train_parts(parts: Mapping[str, Config], should_stop: Callable[[], bool]) ->
         if stacks := [runs[start : start + width] for start in range(0, len(runs), width)]:
             inputs = (settings, experiment.recipe, experiment.make_env, experiment.data)
             run_job(Job(stacks, *inputs), report, should_stop)
+    if refusals:
+        raise UserError(" ".join(refusals))

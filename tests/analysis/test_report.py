@@ -194,7 +194,14 @@ def test_a_search_is_ranked_by_held_out_measures(tmp_path, report):
             (run / "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in rows))
         names = {"method": f"cql, draw {draw}", "task": "task", "search": "cql", "values": {}}
         points.append(
-            PointRecord(path=f"{draw}/task", identity="", seeds=[0, 1], max_steps=1, **names)
+            PointRecord(
+                path=f"{draw}/task",
+                identity="",
+                method_identity="",
+                seeds=[0, 1],
+                max_steps=1,
+                **names,
+            )
         )
     StudyRecord(points=points).write(tmp_path / "study")
     assert "by action error" in report(tmp_path / "study", "--out", tmp_path / "out")
@@ -209,6 +216,39 @@ def test_a_search_is_ranked_by_held_out_measures(tmp_path, report):
     ]
     with pytest.raises(UserError, match="Give one of its methods"):
         jaxrl.load_results(tmp_path / "study")
+
+
+def write_search(folder, lengths, value, errors=None):
+    """A draw for each length, whose two seeds score `value` more at each step."""
+    points = []
+    for draw, length in enumerate(lengths):
+        write_curves(folder / f"{draw}/task", *[value * np.arange(1, length + 1)] * 2)
+        names = {"method": f"draw {draw}", "task": "task", "search": "cql", "values": {}}
+        names |= {"identity": "", "method_identity": "", "errors": errors or {}}
+        points.append(
+            PointRecord(path=f"{draw}/task", seeds=[0, 1], max_steps=100 * length, **names)
+        )
+    StudyRecord(points=points).write(folder)
+    return folder
+
+
+def test_searches_of_two_studies_stay_apart_and_each_length_gets_its_last_step(tmp_path, report):
+    first, second = write_search(tmp_path / "a", [2, 3], 1), write_search(tmp_path / "b", [3], 100)
+    found = report(first, second, "--json")
+    assert {name: (x["step"], x["expected_best"]["task"][0]) for name, x in found.items()} == {
+        "a/draw 0": (200, 2.5),
+        "draw 1": (300, 2.5),
+        "b/draw 0": (300, 300),
+    }
+    assert "scored at different steps" in found["draw 1"]["notes"][0]
+
+
+def test_a_run_whose_job_was_given_up_counts_as_failed(tmp_path, report):
+    study = write_search(tmp_path / "study", [3], 1, errors=dict.fromkeys((0, 1), "It died."))
+    (study / "0/task/1.txt").write_text("100 1.0\n")
+    found = report(study, "--json")["draw 0"]
+    assert (found["step"], found["runs"]) == (300, 1)
+    assert found["notes"][0] == "seed 1 (not counted) failed with its job: It died."
 
 
 def test_methods_with_one_name_or_other_tasks_are_told_apart(tmp_path, report):

@@ -50,6 +50,16 @@ def test_variants_set_keys_together_and_the_command_line_wins():
     ]
 
 
+def test_variants_are_methods_unless_all_set_a_task():
+    arms = variants(plain={}, heavy={"env_kwargs": {"g": 20}})
+    assert [x.name for x in points(arm=arms)] == ["plain on cheetah-run", "heavy on cheetah-run"]
+
+
+@pytest.mark.parametrize("config", [{"seed": grid(1, 2)}, {"m": variants(a={"num_seeds": 9})}])
+def test_seeds_on_the_command_line_win(config):
+    assert points({"seeds": "7"}, **config)[0].config.settings.all_seeds == (7,)
+
+
 def test_draws_are_seeded_shared_by_tasks_and_kept_when_the_search_grows():
     def taus(**config):
         return [x.values["tau"] for x in points(tau=uniform(0, 1), **config)]
@@ -98,6 +108,7 @@ def test_packaged_studies_expand(name, count):
         (lambda: grid(choice(1, 2), 3), "another sweep"),
         (lambda: log_uniform(0, 1), "above 0"),
         (lambda: points(tau=uniform(0, 1)), "Say how often"),
+        (lambda: points(tau=grid(0.1), both=choice({"tau": 0.5}), draws=1), "two sweeps"),
         (lambda: points(draws=3), "to draw from"),
         (lambda: points(tau=grid(0.1, 0.1)), "Two points would both be tau=0.1"),
         (lambda: points(batch_size=grid(8, 0)), "In batch_size=0: .*1 or more"),

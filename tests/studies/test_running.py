@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -136,6 +137,42 @@ def test_the_folder_grows_by_only_the_new_runs(tmp_path):
     assert contents(study) == before
 
 
+def test_parts_of_a_grid_keep_their_names_and_runs_that_never_began_are_forgotten(folder):
+    train_here(folder, tau=grid(*TAUS), max_steps=10)
+    planned_here(folder, tau=grid(0.1, 0.3), max_steps=10, seeds=(0, 1, 2))
+    for tau in TAUS:
+        assert train_here(folder, tau=tau, max_steps=10) == 0
+    assert [(x.point.method, x.seed, x.state) for x in read_status(folder)] == [
+        (f"tau={tau}", seed, "done") for tau in TAUS[::-1] for seed in (0, 1)
+    ]
+    assert train_here(folder, tau=grid(0.1), max_steps=grid(5, 10)) == 2
+    assert saved_step(point(folder, 0.1), 0) == 10
+    with pytest.raises(UserError, match="a report would pool them"):
+        planned_here(folder, tau=grid(0.2), discount=0.5, env_name="tests.toys:Unrepeatable")
+
+
+def test_one_damaged_seed_holds_up_no_other(folder):
+    train_here(folder, tau=grid(0.1), max_steps=50)
+    shutil.rmtree(point(folder, 0.1) / "seed_0/checkpoints")
+    with pytest.raises(UserError, match="seed_0 has logs but no checkpoint"):
+        train_here(folder, tau=grid(0.1), max_steps=60, seeds=(0, 1, 2))
+    assert [run.state for run in read_status(folder)] == ["waiting", "done", "done"]
+
+
+def test_a_limit_on_submitted_jobs_only_slows_the_study(folder, monkeypatch, capsys):
+    submit = executors.Local.submit
+
+    def one_at_a_time(self, job):
+        if self._running:
+            raise UserError("Too many jobs.")
+        return submit(self, job)
+
+    monkeypatch.setattr(executors.Local, "submit", one_at_a_time)
+    runs = jaxrl.run_study(BASE, save_dir=folder, tau=grid(*TAUS), max_steps=0, jobs=2)
+    assert [run.state for run in runs] == ["done"] * 4
+    assert "Too many jobs. Going on with 1" in capsys.readouterr().err
+
+
 def test_an_offline_grid_over_trajectory_counts(tmp_path, dataset):
     offline = {"algo": "td3_bc", "dataset": dataset, "start_training": 10_000}
     train_here(tmp_path / "study", n_trajectories=grid(2, 5), replay_buffer_size=10**6, **offline)
@@ -194,6 +231,8 @@ def test_a_dry_run_and_a_mistake_leave_no_folder(folder, capsys):
 def test_starting_from_scratch_moves_the_points_aside(folder):
     train_here(folder, tau=grid(0.1), max_steps=10)
     before = {path.relative_to(folder): x for path, x in contents(folder).items()}
+    (folder / "models/bert").mkdir(parents=True)
+    (folder / "models/bert/config.json").write_text("{}")
     runs = jaxrl.run_study(BASE, save_dir=folder, max_steps=0, start_from_scratch=True)
     assert [(run.point.method, run.state) for run in runs] == [("sac", "done")] * 2
     (aside,) = (folder / "previous").iterdir()
