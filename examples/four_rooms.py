@@ -27,7 +27,10 @@ Pose = tuple[int, int, int]  # x, y, heading
 
 
 class FourRooms(gymnasium.ObservationWrapper):
-    """Random doors and start. It shows the walls, the agent's cell, and the cell ahead of it."""
+    """Random doors and start. The whole map is shown, centred on the agent and turned with it.
+
+    The planes are the walls, the goal, and the cells that wrap around the picture's edge.
+    """
 
     def __init__(self) -> None:
         self.maze = FourRoomsEnv(goal_pos=GOAL, max_steps=100)
@@ -54,8 +57,13 @@ class FourRooms(gymnasium.ObservationWrapper):
     def observation(self, _: Any) -> np.ndarray:
         planes = np.zeros((3, SIZE, SIZE), np.uint8)
         planes[0] = self.walls()
-        planes[1, *self.maze.agent_pos] = planes[2, *self.maze.front_pos] = 1
-        return planes
+        planes[1, *GOAL] = 1
+        x, y, heading = self.pose
+        planes[2] = (abs(np.arange(SIZE) - x) > SIZE // 2)[:, None] | (
+            abs(np.arange(SIZE) - y) > SIZE // 2
+        )
+        centred = np.roll(planes, (SIZE // 2 - x, SIZE // 2 - y), axis=(1, 2))
+        return np.ascontiguousarray(np.rot90(centred, -heading, axes=(1, 2)))
 
 
 def shortest_path_actions(walls: np.ndarray) -> dict[Pose, int]:
@@ -103,6 +111,7 @@ def get_config() -> dict[str, Any]:
         "batch_size": 64,
         "num_seeds": 3,
         "max_steps": 20_000,
+        "eval_interval": 10_000,
         "eval_episodes": 100,
     }
 

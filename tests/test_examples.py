@@ -14,7 +14,8 @@ def test_the_four_rooms_expert_takes_a_shortest_path():
     for episode in four_rooms.expert_episodes(20, epsilon=0, seed=0):
         steps = len(episode.rewards)
         assert episode.rewards.sum() == pytest.approx(1 - 0.9 * steps / 100)
-        assert np.argwhere(episode.next_observations[-1, 1]).tolist() == [[16, 2]]
+        assert np.argwhere(episode.next_observations[-1, 1]).tolist() == [[9, 9]]
+        assert np.argwhere(episode.observations[-1, 1]).tolist() == [[10, 9]]  # the cell ahead
     walls = np.pad(np.zeros((17, 17), bool), 1, constant_values=True)
     best = four_rooms.shortest_path_actions(walls)
     # On the goal's row: facing it, with it to the right, and with it to the left.
