@@ -78,7 +78,7 @@ def _resume_and_stop(folder: Path) -> tuple[float, ...]:
 
 def study(rounds: int, scratch: Path) -> Samples:
     """Whole commands, from launch to exit: 8 learning rates × 4 seeds, against 32 plain seeds."""
-    shared = "--config sac_default --config.hidden_dims=64,64 --batch_size 64 --max_steps 2500"
+    shared = "--config sac_default --config.hidden_dims=64,64 --batch_size 64 --max_steps 1500"
     shared += " --start_training 100 --eval_interval 0 --notqdm"
     rates = ",".join(f"{n}e-4" for n in range(1, 9))
     commands = {
