@@ -1,4 +1,4 @@
-"""Replay ratio × resets on two easy tasks with a small SAC. It takes minutes on two cores."""
+"""Replay ratio × resets on one easy task with a small SAC. It takes minutes on two cores."""
 
 from ml_collections import ConfigDict
 
@@ -8,7 +8,7 @@ from jaxrl import grid
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.algo = "sac"
-    config.env_name = grid("cartpole-balance", "ball_in_cup-catch")
+    config.env_name = "cartpole-balance"
     config.updates_per_step = grid(1, 4)
     config.resets = grid(False, True)
 
@@ -17,10 +17,10 @@ def get_config() -> ConfigDict:
     config.init_temperature = 0.2
     config.batch_size = 64
     config.action_repeat = 8
-    config.reset_interval = 4000
+    config.reset_interval = 2000
     config.start_training = 500
-    config.max_steps = 6000
+    config.max_steps = 4000
     config.eval_interval = 500
-    config.eval_episodes = 3
+    config.eval_episodes = 2
     config.num_seeds = 3
     return config

@@ -94,7 +94,7 @@ def test_the_published_search_draws_weight_and_threshold_together():
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("resets_study", 90), ("resets_study_small", 8), ("offline_search_small", 10)],
+    [("resets_study", 90), ("resets_study_small", 4), ("offline_search_small", 10)],
 )
 def test_packaged_studies_expand(name, count):
     study = load_study(name, {})
