@@ -107,5 +107,5 @@ def watching(rounds: int, scratch: Path) -> Samples:
     per_step = {name: np.array(values) for name, values in json.loads(output).items()}
     total = sum(per_step.values())
     shares = {name: x / total for name, x in per_step.items() if name != "training"}
-    shares["all three"] = sum(shares.values())
+    shares["all of those"] = sum(shares.values())
     return {f"Per cent of the time in {name}": (100 * x).tolist() for name, x in shares.items()}

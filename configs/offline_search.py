@@ -1,17 +1,18 @@
 """The search spaces of Kurenkov and Kolesnikov (2022, arXiv:2110.04156), from tinkoff-ai/eop.
 
-Give --dataset and --env_name; --config.method=cql keeps one of the searches. The paper also crosses
-them with `n_trajectories = grid(99, 999, 9999)`.
+CRR's grid is NeoRL's. Give --dataset and --env_name; --config.method=cql keeps one of the searches.
+The paper also crosses them with `n_trajectories = grid(99, 999, 9999)`.
 """
 
 from ml_collections import ConfigDict
 
-from jaxrl import choice, uniform, variants
+from jaxrl import choice, grid, uniform, variants
 
 
 def get_config() -> ConfigDict:
     actor_critic = {
         "max_steps": 300_000,
+        "batch_size": choice(256, 512),
         "discount": uniform(0.9, 1.0),
         "actor_lr": choice(3e-5, 1e-4, 3e-4, 1e-3),
         "critic_lr": choice(1e-4, 3e-4, 1e-3),
@@ -36,15 +37,21 @@ def get_config() -> ConfigDict:
             "backup_entropy": True,
             "normalize_observations": False,
         },
+        crr={
+            "algo": "crr",
+            "max_steps": 300_000,
+            "baseline": grid("mean", "max"),
+            "weighting": grid("exponential", "binary"),
+        },
         bc={
             "algo": "bc",
             "max_steps": 200_000,
+            "batch_size": choice(256, 512),
             "loss": "mixture",
             "num_modes": choice(1, 5, 10, 100),
             "actor_lr": choice(1e-4, 3e-4, 1e-3),
         },
     )
-    config.batch_size = choice(256, 512)
     config.draws = 10
 
     config.validation_fraction = 0.1  # for ranking the draws offline

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxrl.analysis.methods import load_results
+    from jaxrl.config import read_config
     from jaxrl.errors import UserError
     from jaxrl.storage.results import Results
     from jaxrl.studies.running import run_study
@@ -27,6 +28,7 @@ __all__ = [
     "load_policy",
     "load_results",
     "log_uniform",
+    "read_config",
     "run_study",
     "train",
     "uniform",
@@ -43,6 +45,7 @@ _HOMES = {
     "export_policy": "jaxrl.training.policy",
     "load_policy": "jaxrl.training.policy",
     "load_results": "jaxrl.analysis.methods",
+    "read_config": "jaxrl.config",
     "run_study": "jaxrl.studies.running",
     "train": "jaxrl.training.launch",
     **dict.fromkeys(("choice", "grid", "log_uniform", "uniform", "variants"), "jaxrl.sweeps"),

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Annotated, Literal
 
-from jaxrl.fields import Count, CountOrZero, Finite, Fraction, NonNegative, such_that
-from jaxrl.settings import Kwargs, Scores, Seed, Seeds, Steps, flag
+from jaxrl.fields import Count, CountOrZero, Finite, Fraction, Kwargs, NonNegative, such_that
+from jaxrl.settings import Scores, Seed, Seeds, Steps, flag
 
 Normalize = Annotated[
     str | Scores,

@@ -1,5 +1,6 @@
 """Reads a config file and merges it with the caller's overrides."""
 
+import ast
 import os
 import runpy
 import traceback
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.fields import checked_values
-from jaxrl.plugins import search_working_directory
+from jaxrl.plugins import references_in, search_working_directory
 from jaxrl.settings import DEFAULT_ENV, MAX_COUNTER, Mode, Settings, fields_for
 from jaxrl.streams import MAX_SEED
 from jaxrl.sweeps import parsed, sweeps_in
@@ -25,6 +26,11 @@ class Config(NamedTuple):
     algo: str
     hyperparameters: dict[str, Any]  # not checked yet: only the agent's class knows them
     settings: Settings
+
+    @property
+    def own_code(self) -> list[str]:
+        """The `module:Class` of each agent, network and intervention that is not built in."""
+        return list(references_in([self.algo, self.hyperparameters, self.settings.interventions]))
 
 
 def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Config:
@@ -42,9 +48,14 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
     settings = _settings(checked_values(Settings, flags, "setting"))
     if settings.seed + settings.num_seeds - 1 > MAX_SEED:
         raise UserError(f"seed + num_seeds goes past the largest seed, {MAX_SEED}.")
-    if settings.max_steps * settings.updates_per_step > MAX_COUNTER:
+    if settings.max_steps * settings.updates_per_step + settings.priming_updates > MAX_COUNTER:
         raise UserError(f"max_steps × updates_per_step must be at most {MAX_COUNTER}.")
     return Config(algo, values, settings)
+
+
+def read_config(source: ConfigSource, **overrides: Any) -> dict[str, Any]:
+    """A path's or a packaged name's keys, with `overrides`, for another config to build on."""
+    return merged_values(source, overrides)
 
 
 def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,7 +64,26 @@ def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[st
     values, overrides = _with_one_seed_form(values), _with_one_seed_form(dict(overrides))
     if "seed" in overrides or "num_seeds" in overrides:
         values.pop("seeds", None)
-    return values | overrides
+    values |= {key: value for key, value in overrides.items() if "." not in key}
+    for key in sorted(key for key in overrides if "." in key):
+        values = _with_nested(values, key.split("."), _literal(overrides[key]))
+    return values
+
+
+def _with_nested(values: Any, keys: list[str], value: Any) -> dict[str, Any]:
+    """For `--config.interventions.redo.threshold=0.1`. A part's bare name becomes its kind."""
+    values = {"kind": values} if isinstance(values, str) else values or {}
+    if not isinstance(values, Mapping):
+        raise UserError(f"{keys[0]} cannot be set within {values!r}, which is not a dict.")
+    key, *inner = keys
+    return {**values, key: _with_nested(values.get(key), inner, value) if inner else value}
+
+
+def _literal(value: Any) -> Any:
+    try:
+        return ast.literal_eval(value) if isinstance(value := parsed(value), str) else value
+    except (ValueError, SyntaxError, TypeError):
+        return {"true": True, "false": False}.get(value, value)
 
 
 def task_name(dataset: str) -> str:

@@ -5,15 +5,20 @@ A dataclass field's annotation is its whole specification, ranges included.
 
 import ast
 import dataclasses
+import functools
+import json
 import math
 import os
+import re
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 
 from jaxrl.errors import UserError, unknown_name
+
+T = TypeVar("T")
 
 
 def such_that(holds: Callable[[Any], bool], requirement: str) -> pydantic.AfterValidator:
@@ -36,6 +41,44 @@ Count = Annotated[int, such_that(lambda n: n >= 1, "1 or more")]
 CountOrZero = Annotated[int, such_that(lambda n: n >= 0, "0 or more")]
 
 
+def _is_json(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _with_tuples(value: Any) -> Any:
+    """So that a value equals itself after a trip through JSON."""
+    if isinstance(value, dict):
+        return {key: _with_tuples(x) for key, x in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def _names_a_kind(choice: Any) -> bool:
+    return isinstance(choice, dict) or bool(re.fullmatch(r"[\w.:]+", choice))
+
+
+Kwargs = Annotated[dict[str, Any], such_that(_is_json, "made of numbers, text, lists and dicts")]
+# One of several parts: its name, or its options with the name under "kind".
+Choice = Annotated[
+    str | Kwargs,
+    such_that(_names_a_kind, "a name, module:Class, or a dict with a kind and its options"),
+    pydantic.AfterValidator(_with_tuples),
+]
+
+
+def kind_and_options(choice: Choice, default: str) -> tuple[str, dict[str, Any]]:
+    options = {"kind": choice} if isinstance(choice, str) else dict(choice)
+    return str(options.pop("kind", default)), options
+
+
+def checked(cls: type[T], values: Mapping[str, Any], kind: str) -> T:
+    """An instance of the dataclass, from `checked_values`."""
+    return cls(**checked_values(cls, values, kind))
+
+
 def checked_values(cls: type, values: Mapping[str, Any], kind: str) -> dict[str, Any]:
     """Converts `values`, which may be command-line text, to the types of a dataclass's fields."""
     annotations = typing.get_type_hints(cls, include_extras=True)
@@ -46,8 +89,16 @@ def checked_values(cls: type, values: Mapping[str, Any], kind: str) -> dict[str,
     return {name: _convert(name, value, annotations[name]) for name, value in values.items()}
 
 
+@functools.cache
+def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(annotation)  # slow, and a study asks for each at every point
+
+
 def _convert(name: str, value: Any, annotation: Any) -> Any:
-    adapter = pydantic.TypeAdapter(annotation)
+    try:
+        adapter = _adapter(annotation)
+    except (pydantic.PydanticUserError, TypeError):  # a user's class may have a field of any type
+        return value
     problems = []
     for reading in _readings(value):
         try:

@@ -3,7 +3,9 @@
 import importlib
 import importlib.util
 import os
+import re
 import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +46,29 @@ def lies_within(reference: str, folder: Path) -> bool:
     places += [found.origin] if found and found.origin and found.has_location else []
     paths = [x for x in map(Path, map(os.path.abspath, places)) if not x.is_relative_to(sys.prefix)]
     return any(path.is_relative_to(root) for path in paths for root in (folder, folder.resolve()))
+
+
+def find_class(kind: str, name: str, built_in: Mapping[str, type], *bases: type) -> Any:
+    """The class for a built-in name or for `module:Class`."""
+    if ":" not in name:
+        if name not in built_in:
+            raise unknown_name(kind, name, built_in)
+        return built_in[name]
+    cls = load_object(name)
+    if not (isinstance(cls, type) and issubclass(cls, bases)):
+        names = (".".join([*x.__module__.split(".")[:2], x.__name__]) for x in bases)
+        raise UserError(f"{kind} {name!r} must be a subclass of {' or '.join(names)}.")
+    return cls
+
+
+def references_in(value: Any) -> Iterator[str]:
+    """Each `module:name` within a config's value, however deep."""
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        yield from (reference for x in value for reference in references_in(x))
+    elif isinstance(value, str):
+        yield from re.findall(r"[\w.-]+:\w+", value)  # the command line gives a dict as text
 
 
 def load_object(reference: str) -> Any:

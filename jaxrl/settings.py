@@ -1,15 +1,15 @@
 """Every flag of training, with its default, its range and its help text."""
 
 import dataclasses
-import json
 from typing import Annotated, Any, Literal, TypeVar
 
-from jaxrl.fields import Count, CountOrZero, Finite, Fraction, such_that
+from jaxrl.fields import Count, CountOrZero, Finite, Fraction, Kwargs, NonNegative, such_that
 from jaxrl.streams import MAX_SEED
 
 T = TypeVar("T")
 
 DEFAULT_ENV = "cheetah-run"
+DORMANT_THRESHOLD = 0.025
 MAX_COUNTER = 2**31 - 2  # steps and updates are counted in int32 on the device
 Seed = Annotated[int, such_that(lambda n: 0 <= n <= MAX_SEED, f"between 0 and {MAX_SEED}")]
 Seeds = Annotated[
@@ -17,19 +17,6 @@ Seeds = Annotated[
     such_that(lambda seeds: 0 < len(seeds) == len(set(seeds)), "one or more different seeds"),
 ]
 Steps = Annotated[CountOrZero, such_that(lambda n: n <= MAX_COUNTER, f"at most {MAX_COUNTER}")]
-
-
-def _is_json(value: Any) -> bool:
-    try:
-        json.dumps(value)
-    except TypeError:
-        return False
-    return True
-
-
-Kwargs = Annotated[dict[str, Any], such_that(_is_json, "made of numbers, text, lists and dicts")]
-
-
 Scores = Annotated[
     tuple[Finite, Finite], such_that(lambda pair: pair[0] < pair[1], "a low and a high return")
 ]
@@ -106,6 +93,14 @@ class Settings:
     replay_buffer_size: Count = flag(
         1_000_000, "transitions kept per seed", fixed=True, only="online"
     )
+    priming_updates: Steps = flag(
+        0, "further updates at the step of the first, on the data so far", fixed=True, only="online"
+    )
+    interventions: Kwargs | None = flag(
+        None,
+        "by name, as in \"{'redo': {'every_steps': 1000}}\"; see docs/plasticity.md",
+        fixed=True,
+    )
     resets: bool = flag(False, "periodically reset all networks, and keep the buffer", fixed=True)
     reset_interval: Count = flag(
         2_560_000, "reset at the first evaluation after more than this many updates"
@@ -114,12 +109,20 @@ class Settings:
     eval_interval: CountOrZero = flag(5000, "steps between evaluations; 0 for none")
     eval_episodes: Count = flag(10, "episodes per evaluation")
     log_interval: CountOrZero = flag(1000, "steps between rows of training metrics; 0 for none")
+    diagnostics_interval: CountOrZero = flag(
+        10_000, "steps between diagnostics of each layer's plasticity; 0 for none"
+    )
+    diagnostics_samples: Count = flag(512, "transitions for those, which bound any rank")
+    dormant_threshold: NonNegative = flag(
+        DORMANT_THRESHOLD, "the share of its layer's mean activation up to which a unit is dormant"
+    )
     tqdm: bool = flag(True, "show a progress bar")
     wandb: bool = flag(False, "mirror the metrics to Weights & Biases")
     wandb_project: str = flag("parallel_seeds", "the wandb project")
     exp: str = flag("", "a description of the experiment, which is only recorded")
 
     save_dir: str | None = flag(None, "the result folder; by default runs/<algo>_<env or data>")
+    algo_label: str | None = flag(None, "stands for <algo> there, so that recipes lie apart")
     checkpoint_freq: CountOrZero = flag(100_000, "steps between checkpoints; 0 for only the last")
     keep_interval: CountOrZero = flag(0, "steps between checkpoints that are never deleted")
     start_from_scratch: bool = flag(False, "move the folder's results aside and begin again")

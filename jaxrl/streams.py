@@ -1,6 +1,7 @@
 """Randomness as a pure function of (seed, stream, counter), so there is no generator to save."""
 
 import enum
+import zlib
 
 import numpy as np
 
@@ -23,6 +24,9 @@ class Stream(enum.IntEnum):
     VALIDATION = 8
     RECORDING = 9
     SCORING = 10
+    INTERVENTIONS = 11
+    REGULARIZERS = 12
+    DIAGNOSTICS = 13
 
 
 def stream_key(seed: Array, stream: Stream, counter: Array) -> Array:
@@ -32,6 +36,13 @@ def stream_key(seed: Array, stream: Stream, counter: Array) -> Array:
     # Named, because a user's default may be `rbg`, which ignores all keys but the first under vmap.
     root = jax.random.key(seed, impl="threefry2x32")
     return jax.random.fold_in(jax.random.fold_in(root, int(stream)), counter)
+
+
+def named_key(key: Array, name: str) -> Array:
+    """A key for one purpose, which stays the same when other purposes come or go."""
+    import jax
+
+    return jax.random.fold_in(key, np.uint32(zlib.crc32(name.encode())))
 
 
 def stream_seed(seed: int, stream: Stream, *counters: int) -> int:

@@ -5,9 +5,37 @@ import numpy as np
 import pytest
 
 import jaxrl
-from tests.support import ROOT
+from jaxrl.testing import check_agent
+from tests.support import ROOT, TINY
 
 four_rooms = pytest.importorskip("examples.four_rooms")
+
+
+@pytest.mark.parametrize(
+    ("name", "metrics"),
+    [
+        ("loss", ["outliers"]),
+        ("network", ["critic/q2/trunk/positive_1", "critic/q1/trunk/hidden_0/dead"]),
+        ("intervention", ["clip/clipped"]),
+        ("environment", ["env/distance", "env/arrived"]),
+    ],
+)
+def test_each_custom_part_trains_from_its_config_and_logs_its_metric(folder, name, metrics):
+    small = {k: x for k, x in TINY.items() if k not in ("algo", "env_name")}
+    config = ROOT / "examples" / f"custom_{name}.py"
+    results = jaxrl.train(
+        config, save_dir=folder, diagnostics_interval=300 * (name == "network"), **small
+    )
+    for metric in metrics:
+        steps, values = results.curves(metric)
+        assert steps[-1] == 300
+        assert np.isfinite(values).all()
+    if name == "intervention":
+        assert results.curves("clip/clipped")[1][:, 0].min() > 0
+
+
+def test_the_custom_loss_passes_the_common_suite():
+    check_agent("examples.custom_loss:HuberSAC", hidden_dims=(32,), actor_lr=1e-3, critic_lr=3e-3)
 
 
 def test_the_four_rooms_expert_takes_a_shortest_path():

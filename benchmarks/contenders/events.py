@@ -9,8 +9,9 @@ from pathlib import Path
 from jaxrl.config import load_config
 from jaxrl.envs.simulators import Simulators
 from jaxrl.storage.folder import RunFiles
-from jaxrl.training.evaluation import HostEvaluator
+from jaxrl.training.diagnosis import diagnose
 from jaxrl.training.experiment import Experiment
+from jaxrl.training.host_evaluator import HostEvaluator
 from jaxrl.training.host_stepper import HostStepper
 from jaxrl.training.journal import Journal
 from jaxrl.training.learner import Recipe
@@ -47,6 +48,7 @@ def main() -> None:
     events: dict[str, tuple[Callable[[], None], int]] = {
         "training": (lambda: stepper.advance(stack.step + TRAINING_STEPS, 1e9), TRAINING_STEPS),
         "logging": (log, settings.log_interval),
+        "diagnostics": (lambda: diagnose(stack, settings), settings.diagnostics_interval),
         "evaluation": (lambda: journal.add({0: {"step": 0}}, True), settings.eval_interval),
         "checkpoints": (save, settings.checkpoint_freq),
     }

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from jaxrl.agents.base import Agent, static
+from jaxrl.agents.base import Agent
 from jaxrl.agents.bc import BC, DiscreteBC
+from jaxrl.agents.bro import BRO
 from jaxrl.agents.cql import CQL
+from jaxrl.agents.crossq import CrossQ
 from jaxrl.agents.crr import CRR
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.discrete_cql import DiscreteCQL
@@ -14,10 +16,12 @@ from jaxrl.agents.registry import AGENTS, agent_class, make_agent
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.td3 import TD3
 from jaxrl.agents.td3_bc import TD3BC
+from jaxrl.hyperparameters import static
 
 __all__ = [
     "AGENTS",
     "BC",
+    "BRO",
     "CQL",
     "CRR",
     "DDPG",
@@ -26,6 +30,7 @@ __all__ = [
     "TD3",
     "TD3BC",
     "Agent",
+    "CrossQ",
     "DDPGLearner",
     "DiscreteBC",
     "DiscreteCQL",

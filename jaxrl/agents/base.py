@@ -1,64 +1,29 @@
 """What every algorithm offers to the training loop."""
 
-import dataclasses
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import ClassVar
 
-import jax
 import optax
 
-from jaxrl.networks import State
+from jaxrl.fields import Choice, NonNegative
+from jaxrl.hyperparameters import Hyperparameters, static
+from jaxrl.networks import State, Trunk, optimizers
 from jaxrl.types import Array, Batch, Metrics, Spec
 
-T = TypeVar("T")
 
-
-def static(default: T) -> T:
-    """Declares a hyperparameter that sets shapes or control flow. Changing it recompiles."""
-    field: Any = dataclasses.field(default=default, metadata={"pytree_node": False})
-    return field
-
-
-def is_traced(field: dataclasses.Field[Any]) -> bool:
-    """Whether a hyperparameter was declared without `static`."""
-    return bool(field.metadata.get("pytree_node", True))
-
-
-def _register_as_pytree(cls: type) -> None:
-    # Not flax.struct: JAX takes two dataclasses with the same fields for the same structure, and so
-    # may run what it compiled for one agent in place of a subclass that only overrides a loss.
-    fields = dataclasses.fields(cls)
-    traced = [field.name for field in fields if is_traced(field)]
-    fixed = [field.name for field in fields if field.name not in traced]
-
-    def flatten(agent: Any) -> tuple[Any, Any]:
-        leaves = [(jax.tree_util.GetAttrKey(name), getattr(agent, name)) for name in traced]
-        return leaves, tuple(getattr(agent, name) for name in fixed)
-
-    def unflatten(values: Any, leaves: Any) -> Any:
-        return cls(**dict(zip([*fixed, *traced], [*values, *leaves], strict=True)))
-
-    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
-
-
-@dataclass_transform(frozen_default=True)
-@dataclasses.dataclass(frozen=True)
-class Agent:
+class Agent(Hyperparameters):
     """Immutable hyperparameters and pure functions, all written for one run.
 
     Float fields are traced, so the runs in a stack may differ in them. Any other field must be
     declared with `static`. Actions are in [-1, 1], or one-hot if they are discrete.
     """
 
+    optimizer: Choice = static("adam")  # any of optax's
+    weight_decay: NonNegative | None = None  # decoupled, as in AdamW
+
     discrete: ClassVar[bool] = False
     needs_dataset: ClassVar[bool] = False  # it stays near its data, so it cannot start from nothing
-    kept_at_reset: ClassVar[tuple[str, ...]] = ()  # nets that would never be trained again
-
-    def __init_subclass__(cls) -> None:
-        _register_as_pytree(dataclasses.dataclass(frozen=True)(cls))
-
-    def replace(self, **changes: Any) -> Self:
-        """A copy with other hyperparameters."""
-        return dataclasses.replace(self, **changes)
+    # Nets that are never trained again, which an intervention therefore spares unless told not to.
+    pretrained: ClassVar[tuple[str, ...]] = ()
 
     def init(self, key: Array, spec: Spec) -> State:
         """Fresh networks, targets and optimiser states."""
@@ -83,6 +48,10 @@ class Agent:
         """The returns `(...)` that the agent expects after these actions; None without a critic."""
         return None
 
+    def shaped(self, rewards: Array) -> Array:
+        """The environment's rewards `(...)` as `value` counts them."""
+        return rewards
+
     def caveat(self, updates: int) -> str | None:
         """What the user should hear before a run that ends after this many updates."""
         return None
@@ -91,6 +60,10 @@ class Agent:
         """Scalars worth computing only when a row is logged. They cannot affect training."""
         return {}
 
-    def optimizer(self, learning_rate: Array) -> optax.GradientTransformation:
+    def trunk(self, network: Choice) -> Trunk:
+        """The hidden layers that a config has chosen, as wide as the agent's `hidden_dims`."""
+        return Trunk.create(network, getattr(self, "hidden_dims", ()))
+
+    def make_optimizer(self, learning_rate: Array) -> optax.GradientTransformation:
         """The optimiser of every network."""
-        return optax.adam(learning_rate)
+        return optimizers.make_optimizer(self.optimizer, learning_rate, self.weight_decay)

@@ -6,8 +6,9 @@ import flax.linen as nn
 import jax
 import optax
 
-from jaxrl.agents.base import Agent, static
-from jaxrl.fields import Count, Negative, NonNegative
+from jaxrl.agents.base import Agent
+from jaxrl.fields import Choice, Count, Negative, NonNegative
+from jaxrl.hyperparameters import static
 from jaxrl.networks import (
     ActionScores,
     DeterministicActor,
@@ -24,6 +25,7 @@ from jaxrl.types import Array, Batch, Metrics, Spec
 class BC(Agent):
     actor_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
+    actor_network: Choice = static("mlp")
     loss: Literal["mse", "gaussian", "mixture"] = static("mse")
     num_modes: Count = static(5)  # of the mixture
     # With no floor, the likelihood of the states that are fitted best drowns out all the others.
@@ -33,15 +35,20 @@ class BC(Agent):
 
     def actor_module(self, spec: Spec) -> nn.Module:
         if self.loss == "mse":
-            return DeterministicActor(self.hidden_dims, spec.action_dim)
+            return DeterministicActor(self.trunk(self.actor_network), spec.action_dim)
         if self.loss == "gaussian":
             return GaussianActor(
-                self.hidden_dims, spec.action_dim, starts_wide=True, min_log_std=self.min_log_std
+                self.trunk(self.actor_network),
+                spec.action_dim,
+                starts_wide=True,
+                min_log_std=self.min_log_std,
             )
-        return MixtureActor(self.hidden_dims, spec.action_dim, self.num_modes, self.min_log_std)
+        return MixtureActor(
+            self.trunk(self.actor_network), spec.action_dim, self.num_modes, self.min_log_std
+        )
 
     def init(self, key: Array, spec: Spec) -> State:
-        optimizer, observation = self.optimizer(self.actor_lr), spec.blank_transition()[0]
+        optimizer, observation = self.make_optimizer(self.actor_lr), spec.blank_transition()[0]
         return {"actor": Net.create(self.actor_module(spec), optimizer, key, observation)}
 
     def act(self, state: State, observations: Array) -> Array:
@@ -60,19 +67,20 @@ class BC(Agent):
         return -policy.log_prob(batch.actions).mean(), {}
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
-        return descend(state, "actor", self.optimizer(self.actor_lr), self.actor_loss, batch)
+        return descend(state, "actor", self.make_optimizer(self.actor_lr), self.actor_loss, batch)
 
 
 class DiscreteBC(Agent):
     actor_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
+    actor_network: Choice = static("mlp")
 
     discrete: ClassVar[bool] = True
     needs_dataset: ClassVar[bool] = True
 
     def init(self, key: Array, spec: Spec) -> State:
-        actor = ActionScores(self.hidden_dims, spec.action_dim)
-        optimizer, observation = self.optimizer(self.actor_lr), spec.blank_transition()[0]
+        actor = ActionScores(self.trunk(self.actor_network), spec.action_dim)
+        optimizer, observation = self.make_optimizer(self.actor_lr), spec.blank_transition()[0]
         return {"actor": Net.create(actor, optimizer, key, observation)}
 
     def act(self, state: State, observations: Array) -> Array:
@@ -88,4 +96,4 @@ class DiscreteBC(Agent):
         return optax.softmax_cross_entropy(logits, batch.actions).mean(), {}
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
-        return descend(state, "actor", self.optimizer(self.actor_lr), self.actor_loss, batch)
+        return descend(state, "actor", self.make_optimizer(self.actor_lr), self.actor_loss, batch)

@@ -7,9 +7,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.base import static
 from jaxrl.agents.sac import SAC
 from jaxrl.fields import Count, CountOrZero, Finite, NonNegative, Positive
+from jaxrl.hyperparameters import static
 from jaxrl.networks import GaussianActor, Net, State, Temperature, descend, repeated
 from jaxrl.networks.pieces import mean_in_pieces
 from jaxrl.types import Array, Batch, Metrics, Spec
@@ -35,24 +35,27 @@ class CQL(SAC):
     needs_dataset: ClassVar[bool] = True
 
     def actor_module(self, spec: Spec) -> nn.Module:
-        return GaussianActor(self.hidden_dims, spec.action_dim, starts_wide=True)
+        return GaussianActor(self.trunk(self.actor_network), spec.action_dim, starts_wide=True)
 
     def init(self, key: Array, spec: Spec) -> State:
         state = super().init(key, spec)
         if self.lagrange_threshold is None:
             return state
-        multiplier = Net.create(Temperature(), self.optimizer(self.critic_lr), key, math.e)
+        multiplier = Net.create(Temperature(), self.make_optimizer(self.critic_lr), key, math.e)
         return state | {"lagrange": multiplier}
+
+    def shaped(self, rewards: Array) -> Array:
+        return self.reward_scale * rewards + self.reward_bias
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
         """y = r + γ m min Q̄(s', a') with a' ~ π, or the best of several; `(batch_size,)`."""
         count = self.num_samples if self.max_backup else 1
         actions, log_probs = state["actor"](batch.next_observations).sample_many(key, count)
         next_observations = repeated(batch.next_observations, count)
-        next_q = state["critic"].apply_target(next_observations, actions).min(0).max(0)
+        next_q = self.target_value(state, next_observations, actions, key).max(0)
         if self.backup_entropy and not self.max_backup:
             next_q -= state["temp"]() * log_probs[0]
-        rewards = self.reward_scale * batch.rewards + self.reward_bias
+        rewards = self.shaped(batch.rewards)
         return rewards + self.discount * batch.masks * next_q
 
     def proposals(self, state: State, batch: Batch, key: Array) -> tuple[Array, Array]:
@@ -74,7 +77,7 @@ class CQL(SAC):
     def gap(
         self, critic: Net, observations: Array, actions: Array, proposals: Array, log_probs: Array
     ) -> Array:
-        """T logsumexp(values / T) - Qᵢ(s, a), averaged over the rows and both critics."""
+        """T logsumexp(values / T) - Qᵢ(s, a), averaged over the rows and the critics."""
         candidates = jnp.concatenate([actions[:, None], proposals], 1)
         values = critic(repeated(observations, candidates.shape[1]).swapaxes(0, 1), candidates)
         q = values[..., 0]
@@ -96,7 +99,8 @@ class CQL(SAC):
         td_loss, metrics = super().critic_loss(state, batch, target_key)
         rows = (batch.observations, batch.actions, *self.proposals(state, batch, proposal_key))
         gap = mean_in_pieces(type(self).gap, self, state["critic"], *rows, at_most=STATES_IN_CACHE)
-        return td_loss + 2 * self.penalty(state, gap), metrics | {"td_loss": td_loss, "gap": gap}
+        penalty = self.num_critics * self.penalty(state, gap)
+        return td_loss + penalty, metrics | {"td_loss": td_loss, "gap": gap}
 
     def warmup_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         """mean[α log π(ã|s) - log π(a|s)] with ã ~ π"""
@@ -119,7 +123,7 @@ class CQL(SAC):
         improve = super().update_actor
         if not self.bc_warmup_steps:
             return improve(state, batch, key, step)
-        optimizer = self.optimizer(self.actor_lr)
+        optimizer = self.make_optimizer(self.actor_lr)
         return jax.lax.cond(
             step < self.bc_warmup_steps,
             lambda: descend(state, "actor", optimizer, self.warmup_loss, batch, key),
@@ -130,7 +134,7 @@ class CQL(SAC):
         state, metrics = super().update(state, batch, key, step)
         if self.lagrange_threshold is None:
             return state, metrics
-        optimizer = self.optimizer(self.critic_lr)
+        optimizer = self.make_optimizer(self.critic_lr)
         state, lagrange = descend(state, "lagrange", optimizer, self.lagrange_loss, metrics["gap"])
         return state, metrics | lagrange
 

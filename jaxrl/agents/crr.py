@@ -5,8 +5,9 @@ from typing import ClassVar, Literal
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.base import Agent, static
-from jaxrl.fields import Count, Fraction, Negative, NonNegative, Positive
+from jaxrl.agents.base import Agent
+from jaxrl.fields import Choice, Count, Fraction, Negative, NonNegative, Positive
+from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, GaussianActor, Net, State, copy_targets, descend, repeated
 from jaxrl.types import Array, Batch, Metrics, Spec
 
@@ -15,6 +16,8 @@ class CRR(Agent):
     actor_lr: NonNegative = 1e-4
     critic_lr: NonNegative = 1e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
+    actor_network: Choice = static("mlp")
+    critic_network: Choice = static("mlp")
     discount: Fraction = 0.99
     target_period: Count = static(100)
     weighting: Literal["exponential", "binary"] = static("exponential")
@@ -30,10 +33,15 @@ class CRR(Agent):
         actor_key, critic_key = jax.random.split(key)
         observation, action, *_ = spec.blank_transition()
         actor = GaussianActor(
-            self.hidden_dims, spec.action_dim, starts_wide=True, min_log_std=self.min_log_std
+            self.trunk(self.actor_network),
+            spec.action_dim,
+            starts_wide=True,
+            min_log_std=self.min_log_std,
         )
-        critic = Critics(self.hidden_dims, count=1)
-        actor_optimizer, critic_optimizer = map(self.optimizer, (self.actor_lr, self.critic_lr))
+        critic = Critics(self.trunk(self.critic_network), count=1)
+        actor_optimizer, critic_optimizer = map(
+            self.make_optimizer, (self.actor_lr, self.critic_lr)
+        )
         return {
             "actor": Net.create(actor, actor_optimizer, actor_key, observation, with_target=True),
             "critic": Net.create(
@@ -77,9 +85,14 @@ class CRR(Agent):
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
         actor_key, critic_key = jax.random.split(key)
         state, actor = descend(
-            state, "actor", self.optimizer(self.actor_lr), self.actor_loss, batch, actor_key
+            state, "actor", self.make_optimizer(self.actor_lr), self.actor_loss, batch, actor_key
         )
         state, critic = descend(
-            state, "critic", self.optimizer(self.critic_lr), self.critic_loss, batch, critic_key
+            state,
+            "critic",
+            self.make_optimizer(self.critic_lr),
+            self.critic_loss,
+            batch,
+            critic_key,
         )
         return copy_targets(state, step, self.target_period), actor | critic

@@ -4,8 +4,9 @@ from typing import ClassVar
 
 import jax
 
-from jaxrl.agents.base import Agent, static
-from jaxrl.fields import Count, Fraction, NonNegative
+from jaxrl.agents.base import Agent
+from jaxrl.fields import Choice, Count, Fraction, NonNegative
+from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, DeterministicActor, Net, State, descend, move_targets
 from jaxrl.types import Array, Batch, Metrics, Spec
 
@@ -14,6 +15,8 @@ class DDPG(Agent):
     actor_lr: NonNegative = 3e-4
     critic_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
+    actor_network: Choice = static("mlp")
+    critic_network: Choice = static("mlp")
     discount: Fraction = 0.99
     tau: Fraction = 0.005
     exploration_noise: NonNegative = 0.2
@@ -23,15 +26,15 @@ class DDPG(Agent):
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key = jax.random.split(key)
         observation, action, *_ = spec.blank_transition()
-        actor = DeterministicActor(self.hidden_dims, spec.action_dim)
-        critic = Critics(self.hidden_dims, self.num_critics)
+        actor = DeterministicActor(self.trunk(self.actor_network), spec.action_dim)
+        critic = Critics(self.trunk(self.critic_network), self.num_critics)
         return {
             "actor": Net.create(
-                actor, self.optimizer(self.actor_lr), actor_key, observation, with_target=True
+                actor, self.make_optimizer(self.actor_lr), actor_key, observation, with_target=True
             ),
             "critic": Net.create(
                 critic,
-                self.optimizer(self.critic_lr),
+                self.make_optimizer(self.critic_lr),
                 critic_key,
                 observation,
                 action,
@@ -72,11 +75,11 @@ class DDPG(Agent):
         return -state["critic"](batch.observations, actions)[0].mean(), {}
 
     def update_critic(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
-        optimizer = self.optimizer(self.critic_lr)
+        optimizer = self.make_optimizer(self.critic_lr)
         return descend(state, "critic", optimizer, self.critic_loss, batch, key)
 
     def update_actor_and_targets(self, state: State, batch: Batch) -> tuple[State, Metrics]:
-        optimizer = self.optimizer(self.actor_lr)
+        optimizer = self.make_optimizer(self.actor_lr)
         state, metrics = descend(state, "actor", optimizer, self.actor_loss, batch)
         return move_targets(state, self.tau), metrics
 

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.agents.base import Agent, static
-from jaxrl.fields import Count, Finite, Fraction, NonNegative
+from jaxrl.agents.base import Agent
+from jaxrl.fields import Choice, Count, Finite, Fraction, NonNegative
+from jaxrl.hyperparameters import static
 from jaxrl.networks import ActionScores, Net, State, best_action, descend, move_targets
 from jaxrl.types import Array, Batch, Metrics, Spec
 
@@ -15,6 +16,7 @@ from jaxrl.types import Array, Batch, Metrics, Spec
 class DiscreteCQL(Agent):
     critic_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
+    critic_network: Choice = static("mlp")
     discount: Fraction = 0.99
     tau: Fraction = 0.005
     conservative_weight: NonNegative = 1.0
@@ -26,8 +28,8 @@ class DiscreteCQL(Agent):
     needs_dataset: ClassVar[bool] = True
 
     def init(self, key: Array, spec: Spec) -> State:
-        critic = ActionScores(self.hidden_dims, spec.action_dim)
-        optimizer, observation = self.optimizer(self.critic_lr), spec.blank_transition()[0]
+        critic = ActionScores(self.trunk(self.critic_network), spec.action_dim)
+        optimizer, observation = self.make_optimizer(self.critic_lr), spec.blank_transition()[0]
         return {"critic": Net.create(critic, optimizer, key, observation, with_target=True)}
 
     def act(self, state: State, observations: Array) -> Array:
@@ -41,11 +43,14 @@ class DiscreteCQL(Agent):
     def value(self, state: State, observations: Array, actions: Array) -> Array:
         return (state["critic"](observations) * actions).sum(-1)
 
+    def shaped(self, rewards: Array) -> Array:
+        return self.reward_scale * rewards + self.reward_bias
+
     def critic_target(self, state: State, batch: Batch) -> Array:
         """y = r + γ m Q̄(s', argmax Q(s', ·)), shaped `(batch_size,)`."""
         next_actions = self.act(state, batch.next_observations)
         next_q = (state["critic"].apply_target(batch.next_observations) * next_actions).sum(-1)
-        rewards = self.reward_scale * batch.rewards + self.reward_bias
+        rewards = self.shaped(batch.rewards)
         return rewards + self.discount * batch.masks * next_q
 
     def critic_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
@@ -59,6 +64,6 @@ class DiscreteCQL(Agent):
         return td_loss + self.conservative_weight * gap, metrics
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
-        optimizer = self.optimizer(self.critic_lr)
+        optimizer = self.make_optimizer(self.critic_lr)
         state, metrics = descend(state, "critic", optimizer, self.critic_loss, batch)
         return move_targets(state, self.tau), metrics

@@ -10,10 +10,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.base import static
 from jaxrl.agents.sac import SAC
 from jaxrl.fields import Count, Finite, Negative, NonNegative
-from jaxrl.networks import GaussianActor, MixtureActor, Net, State, Temperature, descend
+from jaxrl.hyperparameters import static
+from jaxrl.networks import GaussianActor, MixtureActor, Net, State, Temperature, Trunk, descend
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
@@ -29,21 +29,21 @@ class FisherBRC(SAC):
 
     entropy_per_dimension: ClassVar[float] = -1.0
     needs_dataset: ClassVar[bool] = True
-    kept_at_reset: ClassVar[tuple[str, ...]] = ("behavior", "behavior_temp")
+    pretrained: ClassVar[tuple[str, ...]] = ("behavior", "behavior_temp")
 
     def actor_module(self, spec: Spec) -> nn.Module:
-        return GaussianActor(self.hidden_dims, spec.action_dim, starts_wide=True)
+        return GaussianActor(self.trunk(self.actor_network), spec.action_dim, starts_wide=True)
 
     def init(self, key: Array, spec: Spec) -> State:
         key, behavior_key = jax.random.split(key)
         behavior = MixtureActor(
-            self.behavior_hidden_dims,
+            Trunk.create("mlp", self.behavior_hidden_dims),
             spec.action_dim,
             self.num_modes,
             self.behavior_min_log_std,
             per_dimension=True,
         )
-        optimizer, observation = self.optimizer(self.behavior_lr), spec.blank_transition()[0]
+        optimizer, observation = self.make_optimizer(self.behavior_lr), spec.blank_transition()[0]
         return super().init(key, spec) | {
             "behavior": Net.create(behavior, optimizer, behavior_key, observation),
             "behavior_temp": Net.create(Temperature(), optimizer, behavior_key),
@@ -68,7 +68,7 @@ class FisherBRC(SAC):
     ) -> tuple[State, Metrics]:
         """The learning rate falls tenfold at 80% of the pretraining, and again at 90%."""
         drops = sum(step >= self.pretrain_steps * tenths // 10 for tenths in (8, 9))
-        optimizer = self.optimizer(self.behavior_lr * jnp.float32(0.1) ** drops)
+        optimizer = self.make_optimizer(self.behavior_lr * jnp.float32(0.1) ** drops)
         state, fit = descend(state, "behavior", optimizer, self.behavior_loss, batch, key)
         entropy = fit["behavior_entropy"]
         state, temp = descend(
@@ -78,15 +78,18 @@ class FisherBRC(SAC):
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
         """min Oᵢ(s, a) + log μ(a|s). The actor's gradient passes through both."""
-        offsets = state["critic"](observations, actions).min(0)
+        offsets = super().value(state, observations, actions)
         return offsets + state["behavior"](observations).log_prob(actions)
+
+    def shaped(self, rewards: Array) -> Array:
+        return rewards + self.reward_bonus
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
         """y = r + bonus + γ m (min Ō(s', a') + log μ(a'|s')) with a' ~ π; `(batch_size,)`."""
         next_actions, _ = state["actor"](batch.next_observations).sample(key)
-        offsets = state["critic"].apply_target(batch.next_observations, next_actions).min(0)
+        offsets = self.target_value(state, batch.next_observations, next_actions, key)
         next_q = offsets + state["behavior"](batch.next_observations).log_prob(next_actions)
-        return batch.rewards + self.reward_bonus + self.discount * batch.masks * next_q
+        return self.shaped(batch.rewards) + self.discount * batch.masks * next_q
 
     def gradient_penalty(self, state: State, batch: Batch, key: Array) -> Array:
         """mean Σᵢ ‖∇ₐOᵢ(s, ã)‖² with ã ~ π"""
@@ -95,7 +98,9 @@ class FisherBRC(SAC):
         def total_offset(member: int, actions: Array) -> Array:
             return state["critic"](batch.observations, actions)[member].sum()
 
-        slopes = (jax.grad(functools.partial(total_offset, i))(actions) for i in range(2))
+        slopes = (
+            jax.grad(functools.partial(total_offset, i))(actions) for i in range(self.num_critics)
+        )
         return sum((slope**2).sum(-1).mean() for slope in slopes)
 
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:

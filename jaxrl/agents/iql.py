@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.agents.base import Agent, static
-from jaxrl.fields import Count, CountOrZero, Finite, Fraction, NonNegative, Positive
+from jaxrl.agents.base import Agent
+from jaxrl.fields import Choice, Count, CountOrZero, Finite, Fraction, NonNegative, Positive
+from jaxrl.hyperparameters import static
 from jaxrl.networks import Critic, Critics, Net, SharedStdActor, State, descend, move_targets
 from jaxrl.types import Array, Batch, Metrics, Spec
 
@@ -17,6 +18,8 @@ class IQL(Agent):
     critic_lr: NonNegative = 3e-4
     value_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
+    actor_network: Choice = static("mlp")
+    critic_network: Choice = static("mlp")
     discount: Fraction = 0.99
     tau: Fraction = 0.005
     expectile: Fraction = 0.7
@@ -32,15 +35,16 @@ class IQL(Agent):
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key, value_key = jax.random.split(key, 3)
         observation, action, *_ = spec.blank_transition()
-        actor = SharedStdActor(self.hidden_dims, spec.action_dim)
-        critic, value = Critics(self.hidden_dims), Critic(self.hidden_dims)
-        critic_optimizer = self.optimizer(self.critic_lr)
+        actor = SharedStdActor(self.trunk(self.actor_network), spec.action_dim)
+        trunk = self.trunk(self.critic_network)
+        critic, value = Critics(trunk), Critic(trunk)
+        critic_optimizer = self.make_optimizer(self.critic_lr)
         return {
-            "actor": Net.create(actor, self.optimizer(self.actor_lr), actor_key, observation),
+            "actor": Net.create(actor, self.make_optimizer(self.actor_lr), actor_key, observation),
             "critic": Net.create(
                 critic, critic_optimizer, critic_key, observation, action, with_target=True
             ),
-            "value": Net.create(value, self.optimizer(self.value_lr), value_key, observation),
+            "value": Net.create(value, self.make_optimizer(self.value_lr), value_key, observation),
         }
 
     def act(self, state: State, observations: Array) -> Array:
@@ -51,6 +55,9 @@ class IQL(Agent):
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
         return state["critic"](observations, actions).min(0)
+
+    def shaped(self, rewards: Array) -> Array:
+        return self.reward_scale * rewards + self.reward_bias
 
     def advantages(self, state: State, batch: Batch) -> Array:
         """u = min Q̄(s, a) - V(s), shaped `(batch_size,)`."""
@@ -69,7 +76,7 @@ class IQL(Agent):
 
     def critic_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
         """mean Σᵢ (Qᵢ(s, a) - r - γ m V(s'))²"""
-        rewards = self.reward_scale * batch.rewards + self.reward_bias
+        rewards = self.shaped(batch.rewards)
         target = rewards + self.discount * batch.masks * state["value"](batch.next_observations)
         q = state["critic"](batch.observations, batch.actions)
         return ((q - target[None]) ** 2).sum(0).mean(), {"q": q.mean(), "r": batch.rewards.mean()}
@@ -85,12 +92,14 @@ class IQL(Agent):
         actor_lr = self.actor_lr
         if self.actor_decay_steps:
             actor_lr = optax.cosine_decay_schedule(actor_lr, self.actor_decay_steps)(step)
-        state, actor = descend(state, "actor", self.optimizer(actor_lr), self.actor_loss, batch)
+        state, actor = descend(
+            state, "actor", self.make_optimizer(actor_lr), self.actor_loss, batch
+        )
         state, critic = descend(
-            state, "critic", self.optimizer(self.critic_lr), self.critic_loss, batch
+            state, "critic", self.make_optimizer(self.critic_lr), self.critic_loss, batch
         )
         state, value = descend(
-            state, "value", self.optimizer(self.value_lr), self.value_loss, batch
+            state, "value", self.make_optimizer(self.value_lr), self.value_loss, batch
         )
         return move_targets(state, self.tau), actor | critic | value
 

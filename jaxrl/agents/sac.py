@@ -1,48 +1,65 @@
 """Soft Actor-Critic with a learned temperature (Haarnoja et al., 2018, arXiv:1812.05905)."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.base import Agent, static
-from jaxrl.fields import Count, Finite, Fraction, NonNegative, Positive
+from jaxrl.agents.base import Agent
+from jaxrl.fields import Choice, Count, Finite, Fraction, NonNegative, Positive
+from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, GaussianActor, Net, State, Temperature, descend, move_targets
+from jaxrl.streams import named_key
 from jaxrl.types import Array, Batch, Metrics, Spec
+
+
+def critic_metrics(q: Array, batch: Batch) -> Metrics:
+    """The means of the rewards, and of the first two of the critics' values `(count, ...)`."""
+    return {"r": batch.rewards.mean()} | {f"q{i}": x.mean() for i, x in enumerate(q[:2], 1)}
 
 
 class SAC(Agent):
     actor_lr: NonNegative = 3e-4
     critic_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
+    actor_network: Choice = static("mlp")
+    critic_network: Choice = static("mlp")
     discount: Fraction = 0.99
     tau: Fraction = 0.005
     temp_lr: NonNegative = 3e-4
     init_temperature: Positive = 1.0
     target_entropy: Finite | None = None  # None means entropy_per_dimension × action_dim
 
+    num_critics: Count = static(2)
+    num_target_critics: Count | None = static(None)  # drawn anew for each update; None means all
+    actor_sees: Literal["min", "mean"] = static("min")  # of the critics
+    policy_delay: Count = static(1)  # updates of the critics for each of actor and temperature
+
     entropy_per_dimension: ClassVar[float] = -0.5
 
     def actor_module(self, spec: Spec) -> nn.Module:
-        return GaussianActor(self.hidden_dims, spec.action_dim)
+        return GaussianActor(self.trunk(self.actor_network), spec.action_dim)
+
+    def critic_module(self) -> nn.Module:
+        return Critics(self.trunk(self.critic_network), self.num_critics)
 
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key, temp_key = jax.random.split(key, 3)
         observation, action, *_ = spec.blank_transition()
-        actor, critic = self.actor_module(spec), Critics(self.hidden_dims)
+        actor, critic = self.actor_module(spec), self.critic_module()
         return {
-            "actor": Net.create(actor, self.optimizer(self.actor_lr), actor_key, observation),
+            "actor": Net.create(actor, self.make_optimizer(self.actor_lr), actor_key, observation),
             "critic": Net.create(
                 critic,
-                self.optimizer(self.critic_lr),
+                self.make_optimizer(self.critic_lr),
                 critic_key,
                 observation,
                 action,
                 with_target=True,
             ),
             "temp": Net.create(
-                Temperature(), self.optimizer(self.temp_lr), temp_key, self.init_temperature
+                Temperature(), self.make_optimizer(self.temp_lr), temp_key, self.init_temperature
             ),
         }
 
@@ -54,20 +71,28 @@ class SAC(Agent):
         return actions
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
-        return state["critic"](observations, actions).min(0)
+        q = state["critic"](observations, actions)
+        return q.min(0) if self.actor_sees == "min" else q.mean(0)
+
+    def target_value(self, state: State, observations: Array, actions: Array, key: Array) -> Array:
+        """min Q̄(s, a), shaped `(...)`, over all critics or over `num_target_critics` of them."""
+        q = state["critic"].apply_target(observations, actions)
+        if self.num_target_critics is None:
+            return q.min(0)
+        order = jax.random.permutation(named_key(key, "critics"), self.num_critics)
+        return q[order[: self.num_target_critics]].min(0)
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
         """y = r + γ m (min Q̄(s', a') - α log π(a'|s')) with a' ~ π, shaped `(batch_size,)`."""
         next_actions, log_probs = state["actor"](batch.next_observations).sample(key)
-        next_q = state["critic"].apply_target(batch.next_observations, next_actions).min(0)
+        next_q = self.target_value(state, batch.next_observations, next_actions, key)
         return batch.rewards + self.discount * batch.masks * (next_q - state["temp"]() * log_probs)
 
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         """mean Σᵢ (Qᵢ(s, a) - y)²"""
         target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
         q = state["critic"](batch.observations, batch.actions)
-        metrics = {"q1": q[0].mean(), "q2": q[1].mean(), "r": batch.rewards.mean()}
-        return ((q - target[None]) ** 2).sum(0).mean(), metrics
+        return ((q - target[None]) ** 2).sum(0).mean(), critic_metrics(q, batch)
 
     def actor_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         """mean[α log π(a|s) - min Q(s, a)] with a ~ π"""
@@ -89,23 +114,43 @@ class SAC(Agent):
     def update_actor(
         self, state: State, batch: Batch, key: Array, step: Array
     ) -> tuple[State, Metrics]:
-        return descend(state, "actor", self.optimizer(self.actor_lr), self.actor_loss, batch, key)
+        return descend(
+            state, "actor", self.make_optimizer(self.actor_lr), self.actor_loss, batch, key
+        )
+
+    def update_policy(
+        self, state: State, batch: Batch, key: Array, step: Array
+    ) -> tuple[State, Metrics]:
+        state, actor = self.update_actor(state, batch, key, step)
+        optimizer = self.make_optimizer(self.temp_lr)
+        state, temp = descend(state, "temp", optimizer, self.temp_loss, batch, actor["entropy"])
+        return state, actor | temp
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
         critic_key, actor_key = jax.random.split(key)
-        state, critic = descend(
-            state, "critic", self.optimizer(self.critic_lr), self.critic_loss, batch, critic_key
-        )
+        optimizer = self.make_optimizer(self.critic_lr)
+        state, critic = descend(state, "critic", optimizer, self.critic_loss, batch, critic_key)
         state = move_targets(state, self.tau)
-        state, actor = self.update_actor(state, batch, actor_key, step)
-        state, temp = descend(
-            state, "temp", self.optimizer(self.temp_lr), self.temp_loss, batch, actor["entropy"]
-        )
-        return state, critic | actor | temp
+        if self.policy_delay == 1:
+            state, policy = self.update_policy(state, batch, actor_key, step)
+            return state, critic | policy
+        is_due = (step + 1) % self.policy_delay == 0
+        return jax.lax.cond(
+            is_due, lambda: self.update_policy(state, batch, actor_key, step)[0], lambda: state
+        ), critic
 
     def measure(self, state: State, batch: Batch) -> Metrics:
         def mean_q(actions: Array) -> Array:
             return state["critic"](batch.observations, actions).mean()
 
         slopes = jax.grad(mean_q)(batch.actions)
-        return {"critic_agnorm": jnp.linalg.norm(slopes, axis=-1).mean()}
+        metrics = {"critic_agnorm": jnp.linalg.norm(slopes, axis=-1).mean()}
+        if self.policy_delay > 1:  # the update that is logged may be one that skips the actor
+            key = jax.random.key(0, impl="threefry2x32")
+            metrics |= self.update_policy(state, batch, key, jnp.iinfo(jnp.int32).max)[1]
+        return metrics
+
+    def mistake(self) -> str | None:
+        if (self.num_target_critics or 0) > self.num_critics:
+            return f"num_target_critics must be at most num_critics, which is {self.num_critics}."
+        return None

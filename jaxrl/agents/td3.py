@@ -4,9 +4,9 @@ from typing import ClassVar
 
 import jax
 
-from jaxrl.agents.base import static
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.fields import Count, NonNegative
+from jaxrl.hyperparameters import static
 from jaxrl.networks import State
 from jaxrl.types import Array, Batch, Metrics
 

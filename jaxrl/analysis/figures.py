@@ -1,122 +1,41 @@
 """A report's figures. Draw and save them within `matplotlib.rc_context(style.RC)`."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from jaxrl.analysis import statistics
-from jaxrl.analysis.bands import ALL_TASKS, Band
+from jaxrl.analysis.curves import curve_plots
 from jaxrl.analysis.deployment import RANKINGS
 from jaxrl.analysis.report import Report
-from jaxrl.analysis.style import PAGE_INCHES, add_legend, look, panels, wrapped
+from jaxrl.analysis.style import (
+    PAGE_INCHES,
+    Plot,
+    add_legend,
+    label_axes,
+    look,
+    marked_points,
+    panels,
+    wrapped,
+)
 from jaxrl.analysis.summary import TITLES, Estimate
 
 _OTHERS = {"color": "#555555", "marker": "o"}  # for methods beyond those that have curves
-_ON_TOP: Any = {"zorder": 3, "markeredgecolor": "white", "markeredgewidth": 0.4, "markersize": 4.5}
-_SPARSE_POINTS = 100
-_MARKERS_PER_LINE = 6
 _LABEL_WIDTH = 34
 
 
-class Plot(NamedTuple):
-    name: str  # of its files
-    caption: str
-    figure: Figure
-
-
 def plots_of(report: Report) -> Iterator[Plot]:
-    for number, (metric, by_method) in enumerate(report.bands.items()):
-        suffix = "_" + re.sub(r"[^\w.-]+", "_", metric) if number else ""
-        bands = {x.name: by_method[x.name] for x in report.plotted}
-        tasks = list(dict.fromkeys(task for by_task in bands.values() for task in by_task))
-        if ALL_TASKS in tasks:
-            tasks.remove(ALL_TASKS)
-            yield _curves(f"aggregate{suffix}", report, metric, bands, [ALL_TASKS])
-        if tasks:
-            yield _curves(f"curves{suffix}", report, metric, bands, tasks)
+    yield from curve_plots(report)
     yield _intervals(report)
     if report.improvements:
         yield _improvement(report)
     yield _profiles(report)
     if report.deployments:
         yield _deployments(report)
-
-
-def _curves(
-    name: str,
-    report: Report,
-    metric: str,
-    bands: Mapping[str, Mapping[str, Band]],
-    tasks: Sequence[str],
-) -> Plot:
-    figure, axes = panels(len(tasks))
-    drawn = [by_task[task] for by_task in bands.values() for task in tasks if task in by_task]
-    unit, seconds_in_unit = _time_unit(drawn) if report.settings.against == "time" else ("Steps", 0)
-    for panel, task in zip(axes, tasks, strict=True):
-        for index, by_task in enumerate(bands.values()):
-            if band := by_task.get(task):
-                xs = band.seconds / seconds_in_unit if seconds_in_unit else band.steps
-                _draw_band(panel, xs, band, index, len(bands))
-        panel.set_title(wrapped(task, 60 // min(len(tasks), 3) + 2))
-        panel.xaxis.set_major_locator(MaxNLocator(4 if tasks[1:] else 7, steps=[1, 2, 5, 10]))
-        if not seconds_in_unit:
-            panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-    _label_axes(figure, axes, unit, report.label(metric))
-
-    names, looks = list(bands), [look(index) for index in range(len(bands))]
-    what = "The interquartile mean of all runs" if tasks == [ALL_TASKS] else "The mean over seeds"
-    caption = f"{report.label(metric)}. {what}, with 95% bootstrap bands where there are several."
-    if any((band.runs < band.expected_runs).any() for band in drawn):
-        names, looks = [*names, "some runs missing"], [*looks, {"color": "0.3", "linestyle": ":"}]
-        caption += " Dotted where runs are missing; curves.csv has their number at each point."
-    if report.settings.smooth > 1:
-        caption += f" Each run is averaged over its last {report.settings.smooth} points."
-    if any(band.resets for band in drawn):
-        names, looks = [*names, "reset"], [*looks, {"color": "0.3", "linestyle": "--", "lw": 0.7}]
-    if len(bands) < len(report.summaries):
-        caption += f" Only the {len(bands)} best of {len(report.summaries)} methods are drawn."
-    add_legend(figure, names, looks)
-    return Plot(name, caption, figure)
-
-
-def _time_unit(bands: Sequence[Band]) -> tuple[str, int]:
-    longest = max(np.nanmax(band.seconds, initial=0) for band in bands)
-    unit, seconds = ("h", 3600) if longest > 10_000 else ("min", 60) if longest > 300 else ("s", 1)
-    return f"Wall time ({unit})", seconds
-
-
-def _draw_band(panel: Axes, xs: np.ndarray, band: Band, index: int, count: int) -> None:
-    colour, is_whole = look(index)["color"], band.runs == band.expected_runs
-    panel.fill_between(xs, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
-    line = {"color": colour, "linewidth": 1.3 if len(xs) <= _SPARSE_POINTS else 0.7}
-    panel.plot(xs, np.where(is_whole, band.values, np.nan), **line)
-    is_partial = np.convolve(~is_whole, [1, 1, 1])[1:-1] > 0  # and the points that it joins
-    panel.plot(xs, np.where(is_partial, band.values, np.nan), linestyle=":", **line)
-    marked = _marked(len(xs), index, count)
-    panel.plot(xs[marked], band.values[marked], linestyle="none", **look(index), **_ON_TOP)
-    if len(xs) == 1:  # a band needs two points
-        panel.vlines(xs, band.low, band.high, color=colour)
-    for x in np.interp([step for step in band.resets if step <= band.steps[-1]], band.steps, xs):
-        panel.axvline(x, color=colour, linestyle="--", linewidth=0.6, alpha=0.6, zorder=1)
-
-
-def _marked(points: int, index: int, lines: int) -> slice:
-    """A few of a line's points, and other ones than its neighbours'."""
-    every = max(points // _MARKERS_PER_LINE, 1)
-    return slice(every * index // lines, None, every)
-
-
-def _label_axes(figure: Figure, axes: Sequence[Axes], x: str, y: str) -> None:
-    if len(axes) == 1:
-        axes[0].set(xlabel=x, ylabel=wrapped(y, 40))
-    else:
-        figure.supxlabel(x, fontsize="medium")
-        figure.supylabel(wrapped(y, 36), fontsize="medium")
 
 
 def _ranges(labels: Sequence[str], columns: int) -> tuple[Figure, list[Axes]]:
@@ -182,7 +101,7 @@ def _profiles(report: Report) -> Plot:
     thresholds = np.linspace(pooled.min() - margin, pooled.max() + margin, 201)
     for index, x in enumerate(scored):
         scores, style = list(x.scores.values()), looks[x.name]
-        marked = _marked(len(thresholds), index, len(scored))
+        marked = marked_points(len(thresholds), index, len(scored))
         panel.plot(thresholds, statistics.profile(scores, thresholds), markevery=marked, **style)
         ends = statistics.interval(
             lambda scores: statistics.profile(scores, thresholds),
@@ -206,13 +125,16 @@ def _deployments(report: Report) -> Plot:
         curves = [x.expected, *(x.ranked.get(title) for title in RANKINGS)]
         for index, best in enumerate(curves):
             if best is not None:  # hollow, and of falling size, since the curves often coincide
-                marks: Any = {"markevery": _marked(len(best), 0, 1), "markersize": 9 - 1.7 * index}
+                marks: Any = {
+                    "markevery": marked_points(len(best), 0, 1),
+                    "markersize": 9 - 1.7 * index,
+                }
                 panel.plot(budgets, best, markerfacecolor="none", **marks, **look(index))
         title = x.search if len(tasks) == 1 else f"{x.search}, {x.task}"
         panel.set_title(wrapped(title, 60 // min(len(axes), 3) + 2))
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     best_score = f"Best {report.label(report.settings.metric).lower()}"
-    _label_axes(figure, axes, "Policies deployed", best_score)
+    label_axes(figure, axes, "Policies deployed", best_score)
     names = ["chosen uniformly", *(f"ranked by {title}" for title in RANKINGS)]
     used = [
         0,

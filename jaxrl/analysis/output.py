@@ -12,8 +12,9 @@ from pathlib import Path
 import matplotlib
 
 from jaxrl.analysis import style, tables
-from jaxrl.analysis.figures import Plot, plots_of
+from jaxrl.analysis.figures import plots_of
 from jaxrl.analysis.report import Report
+from jaxrl.analysis.style import Plot
 from jaxrl.console import printable
 from jaxrl.storage.files import write_atomically
 

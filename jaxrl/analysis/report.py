@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,14 @@ from jaxrl.command_settings import ReportSettings
 from jaxrl.errors import UserError
 
 MOST_CURVES = 8  # as many as there are colours that everyone can tell apart
+_OF_A_NET = r"[^/]+/weight_norm"
+_DIAGNOSTICS = {
+    "dormant": "dormant share",
+    "effective_rank": "effective rank",
+    "weight_norm": "weight norm",
+    "gradient_norm": "gradient norm",
+    "update_norm": "update norm",
+}
 
 
 class Report:
@@ -69,9 +78,22 @@ class Report:
         return [x for x in self.summaries if x.name in chosen]
 
     @functools.cached_property
+    def diagnostics(self) -> dict[str, str]:
+        """The titles of the plasticity metrics to plot beside the score, if any were logged."""
+        runs = (run for x in self.summaries for _, run in x.method.runs())
+        logged = {k for run in runs for row in run.rows for k, x in row.items() if x is not None}
+        nets = [x.removesuffix("/weight_norm") for x in logged if re.fullmatch(_OF_A_NET, x)]
+        # An agent's other nets, and every layer, are for --curves.
+        nets = sorted({"critic", "actor"}.intersection(nets) or nets, reverse=True)[:2]
+        titles = {"overestimation": "Value overestimation"} if nets else {}
+        for net in nets:
+            titles |= {f"{net}/{k}": f"{net.capitalize()}: {x}" for k, x in _DIAGNOSTICS.items()}
+        return {metric: title for metric, title in titles.items() if metric in logged}
+
+    @functools.cached_property
     def bands(self) -> dict[str, dict[str, dict[str, Band]]]:
         """By metric, method and task."""
-        metrics = dict.fromkeys((self.settings.metric, *self.settings.curves))
+        metrics = dict.fromkeys((self.settings.metric, *self.settings.curves, *self.diagnostics))
         return {
             k: {x.name: bands_of(x.method, k, self.settings.smooth) for x in self.summaries}
             for k in metrics

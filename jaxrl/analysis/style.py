@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -31,11 +31,33 @@ RC: Any = {
     "text.parse_math": False,  # or a name with two $ would become a formula
     "text.usetex": False,
 }
+_MARKERS_PER_LINE = 6
+
+
+class Plot(NamedTuple):
+    name: str  # of its files
+    caption: str
+    figure: Figure
 
 
 def look(index: int) -> dict[str, Any]:
     """The colour and the marker of the `index`-th line."""
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+
+
+def marked_points(points: int, index: int, lines: int) -> slice:
+    """A few of a line's points, and other ones than its neighbours'."""
+    every = max(points // _MARKERS_PER_LINE, 1)
+    return slice(every * index // lines, None, every)
+
+
+def label_axes(figure: Figure, axes: Sequence[Axes], x: str, y: str) -> None:
+    if len(axes) == 1:
+        axes[0].set(xlabel=x, ylabel=wrapped(y, 40))
+        return
+    figure.supxlabel(x, fontsize="medium")
+    if y:
+        figure.supylabel(wrapped(y, 36), fontsize="medium")
 
 
 def wrapped(text: str, width: int) -> str:

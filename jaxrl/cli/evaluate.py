@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from jaxrl.cli.flags import FlagParser
 from jaxrl.command_settings import EvaluateSettings
 from jaxrl.console import aligned, show
-from jaxrl.fields import checked_values
+from jaxrl.fields import checked
+from jaxrl.types import Row
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -22,7 +23,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print one JSON list")
     given = parser.parse(arguments)
     source, as_json = given.pop("source"), given.pop("json")
-    settings = EvaluateSettings(**checked_values(EvaluateSettings, given, "flag"))
+    settings = checked(EvaluateSettings, given, "flag")
     if settings.video:  # these are read on import
         os.environ.setdefault("MUJOCO_GL", "cgl" if sys.platform == "darwin" else "egl")
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -35,9 +36,15 @@ def main(arguments: Sequence[str]) -> int:
     if as_json:
         show(json.dumps(rows))
         return 0
-    numbers = ("return", "return_std", "length")
-    cells = [[str(x["seed"]), f"{x['step']:,}", *(f"{x[k]:.4g}" for k in numbers)] for x in rows]
-    show(aligned([["seed", "step", "return", "deviation", "length"], *cells], text_columns=0))
-    for row in rows if settings.video else ():
-        show(f"The video is {row['video']}")
+    show(aligned([["seed", "step", "return", "deviation", "length"], *map(_cells, rows)], 0))
+    for row in rows:
+        if "evaluation_error" in row:
+            show(f"Seed {row['seed']} has no score: {row['evaluation_error']}.")
+        if "video" in row:
+            show(f"The video is {row['video']}")
     return 0
+
+
+def _cells(row: Row) -> list[str]:
+    numbers = (f"{row[x]:.4g}" if x in row else "-" for x in ("return", "return_std", "length"))
+    return [str(row["seed"]), f"{row['step']:,}", *numbers]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from jaxrl.cli.flags import FlagParser
 from jaxrl.command_settings import ExportSettings
 from jaxrl.console import show
-from jaxrl.fields import checked_values
+from jaxrl.fields import checked
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("folder", metavar="RESULTS", help="a result folder")
     given = parser.parse(arguments)
     folder = given.pop("folder")
-    settings = ExportSettings(**checked_values(ExportSettings, given, "flag"))
+    settings = checked(ExportSettings, given, "flag")
 
     from jaxrl.training.policy import export_policy, load_policy
 

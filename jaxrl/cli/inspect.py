@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.console import note, printable, show
-from jaxrl.fields import Count, checked_values
+from jaxrl.fields import Count, checked
 from jaxrl.settings import flag
 
 
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     given = parser.parse(arguments)
     source, as_json = given.pop("dataset"), given.pop("json")
-    flags = Flags(**checked_values(Flags, given, "flag"))
+    flags = checked(Flags, given, "flag")
 
     from jaxrl.datasets import read_dataset
 

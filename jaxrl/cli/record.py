@@ -8,7 +8,7 @@ from jaxrl.cli.inspect import as_table
 from jaxrl.command_settings import RecordSettings
 from jaxrl.console import show
 from jaxrl.errors import UserError
-from jaxrl.fields import checked_values
+from jaxrl.fields import checked
 
 _FOR_TRAINED_RUNS = {"seeds", "steps", "replay", "explore", "noise", "epsilon"}
 _FOR_REPLAY = {"run", "seeds", "steps", "replay"}
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("output", metavar="FOLDER", help="the new dataset's folder")
     given = parser.parse(arguments)
     output = given.pop("output")
-    settings = RecordSettings(**checked_values(RecordSettings, given, "flag"))
+    settings = checked(RecordSettings, given, "flag")
     if settings.run is None and (needless := given.keys() & _FOR_TRAINED_RUNS):
         raise UserError(f"--{min(needless)} needs a result folder, as --run.")
     if settings.replay and (needless := given.keys() - _FOR_REPLAY):

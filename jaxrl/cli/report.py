@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxrl.cli.flags import FlagParser
 from jaxrl.command_settings import ReportSettings
 from jaxrl.console import note, printable, show
-from jaxrl.fields import checked_values
+from jaxrl.fields import checked
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print one JSON object, by method")
     given = parser.parse(arguments)
     folders, out, as_json = given.pop("folders"), given.pop("out"), given.pop("json")
-    settings = ReportSettings(**checked_values(ReportSettings, given, "flag"))
+    settings = checked(ReportSettings, given, "flag")
 
     from jaxrl.analysis import tables
     from jaxrl.analysis.report import Report

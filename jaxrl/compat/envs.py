@@ -107,7 +107,7 @@ def evaluate(
         while playing:
             actions = agent.sample_actions(observations, temperature=0.0)
             for index in sorted(playing):
-                observations[index], reward, _, done = env.envs[index].step(actions[index])
+                observations[index], reward, _, done, _ = env.envs[index].step(actions[index])
                 returns[index] += reward
                 lengths[index] += 1
                 if done:

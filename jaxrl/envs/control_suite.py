@@ -74,6 +74,9 @@ class ControlAdapter:
         terminated = ended and bool(result.discount == 0)
         return result.observation, float(result.reward), terminated, ended and not terminated
 
+    def metrics(self) -> dict[str, float]:
+        return {}
+
     def render(self) -> tuple[np.ndarray, float]:
         physics = self._env.physics
         first_camera = 0 if physics.model.ncam else -1

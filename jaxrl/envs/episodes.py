@@ -44,7 +44,7 @@ class Episodes:
             if isinstance(result, Crash):
                 self._crash(env, result)
                 continue
-            observation, reward, terminated, done = result
+            observation, reward, terminated, done, _ = result
             transitions[env] = Batch(
                 episode.observation, actions[env], reward, not terminated, done, observation
             )

@@ -1,5 +1,6 @@
 """Gymnasium environments."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -13,6 +14,7 @@ class GymAdapter:
 
     def __init__(self, env: gymnasium.Env) -> None:
         self._env = env
+        self._info: dict[str, Any] = {}
         self._action_dtype = env.action_space.dtype
         self.spec = spec_of(env.observation_space, env.action_space)
         self.time_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
@@ -23,8 +25,17 @@ class GymAdapter:
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool]:
         given = int(action) if self.spec.is_discrete else np.asarray(action, self._action_dtype)
-        observation, reward, terminated, truncated, _ = self._env.step(given)
+        observation, reward, terminated, truncated, self._info = self._env.step(given)
         return observation, float(np.asarray(reward).item()), bool(terminated), bool(truncated)
+
+    def metrics(self) -> dict[str, float]:
+        own = self._info.get("metrics")
+        given = own.items() if isinstance(own, Mapping) else ()
+        return {
+            str(name): float(x)
+            for name, x in given
+            if np.ndim(x) == 0 and not isinstance(x, str | None)
+        }
 
     def render(self) -> tuple[np.ndarray, float]:
         if self._env.render_mode != "rgb_array":

@@ -1,6 +1,7 @@
 """A simulator on the host, as training sees it."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ class Step(NamedTuple):
     reward: float
     terminated: bool  # the task ended, so there is no future to bootstrap from
     done: bool  # terminated, or cut off by a time limit
+    metrics: Mapping[str, float] = {}  # the environment's own, once the episode is done
 
 
 class HostEnv:
@@ -48,7 +50,9 @@ class HostEnv:
                 break
         if not math.isfinite(total):
             raise FloatingPointError(f"the environment gave a reward of {total}")
-        return Step(self._observe(raw), total, terminated, done)
+        return Step(
+            self._observe(raw), total, terminated, done, self._adapter.metrics() if done else {}
+        )
 
     def render(self) -> tuple[np.ndarray, float]:
         """A picture `(height, width, 3)`, and the seconds that a step stands for."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxrl.envs.protocols import JaxEnv
 from jaxrl.errors import UserError
-from jaxrl.types import Array
+from jaxrl.types import Array, Metrics
 
 
 class Episode(NamedTuple):
@@ -51,12 +51,19 @@ class JaxTask:
             return first
         return jax.lax.fori_loop(1, self._action_repeat, again, first)
 
+    def metrics(self, episode: Episode) -> Metrics:
+        """The environment's own scalars about an episode that has ended."""
+        own = (
+            self._env.metrics(self._unpack(episode.state)) if hasattr(self._env, "metrics") else {}
+        )
+        return {name: jnp.asarray(x, jnp.float32).reshape(()) for name, x in own.items()}
+
     def try_out(self) -> None:
         """Traces a reset and a step."""
 
         def first_step() -> None:
             key = jax.random.key(0, impl="threefry2x32")
-            self.step(self.reset(key), jnp.zeros(self.spec.action_dim), key)
+            self.metrics(self.step(self.reset(key), jnp.zeros(self.spec.action_dim), key)[0])
 
         jax.eval_shape(first_step)
 

@@ -19,6 +19,9 @@ class Adapter(Protocol):
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool]:
         """Returns (observation, reward, terminated, truncated)."""
 
+    def metrics(self) -> dict[str, float]:
+        """What the environment has to say about the episode so far."""
+
     def render(self) -> tuple[np.ndarray, float]:
         """A picture `(height, width, 3)`, and the seconds that a step stands for."""
 
@@ -27,7 +30,10 @@ class Adapter(Protocol):
 
 @runtime_checkable
 class JaxEnv(Protocol):
-    """Two pure functions for one environment. `state` is any pytree of arrays."""
+    """Two pure functions for one environment. `state` is any pytree of arrays.
+
+    It may also have `metrics(state)`, a dict of scalars about an episode that has ended.
+    """
 
     spec: Spec  # see Spec.create
     time_limit: int  # in steps; it is enforced for you, and is not a termination

@@ -2,7 +2,6 @@
 
 from jaxrl.networks.distributions import Normal, TanhMixture, TanhNormal, best_action, repeated
 from jaxrl.networks.modules import (
-    MLP,
     ActionScores,
     Critic,
     Critics,
@@ -13,6 +12,7 @@ from jaxrl.networks.modules import (
     Temperature,
 )
 from jaxrl.networks.net import Net, State, copy_targets, descend, move_targets
+from jaxrl.networks.trunks import MLP, Trunk
 
 __all__ = [
     "MLP",
@@ -29,6 +29,7 @@ __all__ = [
     "TanhMixture",
     "TanhNormal",
     "Temperature",
+    "Trunk",
     "best_action",
     "copy_targets",
     "descend",

@@ -1,4 +1,4 @@
-"""The actors and critics that the agents share."""
+"""The actors and critics that the agents share: a `Trunk`, and heads on its features."""
 
 import math
 
@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from jaxrl.networks.distributions import Normal, TanhMixture, TanhNormal
+from jaxrl.networks.trunks import Trunk, dense
 from jaxrl.types import Array
 
 LOG_STD_MIN, LOG_STD_MAX = -10.0, 2.0
@@ -14,35 +15,17 @@ LOG_STD_MIN, LOG_STD_MAX = -10.0, 2.0
 QUIET_GAIN = 0.01
 
 
-def dense(features: int, name: str, gain: float = math.sqrt(2), bias: float = 0.0) -> nn.Dense:
-    """A linear layer with an orthogonal kernel and a constant bias."""
-    kernel_init, bias_init = nn.initializers.orthogonal(gain), nn.initializers.constant(bias)
-    return nn.Dense(features, kernel_init=kernel_init, bias_init=bias_init, name=name)
-
-
-class MLP(nn.Module):
-    """ReLU layers: `(..., features)` to `(..., hidden_dims[-1])`."""
-
-    hidden_dims: tuple[int, ...]
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        for index, features in enumerate(self.hidden_dims):
-            x = nn.relu(dense(features, f"hidden_{index}")(x))
-        return x
-
-
 class GaussianActor(nn.Module):
     """Observations `(..., observation_dim)` to a distribution over `(..., action_dim)`."""
 
-    hidden_dims: tuple[int, ...]
+    trunk: Trunk
     action_dim: int
     starts_wide: bool = False  # as N(0, 1) everywhere. It changes only the initial weights
     min_log_std: float = LOG_STD_MIN
 
     @nn.compact
     def __call__(self, observations: Array) -> TanhNormal:
-        features = MLP(self.hidden_dims, name="trunk")(observations)
+        features = self.trunk(observations)
         if self.starts_wide:
             mean = dense(self.action_dim, "mean", QUIET_GAIN)(features)
             bias = math.log(-self.min_log_std / LOG_STD_MAX) / 2
@@ -57,7 +40,7 @@ class GaussianActor(nn.Module):
 class MixtureActor(nn.Module):
     """The same with `modes` components: one mixture for the whole action, or one per dimension."""
 
-    hidden_dims: tuple[int, ...]
+    trunk: Trunk
     action_dim: int
     modes: int
     min_log_std: float
@@ -65,7 +48,7 @@ class MixtureActor(nn.Module):
 
     @nn.compact
     def __call__(self, observations: Array) -> TanhMixture:
-        features = MLP(self.hidden_dims, name="trunk")(observations)
+        features = self.trunk(observations)
         groups = self.action_dim if self.per_dimension else 1
         shape = (*features.shape[:-1], groups, self.modes)
         size = self.modes * self.action_dim
@@ -79,12 +62,12 @@ class MixtureActor(nn.Module):
 class SharedStdActor(nn.Module):
     """A Gaussian around a tanh, whose learned deviation is the same for every observation."""
 
-    hidden_dims: tuple[int, ...]
+    trunk: Trunk
     action_dim: int
 
     @nn.compact
     def __call__(self, observations: Array) -> Normal:
-        features = MLP(self.hidden_dims, name="trunk")(observations)
+        features = self.trunk(observations)
         mean = jnp.tanh(dense(self.action_dim, "mean", QUIET_GAIN)(features))
         log_std = self.param("log_std", nn.initializers.zeros, (self.action_dim,))
         return Normal(mean, jnp.broadcast_to(log_std.clip(LOG_STD_MIN, LOG_STD_MAX), mean.shape))
@@ -93,48 +76,50 @@ class SharedStdActor(nn.Module):
 class ActionScores(nn.Module):
     """Observations `(..., observation_dim)` to a value or logit per action, `(..., action_dim)`."""
 
-    hidden_dims: tuple[int, ...]
+    trunk: Trunk
     action_dim: int
 
     @nn.compact
     def __call__(self, observations: Array) -> Array:
-        features = MLP(self.hidden_dims, name="trunk")(observations)
+        features = self.trunk(observations)
         return dense(self.action_dim, "scores", QUIET_GAIN)(features)
 
 
 class DeterministicActor(nn.Module):
     """Observations `(..., observation_dim)` to actions `(..., action_dim)` in [-1, 1]."""
 
-    hidden_dims: tuple[int, ...]
+    trunk: Trunk
     action_dim: int
 
     @nn.compact
     def __call__(self, observations: Array) -> Array:
-        features = MLP(self.hidden_dims, name="trunk")(observations)
+        features = self.trunk(observations)
         return jnp.tanh(dense(self.action_dim, "action")(features))
 
 
 class Critic(nn.Module):
-    """Observations, alone or joined with actions, `(..., features)`, to values `(...)`."""
+    """Observations, alone or with actions, `(..., dim)`, to values `(...)`."""
 
-    hidden_dims: tuple[int, ...]
+    trunk: Trunk
+    quantiles: int | None = None  # with these, to `(..., quantiles)`
 
     @nn.compact
-    def __call__(self, inputs: Array) -> Array:
-        return dense(1, "value")(MLP(self.hidden_dims, name="trunk")(inputs)).squeeze(-1)
+    def __call__(self, *inputs: Array) -> Array:
+        values = dense(self.quantiles or 1, "value")(self.trunk(*inputs))
+        return values if self.quantiles else values.squeeze(-1)
 
 
 class Critics(nn.Module):
     """Independent Q-functions: observations and actions `(..., dim)` to values `(count, ...)`."""
 
-    hidden_dims: tuple[int, ...]
+    trunk: Trunk
     count: int = 2
+    quantiles: int | None = None
 
     @nn.compact
     def __call__(self, observations: Array, actions: Array) -> Array:
-        inputs = jnp.concatenate([observations, actions], -1)
-        members = [Critic(self.hidden_dims, name=f"q{i + 1}") for i in range(self.count)]
-        return jnp.stack([member(inputs) for member in members])
+        members = [Critic(self.trunk, self.quantiles, name=f"q{i + 1}") for i in range(self.count)]
+        return jnp.stack([member(observations, actions) for member in members])
 
 
 class Temperature(nn.Module):

@@ -1,5 +1,6 @@
 """A network with its optimiser state and target, and the two ways in which one changes."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,16 +10,23 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl.streams import named_key
 from jaxrl.types import Array, Metrics
 
 
 class Net(struct.PyTreeNode):
     """Calling a Net applies its module with the online parameters."""
 
-    module: nn.Module = struct.field(pytree_node=False)
+    module: Any = struct.field(pytree_node=False)  # a flax module, or whatever has its `apply`
     params: Any
     opt_state: Any
     target: Any = None
+    statistics: Any = None  # the module's `batch_stats`, which the target shares
+    dropout_key: Any = None  # as plain data
+
+    # Interventions and diagnostics lend these to `descend` for the length of one update.
+    penalty: Callable[[Any], Array] | None = struct.field(pytree_node=False, default=None)
+    gradients: Any = None
 
     @classmethod
     def create(
@@ -30,15 +38,39 @@ class Net(struct.PyTreeNode):
         with_target: bool = False,
     ) -> Self:
         """Initialises `module` on example `inputs`. A target starts as a copy."""
-        params = module.init(key, *inputs)["params"]
-        return cls(module, params, optimizer.init(params), params if with_target else None)
+        layers = []
+
+        def listen(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            layers.append(type(context.module))
+            return method(*args, **kwargs)
+
+        with nn.intercept_methods(listen):
+            variables = module.init(key, *inputs)
+        params = variables["params"]
+        return cls(
+            module,
+            params,
+            optimizer.init(params),
+            params if with_target else None,
+            variables.get("batch_stats"),
+            jax.random.key_data(named_key(key, "dropout")) if nn.Dropout in layers else None,
+        )
+
+    @property
+    def has_modes(self) -> bool:
+        """Whether it behaves differently within a loss."""
+        return self.statistics is not None or self.dropout_key is not None
 
     def __call__(self, *inputs: Array) -> Any:
-        return self.module.apply({"params": self.params}, *inputs)
+        return self._apply(self.params, inputs)
 
     def apply_target(self, *inputs: Array) -> Any:
         """Applies the module with the target parameters."""
-        return self.module.apply({"params": self.target}, *inputs)
+        return self._apply(self.target, inputs)
+
+    def _apply(self, params: Any, inputs: tuple[Array, ...]) -> Any:
+        statistics = {} if self.statistics is None else {"batch_stats": self.statistics}
+        return self.module.apply({"params": params, **statistics}, *inputs)
 
 
 State = dict[str, Net]
@@ -51,18 +83,57 @@ def descend(
     """One optimiser step of `state[name]` on `loss(state, *inputs) -> (scalar, metrics)`.
 
     Only that net's online parameters receive gradients. `<name>_loss` and `<name>_gnorm` are
-    added to the metrics.
+    added to the metrics. Within the loss, dropout is on in all nets. This net alone normalises by
+    the batch, and its running statistics follow its first call.
     """
     net = state[name]
 
-    def loss_at(params: Any) -> tuple[Array, Metrics]:
-        return loss({**state, name: net.replace(params=params)}, *inputs)
+    def loss_at(params: Any) -> tuple[Array, Any]:
+        nets = {
+            key: x.replace(module=_WithinLoss(x, f"{key} for {name}", params)) if x.has_modes else x
+            for key, x in {**state, name: net.replace(params=params)}.items()
+        }
+        value, metrics = loss(nets, *inputs)
+        statistics = nets[name].module.statistics if net.has_modes else None
+        total = value + net.penalty(params) if net.penalty else value
+        return total, ({**metrics, f"{name}_loss": value}, statistics or net.statistics)
 
-    (value, metrics), grads = jax.value_and_grad(loss_at, has_aux=True)(net.params)
+    grads, (metrics, statistics) = jax.grad(loss_at, has_aux=True)(net.params)
     updates, opt_state = optimizer.update(grads, net.opt_state, net.params)
-    net = net.replace(params=optax.apply_updates(net.params, updates), opt_state=opt_state)
-    metrics = {**metrics, f"{name}_loss": value, f"{name}_gnorm": optax.tree.norm(grads)}
-    return {**state, name: net}, metrics
+    params = optax.apply_updates(net.params, updates)
+    net = net.replace(params=params, opt_state=opt_state, statistics=statistics)
+    if net.dropout_key is not None:
+        net = net.replace(dropout_key=jax.random.key_data(_dropout_key(net, "next")))
+    if net.gradients is not None:
+        net = net.replace(gradients=grads)
+    return {**state, name: net}, {**metrics, f"{name}_gnorm": optax.tree.norm(grads)}
+
+
+@dataclasses.dataclass(eq=False)
+class _WithinLoss:
+    """Stands in for the module of `net`, while it or another net is trained at `params`."""
+
+    net: Net
+    purpose: str
+    params: Any
+    calls: int = 0
+    statistics: Any = None
+
+    def apply(self, variables: Any, *inputs: Array, **options: Any) -> Any:
+        if options:  # the caller has taken charge
+            return self.net.module.apply(variables, *inputs, **options)
+        self.calls += 1
+        rngs = {}
+        if self.net.dropout_key is not None:
+            rngs["dropout"] = _dropout_key(self.net, f"{self.purpose} {self.calls}")
+        mutable = ["batch_stats"] if variables["params"] is self.params else []
+        outputs, changed = self.net.module.apply(variables, *inputs, rngs=rngs, mutable=mutable)
+        self.statistics = self.statistics or changed.get("batch_stats")
+        return outputs
+
+
+def _dropout_key(net: Net, purpose: str) -> Array:
+    return named_key(jax.random.wrap_key_data(net.dropout_key, impl="threefry2x32"), purpose)
 
 
 def copy_targets(state: State, step: Array, period: int) -> State:

@@ -20,7 +20,7 @@ def mean_in_pieces(
     count = len(rows[0])
     size = max(size for size in range(1, at_most + 1) if count % size == 0)
     agent, rows = jax.lax.stop_gradient((agent, rows))
-    if jax.default_backend() != "cpu" or size == count or 4 * size <= at_most:
+    if jax.default_backend() != "cpu" or size == count or 4 * size <= at_most or net.has_modes:
         return function(agent, net, *rows)
     module = net.module
 

@@ -1,35 +1,71 @@
-"""When to replace an agent's networks with fresh ones (Nikishin et al., 2022, arXiv:2205.07802)."""
+"""Resets (Nikishin et al., 2022, arXiv:2205.07802), whole, partial or soft. The buffer stays."""
 
-import dataclasses
-from typing import Self
+from typing import ClassVar, Literal
+
+import jax.numpy as jnp
+
+from jaxrl.fields import Fraction
+from jaxrl.hyperparameters import static
+from jaxrl.networks import State
+from jaxrl.plasticity.base import Context, Intervention
+from jaxrl.plasticity.weights import Part, Weights, reset_moments, weights_of, with_weights
+from jaxrl.types import Array, Metrics
+
+Fate = Literal["reset", "keep"]
 
 
-@dataclasses.dataclass(frozen=True)
-class ResetSchedule:
-    """A reset follows step `first`, and then every `period` steps."""
+class Reset(Intervention):
+    """θ ← keep θ + (1 - keep) θ_fresh"""
 
-    first: int
-    period: int
+    keep: Fraction = 0.0
+    moments: Fate = static("reset")
+    step_count: Fate = static("reset")  # with the moments. A net's optimiser has only one
+    targets: Literal["reset", "copy", "keep"] = static("reset")  # likewise, or to the new θ
 
-    @classmethod
-    def after_updates(
-        cls, updates: int, updates_per_step: int, first_update_step: int, eval_interval: int
-    ) -> Self:
-        """Resets at the first evaluation after more than `updates` updates since the last reset.
+    reaches_scalars: ClassVar[bool] = True
+    is_marked: ClassVar[bool] = True
 
-        With evaluation off (`eval_interval` 0) there is nothing to wait for.
-        """
-        steps = updates // updates_per_step + 1
+    def apply(self, state: State, fresh: State, context: Context) -> tuple[State, Metrics]:
+        def blended(part: Part, keep: Array) -> Weights:
+            old, new = weights_of(state, part), weights_of(fresh, part)
+            return {k: _blend(old[k], new[k], keep) for k in old if k in context.selection}
 
-        def round_up(step: int) -> int:
-            return step + -step % (eval_interval or 1)
+        weights = blended("params", self.keep)
+        targets = {"reset": blended("target", self.keep), "copy": weights, "keep": {}}
+        changed = with_weights(with_weights(state, weights), targets[self.targets], "target")
+        # Running statistics catch up with shrunk weights by themselves.
+        changed = with_weights(changed, blended("statistics", self.keep > 0), "statistics")
+        if self.moments == "reset":
+            masks = dict.fromkeys(weights, True)
+            changed = reset_moments(changed, masks, fresh, self.step_count == "reset")
+        return changed, {}
 
-        return cls(round_up(first_update_step - 1 + steps), round_up(steps))
+    def renews_layers(self) -> bool:
+        return self.keep == 0
 
-    def is_due(self, step: int) -> bool:
-        return self.next_after(step - 1) == step
 
-    def next_after(self, step: int) -> int:
-        if step < self.first:
-            return self.first
-        return step + self.period - (step - self.first) % self.period
+class ShrinkPerturb(Reset):
+    """Shrink and perturb (Ash and Adams, 2020, arXiv:1910.08475): a reset that keeps a share."""
+
+    keep: Fraction = 0.8
+    moments: Fate = static("keep")
+
+    reaches_scalars: ClassVar[bool] = False
+
+
+class OptimizerReset(Intervention):
+    """Resets the optimisers' moments, and leaves every weight."""
+
+    step_count: Fate = static("reset")
+
+    reaches_scalars: ClassVar[bool] = True
+    is_marked: ClassVar[bool] = True
+
+    def apply(self, state: State, fresh: State, context: Context) -> tuple[State, Metrics]:
+        masks = dict.fromkeys(context.weights(state), True)
+        return reset_moments(state, masks, fresh, self.step_count == "reset"), {}
+
+
+def _blend(old: Array, new: Array, keep: Array) -> Array:
+    # Not arithmetic alone: a full reset must also cure an infinite weight.
+    return jnp.where(keep == 0, new, keep * old + (1 - keep) * new).astype(old.dtype)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,11 @@ def move_into(folder: Path, path: Path) -> Path:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         return path.rename(unused_path(folder / path.name))
+
+
+def place_aside(folder: Path) -> Path:
+    """Where the folder's results go when it begins again."""
+    return unused_path(folder / "previous" / time.strftime("%Y-%m-%d_%H-%M-%S"))
 
 
 def unused_path(path: Path) -> Path:

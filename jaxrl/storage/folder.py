@@ -6,7 +6,6 @@ import json
 import platform
 import re
 import subprocess
-import time
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -196,7 +195,7 @@ class ResultFolder:
         """Moves all results to `previous/<date>/` and returns that; None if there were none."""
         # config.json goes last, so that a kill half-way leaves a folder that still opens.
         paths = [*self._run_paths(), *self.path.glob(self._config_path.name)]
-        aside = files.unused_path(self.path / "previous" / time.strftime("%Y-%m-%d_%H-%M-%S"))
+        aside = files.place_aside(self.path)
         for path in paths:
             files.move_into(aside, path)
         return aside if paths else None
@@ -205,7 +204,7 @@ class ResultFolder:
         return sorted(path for path in self.path.glob("*") if _RUN_FILE.fullmatch(path.name))
 
 
-def provenance() -> dict[str, Any]:
+def provenance(device: str) -> dict[str, Any]:
     """The library versions in use, and the commit of the working directory, if it has one."""
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES:
@@ -216,4 +215,4 @@ def provenance() -> dict[str, Any]:
         commit = subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
     except OSError:
         commit = ""
-    return {"versions": versions, "git_commit": commit or None}
+    return {"versions": versions, "git_commit": commit or None, "platform": device}

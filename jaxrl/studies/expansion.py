@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxrl.config import Config, load_config, task_name
+from jaxrl.config import Config, load_config, merged_values, task_name
 from jaxrl.errors import UserError
 from jaxrl.sweeps import Sweep, sweeps_in
 
 MOST_POINTS = 10_000
 TASK_KEYS = ("env_name", "env_kwargs", "dataset", "validation_dataset")
+_TAKES_A_DICT = re.compile(r"env_kwargs|interventions|optimizer|\w+_network")
 _SEED_KEYS = ("seed", "seeds")
 _ABOUT_SEEDS = (*_SEED_KEYS, "num_seeds")
 
@@ -94,7 +95,9 @@ def _crossed(cell: _Cell, overrides: Mapping[str, Any]) -> Iterator[_Cell]:
     overridden = {*overrides, *(_ABOUT_SEEDS if overrides.keys() & _ABOUT_SEEDS else ())}
     for label, group in zip(sweep.labels, sweep.values, strict=True):
         rest = {key: value for key, value in cell.config.items() if key != path[0]}
-        config = _with_seeds_merged(rest | {k: x for k, x in group.items() if k not in overridden})
+        own = {key: x for key, x in group.items() if key not in overridden}
+        nested = {key: x for key, x in overrides.items() if key.split(".")[0] in own}
+        config = _with_seeds_merged(rest | merged_values(own, nested))
         method, task = (
             (cell.method, (*cell.task, label)) if is_task else ((*cell.method, label), cell.task)
         )
@@ -121,6 +124,8 @@ def _with_value(cell: _Cell, path: Sequence[str], value: Any, is_named: bool = T
 def _short(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "x".join(map(_short, value))
+    if isinstance(value, Mapping):
+        return "+".join(f"{key}={_short(x)}" for key, x in value.items())
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
@@ -138,7 +143,7 @@ def _drawn(
         for path, sweep in sweeps:
             value = sweep.draw(seed, ".".join(path), number)
             settings = {path: value}
-            if isinstance(value, Mapping) and path[0] != "env_kwargs":  # keys that go together
+            if isinstance(value, Mapping) and not _TAKES_A_DICT.fullmatch(path[0]):  # several keys
                 rest = {key: x for key, x in drawn.config.items() if key != path[0]}
                 drawn = dataclasses.replace(drawn, config=rest)
                 settings = {(key,): x for key, x in value.items() if key not in overrides}

@@ -14,6 +14,7 @@ from jaxrl.config import Config
 from jaxrl.console import note
 from jaxrl.errors import UserError
 from jaxrl.settings import Settings
+from jaxrl.storage.folder import provenance
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.studies.executors import Site
 from jaxrl.studies.expansion import Point
@@ -24,6 +25,10 @@ from jaxrl.training.stack import count_weights
 
 # Parameters, target, two moments, gradients, and the copy that is evaluated.
 BYTES_PER_WEIGHT = 4 * 8
+_OF_EACH_RUN = (
+    *("seed", "num_seeds", "seeds", "save_dir", "algo_label", "exp"),
+    *("interventions", "resets", "reset_interval"),
+)
 
 
 class JobPlan(NamedTuple):
@@ -74,10 +79,8 @@ def make_plan(points: Sequence[Point], folder: Path, site: Site, anew: bool) -> 
     entries = [entry for entry in entries if pending[entry.name]]
     groups = _grouped(entries, lambda x: (_shape(x.experiment), x.experiment.recipe))
     jobs = [job for group in groups for job in _jobs(group, pending, site, len(groups))]
-    configs = {
-        x.experiment.folder.path: x.experiment.record(x.stored, site.machine.platform)
-        for x in entries
-    }
+    launch = provenance(site.machine.platform)
+    configs = {x.experiment.folder.path: x.experiment.record(x.stored, launch) for x in entries}
     for caveat in {x.experiment.agent.caveat(x.experiment.last_update) for x in entries} - {None}:
         note(str(caveat))
     return Plan(record, configs, jobs)
@@ -105,10 +108,10 @@ def _grouped(items: Sequence[Any], key: Any) -> list[list[Any]]:
 
 
 def _shape(experiment: Experiment) -> Hashable:
-    """Runs may share a stack if this is equal: all but their seeds and traced hyperparameters."""
-    own = {"seed": 0, "num_seeds": 1, "seeds": None, "save_dir": None, "exp": ""}
-    settings = dataclasses.asdict(experiment.settings) | own
-    return jax.tree.structure(experiment.agent), json.dumps(settings, sort_keys=True)
+    """Runs may share a stack if this is equal: all but what each has of its own."""
+    settings = dataclasses.asdict(experiment.settings) | dict.fromkeys(_OF_EACH_RUN)
+    compiled = jax.tree.structure((experiment.agent, experiment.plan.regularizers))
+    return compiled, json.dumps(settings, sort_keys=True)
 
 
 def _choose_layout(family: Sequence[_Entry], site: Site, lanes: int | None) -> None:
@@ -136,10 +139,10 @@ def _weights(experiment: Experiment) -> int:
 
 def _bytes(experiment: Experiment, site: Site) -> tuple[int, int]:
     """What each run takes, and what a job takes once."""
-    row_bytes, data = experiment.spec.transition_bytes, experiment.data
+    row_bytes = experiment.spec.transition_bytes
     own = experiment.settings.buffer_capacity * row_bytes + BYTES_PER_WEIGHT * _weights(experiment)
     process = 0 if site.machine.accelerators else layout.WORKER_BYTES
-    return own, process + row_bytes * (data.description["transitions"] if data else 0)
+    return own, process + experiment.dataset_bytes
 
 
 def _room(site: Site) -> int:

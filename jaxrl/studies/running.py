@@ -73,17 +73,20 @@ def plan_text(plan: Plan) -> str:
         rows.append(
             [str(number), next(iter(job.parts)), *map(str, counts), f"{job.memory / 2**30:.2f}"]
         )
+    return f"{aligned(rows, 2)}\n{_totals(plan)}" if plan.jobs else _totals(plan)
+
+
+def _totals(plan: Plan) -> str:
     left, every = sum(job.runs for job in plan.jobs), sum(len(x.seeds) for x in plan.record.points)
-    total = f"{left} of {every} runs are left to train, in {len(plan.jobs)} job"
-    total += "." if len(plan.jobs) == 1 else "s."
-    return f"{aligned(rows, 2)}\n{total}" if plan.jobs else total
+    jobs = f"{len(plan.jobs)} job{'s' * (len(plan.jobs) != 1)}"
+    return f"{left} of {every} runs are left to train, in {jobs}."
 
 
 def _move_aside(folder: Path) -> None:
     """Every result folder in a point's place, since study.json may be what is damaged."""
     places = (path.parent for path in sorted(folder.glob("*/*/config.json")))
     points = [x for x in places if x.parent.name != "previous" and ResultFolder(x).own_config()]
-    aside = files.unused_path(folder / "previous" / time.strftime("%Y-%m-%d_%H-%M-%S"))
+    aside = files.place_aside(folder)
     with contextlib.ExitStack() as held:
         for point in points:
             held.enter_context(ResultFolder(point).locked())
@@ -114,7 +117,7 @@ class _Launch:
         self._progress = Progress(jobs, study.points[0].config.settings.tqdm and bool(jobs))
         self._waiting = collections.deque((job, 0) for job in jobs)
         self._running: list[tuple[Pending, StudyJob, int]] = []
-        note(plan_text(plan).splitlines()[-1])
+        note(_totals(plan))
 
     def run(self) -> None:
         launch_file = self._study.folder / LAUNCH_FILE

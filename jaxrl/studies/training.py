@@ -7,8 +7,9 @@ from jaxrl.config import Config
 from jaxrl.console import note, quiet
 from jaxrl.errors import UserError
 from jaxrl.storage.wandb_mirror import WandbMirror
+from jaxrl.training import layout
 from jaxrl.training.experiment import Experiment
-from jaxrl.training.job import Job, run_job
+from jaxrl.training.job import run_job
 from jaxrl.training.messages import Failed, Logged, Message, Note
 from jaxrl.training.resumption import unfinished_runs
 from jaxrl.training.run import Run
@@ -18,7 +19,7 @@ HANDOVER_SECONDS = 300
 
 
 def train_parts(parts: Mapping[str, Config], should_stop: Callable[[], bool]) -> None:
-    """The configs may differ only in their seeds, their folders and traced hyperparameters."""
+    """The configs may differ only in seeds, folders, traced hyperparameters and interventions."""
     runs: list[Run] = []
     refusals: list[str] = []
     mirrors: dict[str, WandbMirror] = {}
@@ -53,10 +54,7 @@ def train_parts(parts: Mapping[str, Config], should_stop: Callable[[], bool]) ->
                 resources.callback(mirrors[label].close)
         for run in runs:
             run.files.clear_failure()
-        runs.sort(key=lambda run: run.saved_step)
-        width = settings.vmap_width or 1
-        if stacks := [runs[start : start + width] for start in range(0, len(runs), width)]:
-            inputs = (settings, experiment.recipe, experiment.make_env, experiment.data)
-            run_job(Job(stacks, *inputs), report, should_stop)
+        if stacks := layout.stacked(sorted(runs, key=lambda run: run.saved_step), settings):
+            run_job(experiment.job(stacks), report, should_stop)
     if refusals:
         raise UserError(" ".join(refusals))

@@ -4,18 +4,22 @@ import dataclasses
 import json
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from jaxrl.agents import AGENTS, Agent, agent_class, make_agent
 from jaxrl.config import SETTING_NAMES, Config, task_name
 from jaxrl.envs import EnvMaker, env_maker
 from jaxrl.errors import UserError, unknown_name
+from jaxrl.plasticity.plans import Plan
 from jaxrl.settings import Settings, fields_for
-from jaxrl.storage.folder import ResultFolder, provenance
+from jaxrl.storage.folder import ResultFolder
+from jaxrl.training import interventions
 from jaxrl.training.data import Data, read_source
+from jaxrl.training.job import Job
 from jaxrl.training.learner import Recipe
 from jaxrl.training.origin import Origin
+from jaxrl.training.run import Run
 from jaxrl.types import Spec
 
 # A launch that leaves these out takes the folder's; the rest of the fixed ones must be repeated.
@@ -35,6 +39,7 @@ class Experiment:
     make_env: EnvMaker | None
     spec: Spec
     data: Data | None
+    plan: Plan
     origin: Origin | None = None
 
     @classmethod
@@ -55,12 +60,15 @@ class Experiment:
                 f"{algo} learns from a dataset. Give one to train_offline.py as --dataset, or go "
                 "on online with --init_from or --prefill."
             )
+        plan = Plan.create(settings)
+        settings = dataclasses.replace(settings, interventions=plan.description or None)
         if like and like.agent.discrete == agent.discrete:
             make_env, spec, data = like.make_env, like.spec, like.data
         else:
             make_env, spec, data = _inputs(algo, agent, settings)
-        experiment = cls(algo, agent, settings, make_env, spec, data)
+        experiment = cls(algo, agent, settings, make_env, spec, data, plan)
         experiment._description()  # refuses what cannot be recorded
+        interventions.check(plan, agent, experiment.recipe)
         return experiment
 
     @property
@@ -88,9 +96,16 @@ class Experiment:
         return Recipe.create(self.spec, self.settings, self.origin.updates if self.origin else 0)
 
     @property
+    def dataset_bytes(self) -> int:
+        return self.spec.transition_bytes * self.data.description["transitions"] if self.data else 0
+
+    def job(self, stacks: list[list[Run]]) -> Job:
+        return Job(stacks, self.settings, self.recipe, self.make_env, self.data)
+
+    @property
     def last_update(self) -> int:
         """How many updates the networks will have had at `max_steps`."""
-        return max(int(self.recipe.updates_before(self.settings.max_steps + 1)), 0)
+        return int(self.recipe.updates_before(self.settings.max_steps + 1))
 
     def beginning(self) -> Self:
         """This experiment for a new folder: with its origin's normalisation, if it has one."""
@@ -116,9 +131,7 @@ class Experiment:
         theirs |= experiment._outcome_depends_on(stored)
         names = [x for x in ("training", "algo") if ours[x] != theirs[x]][:1] or list(ours)
         differences = [
-            f"{name} is {ours[name]!r} here but {theirs.get(name)!r} there"
-            for name in names
-            if ours[name] != theirs.get(name)
+            text for name in names for text in _differences(name, ours[name], theirs.get(name))
         ]
         spec, origin = Spec.from_json(stored["spec"]), Origin.from_json(stored.get("origin"))
         differences = differences or self._different_inputs(stored, spec, origin)
@@ -146,21 +159,17 @@ class Experiment:
             return [f"the spaces of {settings.env_name or settings.dataset} have changed"]
         return []
 
-    def record(self, stored: Mapping[str, Any] | None, platform: str) -> dict[str, Any]:
-        """The content of config.json after this launch, given what it was before."""
-        launch = {**provenance(), "platform": platform}
+    def record(self, stored: Mapping[str, Any] | None, launch: Mapping[str, Any]) -> dict[str, Any]:
+        """The content of config.json, given what it was before and this launch's `provenance`."""
         first = stored or {"id": uuid.uuid4().hex[:8], **launch, "seeds": []}
         seeds = sorted({*first["seeds"], *self.settings.all_seeds})
         return {**first, **self._description(), "seeds": seeds, "latest_launch": launch}
 
     def _description(self) -> dict[str, Any]:
-        hyperparameters = {
-            x.name: getattr(self.agent, x.name) for x in dataclasses.fields(self.agent)
-        }
         return _as_json(
             {
                 "algo": self.algo,
-                "hyperparameters": hyperparameters,
+                "hyperparameters": self.agent.as_dict(),
                 "settings": {
                     x.name: getattr(self.settings, x.name) for x in fields_for(self.settings.mode)
                 },
@@ -207,7 +216,7 @@ def _inputs(
 
 def folder_for(algo: str, settings: Settings) -> ResultFolder:
     task = task_name(settings.dataset) if settings.dataset else settings.env_name
-    name = re.sub(r"[^\w.-]+", "_", f"{algo}_{task}")
+    name = re.sub(r"[^\w.-]+", "_", f"{settings.algo_label or algo}_{task}")
     return ResultFolder(settings.save_dir or f"runs/{name}")
 
 
@@ -220,6 +229,14 @@ def _require_same_kind_of_action(algo: str, agent: Agent, spec: Spec, source: st
         f"{algo} needs {kinds[agent.discrete]}, but {source} has {kinds[spec.is_discrete]}. "
         f"These agents can use those: {able}."
     )
+
+
+def _differences(name: str, ours: Any, theirs: Any) -> Iterator[str]:
+    if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
+        for key in ours:
+            yield from _differences(f"{name}.{key}", ours[key], theirs[key])
+    elif ours != theirs:
+        yield f"{name} is {ours!r} here but {theirs!r} there"
 
 
 def _defaults(cls: type) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Any agent's losses on data that it does not train on."""
 
-import dataclasses
 import functools
 from typing import NamedTuple, Self
 
@@ -62,11 +61,10 @@ def measure(learner: Learner, *, held_out: HeldOut, step: Array, recipe: Recipe)
 
 def _unable_to_learn(agent: Agent) -> Agent:
     """Its update gives every loss at the weights as they are, and computes no gradient."""
-    hyperparameters = {x.name: getattr(agent, x.name) for x in dataclasses.fields(agent)}
     cls: type = type(agent)
-    return _without_optimizer(cls)(**hyperparameters)
+    return _without_optimizer(cls)(**agent.as_dict())
 
 
 @functools.cache
 def _without_optimizer(cls: type) -> type[Agent]:
-    return type(cls.__name__, (cls,), {"optimizer": lambda *_, **__: optax.set_to_zero()})
+    return type(cls.__name__, (cls,), {"make_optimizer": lambda *_, **__: optax.set_to_zero()})

@@ -81,8 +81,8 @@ class HostStepper:
         self._check()
         return saved is None
 
-    def networks_changed(self) -> None:
-        self._actions = self._choose_actions()
+    def networks_changed(self, slots: list[int]) -> None:
+        self._actions[slots] = self._choose_actions()[slots]
 
     def advance(self, until: int, seconds: float) -> None:
         deadline = time.monotonic() + seconds

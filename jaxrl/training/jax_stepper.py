@@ -1,27 +1,23 @@
-"""Advances and evaluates a stack whose environments are written in JAX, in one compiled loop."""
+"""Advances a stack whose environments are written in JAX, in one compiled loop."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.agents import Agent
 from jaxrl.envs.jax_task import Episode, JaxTask
-from jaxrl.networks import State
 from jaxrl.storage.folder import Failure
 from jaxrl.storage.tensors import Arrays
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import learner as one_run
 from jaxrl.training import run_axis
-from jaxrl.training.evaluation import Policies, scores
 from jaxrl.training.learner import Learner, Recipe
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.stack import Stack
 from jaxrl.training.stepper import Pace, failures_at
-from jaxrl.types import Array, Batch, Metrics, Row, Spec
+from jaxrl.types import Array, Batch, Metrics, Row
 
 
 class Rollout(NamedTuple):
@@ -111,7 +107,7 @@ class JaxStepper:
         self._rollouts = run_axis.put(self._rollouts, slot, rollout)
         return True
 
-    def networks_changed(self) -> None:
+    def networks_changed(self, slots: list[int]) -> None:
         """Actions are chosen within the step that takes them, so none is out of date."""
 
     def advance(self, until: int, seconds: float) -> None:
@@ -154,46 +150,3 @@ class JaxStepper:
         step, learn = np.int32(1), functools.partial(_learn, recipe=self.stack.recipe)
         _, shapes = jax.eval_shape(learn, self.stack.learners, step=step, inserted=step)
         return jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), shapes)
-
-
-def _play(
-    agent: Agent,
-    state: State,
-    seed: Array,
-    *,
-    step: Array,
-    task: JaxTask,
-    spec: Spec,
-    episodes: int,
-) -> tuple[Array, Array]:
-    """The returns and lengths of whole episodes, both `(episodes,)`."""
-
-    def play_one(key: Array) -> tuple[Array, Array]:
-        def one_step(carry: Any) -> Any:
-            episode, length, _ = carry
-            action = agent.act(state, spec.normalize(episode.observation))
-            episode, _, _, done = task.step(episode, action, jax.random.fold_in(key, length + 1))
-            return episode, length + 1, done
-
-        first = (task.reset(jax.random.fold_in(key, 0)), jnp.int32(0), jnp.bool_(False))
-        episode, length, _ = jax.lax.while_loop(lambda carry: ~carry[2], one_step, first)
-        return episode.total_reward, length
-
-    keys = jax.random.split(stream_key(seed, Stream.EVALUATION_EPISODES, step), episodes)
-    return jax.vmap(play_one)(keys)
-
-
-play = run_axis.over_runs(_play, static=["task", "spec", "episodes"])
-
-
-class JaxEvaluator:
-    """An `Evaluator` that plays all episodes of all slots in one call."""
-
-    def __init__(self, task: JaxTask, spec: Spec, episodes: int) -> None:
-        self._play = functools.partial(play, task=task, spec=spec, episodes=episodes)
-
-    def __call__(self, policies: Policies, cancelled: Callable[[], bool]) -> dict[int, Row]:
-        seeds = np.array([policies.seeds.get(slot, 0) for slot in range(policies.width)], np.uint32)
-        played = self._play(policies.agents, policies.states, seeds, step=np.int32(policies.step))
-        returns, lengths = jax.device_get(played)
-        return {slot: scores(returns[slot].astype(float), lengths[slot]) for slot in policies.seeds}

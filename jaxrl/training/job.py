@@ -10,14 +10,11 @@ from jaxrl.envs.jax_task import JaxTask
 from jaxrl.envs.simulators import Simulators
 from jaxrl.settings import Settings
 from jaxrl.training.data import Data
-from jaxrl.training.evaluation import (
-    Evaluator,
-    HostEvaluator,
-    episodes_at_once,
-    with_normalized_scores,
-)
+from jaxrl.training.evaluation import Evaluator, with_normalized_scores
+from jaxrl.training.host_evaluator import HostEvaluator, episodes_at_once
 from jaxrl.training.host_stepper import HostStepper
-from jaxrl.training.jax_stepper import JaxEvaluator, JaxStepper
+from jaxrl.training.jax_evaluator import JaxEvaluator
+from jaxrl.training.jax_stepper import JaxStepper
 from jaxrl.training.journal import Journal
 from jaxrl.training.learner import Recipe
 from jaxrl.training.loop import Loop
@@ -59,7 +56,10 @@ def run_job(job: Job, report: Report, should_stop: Callable[[], bool]) -> None:
             loops = []
             for runs in job.stacks:
                 width = settings.vmap_width or len(runs)
-                stack = Stack(runs[0].agent, job.recipe, width, settings.buffer_capacity, dataset)
+                agent, capacity = runs[0].agent, settings.buffer_capacity
+                stack = Stack(
+                    agent, job.recipe, width, capacity, dataset, runs[0].plan.regularizers
+                )
                 journal = Journal(stack, runs, evaluator, background, report, cancelled)
                 loops.append(Loop(runs, make_stepper(stack), journal, settings, report))
             _take_turns(loops, should_stop)

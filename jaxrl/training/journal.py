@@ -51,6 +51,8 @@ class Journal:
 
     def add(self, rows: Mapping[int, Row], evaluate: bool) -> None:
         """Adds the present step's rows; with `evaluate`, they get the present networks' scores."""
+        if not rows:
+            return
         if evaluate:
             self.settle()  # or a slow evaluator would let copies of the networks pile up
         step = self._stack.step
@@ -109,5 +111,6 @@ class Journal:
     def _write(self, run: Run, row: Row) -> None:
         run.files.logs.append(row)
         self._report(Logged(run.seed, row, run.label))
-        if error := row.get("evaluation_error"):
-            self._report(Note(f"{run.name} has no score at step {row['step']:,}: {error}"))
+        for key, what in (("evaluation_error", "score"), ("diagnostics_error", "diagnostics")):
+            if error := row.get(key):
+                self._report(Note(f"{run.name} has no {what} at step {row['step']:,}: {error}"))

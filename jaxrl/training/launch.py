@@ -11,11 +11,12 @@ from jaxrl.console import note
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.machine import Machine, this_machine
 from jaxrl.settings import Settings
+from jaxrl.storage.folder import provenance
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training import layout
 from jaxrl.training.experiment import Experiment, folder_for
-from jaxrl.training.job import Job, run_job
+from jaxrl.training.job import run_job
 from jaxrl.training.messages import Report
 from jaxrl.training.monitor import Monitor
 from jaxrl.training.resumption import unfinished_runs
@@ -43,10 +44,10 @@ def launch(config: Config, observer: Report | None = None) -> Results:
     """Trains what is left to train. An `observer` hears all that the jobs report."""
     machine = this_machine()
     # No other process can import a class from a script or a notebook.
-    agent_is_local = config.algo.startswith("__main__:")
-    if agent_is_local and config.settings.workers:
-        raise UserError(f"Workers cannot import {config.algo}. Put it in a module, or set none.")
-    if agent_is_local or config.settings.workers == 0:
+    local = [name for name in config.own_code if name.startswith("__main__:")]
+    if local and config.settings.workers:
+        raise UserError(f"Workers cannot import {local[0]}. Put it in a module, or set none.")
+    if local or config.settings.workers == 0:
         return _launch(Experiment.create(_in_this_process(config, machine)), machine, observer)
     with sparing_the_gpu():  # making an environment may start JAX
         experiment = Experiment.create(config)
@@ -75,7 +76,7 @@ def _launch(experiment: Experiment, machine: Machine, observer: Report | None) -
             note(f"The earlier results are now in {aside}.")
         runs = unfinished_runs(experiment)
         _note_resumed(runs)
-        record = experiment.record(stored, machine.platform)
+        record = experiment.record(stored, provenance(machine.platform))
         if runs and stored:
             _note_changed_software(stored["latest_launch"], record["latest_launch"])
             for name in ("validation_dataset", "reference_scores"):
@@ -122,9 +123,8 @@ def _leaving_the_gpu_to_workers(settings: Settings) -> contextlib.AbstractContex
 
 
 def _require_room(shares: Sequence[Sized], experiment: Experiment, machine: Machine) -> None:
-    row_bytes, data = experiment.spec.transition_bytes, experiment.data
-    dataset_bytes = row_bytes * data.description["transitions"] if data else 0
-    layout.require_room(shares, row_bytes, experiment.settings, machine, dataset_bytes)
+    row_bytes = experiment.spec.transition_bytes
+    layout.require_room(shares, row_bytes, experiment.settings, machine, experiment.dataset_bytes)
 
 
 def _note_resumed(runs: Sequence[Run]) -> None:
@@ -145,8 +145,7 @@ def _train(
     settings = experiment.settings
     shares = layout.deal(runs, settings, machine)
     _require_room(shares, experiment, machine)
-    inputs = (settings, experiment.recipe, experiment.make_env, experiment.data)
-    jobs = [Job(stacks, *inputs) for stacks in shares]
+    jobs = [experiment.job(stacks) for stacks in shares]
     with contextlib.ExitStack() as resources:
         mirror = None
         if settings.wandb:

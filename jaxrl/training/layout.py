@@ -53,11 +53,15 @@ def with_choices_made(
     return dataclasses.replace(settings, **unset)  # type: ignore[arg-type]
 
 
-def deal(runs: Sequence[T], settings: Settings, machine: Machine) -> list[list[list[T]]]:
-    """Each worker's stacks. Runs that are neighbours in `runs` share a stack."""
+def stacked(runs: Sequence[T], settings: Settings) -> list[list[T]]:
+    """Runs that are neighbours in `runs` share a stack."""
     width = settings.vmap_width or 1
-    stacks = [list(runs[start : start + width]) for start in range(0, len(runs), width)]
-    extra_workers = []
+    return [list(runs[start : start + width]) for start in range(0, len(runs), width)]
+
+
+def deal(runs: Sequence[T], settings: Settings, machine: Machine) -> list[list[list[T]]]:
+    """Each worker's stacks."""
+    stacks, extra_workers = stacked(runs, settings), []
     if settings.workers is None:
         workers = _lanes(machine, settings.threads or 1)
         if not machine.accelerators:

@@ -5,7 +5,7 @@ Steps count from 1, and `step` is always the one whose transition has just been 
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -16,9 +16,13 @@ from jaxrl.agents import Agent
 from jaxrl.buffers import uniform
 from jaxrl.networks import State, best_action
 from jaxrl.networks.precision import bfloat16_matmuls
+from jaxrl.plasticity.base import Memory, Regularizer, regularized
+from jaxrl.plasticity.listening import listen
 from jaxrl.settings import Settings
-from jaxrl.streams import Stream, stream_key
+from jaxrl.streams import Stream, named_key, stream_key
 from jaxrl.types import Array, Batch, Metrics, Spec
+
+Changing = dict[str, Any]
 
 
 class Learner(NamedTuple):
@@ -28,6 +32,13 @@ class Learner(NamedTuple):
     seed: Array
     state: State
     buffer: Any  # a Batch; None in offline training
+    regularizers: Mapping[str, Regularizer]
+    memories: Mapping[str, Memory]  # theirs
+
+    @property
+    def changing(self) -> Changing:
+        """The fields that an update changes. A loop that carried the buffer too might copy it."""
+        return {"state": self.state, "memories": self.memories}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +51,7 @@ class Recipe:
     first_update_step: int
     precision: str
     earlier_updates: int = 0  # made by the run whose networks these started from
+    priming_updates: int = 0
 
     @classmethod
     def create(cls, spec: Spec, settings: Settings, earlier_updates: int = 0) -> Self:
@@ -50,10 +62,17 @@ class Recipe:
             settings.first_update_step,
             settings.precision,
             earlier_updates,
+            settings.priming_updates,
         )
 
     def updates_before(self, step: Array) -> Array:
-        return self.earlier_updates + (step - self.first_update_step) * self.updates_per_step
+        steps = step - self.first_update_step
+        own = (steps > 0) * (self.priming_updates + steps * self.updates_per_step)
+        return self.earlier_updates + own
+
+    def updates_by(self, step: int) -> int:
+        """Those of this run alone, by the end of `step`."""
+        return int(self.updates_before(step + 1) - self.earlier_updates)
 
     def matmul_precision(self) -> contextlib.AbstractContextManager[Any]:
         return bfloat16_matmuls() if self.precision == "bfloat16" else contextlib.nullcontext()
@@ -68,19 +87,45 @@ def remember(learner: Learner, transition: Batch, step: Array) -> Learner:
     return learner._replace(buffer=uniform.insert(learner.buffer, transition, step - 1))
 
 
+def agent_update(
+    learner: Learner, batch: Batch, number: Array, recipe: Recipe
+) -> tuple[State, Metrics]:
+    """The agent's own update, with any penalties. `number` others came before it."""
+    agent, key = learner.agent, stream_key(learner.seed, Stream.UPDATE, number)
+
+    def update(state: State) -> tuple[State, Metrics]:
+        return agent.update(state, batch, key, number)
+
+    with recipe.matmul_precision():
+        return regularized(update, agent, learner.state, learner.regularizers, learner.memories)
+
+
+def update_on(
+    learner: Learner, batch: Batch, number: Array, recipe: Recipe
+) -> tuple[Learner, Metrics]:
+    """That, and then each regularizer's turn."""
+    state, metrics = agent_update(learner, batch, number, recipe)
+    memories, key = dict(learner.memories), stream_key(learner.seed, Stream.REGULARIZERS, number)
+    for name, regularizer in learner.regularizers.items():
+        context = regularizer.context(learner.agent, state, named_key(key, name), batch)
+        state, memories[name] = regularizer.after_update(state, memories[name], context)
+    return learner._replace(state=state, memories=memories), metrics
+
+
 def updater(
     learner: Learner, inserted: Array, recipe: Recipe, dataset: Batch | None
-) -> tuple[Callable[[Array, State], tuple[State, Metrics]], Metrics]:
-    """`update(number, state)`, which draws a batch of its own, and zeros like its metrics."""
+) -> tuple[Callable[[Array, Changing], tuple[Changing, Metrics]], Metrics]:
+    """`update(number, changing)`, which draws a batch of its own, and zeros like its metrics."""
 
     @jax.jit  # so that it is traced once, although its shapes are asked for first
-    def update(number: Array, state: State) -> tuple[State, Metrics]:
-        batch = _batch(learner, number, inserted, recipe, dataset)
-        key = stream_key(learner.seed, Stream.UPDATE, number)
-        with recipe.matmul_precision():
-            return learner.agent.update(state, batch, key, number)
+    def update(number: Array, changing: Changing) -> tuple[Changing, Metrics]:
+        key = stream_key(learner.seed, Stream.REPLAY, number)
+        batch = sample(learner, key, inserted, recipe.batch_size, recipe, dataset)
+        updated, metrics = update_on(learner._replace(**changing), batch, number, recipe)
+        return updated.changing, metrics
 
-    return update, jax.tree.map(jnp.zeros_like, update.eval_shape(jnp.int32(0), learner.state)[1])
+    shapes = update.eval_shape(jnp.int32(0), learner.changing)[1]
+    return update, jax.tree.map(jnp.zeros_like, shapes)
 
 
 def learn(
@@ -90,10 +135,10 @@ def learn(
     update, blank = updater(learner, inserted, recipe, dataset)
     # Traced bounds keep XLA from unrolling a single update, after which it copies the weights.
     first, stop = (jnp.int32(recipe.updates_before(x)) for x in (step, step + 1))
-    state, metrics = jax.lax.fori_loop(
-        first, stop, lambda number, carry: update(number, carry[0]), (learner.state, blank)
+    changed, metrics = jax.lax.fori_loop(
+        first, stop, lambda number, carry: update(number, carry[0]), (learner.changing, blank)
     )
-    return learner._replace(state=state), metrics
+    return learner._replace(**changed), metrics
 
 
 def next_action(learner: Learner, observation: Array, step: Array, recipe: Recipe) -> Array:
@@ -126,21 +171,28 @@ def is_healthy(action: Array, metrics: Metrics) -> Array:
 
 
 def measure(learner: Learner, step: Array, recipe: Recipe, dataset: Batch | None) -> Metrics:
-    """`measure_on` a batch of training data."""
-    batch = _batch(learner, recipe.updates_before(step + 1) - 1, step, recipe, dataset)
-    return measure_on(learner.agent, learner.state, batch)
+    """`measure_on` a batch of training data, and the regularizers' own measurements."""
+    key = stream_key(learner.seed, Stream.REPLAY, recipe.updates_before(step + 1) - 1)
+    batch = sample(learner, key, step, recipe.batch_size, recipe, dataset)
+    metrics = measure_on(learner.agent, learner.state, batch)
+    for name, regularizer in learner.regularizers.items():
+        context = regularizer.context(learner.agent, learner.state, named_key(key, name), batch)
+        own = regularizer.measure(learner.state, learner.memories[name], context)
+        metrics |= {f"{name}/{metric}": x for metric, x in own.items()}
+    return metrics
 
 
 def measure_on(agent: Agent, state: State, batch: Batch) -> Metrics:
-    """Each net's weight norm, and the agent's own measurements."""
+    """Each net's weight norm, what its modules sow into "metrics", and the agent's measurements."""
     norms = {f"{name}_pnorm": optax.tree.norm(net.params) for name, net in state.items()}
-    return norms | agent.measure(state, batch)
+    sown = listen(agent, state, batch.observations, batch.actions).metrics
+    return norms | sown | agent.measure(state, batch)
 
 
-def _batch(
-    learner: Learner, update_number: Array, inserted: Array, recipe: Recipe, dataset: Batch | None
+def sample(
+    learner: Learner, key: Array, inserted: Array, size: int, recipe: Recipe, dataset: Batch | None
 ) -> Batch:
-    key, size = stream_key(learner.seed, Stream.REPLAY, update_number), recipe.batch_size
+    """`(size, ...)` rows of training data, as the agent sees them."""
     if dataset is None:
         batch = uniform.sample(learner.buffer, inserted, key, size)
     elif learner.buffer is None:

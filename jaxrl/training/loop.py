@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from jaxrl.plasticity.resets import ResetSchedule
 from jaxrl.settings import Settings
 from jaxrl.storage.tensors import under_prefix, with_prefix
+from jaxrl.training.diagnosis import diagnose
+from jaxrl.training.interventions import Interventions
 from jaxrl.training.journal import Journal
 from jaxrl.training.messages import Failed, Note, Progress, Report
 from jaxrl.training.run import Run
@@ -31,7 +32,7 @@ class Loop:
         self._journal = journal
         self._settings = settings
         self._report = report
-        self._resets = _reset_schedule(settings)
+        self._interventions = Interventions(stepper.stack, runs)
         self._not_joined = dict(enumerate(runs))
 
     @property
@@ -47,11 +48,8 @@ class Loop:
         stack, settings = self._stack, self._settings
         self._admit_runs()
         if stack.seeds and stack.step < settings.max_steps:
-            # A reset opens the next step and does not close this one, so checkpoints hold the
-            # networks that were scored, and a run that ends on a reset keeps what it has learned.
-            if self._reset_is_due():
-                stack.reset()
-                self._stepper.networks_changed()
+            if changed := self._interventions.apply():
+                self._stepper.networks_changed(changed)
             self._stepper.advance(self._next_event(), TURN_SECONDS)
             self._retire_failed_runs()
             self._log_and_evaluate()
@@ -72,30 +70,31 @@ class Loop:
         settings = self._settings
         intervals = (
             settings.log_interval,
+            settings.diagnostics_interval,
             settings.eval_interval,
             settings.checkpoint_freq,
             settings.keep_interval,
         )
         steps = [self.step + every - self.step % every for every in intervals if every]
         steps += [run.saved_step for run in self._not_joined.values()]
-        steps += [self._resets.next_after(self.step)] if self._resets else []
-        return min([*steps, settings.max_steps])
+        return min([*steps, self._interventions.next_step(), settings.max_steps])
 
     def _is_due(self, interval: int) -> bool:
         return interval > 0 and self.step > 0 and self.step % interval == 0
 
-    def _reset_is_due(self) -> bool:
-        return self._resets is not None and self._resets.is_due(self.step)
-
     def _log_and_evaluate(self) -> None:
-        logging = self._is_due(self._settings.log_interval)
-        evaluating = self._is_due(self._settings.eval_interval)
+        stack, settings = self._stack, self._settings
         self._journal.settle(wait=False)
-        if not (self._stack.seeds and (logging or evaluating or self._reset_is_due())):
+        if not stack.seeds:
             return
-        heading = {"step": self.step, **({"reset": True} if self._reset_is_due() else {})}
-        metrics = self._stepper.metric_rows() if logging else {}
-        rows = {slot: heading | metrics.get(slot, {}) for slot in self._stack.seeds}
+        parts = [self._stepper.metric_rows()] if self._is_due(settings.log_interval) else []
+        if self._is_due(settings.diagnostics_interval) and stack.recipe.updates_by(self.step):
+            parts.append(diagnose(stack, settings))
+        parts.append(self._interventions.rows())
+        evaluating = self._is_due(settings.eval_interval)
+        rows = {slot: {"step": self.step} for slot in stack.seeds if evaluating}
+        for slot, row in (entry for part in parts for entry in part.items()):
+            rows.setdefault(slot, {"step": self.step}).update(row)
         for slot in rows:
             self._runs[slot].files.logs.append_time(self.step)
         self._journal.add(rows, evaluate=evaluating)
@@ -121,12 +120,13 @@ class Loop:
             )
             self._report(Note(text))
         if checkpoint is None:
-            networks = under_prefix("state", run.origin.arrays()) if run.origin else None
-            self._stack.admit(slot, run.seed, run.agent, networks)
+            networks = under_prefix("state", run.origin.arrays()) if run.origin else {}
+            saved = with_prefix("state", networks)
+            self._stack.admit(slot, run.seed, run.agent, saved, run.plan.regularizers)
             self._stepper.admit(slot, None)
             return
         saved = checkpoint.arrays()
-        self._stack.admit(slot, run.seed, run.agent, under_prefix("state", saved))
+        self._stack.admit(slot, run.seed, run.agent, saved, run.plan.regularizers)
         self._stack.load_replay(slot, run.files.checkpoints.replay_rows(checkpoint))
         self._journal.restore(slot, checkpoint.unwritten_rows, under_prefix("evaluating", saved))
         if not self._stepper.admit(slot, under_prefix("env", saved)):
@@ -142,7 +142,7 @@ class Loop:
             return
         unwritten_rows, evaluating = self._journal.unfinished(slot)
         arrays = {
-            **with_prefix("state", self._stack.snapshot(slot)),
+            **self._stack.snapshot(slot),
             **with_prefix("env", self._stepper.snapshot(slot)),
             **with_prefix("evaluating", evaluating),
         }
@@ -164,14 +164,3 @@ class Loop:
                 run = self._runs[slot]
                 run.files.record_failure(failure)
                 self._report(Failed(run.seed, failure.step, failure.reason, run.label))
-
-
-def _reset_schedule(settings: Settings) -> ResetSchedule | None:
-    if not settings.resets:
-        return None
-    return ResetSchedule.after_updates(
-        settings.reset_interval,
-        settings.updates_per_step,
-        settings.first_update_step,
-        settings.eval_interval,
-    )

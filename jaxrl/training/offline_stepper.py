@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.plasticity import weights_of
 from jaxrl.storage.folder import Failure
 from jaxrl.storage.tensors import Arrays
 from jaxrl.training import held_out
@@ -24,18 +25,19 @@ def _advance(
     update, blank = one_run.updater(learner, 0, recipe, dataset)
 
     def one_step(step: Array, carry: Any) -> Any:
-        state, _, failed_at = carry
-        state, metrics = update(recipe.updates_before(step), state)
+        changing, _, failed_at = carry
+        changing, metrics = update(recipe.updates_before(step), changing)
         failing = (failed_at == 0) & ~one_run.is_healthy(jnp.zeros(0), metrics)
-        return state, metrics, failed_at + failing * step
+        return changing, metrics, failed_at + failing * step
 
-    state, metrics, failed_at = jax.lax.fori_loop(
-        start + 1, stop + 1, one_step, (learner.state, blank, jnp.int32(0))
+    changed, metrics, failed_at = jax.lax.fori_loop(
+        start + 1, stop + 1, one_step, (learner.changing, blank, jnp.int32(0))
     )
+    learner = learner._replace(**changed)
     # An update that skips a net, as TD3's does, would not show that net's NaN in its losses.
-    weights = jnp.stack([x.sum() for net in state.values() for x in jax.tree.leaves(net.params)])
+    weights = jnp.stack([x.sum() for x in weights_of(learner.state).values()])
     failing = (failed_at == 0) & ~jnp.isfinite(weights).all()
-    return learner._replace(state=state), metrics, failed_at + failing * stop
+    return learner, metrics, failed_at + failing * stop
 
 
 advance = over_runs(_advance, donate=[0], static=["recipe"])
@@ -55,7 +57,7 @@ class OfflineStepper:
     def admit(self, slot: int, saved: Arrays | None) -> bool:
         return True
 
-    def networks_changed(self) -> None:
+    def networks_changed(self, slots: list[int]) -> None:
         """Nothing is kept that depends on them."""
 
     def advance(self, until: int, seconds: float) -> None:

@@ -85,6 +85,7 @@ def _updates_until(step: int, config: Mapping[str, Any]) -> int:
     settings = config["settings"]
     learning_steps = max(step + 1 - max(settings.get("start_training", 1), 1), 0)
     earlier = (config.get("origin") or {}).get("updates", 0)
+    earlier += settings.get("priming_updates", 0) if learning_steps else 0
     return int(earlier + learning_steps * settings.get("updates_per_step", 1))
 
 

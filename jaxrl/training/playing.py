@@ -101,7 +101,7 @@ def _episode(
     for step in range(LONGEST_EPISODE):
         watch()
         action = np.asarray(actor(observation, seed, step), np.float32)
-        following, reward, terminated, done = env.step(action)
+        following, reward, terminated, done, _ = env.step(action)
         rows.append((observation, action, reward, not terminated, done, following))
         if done:
             return Batch(*map(np.array, zip(*rows, strict=True)))

@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl.agents import Agent, make_agent
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.networks import State
-from jaxrl.plugins import lies_within
+from jaxrl.plugins import lies_within, references_in
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import read_tensors, under_prefix, write_tensors
 from jaxrl.training.named_arrays import from_named, to_named
@@ -78,7 +78,8 @@ def load_policy(
         raise UserError(f"{folder.path} has {name_seeds(config['seeds'])}. Give one as the seed.")
     seed = config["seeds"][0] if seed is None else seed
     checkpoint = folder.find_checkpoint(seed, step)
-    _refuse_code_from(folder.path, config["algo"])
+    for reference in references_in([config["algo"], config["hyperparameters"]]):
+        _refuse_code_from(folder.path, reference)
     agent, spec = _agent_and_spec(config)
     state = from_named(state_shapes(agent, spec), under_prefix("state", checkpoint.arrays()))
     description = {key: config[key] for key in ("algo", "hyperparameters", "spec")}
@@ -132,11 +133,11 @@ def _agent_and_spec(description: Mapping[str, Any]) -> tuple[Agent, Spec]:
     return agent, Spec.from_json(description["spec"])
 
 
-def _refuse_code_from(folder: Path, algo: str) -> None:
+def _refuse_code_from(folder: Path, reference: str) -> None:
     """A folder may come from anyone, so code inside it is never imported."""
-    package = algo.partition(":")[0].partition(".")[0]
-    if ":" in algo and package not in sys.modules and lies_within(algo, folder):
+    package = reference.partition(":")[0].partition(".")[0]
+    if package not in sys.modules and lies_within(reference, folder):
         raise UserError(
-            f"The agent {algo} is defined inside {folder}, and opening a folder runs none of its "
+            f"{reference} is defined inside {folder}, and opening a folder runs none of its "
             f"code. If you trust it, `import {package}` first."
         )

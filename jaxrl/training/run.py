@@ -3,6 +3,7 @@
 import dataclasses
 
 from jaxrl.agents import Agent
+from jaxrl.plasticity.plans import Plan
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.folder import RunFiles
 
@@ -15,6 +16,7 @@ class Run:
     checkpoint: Checkpoint | None  # the newest; None until the run has started
     origin: Checkpoint | None = None  # another run's, whose networks it starts from
     label: str = ""  # tells it from the runs of other folders that have its seed
+    plan: Plan = dataclasses.field(default_factory=Plan)
 
     @property
     def name(self) -> str:

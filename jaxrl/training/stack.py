@@ -1,6 +1,7 @@
 """A stack of learners on the device, and the ways in which single runs get in and out."""
 
 import functools
+import operator
 from collections.abc import Iterable, Mapping
 
 import jax
@@ -9,27 +10,44 @@ import numpy as np
 from jaxrl.agents import Agent
 from jaxrl.buffers import uniform
 from jaxrl.errors import UserError
+from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State
+from jaxrl.plasticity import Memory, Regularizer
 from jaxrl.storage.checkpoints import Replay
-from jaxrl.storage.tensors import Arrays
+from jaxrl.storage.tensors import Arrays, under_prefix
+from jaxrl.streams import Stream, stream_key
 from jaxrl.training import learner, replay_transfer, run_axis
 from jaxrl.training.learner import Learner, Recipe
 from jaxrl.training.named_arrays import from_named, to_named
-from jaxrl.types import Batch, Metrics, Row, Spec
+from jaxrl.types import Array, Batch, Metrics, Row, Spec
 
 # For one run at a time: under vmap, the QR of an orthogonal initialiser can deadlock on a CPU.
 fresh_state = jax.jit(learner.fresh_state, static_argnames="spec")
 _measure = run_axis.over_runs(learner.measure, static=["recipe"])
 _NOT_FOR_AGENTS = {
-    "step",
-    "reset",
-    "return",
-    "return_std",
-    "length",
-    "episodes",
-    "train_return",
-    "normalized_score",
+    *("step", "reset", "interventions", "return", "return_std", "length", "episodes"),
+    *("train_return", "normalized_score", "overestimation", "evaluation_value"),
 }
+Regularizers = Mapping[str, Regularizer]
+_NONE: Regularizers = {}
+
+
+@functools.partial(jax.jit, static_argnames="spec")
+def fresh_memories(
+    agent: Agent, state: State, regularizers: Regularizers, spec: Spec
+) -> dict[str, Memory]:
+    key = jax.random.key(0, impl="threefry2x32")
+    batch = jax.tree.map(lambda x: x[None], spec.blank_transition())
+    return {k: x.init(state, x.context(agent, state, key, batch)) for k, x in regularizers.items()}
+
+
+def _sample_at(
+    run: Learner, *, step: Array, stream: Stream, size: int, recipe: Recipe, dataset: Batch | None
+) -> Batch:
+    return learner.sample(run, stream_key(run.seed, stream, step), step, size, recipe, dataset)
+
+
+_sample = run_axis.over_runs(_sample_at, static=["stream", "size", "recipe"])
 
 
 class Stack:
@@ -45,6 +63,7 @@ class Stack:
         width: int,
         capacity: int,
         dataset: Batch | None = None,
+        regularizers: Regularizers = _NONE,
     ) -> None:
         self.recipe = recipe
         self.dataset = dataset
@@ -52,30 +71,57 @@ class Stack:
         self.step = 0
         self.seeds: dict[int, int] = {}
         self._agents: dict[int, Agent] = {}
-        self._shapes = _learner_shapes(example, recipe.spec, capacity)
+        self._shapes = learner_shapes(example, regularizers, recipe.spec, capacity)
         self.learners: Learner = run_axis.blank_stack(self._shapes, width)
 
-    def admit(self, slot: int, seed: int, agent: Agent, saved: Arrays | None) -> None:
-        """Puts a run into `slot`, with the state from a checkpoint or else with a fresh one."""
+    def admit(
+        self,
+        slot: int,
+        seed: int,
+        agent: Agent,
+        saved: Arrays | None,
+        regularizers: Regularizers = _NONE,
+    ) -> None:
+        """Puts a run into `slot`, with what a `snapshot` has of it, and with the rest fresh."""
         self.seeds[slot] = seed
-        self._agents[slot] = _with_traced_floats(agent)
-        state = self._fresh_state(slot) if saved is None else self.state_from(saved)
-        self._put(slot, state)
+        agent = self._agents[slot] = with_traced_floats(agent)
+        regularizers = with_traced_floats(dict(regularizers))
+        state = self.state_from(under_prefix("state", saved)) if saved else self.fresh_state(slot)
+        if remembered := under_prefix("memories", saved or {}):
+            memories = from_named(self._shapes.memories, remembered)
+        else:
+            memories = (
+                fresh_memories(agent, state, regularizers, self.recipe.spec) if regularizers else {}
+            )
+        self.put(slot, Learner(agent, np.uint32(seed), state, None, regularizers, memories))
 
-    def reset(self) -> None:
-        """Gives every run new networks, targets and optimisers. The buffer stays."""
-        for slot in self.seeds:
-            state = self._fresh_state(slot)
-            if names := self._agents[slot].kept_at_reset:
-                old = run_axis.take(self.learners.state, slot)
-                state |= {name: old[name] for name in names}
-            self._put(slot, state)
+    def take(self, slot: int) -> Learner:
+        """The run in `slot` without its buffer, as NumPy arrays."""
+        run: Learner = run_axis.take(self.learners._replace(buffer=None), slot)
+        return run
+
+    def put(self, slot: int, run: Learner) -> None:
+        """The inverse of `take`."""
+        # Through the host, so that fresh and restored states use one compilation of `put`.
+        learners = run_axis.put(self.learners._replace(buffer=None), slot, jax.device_get(run))
+        self.learners = learners._replace(buffer=self.learners.buffer)
+
+    def fresh_state(self, slot: int) -> State:
+        """New networks, which differ from step to step."""
+        seed, step = np.uint32(self.seeds[slot]), np.int32(self.step)
+        return fresh_state(self._agents[slot], seed, step, self.recipe.spec)
 
     def state_from(self, saved: Arrays) -> State:
         return from_named(self._shapes.state, saved)
 
     def snapshot(self, slot: int) -> Arrays:
-        return to_named(run_axis.take(self.learners.state, slot))
+        return to_named(self.take(slot).changing)
+
+    def sample(self, stream: Stream, size: int) -> dict[int, Batch]:
+        """A batch `(size, ...)` for each live slot, from a stream that training does not use."""
+        shared = {"step": np.int32(self.step), "recipe": self.recipe, "dataset": self.dataset}
+        batches = jax.device_get(_sample(self.learners, stream=stream, size=size, **shared))
+        return {slot: jax.tree.map(operator.itemgetter(slot), batches) for slot in self.seeds}
 
     def replay(self, slot: int) -> Replay:
         """A reader of the slot's buffer as it is now, for saving it."""
@@ -103,30 +149,21 @@ class Stack:
             )
         return {slot: {k: x[slot].tolist() for k, x in metrics.items()} for slot in self.seeds}
 
-    def _fresh_state(self, slot: int) -> State:
-        seed, step = np.uint32(self.seeds[slot]), np.int32(self.step)
-        return fresh_state(self._agents[slot], seed, step, self.recipe.spec)
-
-    def _put(self, slot: int, state: State) -> None:
-        # Through the host, so that fresh and restored states use one compilation of `put`.
-        run = (self._agents[slot], np.uint32(self.seeds[slot]), jax.device_get(state))
-        agents, seeds, states = run_axis.put(self.learners[:3], slot, run)
-        self.learners = Learner(agents, seeds, states, self.learners.buffer)
-
-
-def _with_traced_floats(agent: Agent) -> Agent:
-    return jax.tree.map(np.float32, agent)
-
 
 def state_shapes(agent: Agent, spec: Spec) -> State:
     """The agent's state with a shape and a type at each leaf. Nothing is computed."""
-    return fresh_state.eval_shape(_with_traced_floats(agent), np.uint32(0), np.int32(0), spec)
+    return fresh_state.eval_shape(with_traced_floats(agent), np.uint32(0), np.int32(0), spec)
 
 
-def _learner_shapes(agent: Agent, spec: Spec, capacity: int) -> Learner:
+def learner_shapes(
+    agent: Agent, regularizers: Regularizers, spec: Spec, capacity: int = 0
+) -> Learner:
     empty = functools.partial(uniform.empty, spec.blank_transition(), capacity)
     buffer = jax.eval_shape(empty) if capacity else None
-    return Learner(_with_traced_floats(agent), np.uint32(0), state_shapes(agent, spec), buffer)
+    agent, regularizers = with_traced_floats((agent, dict(regularizers)))
+    state = state_shapes(agent, spec)
+    memories = fresh_memories.eval_shape(agent, state, regularizers, spec)
+    return Learner(agent, np.uint32(0), state, buffer, regularizers, memories)
 
 
 def count_weights(agent: Agent, spec: Spec) -> int:

@@ -19,8 +19,8 @@ class Stepper(Protocol):
     def admit(self, slot: int, saved: Arrays | None) -> bool:
         """Starts the slot's first episode, or restores a snapshot. False if that was not exact."""
 
-    def networks_changed(self) -> None:
-        """Tells the stepper that an intervention has changed the stack's networks."""
+    def networks_changed(self, slots: list[int]) -> None:
+        """Tells the stepper that an intervention has changed the networks in these slots."""
 
     def advance(self, until: int, seconds: float) -> None:
         """Makes one step or more. Stops at step `until`, after about `seconds`, or on failure."""

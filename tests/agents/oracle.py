@@ -32,7 +32,10 @@ def gaussian_heads(weights, net, observations, least=-10):
 
 
 def squashed_gaussian(weights, observations, key, net="actor/params", least=-10):
-    mean, std = gaussian_heads(weights, net, observations, least)
+    return squashed(*gaussian_heads(weights, net, observations, least), key)
+
+
+def squashed(mean, std, key):
     z = mean + std * np.asarray(jax.random.normal(key, mean.shape), float)
     density = np.exp(-0.5 * ((z - mean) / std) ** 2) / (std * np.sqrt(2 * np.pi))
     return np.tanh(z), np.log(density * np.cosh(z) ** 2).sum(1)
@@ -42,7 +45,7 @@ def deterministic(weights, net, observations):
     return np.tanh(linear(weights, f"{net}/action", trunk(weights, net, observations)))
 
 
-def adam(weights, net, learning_rate, loss):
+def adam(weights, net, learning_rate, loss, b1=0.9, decay=0, prefix="0"):
     """Changes `weights` by one step on `loss()`, which reads them. Returns the step's metrics."""
     metrics, gradients = {f"{net}_loss": loss()}, {}
     for name in [name for name in weights if name.startswith(f"{net}/params/")]:
@@ -51,13 +54,14 @@ def adam(weights, net, learning_rate, loss):
             for shift, sign in ((1e-6, 1), (-2e-6, -1), (1e-6, 0)):
                 weights[name][index] += shift
                 gradients[name][index] += sign and sign * loss() / 2e-6
-    weights[f"{net}/opt_state/0/count"] += 1
-    count = weights[f"{net}/opt_state/0/count"]
+    weights[f"{net}/opt_state/{prefix}/count"] += 1
+    count = weights[f"{net}/opt_state/{prefix}/count"]
     for name, gradient in gradients.items():
-        mu, nu = (name.replace("params", f"opt_state/0/{moment}") for moment in ("mu", "nu"))
-        weights[mu] = 0.9 * weights[mu] + 0.1 * gradient
+        mu, nu = (name.replace("params", f"opt_state/{prefix}/{moment}") for moment in ("mu", "nu"))
+        weights[mu] = b1 * weights[mu] + (1 - b1) * gradient
         weights[nu] = 0.999 * weights[nu] + 0.001 * gradient**2
-        mean, square = weights[mu] / (1 - 0.9**count), weights[nu] / (1 - 0.999**count)
+        mean, square = weights[mu] / (1 - b1**count), weights[nu] / (1 - 0.999**count)
+        weights[name] *= 1 - learning_rate * decay * bool(gradient.ndim)
         weights[name] -= learning_rate * mean / (np.sqrt(square) + 1e-8)
     return metrics | {f"{net}_gnorm": np.sqrt(sum((x**2).sum() for x in gradients.values()))}
 
@@ -96,12 +100,15 @@ def sac(agent, weights, batch, key, step):
 
     entropy = -squashed_gaussian(weights, batch.observations, actor_key)[1].mean()
     metrics |= adam(weights, "actor", agent.actor_lr, actor_loss)
+    metrics |= tune_temperature(agent, weights, batch, entropy)
+    return metrics | {"entropy": entropy, "temperature": alpha}
 
-    def temp_loss():
+
+def tune_temperature(agent, weights, batch, entropy, **options):
+    def loss():
         return np.exp(weights["temp/params/log_temp"]) * (entropy + batch.actions.shape[1] / 2)
 
-    metrics |= adam(weights, "temp", agent.temp_lr, temp_loss)
-    return metrics | {"entropy": entropy, "temperature": alpha}
+    return adam(weights, "temp", agent.temp_lr, loss, **options)
 
 
 def climb_first_critic(agent, weights, batch):

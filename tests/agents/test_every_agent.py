@@ -1,7 +1,5 @@
 """What must hold for every built-in agent."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
@@ -9,10 +7,11 @@ import pytest
 from jaxrl import Batch, Spec
 from jaxrl.agents import AGENTS, make_agent
 from jaxrl.config import load_config
+from jaxrl.testing import check_functions
 from jaxrl.training.named_arrays import from_named, to_named
-from tests.agents import offline_oracle, oracle
+from tests.agents import offline_oracle, oracle, recipe_oracle
 
-UPDATES = oracle.UPDATES | offline_oracle.UPDATES
+UPDATES = oracle.UPDATES | offline_oracle.UPDATES | recipe_oracle.UPDATES
 # No two of these are equal, so that a mix-up shows. Each agent takes those that it has.
 SMALL = {
     "hidden_dims": (5, 4),
@@ -35,6 +34,16 @@ SMALL = {
     "actor_decay_steps": 4,
 }
 VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
+    "sac-redq": (
+        "sac",
+        {"num_critics": 3, "num_target_critics": 2, "actor_sees": "mean", "policy_delay": 2},
+    ),
+    "crossq": ("crossq", {"critic_network": {"norm": "batch"}, "tau": 0.005}),
+    "bro": (
+        "bro",
+        {"actor_network": "mlp", "critic_network": "mlp", "num_quantiles": 3}
+        | {"weight_decay": 0.7, "adaptation_lr": 0.006},
+    ),
     "cql-lagrange": (
         "cql",
         {"lagrange_threshold": 0.5, "backup_entropy": True, "softmax_temperature": 2.0}
@@ -48,6 +57,10 @@ VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
     "bc-mixture": ("bc", {"loss": "mixture"}),
     "crr-binary-max": ("crr", {"weighting": "binary", "baseline": "max"}),
     "iql-deterministic": ("iql", {"deterministic_actor": True, "actor_decay_steps": 0}),
+}
+OTHER_PARTS = {
+    *("optimizer", "weight_decay", "actor_network", "critic_network"),
+    *("num_critics", "num_target_critics", "actor_sees", "policy_delay"),
 }
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 every_algo = pytest.mark.parametrize("algo", AGENTS)
@@ -92,7 +105,8 @@ def test_updates_match_numpy(variant):
     for step in range(7, 12) if variant == "fisher_brc" else range(3):
         batch, key = random_batch(agent, rng), jax.random.key(step)
         state, metrics = update(agent, state, batch, key, step)
-        for name, value in UPDATES[VARIANTS[variant][0]](agent, expected, batch, key, step).items():
+        reference = UPDATES.get(variant) or UPDATES[VARIANTS[variant][0]]
+        for name, value in reference(agent, expected, batch, key, step).items():
             assert metrics[name] == pytest.approx(value, rel=1e-4, abs=1e-6), name
         for name, value in to_named(state).items():
             np.testing.assert_allclose(value, expected[name], 1e-3, 1e-5, err_msg=name)
@@ -153,7 +167,15 @@ def test_saturated_actions_give_finite_updates(variant, step):
 
 
 @every_algo
-def test_default_config_lists_every_field_at_its_default(algo):
-    config = load_config(f"{algo}_default", {})
+def test_the_default_config_lists_the_agents_own_fields_at_their_defaults(algo):
+    config, defaults = load_config(f"{algo}_default", {}), AGENTS[algo]().as_dict()
     assert config.algo == algo
-    assert config.hyperparameters == {x.name: x.default for x in dataclasses.fields(AGENTS[algo])}
+    assert config.hyperparameters == {name: defaults[name] for name in config.hyperparameters}
+    assert defaults.keys() - config.hyperparameters.keys() <= OTHER_PARTS | (
+        {"tau"} if algo == "crossq" else set()
+    )
+
+
+@every_algo
+def test_the_functions_pass_the_public_checks(algo):
+    check_functions(small_agent(algo))

@@ -6,12 +6,16 @@ import pytest
 from gymnasium import spaces
 
 import jaxrl
-from jaxrl.agents import AGENTS
+from jaxrl.agents import AGENTS, SAC
 from tests.support import train
 
 DISCOUNT = 0.5
 SEEDS = (0, 1)
 ONLINE = [algo for algo, cls in AGENTS.items() if not cls.needs_dataset]
+OWN = {
+    "crossq": {"critic_network": {"norm": "batch"}, "tau": 0.005, "policy_delay": 1},
+    "bro": {"critic_network": "bro", "hidden_dims": (32,), "num_quantiles": 5},
+}
 
 
 class Probe(gymnasium.Env):
@@ -40,7 +44,7 @@ class Probe(gymnasium.Env):
 
 def learned_policies(folder, algo, kind, **changes):
     # With no entropy bonus, SAC's values are the plain ones.
-    no_entropy = {"init_temperature": 1e-6, "temp_lr": 0} if algo == "sac" else {}
+    no_entropy = {"init_temperature": 1e-6, "temp_lr": 0} if issubclass(AGENTS[algo], SAC) else {}
     settings = {
         "algo": algo,
         "env_name": f"{__name__}:Probe",
@@ -57,7 +61,7 @@ def learned_policies(folder, algo, kind, **changes):
         "eval_interval": 0,
         "checkpoint_freq": 0,
     }
-    results = train(folder, **settings | no_entropy | changes)
+    results = train(folder, **settings | no_entropy | OWN.get(algo, {}) | changes)
     return results, [jaxrl.load_policy(folder, seed) for seed in SEEDS]
 
 
@@ -75,7 +79,7 @@ def test_critics_learn_the_values(folder, algo, kind, values):
     for policy in learned_policies(folder, algo, kind)[1]:
         actions = policy.agent.act(policy.state, observations)
         for member in policy.state["critic"](observations, actions):
-            np.testing.assert_allclose(member, values, atol=0.05)
+            np.testing.assert_allclose(member.reshape(2, -1).mean(1), values, atol=0.05)
 
 
 @pytest.mark.parametrize("algo", ONLINE)

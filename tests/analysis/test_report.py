@@ -180,6 +180,19 @@ def test_our_own_folder_while_it_is_being_written(folder, report, tmp_path):
     np.testing.assert_allclose(timed.lines[0].get_xdata(), seconds)
 
 
+def test_diagnostics_are_plotted_beside_the_returns(folder):
+    train(folder, diagnostics_interval=100, interventions={"reset": {"at_steps": [150]}})
+    with matplotlib.rc_context(style.RC):
+        plots = {x.name: x.figure for x in plots_of(Report([str(folder)], ReportSettings()))}
+    panels = {panel.get_title(): panel for panel in plots["diagnostics"].axes}
+    assert list(panels)[:3] == ["Return", "Value overestimation", "Critic: dormant share"]
+    assert len(panels) == 12
+    curve, *_, mark = panels["Actor: weight norm"].lines
+    expected = jaxrl.load_results(folder, "actor/weight_norm").values.mean((0, 1))
+    np.testing.assert_allclose(curve.get_ydata(), expected)
+    assert mark.get_xdata()[0] == 150
+
+
 def test_a_search_is_ranked_by_held_out_measures(tmp_path, report):
     points = []
     for draw, (returns, error) in enumerate([([1, 1], 0.1), ([2, 4], 0.3), ([2, 2], 0.2)]):

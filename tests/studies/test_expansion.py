@@ -81,6 +81,19 @@ def test_draws_follow_their_distributions():
     np.testing.assert_allclose(counts(choice(0, 1, 2), bins=3), 1000, atol=90)
 
 
+def test_sweeps_and_overrides_reach_into_interventions_and_networks():
+    every = points(
+        {"interventions.redo.threshold": "grid(0.1, 0.2)"},
+        m=variants(own={"interventions": {"redo": {"samples": 8}}}),
+        critic_network=choice({"norm": "layer"}),
+        draws=1,
+    )
+    assert [x.config.settings.interventions for x in every] == [
+        {"redo": {"samples": 8, "threshold": x}} for x in (0.1, 0.2)
+    ]
+    assert every[0].config.hyperparameters["critic_network"] == {"norm": "layer"}
+
+
 def test_the_published_search_draws_weight_and_threshold_together():
     study = load_study("offline_search", {"dataset": "data.npz", "method": "cql", "draws": 100})
     drawn = {
@@ -94,7 +107,10 @@ def test_the_published_search_draws_weight_and_threshold_together():
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("resets_study", 90), ("resets_study_small", 4), ("offline_search_small", 10)],
+    [
+        *[("resets_study", 90), ("resets_study_small", 4), ("offline_search_small", 10)],
+        *[("primacy_bias", 3), ("recipes_small", 6)],
+    ],
 )
 def test_packaged_studies_expand(name, count):
     study = load_study(name, {})

@@ -108,6 +108,20 @@ def test_rates_and_seeds_share_stacks_and_equal_separate_runs(tmp_path, env_name
         assert_same_outcome(folder, tmp_path / str(rate), seeds=(0, 1, 2))
 
 
+def test_runs_with_and_without_interventions_share_a_stack_and_equal_separate_runs(tmp_path):
+    methods = {
+        "none": {},
+        "flag": {"resets": True, "reset_interval": 150},
+        "soft": {"interventions": {"shrink_perturb": {"keep": 0.5, "every_steps": 70}}},
+        "heads": {"interventions": {"reset": {"layers": "*/value", "every_updates": 111}}},
+    }
+    (job,) = planned_here(tmp_path / "study", method=jaxrl.variants(**methods), seeds=(0,))
+    train_parts(job.parts, lambda: False)
+    for name, changes in methods.items():
+        train(tmp_path / name, seeds=(0,), **changes)
+        assert_same_outcome(tmp_path / "study" / name / "tests.toys_Drift", tmp_path / name, [0])
+
+
 def test_one_seed_twice_in_a_stack(tmp_path):
     train_here(tmp_path / "study", tau=grid(*TAUS), seeds=(1,))
     for tau in TAUS:

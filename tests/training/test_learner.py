@@ -54,7 +54,7 @@ def test_replay_ratio_4_is_four_updates_on_four_batches():
     learners = two_learners(SAC(hidden_dims=(8,), actor_lr=0.01, critic_lr=0.01))
     recipe = dataclasses.replace(RECIPE, updates_per_step=4)
     together, _ = learn(learners, step=11, inserted=ROWS, recipe=recipe)
-    agent, seed, state, buffer = jax.device_put(take(learners, 1))
+    agent, seed, state, buffer, *_ = jax.device_put(take(learners, 1))
     update = jax.jit(SAC.update)
     for number in (4, 5, 6, 7):
         batch = uniform.sample(buffer, ROWS, stream_key(seed, Stream.REPLAY, number), 4)

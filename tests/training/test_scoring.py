@@ -15,13 +15,24 @@ from jaxrl import UserError, cli
 from jaxrl.storage.tensors import read_tensors
 from jaxrl.streams import Stream, stream_seed
 from tests.support import ROOT, flip_bit, train, train_offline
-from tests.toys import Drift
+from tests.toys import Drift, JaxDrift
 
 
 def evaluate(capsys, *words):
     capsys.readouterr()
     assert cli.main(["evaluate", *map(str, words), "--json"]) == 0
     return json.loads(capsys.readouterr().out)
+
+
+def test_a_return_that_is_not_finite_is_said_in_the_table(folder, capsys):
+    train(folder, env_name="tests.toys:JaxDrift", max_steps=0)
+    assert cli.main(["evaluate", str(folder), "--env_name", f"{__name__}:Lavish"]) == 0
+    assert "Seed 1 has no score: an episode's return was not finite" in capsys.readouterr().out
+
+
+class Lavish(JaxDrift):
+    def step(self, state, action, key):
+        return state, state, np.inf, True
 
 
 def test_every_policy_plays_the_same_episodes(folder, capsys):

@@ -1,0 +1,12 @@
+"""DroQ (Hiraoka et al., 2022, arXiv:2110.02034): two critics with dropout and LayerNorm."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.algo = "sac"
+    config.algo_label = "droq"
+    config.critic_network = {"kind": "mlp", "dropout": 0.01, "norm": "layer"}
+    config.updates_per_step = config.policy_delay = 20
+    return config

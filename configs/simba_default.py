@@ -1,0 +1,23 @@
+"""SimBa (Lee et al., 2024, arXiv:2410.09754), as it is set for dm_control."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.algo = "sac"
+    config.algo_label = "simba"
+
+    config.actor_network = {"kind": "simba", "hidden_dims": (128,), "standardize": True}
+    config.critic_network = {"kind": "simba", "hidden_dims": (512, 512), "standardize": True}
+    config.num_critics = 1  # 2 on tasks that terminate
+
+    config.actor_lr = config.critic_lr = config.temp_lr = 1e-4
+    config.weight_decay = 0.01
+    config.init_temperature = 0.01
+    config.discount = 0.99  # 1 - 5 / the agent's steps in an episode, within 0.95 and 0.995
+
+    config.action_repeat = 2
+    config.updates_per_step = 2
+    config.start_training = 5000
+    return config

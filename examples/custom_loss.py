@@ -1,0 +1,22 @@
+"""SAC with a Huber loss for its critics:  jaxrl train --config examples/custom_loss.py"""
+
+import jax
+import optax
+
+from jaxrl.agents import SAC
+from jaxrl.networks import State
+from jaxrl.types import Array, Batch, Metrics
+
+
+class HuberSAC(SAC):
+    delta: float = 1.0  # a float, so a study can sweep it within one stack
+
+    def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
+        errors = state["critic"](batch.observations, batch.actions) - target[None]
+        loss = optax.huber_loss(errors, delta=self.delta).sum(0).mean()
+        return loss, {"outliers": (abs(errors) > self.delta).mean()}
+
+
+def get_config() -> dict:
+    return {"algo": "examples.custom_loss:HuberSAC", "delta": 2.0, "env_name": "Pendulum-v1"}

@@ -1,0 +1,135 @@
+"""Bigger, Regularized, Optimistic (Nauman et al., 2024, arXiv:2405.16158).
+
+It is SAC with averaged quantile critics, and a second actor that explores optimistically.
+"""
+
+import math
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl.agents.sac import SAC, critic_metrics
+from jaxrl.fields import Choice, Count, NonNegative, Positive
+from jaxrl.hyperparameters import static
+from jaxrl.networks import Critics, Net, State, TanhNormal, Trunk, descend
+from jaxrl.networks.modules import QUIET_GAIN
+from jaxrl.networks.trunks import dense
+from jaxrl.types import Array, Batch, Metrics, Spec
+
+LOG_WEIGHT_MIN, LOG_WEIGHT_MAX = -10.0, 7.5
+
+
+class Shift(nn.Module):
+    """Observations and the policy's means, `(..., dim)`, to a shift of those means."""
+
+    trunk: Trunk
+
+    @nn.compact
+    def __call__(self, observations: Array, means: Array) -> Array:
+        return dense(means.shape[-1], "shift", QUIET_GAIN)(self.trunk(observations, means))
+
+
+class BoundedWeight(nn.Module):
+    """A positive scalar, whose logarithm is learned through a tanh."""
+
+    @nn.compact
+    def __call__(self, initial: Array = 1.0) -> Array:
+        middle, reach = (LOG_WEIGHT_MAX + LOG_WEIGHT_MIN) / 2, (LOG_WEIGHT_MAX - LOG_WEIGHT_MIN) / 2
+        raw = self.param("raw", lambda _: jnp.arctanh((jnp.log(initial) - middle) / reach))
+        return jnp.exp(middle + reach * jnp.tanh(raw))
+
+
+class BRO(SAC):
+    hidden_dims: tuple[Count, ...] = static((256,))
+    actor_network: Choice = static("bro")
+    critic_network: Choice = static({"kind": "bro", "hidden_dims": (512, 512)})
+    weight_decay: NonNegative | None = 1e-4
+    actor_sees: Literal["min", "mean"] = static("mean")
+    num_quantiles: Count = static(100)
+
+    std_scale: Positive = 0.75  # of the explorer, against the actor
+    target_kl: NonNegative = 0.05  # between the two, for each action dimension
+    init_optimism: Positive = 1.0
+    init_kl_weight: Positive = 0.25
+    adaptation_lr: NonNegative = 3e-5
+
+    def critic_module(self) -> nn.Module:
+        return Critics(self.trunk(self.critic_network), self.num_critics, self.num_quantiles)
+
+    def init(self, key: Array, spec: Spec) -> State:
+        key, explorer_key = jax.random.split(key)
+        observation, action, *_ = spec.blank_transition()
+        shift, optimizer = Shift(self.trunk(self.actor_network)), self.make_optimizer(self.actor_lr)
+        adapter = self.make_optimizer(self.adaptation_lr)
+        return super().init(key, spec) | {
+            "explorer": Net.create(shift, optimizer, explorer_key, observation, action),
+            "optimism": Net.create(BoundedWeight(), adapter, key, self.init_optimism),
+            "kl_weight": Net.create(BoundedWeight(), adapter, key, self.init_kl_weight),
+        }
+
+    def value(self, state: State, observations: Array, actions: Array) -> Array:
+        q = state["critic"](observations, actions).mean(-1)
+        return q.min(0) if self.actor_sees == "min" else q.mean(0)
+
+    def explorer(self, state: State, observations: Array) -> tuple[TanhNormal, Array]:
+        """Its distribution, and its KL `(...)` from the actor's before σ is scaled."""
+        mean, log_std = state["actor"](observations)
+        shift = state["explorer"](observations, mean)
+        kl = ((shift * jnp.exp(-log_std)) ** 2).sum(-1) / 2
+        return TanhNormal(mean + shift, log_std + jnp.log(self.std_scale)), kl
+
+    def explore(self, state: State, observations: Array, key: Array) -> Array:
+        return self.explorer(state, observations)[0].sample(key)[0]
+
+    def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
+        """yⱼ = r + γ m (meanᵢ Q̄ᵢⱼ(s', a') - α log π(a'|s')), shaped `(batch_size, quantiles)`."""
+        next_actions, log_probs = state["actor"](batch.next_observations).sample(key)
+        next_q = state["critic"].apply_target(batch.next_observations, next_actions).mean(0)
+        next_value = next_q - state["temp"]() * log_probs[:, None]
+        return batch.rewards[:, None] + self.discount * batch.masks[:, None] * next_value
+
+    def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        """mean Σᵢ Σₖ meanⱼ |τₖ - 1(u < 0)| Huber(u), with u = yⱼ - Qᵢₖ(s, a)"""
+        target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
+        q = state["critic"](batch.observations, batch.actions)
+        errors = target[None, :, None, :] - q[..., None]
+        levels = (jnp.arange(self.num_quantiles).reshape(1, 1, -1, 1) + 0.5) / self.num_quantiles
+        losses = jnp.abs(levels - (errors < 0)) * optax.huber_loss(errors)
+        return losses.sum((0, 2)).mean(), critic_metrics(q, batch)
+
+    def explorer_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        """mean[w KL - mean Q(s, a) - β std Q(s, a)], where two critics' std is |Q₁ - Q₂| / 2"""
+        policy, kl = self.explorer(state, batch.observations)
+        q = state["critic"](batch.observations, policy.sample(key)[0]).mean(-1)
+        upper_bound = q.mean(0) + state["optimism"]() * jnp.sqrt(q.var(0) + 1e-12)
+        loss = (state["kl_weight"]() * kl - upper_bound).mean()
+        return loss, {"explorer_kl": kl.mean() / batch.actions.shape[-1]}
+
+    def adaptation_loss(self, state: State, name: str, excess: Array) -> tuple[Array, Metrics]:
+        """The weight falls while `excess` is positive."""
+        return state[name]() * excess, {name: state[name]()}
+
+    def update_policy(
+        self, state: State, batch: Batch, key: Array, step: Array
+    ) -> tuple[State, Metrics]:
+        actor_key, explorer_key = jax.random.split(key)
+        state, metrics = super().update_policy(state, batch, actor_key, step)
+        optimizer, adapter = map(self.make_optimizer, (self.actor_lr, self.adaptation_lr))
+        state, more = descend(state, "explorer", optimizer, self.explorer_loss, batch, explorer_key)
+        metrics |= more
+        surplus = metrics["explorer_kl"] - self.target_kl
+        for name, excess in (("optimism", surplus), ("kl_weight", -surplus)):
+            state, more = descend(state, name, adapter, self.adaptation_loss, name, excess)
+            metrics |= more
+        return state, metrics
+
+    def mistake(self) -> str | None:
+        logs = (math.log(self.init_optimism), math.log(self.init_kl_weight))
+        if not all(LOG_WEIGHT_MIN < x < LOG_WEIGHT_MAX for x in logs):
+            return "init_optimism and init_kl_weight must lie between 0.0001 and 1,800."
+        if self.num_target_critics is not None:
+            return "BRO averages all of its critics. Leave out num_target_critics."
+        return None

@@ -1,0 +1,42 @@
+"""CrossQ (Bhatt et al., 2024, arXiv:1902.05605): SAC with batch statistics for target networks."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.sac import SAC, critic_metrics
+from jaxrl.fields import Choice, Count, NonNegative
+from jaxrl.hyperparameters import static
+from jaxrl.networks import State
+from jaxrl.types import Array, Batch, Metrics, Spec
+
+
+class CrossQ(SAC):
+    actor_lr: NonNegative = 1e-3
+    critic_lr: NonNegative = 1e-3
+    temp_lr: NonNegative = 1e-3
+    optimizer: Choice = static({"kind": "adam", "b1": 0.5})
+    actor_network: Choice = static({"norm": "batch"})
+    critic_network: Choice = static({"norm": "batch", "hidden_dims": (1024, 1024)})
+    policy_delay: Count = static(3)
+
+    def init(self, key: Array, spec: Spec) -> State:
+        state = super().init(key, spec)
+        return state | {"critic": state["critic"].replace(target=None)}
+
+    def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        """mean Σᵢ (Qᵢ(s, a) - y)², with y = r + γ m sg(min Q(s', a') - α log π(a'|s'))
+
+        Both pairs pass through the critics as one batch, so that they are normalised alike.
+        """
+        next_actions, log_probs = state["actor"](batch.next_observations).sample(key)
+        observations = jnp.concatenate([batch.observations, batch.next_observations])
+        actions = jnp.concatenate([batch.actions, next_actions])
+        q, next_q = jnp.split(state["critic"](observations, actions), 2, axis=1)
+        next_value = jax.lax.stop_gradient(next_q.min(0) - state["temp"]() * log_probs)
+        target = batch.rewards + self.discount * batch.masks * next_value
+        return ((q - target[None]) ** 2).sum(0).mean(), critic_metrics(q, batch)
+
+    def mistake(self) -> str | None:
+        if self.num_target_critics is not None or self.tau != SAC.tau:
+            return "CrossQ has no target networks. Leave out tau and num_target_critics."
+        return None

@@ -1,0 +1,129 @@
+"""The figures that show metrics over the course of training."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from jaxrl.analysis.bands import ALL_TASKS, Band
+from jaxrl.analysis.report import Report
+from jaxrl.analysis.style import Plot, add_legend, label_axes, look, marked_points, panels, wrapped
+
+_ON_TOP: Any = {"zorder": 3, "markeredgecolor": "white", "markeredgewidth": 0.4, "markersize": 4.5}
+_SPARSE_POINTS = 100
+_MOST_RESET_MARKS = 40  # more would hide the curves
+_WIDEST_LINEAR_RANGE = 100
+
+
+class _Panel(NamedTuple):
+    title: str
+    bands: list[Band | None]  # of each plotted method
+    may_be_logarithmic: bool = False
+
+
+def curve_plots(report: Report) -> Iterator[Plot]:
+    """A figure for each metric that was asked for, with a panel a task; and one of diagnostics."""
+    settings = report.settings
+    for number, metric in enumerate(dict.fromkeys((settings.metric, *settings.curves))):
+        suffix = "_" + re.sub(r"[^\w.-]+", "_", metric) if number else ""
+        by_task, label = _by_task(report, metric), report.label(metric)
+        if overall := by_task.pop(ALL_TASKS, None):
+            what = f"{label}. The interquartile mean of all runs"
+            yield _plot(f"aggregate{suffix}", report, [_Panel(ALL_TASKS, overall)], label, what)
+        if by_task:
+            every = [_Panel(*entry) for entry in by_task.items()]
+            yield _plot(f"curves{suffix}", report, every, label, f"{label}. The mean over seeds")
+    if report.diagnostics:
+        yield from _diagnostics(report)
+
+
+def _diagnostics(report: Report) -> Iterator[Plot]:
+    metric = report.settings.metric
+    titles = {metric: report.label(metric)} | report.diagnostics
+    tasks = list(_by_task(report, metric))
+    # Methods that share no task have no common curve, and each task then gets a figure.
+    for number, task in enumerate([ALL_TASKS] if ALL_TASKS in tasks else tasks):
+        found = ((title, _by_task(report, k).get(task), k) for k, title in titles.items())
+        every = [_Panel(title, bands, k != metric) for title, bands, k in found if bands]
+        how = "The interquartile mean of all runs" if task == ALL_TASKS else "The mean over seeds"
+        what = f"Plasticity diagnostics{f' on {task}' * (task not in ('', ALL_TASKS))}. {how}"
+        yield _plot("diagnostics" + f"_{number + 1}" * (number > 0), report, every, "", what)
+
+
+def _by_task(report: Report, metric: str) -> dict[str, list[Band | None]]:
+    of_methods: list[Mapping[str, Band]] = [report.bands[metric][x.name] for x in report.plotted]
+    tasks = dict.fromkeys(task for bands in of_methods for task in bands)
+    return {task: [bands.get(task) for bands in of_methods] for task in tasks}
+
+
+def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what: str) -> Plot:
+    figure, axes = panels(len(content))
+    drawn = [band for panel in content for band in panel.bands if band]
+    unit, seconds_in_unit = _time_unit(drawn) if report.settings.against == "time" else ("Steps", 0)
+    for panel, (title, bands, may_be_logarithmic) in zip(axes, content, strict=True):
+        for index, band in enumerate(bands):
+            if band:
+                xs = band.seconds / seconds_in_unit if seconds_in_unit else band.steps
+                _draw_band(panel, xs, band, index, len(bands))
+        if may_be_logarithmic:
+            _choose_scale(panel, np.concatenate([band.values for band in bands if band]))
+        panel.set_title(wrapped(title, 60 // min(len(content), 3) + 2))
+        panel.xaxis.set_major_locator(MaxNLocator(4 if content[1:] else 7, steps=[1, 2, 5, 10]))
+        if not seconds_in_unit:
+            panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    label_axes(figure, axes, unit, label)
+
+    names = [x.name for x in report.plotted]
+    looks = [look(index) for index in range(len(names))]
+    caption = f"{what}, with 95% bootstrap bands where there are several."
+    if any((band.runs < band.expected_runs).any() for band in drawn):
+        names, looks = [*names, "some runs missing"], [*looks, {"color": "0.3", "linestyle": ":"}]
+        caption += " Dotted where runs are missing; curves.csv has their number at each point."
+    if report.settings.smooth > 1:
+        caption += f" Each run is averaged over its last {report.settings.smooth} points."
+    if any(0 < len(band.resets) <= _MOST_RESET_MARKS for band in drawn):
+        names, looks = [*names, "reset"], [*looks, {"color": "0.3", "linestyle": "--", "lw": 0.7}]
+    if any(len(band.resets) > _MOST_RESET_MARKS for band in drawn):
+        caption += f" A method with more than {_MOST_RESET_MARKS} resets has none marked."
+    if len(report.plotted) < len(report.summaries):
+        best, every = len(report.plotted), len(report.summaries)
+        caption += f" Only the {best} best of {every} methods are drawn."
+    add_legend(figure, names, looks)
+    return Plot(name, caption, figure)
+
+
+def _choose_scale(panel: Axes, values: np.ndarray) -> None:
+    """So that one method that explodes does not flatten the others."""
+    typical = np.median(np.abs(values))
+    if values.min() > 0 and values.max() > _WIDEST_LINEAR_RANGE * values.min() > 0:
+        panel.set_yscale("log")
+        panel.yaxis.set_major_formatter("{x:g}")  # the default is a formula, and those are off
+    elif np.abs(values).max() > _WIDEST_LINEAR_RANGE * typical > 0:
+        panel.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(typical)))
+        panel.yaxis.set_major_formatter("{x:g}")
+    panel.minorticks_off()
+
+
+def _time_unit(bands: Sequence[Band]) -> tuple[str, int]:
+    longest = max(np.nanmax(band.seconds, initial=0) for band in bands)
+    unit, seconds = ("h", 3600) if longest > 10_000 else ("min", 60) if longest > 300 else ("s", 1)
+    return f"Wall time ({unit})", seconds
+
+
+def _draw_band(panel: Axes, xs: np.ndarray, band: Band, index: int, count: int) -> None:
+    colour, is_whole = look(index)["color"], band.runs == band.expected_runs
+    panel.fill_between(xs, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
+    line = {"color": colour, "linewidth": 1.3 if len(xs) <= _SPARSE_POINTS else 0.7}
+    panel.plot(xs, np.where(is_whole, band.values, np.nan), **line)
+    is_partial = np.convolve(~is_whole, [1, 1, 1])[1:-1] > 0  # and the points that it joins
+    panel.plot(xs, np.where(is_partial, band.values, np.nan), linestyle=":", **line)
+    marked = marked_points(len(xs), index, count)
+    panel.plot(xs[marked], band.values[marked], linestyle="none", **look(index), **_ON_TOP)
+    if len(xs) == 1:  # a band needs two points
+        panel.vlines(xs, band.low, band.high, color=colour)
+    resets = [step for step in band.resets if step <= band.steps[-1]]
+    for x in np.interp(resets, band.steps, xs) if len(band.resets) <= _MOST_RESET_MARKS else ():
+        panel.axvline(x, color=colour, linestyle="--", linewidth=0.6, alpha=0.6, zorder=1)

@@ -1,0 +1,72 @@
+"""Layers with running statistics. Those move only while their own net's loss is computed."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.types import Array
+
+
+class BatchRenorm(nn.Module):
+    """Batch renormalisation (Ioffe, 2017, arXiv:1702.03275) of `(..., features)`.
+
+    It is plain batch normalisation for the first `warmup` batches.
+    """
+
+    momentum: float = 0.99
+    warmup: int = 100_000
+    epsilon: float = 1e-3
+    largest_ratio: float = 3.0
+    largest_shift: float = 5.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        rows, size = x.reshape(-1, x.shape[-1]), (x.shape[-1],)
+        mean = self.variable("batch_stats", "mean", jnp.zeros, size)
+        variance = self.variable("batch_stats", "var", jnp.ones, size)
+        count = self.variable("batch_stats", "count", jnp.zeros, (), jnp.int32)
+        center, spread = mean.value, jnp.sqrt(variance.value + self.epsilon)
+        if self.is_mutable_collection("batch_stats") and not self.is_initializing():
+            batch_mean, batch_variance = rows.mean(0), rows.var(0)
+            batch_spread = jnp.sqrt(batch_variance + self.epsilon)
+            ratio = (batch_spread / spread).clip(1 / self.largest_ratio, self.largest_ratio)
+            shift = ((batch_mean - center) / spread).clip(-self.largest_shift, self.largest_shift)
+            is_warm = count.value >= self.warmup
+            ratio, shift = jax.lax.stop_gradient((jnp.where(is_warm, ratio, 1), is_warm * shift))
+            spread = batch_spread / ratio
+            center = batch_mean - shift * spread
+            mean.value = mean.value + (1 - self.momentum) * (batch_mean - mean.value)
+            variance.value = variance.value + (1 - self.momentum) * (
+                batch_variance - variance.value
+            )
+            count.value = count.value + 1
+        scale = self.param("scale", nn.initializers.ones, size)
+        bias = self.param("bias", nn.initializers.zeros, size)
+        return ((rows - center[None]) * (scale / spread)[None] + bias[None]).reshape(x.shape)
+
+
+class RunningNorm(nn.Module):
+    """Standardises `(..., features)` by the mean and variance of the last `window` batches or so.
+
+    Batches are drawn from the whole buffer, so these follow all the data that it holds.
+    """
+
+    window: int = 1000
+    epsilon: float = 1e-8
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        rows, size = x.reshape(-1, x.shape[-1]), (x.shape[-1],)
+        mean = self.variable("batch_stats", "mean", jnp.zeros, size)
+        variance = self.variable("batch_stats", "var", jnp.ones, size)
+        count = self.variable("batch_stats", "count", jnp.zeros, (), jnp.int32)
+        if self.is_mutable_collection("batch_stats") and not self.is_initializing():
+            batch = jax.lax.stop_gradient(rows)
+            count.value = jnp.minimum(count.value + 1, self.window)
+            share, shift = 1 / count.value, batch.mean(0) - mean.value
+            mean.value = mean.value + share * shift
+            variance.value = variance.value + share * (
+                batch.var(0) + (1 - share) * shift**2 - variance.value
+            )
+        spread = jnp.sqrt(variance.value + self.epsilon)
+        return ((rows - mean.value[None]) / spread[None]).reshape(x.shape)

@@ -1,0 +1,108 @@
+"""Continual backpropagation (Dohare et al., 2024, arXiv:2306.13812)."""
+
+from typing import Annotated, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.fields import Fraction, NonNegative, such_that
+from jaxrl.hyperparameters import static
+from jaxrl.networks import State
+from jaxrl.plasticity.anatomy import HiddenLayer
+from jaxrl.plasticity.base import Context, Memory, Regularizer
+from jaxrl.plasticity.recycling import Spent, as_inputs, recycle
+from jaxrl.plasticity.weights import Weights, weights_of, with_weights
+from jaxrl.streams import named_key
+from jaxrl.types import Array, Metrics
+
+
+class Ledger(NamedTuple):
+    """Of one hidden layer."""
+
+    utility: Array  # (*members, units), a moving average that starts at zero
+    age: Array  # (*members, units), in updates
+    owed: Array  # (*members), the fraction of a replacement that is carried over
+    replaced: Array  # so far
+    initial_scale: Array  # the root mean square of its first kernel
+
+
+class ContinualBackprop(Regularizer):
+    rate: Fraction = 1e-4  # of the mature units, which each update replaces
+    maturity: NonNegative = 10_000.0  # in updates
+    decay: Annotated[Fraction, such_that(lambda x: x < 1, "below 1")] = 0.99
+    targets: Literal["reset", "keep"] = static("keep")
+
+    def init(self, state: State, context: Context) -> Memory:
+        weights, memory = weights_of(state), {}
+        for layer in context.hidden_layers(state):
+            scale = jnp.sqrt((weights[_kernel(layer)] ** 2).mean())
+            utility, age = jnp.zeros(layer.shape), jnp.zeros(layer.shape, jnp.int32)
+            memory[_kernel(layer)] = Ledger(utility, age, utility[..., 0], jnp.int32(0), scale)
+        return memory
+
+    def after_update(self, state: State, memory: Memory, context: Context) -> tuple[State, Memory]:
+        weights, inputs = weights_of(state), context.inputs(state)
+        memory, spent = dict(memory), []
+        for layer in context.hidden_layers(state):
+            path = _kernel(layer)
+            memory[path], units = self._aged(memory[path], _utility(layer, weights, inputs))
+            spent.append(Spent(layer, units))
+
+        def replace() -> State:
+            fresh = _fresh_weights(weights, memory, context.key)
+            compensated = with_weights(state, _compensated_biases(weights, inputs, spent))
+            return recycle(compensated, spent, fresh, self.targets == "reset", step_count=False)
+
+        any_spent = jnp.stack([units.any() for _, units in spent]).any()
+        return jax.lax.cond(any_spent, replace, lambda: state), memory
+
+    def measure(self, state: State, memory: Memory, context: Context) -> Metrics:
+        return {"replaced": sum(ledger.replaced for ledger in memory.values())}
+
+    def _aged(self, ledger: Ledger, utility: Array) -> tuple[Ledger, Array]:
+        """The ledger after one more update, and the units `(*members, units)` to replace."""
+        utility, age = self.decay * ledger.utility + (1 - self.decay) * utility, ledger.age + 1
+        is_mature = age > self.maturity
+        count, owed = jnp.divmod(ledger.owed + self.rate * is_mature.sum(-1), 1)
+        corrected = jnp.where(is_mature, utility / (1 - self.decay**age), jnp.inf)
+        units = is_mature & (corrected.argsort(-1).argsort(-1) < count[..., None])
+        utility, age = jnp.where(units, 0, utility), jnp.where(units, 0, age)
+        return Ledger(
+            utility, age, owed, ledger.replaced + units.sum(), ledger.initial_scale
+        ), units
+
+
+def _kernel(layer: HiddenLayer) -> str:
+    return f"{layer.path}/kernel"
+
+
+def _utility(layer: HiddenLayer, weights: Weights, inputs: Weights) -> Array:
+    """mean |activation| × mean |outgoing weight|, shaped `(*members, units)`."""
+    outgoing = []
+    for link in layer.readers:
+        kernel = jnp.abs(weights[f"{link.path}/kernel"]).swapaxes(-1, -2)
+        outgoing.append(layer.at(link, kernel.reshape(*link.members, -1, kernel.shape[-1])))
+    return jnp.abs(layer.activations(inputs)).mean(-2) * jnp.concatenate(outgoing, -2).mean(-2)
+
+
+def _compensated_biases(weights: Weights, inputs: Weights, spent: list[Spent]) -> Weights:
+    """Each reader's bias, with the mean of what the spent units gave it."""
+    biases = {path: x for path, x in weights.items() if path.endswith("/bias")}
+    for layer, units in spent:
+        for link in (link for link in layer.readers if f"{link.path}/bias" in biases):
+            kernel = weights[f"{link.path}/kernel"]
+            kernel = kernel.reshape(*link.members, -1, *kernel.shape[-2:])
+            lost = as_inputs(link, units, kernel.shape[-2]) * inputs[link.path].mean(-2)
+            path = f"{link.path}/bias"
+            biases[path] = biases[path] + jnp.einsum("...i,...kio->...o", lost, kernel)
+    return biases
+
+
+def _fresh_weights(weights: Weights, memory: Memory, key: Array) -> Weights:
+    """Gaussian kernels, since the layers' own initialisers are too slow for every update."""
+    fresh = {path: jnp.full_like(x, path.endswith("/scale")) for path, x in weights.items()}
+    for path, ledger in memory.items():
+        fresh[path] = ledger.initial_scale * jax.random.normal(
+            named_key(key, path), fresh[path].shape
+        )
+    return fresh

@@ -1,0 +1,109 @@
+"""The state of one run's networks, per net and per layer. Nothing here changes them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.networks import State
+from jaxrl.plasticity import measures
+from jaxrl.plasticity.anatomy import anatomy_of
+from jaxrl.plasticity.listening import Acting, has_layers, listen
+from jaxrl.plasticity.weights import Weights, layer_of, net_of, weights_of
+from jaxrl.types import Array, Batch, Row
+
+# Some nets sit out most updates, as a delayed actor does.
+MOST_TRIAL_UPDATES = 64
+
+
+class Examination(NamedTuple):
+    """All by path."""
+
+    activations: Weights  # of hidden layers, `(*members, samples, units)`
+    features: Weights  # the inputs of heads, likewise
+    squares: Weights  # `(3,)`: the sums of an array's squared weights, gradients and updates
+
+
+def examine(
+    agent: Acting, state: State, batch: Batch, update: Callable[[State, Array], State]
+) -> Examination:
+    """The part on the device. `update(state, n)` tries the n-th update from now."""
+    anatomy = anatomy_of(agent, state, batch)
+    inputs = listen(agent, state, batch.observations, batch.actions).inputs
+    return Examination(
+        {layer.path: layer.activations(inputs) for layer in anatomy.hidden},
+        {path: inputs[path] for path in anatomy.heads},
+        _squares(state, update),
+    )
+
+
+def _squares(state: State, update: Callable[[State, Array], State]) -> Weights:
+    """Each net's are from the first of the next updates that trains it; NaN if none does."""
+    names = [name for name, net in state.items() if has_layers(net)]
+    weights = weights_of({name: state[name] for name in names})
+    asking = {
+        name: net.replace(gradients=jax.tree.map(lambda x: x * jnp.nan, net.params))
+        for name, net in state.items()
+    }
+
+    def trial(carry: Any) -> Any:
+        number, found, squares = carry
+        after = update(asking, number)
+        gradients, moved = weights_of(after, "gradients"), weights_of(after)
+        new = {k: jnp.stack([gradients[k], moved[k] - x]) for k, x in weights.items()}
+        new = {path: (x**2).reshape(2, -1).sum(1) for path, x in new.items()}
+        found, squares = dict(found), dict(squares)
+        for name in names:
+            own = {path: x for path, x in new.items() if net_of(path) == name}
+            gradient, change = jnp.stack(list(own.values())).sum(0)
+            is_first = ~found[name] & (~jnp.isnan(gradient) | (change > 0))
+            squares |= {path: jnp.where(is_first, x, squares[path]) for path, x in own.items()}
+            found[name] |= is_first
+        return number + 1, found, squares
+
+    def is_incomplete(carry: Any) -> Array:
+        return (carry[0] < MOST_TRIAL_UPDATES) & ~jnp.array(list(carry[1].values())).all()
+
+    start = (0, dict.fromkeys(names, False), dict.fromkeys(weights, jnp.full(2, jnp.nan)))
+    squares = jax.lax.while_loop(is_incomplete, trial, start)[2]
+    return {path: jnp.append((x**2).sum(), squares[path]) for path, x in weights.items()}
+
+
+def summarize(examination: Examination, threshold: float) -> Row:
+    """The part on the host: `<net>/<measure>`, and `<layer>/<measure>`."""
+    activations, features, squares = jax.device_get(examination)
+    row: Row = {}
+    for name, limit in (("dormant", threshold), ("dead", 0.0)):
+        flags = {path: measures.is_dormant(x, limit).ravel() for path, x in activations.items()}
+        for group, members in _grouped(flags, net_of, str):
+            row[f"{group}/{name}"] = float(np.concatenate(members).mean())
+
+    known: dict[bytes, np.ndarray] = {}  # most heads read a hidden layer, and some the same one
+
+    def ranks(matrix: np.ndarray) -> np.ndarray:
+        if (key := matrix.tobytes()) not in known:
+            known[key] = np.array([x.mean() for x in measures.ranks(matrix)])
+        return known[key]
+
+    by_layer = _grouped({path: ranks(x) for path, x in activations.items()}, str)
+    by_net = _grouped({path: ranks(x) for path, x in features.items()}, net_of)
+    for group, members in (*by_net, *by_layer):
+        row[f"{group}/effective_rank"], row[f"{group}/srank"] = np.mean(members, 0).tolist()
+
+    for group, members in _grouped(squares, net_of, layer_of):
+        for name, total in zip(("weight", "gradient", "update"), np.sum(members, 0), strict=True):
+            row[f"{group}/{name}_norm"] = float(np.sqrt(total))
+    return dict(sorted(row.items()))
+
+
+def _grouped(
+    by_path: Weights, *groups_of: Callable[[str], str]
+) -> Iterable[tuple[str, list[Array]]]:
+    groups = defaultdict(list)
+    for path, value in by_path.items():
+        for group in {group_of(path) for group_of in groups_of}:
+            groups[group].append(value)
+    return groups.items()

@@ -1,0 +1,92 @@
+"""From a config's `interventions` to the objects that carry them out."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+from jaxrl.errors import UserError, unknown_name
+from jaxrl.fields import checked, kind_and_options
+from jaxrl.plasticity.base import Intervention, Regularizer, Selective
+from jaxrl.plasticity.continual_backprop import ContinualBackprop
+from jaxrl.plasticity.l2_init import L2Init
+from jaxrl.plasticity.redo import ReDo
+from jaxrl.plasticity.resets import OptimizerReset, Reset, ShrinkPerturb
+from jaxrl.plasticity.schedules import AtEvaluations, Schedule
+from jaxrl.plugins import find_class
+from jaxrl.settings import Settings
+
+INTERVENTIONS: dict[str, type[Selective]] = {
+    "reset": Reset,
+    "shrink_perturb": ShrinkPerturb,
+    "optimizer_reset": OptimizerReset,
+    "redo": ReDo,
+    "l2_init": L2Init,
+    "continual_backprop": ContinualBackprop,
+}
+_WHEN = [field.name for field in dataclasses.fields(Schedule)]
+_BY_FLAG = "resets"
+
+
+class Scheduled(NamedTuple):
+    intervention: Intervention
+    schedule: Schedule | AtEvaluations
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """One run's interventions by name. Those of one step apply in the order of their names."""
+
+    scheduled: dict[str, Scheduled] = dataclasses.field(default_factory=dict)
+    regularizers: dict[str, Regularizer] = dataclasses.field(default_factory=dict)
+    description: dict[str, Any] = dataclasses.field(default_factory=dict)  # with every default
+
+    @classmethod
+    def create(cls, settings: Settings) -> Self:
+        plan = cls()
+        for name, entry in sorted((settings.interventions or {}).items()):
+            try:
+                if entry is not None:
+                    plan._add(name, entry, settings)
+            except UserError as error:
+                raise UserError(f"In the intervention {name!r}: {error}") from error
+        if settings.resets:
+            schedule = AtEvaluations(settings.reset_interval, settings.eval_interval)
+            plan.scheduled[_BY_FLAG] = Scheduled(Reset(), schedule)
+        return plan
+
+    def _add(self, name: str, entry: Any, settings: Settings) -> None:
+        if not re.fullmatch(r"\w+", name) or (name == _BY_FLAG and settings.resets):
+            raise UserError("Give it a name of letters, digits and _, and its class as its kind.")
+        if not isinstance(entry, Mapping):
+            raise UserError(
+                f"It must be a dict of options, as in {{'every_steps': 1000}}: {entry!r}."
+            )
+        kind, options = kind_and_options(dict(entry), default=name)
+        cls = find_class("kind", kind, INTERVENTIONS, Intervention, Regularizer)
+        known = [field.name for field in dataclasses.fields(cls)] + _WHEN
+        for option in options.keys() - known:
+            raise unknown_name("option", option, known)
+        when = {key: options.pop(key) for key in _WHEN if key in options}
+        made = cls.from_config(options, kind)
+        self.description[name] = {"kind": kind, **made.as_dict()}
+        if isinstance(made, Intervention):
+            schedule = _schedule(when, made, settings)
+            self.scheduled[name] = Scheduled(made, schedule)
+            self.description[name] |= dataclasses.asdict(schedule)
+        elif when:
+            raise UserError(f"It takes part in every update, so it has no {min(when)}.")
+        else:
+            self.regularizers[name] = made
+
+
+def _schedule(when: Mapping[str, Any], made: Intervention, settings: Settings) -> Schedule:
+    schedule = checked(Schedule, when, "option") if when else made.default_schedule
+    if schedule is None:
+        raise UserError(f"Say when it is due, with {', '.join(_WHEN[:-1])} or {_WHEN[-1]}.")
+    if early := [step for step in schedule.at_steps if step < settings.first_update_step]:
+        raise UserError(
+            f"at_steps has {early[0]}, but the first update is at step "
+            f"{settings.first_update_step}. Change that, or start_training."
+        )
+    return schedule

@@ -1,0 +1,70 @@
+"""Replaces single hidden units: what ReDo and continual backprop share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxrl.networks import State
+from jaxrl.plasticity.anatomy import HiddenLayer, Link
+from jaxrl.plasticity.weights import Weights, layer_of, reset_moments, weights_of, with_weights
+from jaxrl.types import Array
+
+
+class Spent(NamedTuple):
+    layer: HiddenLayer
+    units: Array  # bool, `(*members, units)`
+
+
+def recycle(
+    state: State, spent: Sequence[Spent], fresh: Weights, targets: bool, step_count: bool
+) -> State:
+    """Gives the units their `fresh` incoming weights and biases, and zero outgoing weights.
+
+    A normalisation's entries for them are made fresh too. All those entries lose their moments.
+    """
+    weights = weights_of(state)
+    redrawn, zeroed = _masks(weights, spent)
+
+    def recycled(old: Weights) -> Weights:
+        new = {k: jnp.where(x, fresh[k], old[k]) for k, x in redrawn.items() if k in old}
+        # Second, since a kernel both reads one layer's units and makes the next one's.
+        return new | {k: jnp.where(x, 0, (old | new)[k]) for k, x in zeroed.items() if k in old}
+
+    state = with_weights(state, recycled(weights))
+    if targets:
+        state = with_weights(state, recycled(weights_of(state, "target")), "target")
+    masks = {k: redrawn.get(k, False) | zeroed.get(k, False) for k in redrawn | zeroed}
+    return reset_moments(state, masks, step_count=step_count)
+
+
+def as_inputs(link: Link, units: Array, features: int) -> Array:
+    """The mask `(*link.members, features)` of the inputs that these `(*members, units)` give."""
+    shape = (*link.members, *link.positions.shape)
+    copies = jnp.broadcast_to(units[..., None, :], shape)
+    return jnp.zeros((*link.members, features), bool).at[..., link.positions].set(copies)
+
+
+def _masks(weights: Weights, spent: Sequence[Spent]) -> tuple[Weights, Weights]:
+    """By path and in each array's shape: the entries to redraw, and those to set to zero."""
+    redrawn: Weights = {}
+    zeroed: Weights = {}
+
+    def mark(masks: Weights, path: str, entries: Array, axis: int) -> None:
+        shape, members = weights[path].shape, entries.ndim - 1
+        others = [x for x in range(members, len(shape)) if x != axis % len(shape)]
+        masks[path] = masks.get(path, False) | jnp.broadcast_to(
+            jnp.expand_dims(entries, others), shape
+        )
+
+    for layer, units in spent:
+        for path in weights.keys() & {f"{layer.path}/kernel", f"{layer.path}/bias"}:
+            mark(redrawn, path, units, axis=-1)
+        for link in layer.norms:
+            for path, x in weights.items():
+                if layer_of(path) == link.path and x.shape[-1:] > (link.positions.max(),):
+                    mark(redrawn, path, as_inputs(link, units, x.shape[-1]), axis=-1)
+        for link in layer.readers:
+            path = f"{link.path}/kernel"
+            mark(zeroed, path, as_inputs(link, units, weights[path].shape[-2]), axis=-2)
+    return redrawn, zeroed

@@ -1,0 +1,5 @@
+"""The checks that every built-in agent passes, for your own."""
+
+from jaxrl.testing.checks import check_agent, check_functions
+
+__all__ = ["check_agent", "check_functions"]

@@ -1,0 +1,163 @@
+"""Each check raises an AssertionError that says what the agent does wrong."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.agents import Agent, make_agent
+from jaxrl.hyperparameters import with_traced_floats
+from jaxrl.networks import State, best_action
+from jaxrl.plasticity import weights_of
+from jaxrl.storage.results import Results
+from jaxrl.testing.problem import SOLVED, Aim
+from jaxrl.training.launch import train
+from jaxrl.training.named_arrays import to_named
+from jaxrl.training.policy import export_policy, load_policy
+from jaxrl.types import Array, Batch, Spec
+
+_SEEDS = (0, 1)
+_WARM_UP, _BUFFER, _RESET, _COMPARED = 300, 400, 420, 450
+
+
+def check_agent(algo: str | type[Agent], steps: int = 3000, **hyperparameters: Any) -> None:
+    """Checks an agent's functions, and then trains it on a small problem, in this process.
+
+    Resuming, watching and the order of seeds must change no bit, across a reset. Diagnostics and
+    export must work. After `steps` steps both seeds must have solved the problem; with 0, that is
+    not asked. `algo` is a class, a built-in name or `module:Class`.
+    """
+    name = algo if isinstance(algo, str) else f"{algo.__module__}:{algo.__qualname__}"
+    agent = make_agent(name, hyperparameters)
+    check_functions(agent)
+    with tempfile.TemporaryDirectory() as scratch:
+        config = {"algo": name, **hyperparameters, **_setup(agent, Path(scratch))}
+        folder, other = Path(scratch, "straight"), Path(scratch, "resumed")
+        _trained(config, folder, seeds=_SEEDS, max_steps=_COMPARED)
+        for stop in (_RESET, _COMPARED):
+            watching = dict.fromkeys(("log_interval", "eval_interval", "diagnostics_interval"), 70)
+            _trained(config, other, seeds=_SEEDS[::-1], max_steps=stop, **watching)
+        _require_same_runs(folder, other)
+        _require_export(folder, Path(scratch, "policy.safetensors"))
+        if steps:
+            last = _COMPARED + steps
+            returns = _trained(
+                config, folder, seeds=_SEEDS, max_steps=last, eval_interval=last
+            ).returns
+            _require(
+                (returns > SOLVED).all(),
+                f"After {steps:,} steps its returns are {returns.ravel().round(2).tolist()}, where "
+                f"the best is 0 and {SOLVED} is asked for.",
+            )
+
+
+def check_functions(agent: Agent) -> None:
+    """The quick part of `check_agent`: shapes, bounds, purity, and finite updates."""
+    spec = Spec.discrete(3, 2) if agent.discrete else Spec.create(3, [-1, -1], [1, 1])
+    agent, key = with_traced_floats(agent), jax.random.key(0)
+    state = jax.jit(lambda agent: agent.init(key, spec))(agent)
+    batch = _random_batch(spec)
+    _check_actions(agent, state, batch)
+
+    update = jax.jit(lambda agent, state, step: agent.update(state, batch, key, step))
+    updated, metrics = update(agent, state, 1)
+    _require(_form(updated) == _form(state), "update changes the state's shapes or types.")
+    for name, value in (metrics | jax.jit(type(agent).measure)(agent, state, batch)).items():
+        _require(np.shape(value) == (), f"The metric {name} is not a scalar.")
+        _require(np.isfinite(value), f"The metric {name} is {value}, on actions of ±1.")
+    for name, value in to_named(updated).items():
+        _require(
+            np.isfinite(value).all(), f"{name} is not finite after an update on actions of ±1."
+        )
+    before, after = weights_of(state), weights_of(updated)
+    _require(any((before[k] != after[k]).any() for k in before), "update changes no weight.")
+
+
+def _check_actions(agent: Agent, state: State, batch: Batch) -> None:
+    @jax.jit
+    def outputs(agent: Agent, observations: Array, actions: Array) -> dict[str, Any]:
+        explored = agent.explore(state, observations, jax.random.key(1))
+        value = agent.value(state, observations, actions)
+        return {"act": agent.act(state, observations), "explore": explored, "value": value}
+
+    many, one = (outputs(agent, batch.observations[x], batch.actions[x]) for x in (slice(None), 0))
+    for name in ("act", "explore"):
+        shapes = (many[name].shape, one[name].shape)
+        wanted = (batch.actions.shape, batch.actions[0].shape)
+        _require(shapes == wanted, f"{name} gives the shapes {shapes}, and not {wanted}.")
+        _require(np.abs(many[name]).max() <= 1, f"{name} gives actions outside [-1, 1].")
+        is_one_hot = np.array_equal(many[name], best_action(many[name]))
+        _require(is_one_hot or not agent.discrete, f"{name} gives actions that are not one-hot.")
+    is_alone = np.allclose(many["act"][0], one["act"], atol=1e-4)
+    _require(is_alone, "act gives an observation another action within a batch than alone.")
+    if many["value"] is not None:
+        _require(many["value"].shape == batch.rewards.shape, "value must give one number a row.")
+
+
+def _random_batch(spec: Spec, rows: int = 32) -> Batch:
+    rng = np.random.default_rng(0)
+    observations, following = rng.normal(0, 3, (2, rows, spec.observation_dim))
+    actions = rng.normal(size=(rows, spec.action_dim))
+    actions = best_action(actions) if spec.is_discrete else np.sign(actions)
+    masks = rng.integers(2, size=rows)
+    fields = (observations, actions, rng.normal(size=rows), masks, 1 - masks, following)
+    return Batch(*(np.asarray(x, np.float32) for x in fields))
+
+
+def _setup(agent: Agent, scratch: Path) -> dict[str, Any]:
+    flags = {
+        "env_name": f"{Aim.__module__}:Aim",
+        "env_kwargs": {"discrete": agent.discrete},
+        "interventions": {"reset": {"at_steps": [_RESET]}},
+        "batch_size": 64,
+        "eval_episodes": 20,
+        "vmap_width": len(_SEEDS),
+        "workers": 0,
+        "tqdm": False,
+        **dict.fromkeys(("log_interval", "eval_interval", "diagnostics_interval"), 0),
+    }
+    if not agent.needs_dataset:
+        return flags | {"start_training": _WARM_UP, "replay_buffer_size": _BUFFER}
+    np.savez(scratch / "data.npz", **Aim(agent.discrete).demonstrations(episodes=500))
+    return flags | {"dataset": scratch / "data.npz"}
+
+
+def _trained(config: dict[str, Any], folder: Path, **flags: Any) -> Results:
+    results = train(config, save_dir=folder, **flags)
+    for run in results.runs.values():
+        _require(not run.failure, f"Seed {run.seed} failed: {run.failure and run.failure.reason}")
+        for error in run.series("diagnostics_error").values():
+            raise AssertionError(f"Its networks cannot be diagnosed: {error}")
+    return results
+
+
+def _require_same_runs(folder: Path, other: Path) -> None:
+    states = {(x, n): to_named(load_policy(x, n).state) for x in (folder, other) for n in _SEEDS}
+    for seed in _SEEDS:
+        for name, array in states[folder, seed].items():
+            _require(
+                array.tobytes() == states[other, seed][name].tobytes(),
+                f"{name} differs once the run is resumed, watched and moved to another slot. Keep "
+                "all that changes in the state, and draw randomness only from the keys.",
+            )
+    first, second = (states[folder, seed] for seed in _SEEDS)
+    _require(any((first[k] != second[k]).any() for k in first), "Two seeds have the same weights.")
+
+
+def _require_export(folder: Path, path: Path) -> None:
+    policy, observations = load_policy(folder, _SEEDS[0]), np.eye(2)
+    exported = load_policy(export_policy(policy, path))
+    is_same = np.array_equal(policy(observations), exported(observations))
+    _require(is_same, "Its exported policy acts differently.")
+
+
+def _form(state: State) -> Any:
+    return jax.tree.flatten(jax.tree.map(lambda x: f"{jnp.result_type(x)}{jnp.shape(x)}", state))
+
+
+def _require(holds: Any, fault: str) -> None:
+    if not holds:  # not `assert`, which `python -O` would skip
+        raise AssertionError(fault)

@@ -1,0 +1,83 @@
+"""The common suite passes sound agents, each recipe among them, and names what others do wrong."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.agents import DDPG
+from jaxrl.config import load_config
+from jaxrl.testing import check_agent, check_functions
+
+SMALL = {"hidden_dims": (32,), "actor_lr": 1e-3, "critic_lr": 3e-3}
+RECIPES = {
+    "redq": {"num_critics": 3, "policy_delay": 2},
+    "droq": {"policy_delay": 2},
+    "crossq": {"critic_network.hidden_dims": (32,)},
+    "simba": {"actor_network.hidden_dims": (16,), "critic_network.hidden_dims": (16,)},
+    "bro": {"critic_network.hidden_dims": (32,), "num_quantiles": 5},
+}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_each_recipe_passes(name):
+    config = load_config(jaxrl.read_config(f"{name}_default", **SMALL | RECIPES[name]), {})
+    check_agent(config.algo, **config.hyperparameters)
+
+
+def test_a_discrete_offline_agent_passes():
+    check_agent("discrete_cql", hidden_dims=(32,), critic_lr=3e-3)
+
+
+class Unbounded(DDPG):
+    def explore(self, state, observations, key):
+        return self.act(state, observations) + 1
+
+
+class Wordy(DDPG):
+    def measure(self, state, batch):
+        return {"rewards": batch.rewards}
+
+
+class Fragile(DDPG):
+    def actor_loss(self, state, batch):
+        return (jnp.arctanh(batch.actions) * self.act(state, batch.observations)).mean(), {}
+
+
+class Idle(DDPG):
+    def update(self, state, batch, key, step):
+        return state, {}
+
+
+@pytest.mark.parametrize(
+    ("agent", "fault"),
+    [(Unbounded, "outside"), (Wordy, "not a scalar"), (Fragile, "of ±1"), (Idle, "no weight")],
+)
+def test_faults_in_functions(agent, fault):
+    with pytest.raises(AssertionError, match=fault):
+        check_functions(agent(hidden_dims=(4,)))
+
+
+class Contrary(DDPG):
+    def actor_loss(self, state, batch):
+        return -super().actor_loss(state, batch)[0], {}
+
+
+class Impure(DDPG):
+    def explore(self, state, observations, key):
+        noise = jax.pure_callback(
+            lambda: np.float32(next(CALLS) % 7 / 9), jax.ShapeDtypeStruct((), "f")
+        )
+        return self.act(state, observations) * noise
+
+
+CALLS = itertools.count()
+
+
+@pytest.mark.parametrize(("agent", "fault"), [(Contrary, "its returns are"), (Impure, "differs")])
+def test_faults_in_training(agent, fault):
+    with pytest.raises(AssertionError, match=fault):
+        check_agent(agent, steps=500, hidden_dims=(4,))
