@@ -8,5 +8,5 @@ def get_config() -> ConfigDict:
     config.algo = "sac"
     config.algo_label = "droq"
     config.critic_network = {"kind": "mlp", "dropout": 0.01, "norm": "layer"}
-    config.updates_per_step = config.policy_delay = 20
+    config.updates_per_step = config.policy_delay = 20  # change both together
     return config

@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
         simba=small(
             "simba",
             12_000,
-            {"actor_network.hidden_dims": (32,), "critic_network.hidden_dims": (64,)},
+            {"hidden_dims": (32,), "critic_network.hidden_dims": (64,)},
         ),
         bro=small(
             "bro",

@@ -10,5 +10,5 @@ def get_config() -> ConfigDict:
     config.num_critics = 10
     config.num_target_critics = 2
     config.actor_sees = "mean"
-    config.updates_per_step = config.policy_delay = 20
+    config.updates_per_step = config.policy_delay = 20  # change both together
     return config

@@ -8,7 +8,8 @@ def get_config() -> ConfigDict:
     config.algo = "sac"
     config.algo_label = "simba"
 
-    config.actor_network = {"kind": "simba", "hidden_dims": (128,), "standardize": True}
+    config.hidden_dims = (128,)  # the actor's, with a width for each residual block
+    config.actor_network = {"kind": "simba", "standardize": True}
     config.critic_network = {"kind": "simba", "hidden_dims": (512, 512), "standardize": True}
     config.num_critics = 1  # 2 on tasks that terminate
 

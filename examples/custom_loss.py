@@ -4,6 +4,7 @@ import jax
 import optax
 
 from jaxrl.agents import SAC
+from jaxrl.agents.losses import mean_over_rows
 from jaxrl.networks import State
 from jaxrl.types import Array, Batch, Metrics
 
@@ -14,8 +15,9 @@ class HuberSAC(SAC):
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
         errors = state["critic"](batch.observations, batch.actions) - target[None]
-        loss = optax.huber_loss(errors, delta=self.delta).sum(0).mean()
-        return loss, {"outliers": (abs(errors) > self.delta).mean()}
+        losses = optax.huber_loss(errors, delta=self.delta).sum(0)
+        loss, metrics = mean_over_rows(losses, errors, batch)
+        return loss, metrics | {"outliers": (abs(errors) > self.delta).mean()}
 
 
 def get_config() -> dict:

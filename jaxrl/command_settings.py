@@ -41,18 +41,30 @@ class ExportSettings:
 
 @dataclasses.dataclass(frozen=True)
 class RecordSettings(EnvFlags):
-    run: str | None = flag(None, "the result folder to record from")
+    run: str | None = flag(None, "the result folder to record from, or a study of experts")
     seeds: Seeds | None = flag(None, "the run's seeds to use; by default all that did not fail")
     steps: tuple[Steps, ...] | None = flag(
         None, "the steps of kept checkpoints, as in 25000,50000; by default the newest"
     )
     replay: bool = flag(False, "write out the replay buffers, and play nothing")
 
-    episodes: Count = flag(100, "episodes in all, which the policies play in turn")
+    episodes: Count = flag(
+        100, "episodes in all, which the policies play in turn; of a study, each task's"
+    )
     explore: bool = flag(False, "act as in training, and not deterministically")
     noise: NonNegative = flag(0.0, "the deviation of Gaussian noise on actions in [-1, 1]")
     epsilon: Fraction = flag(0.0, "the share of uniformly random actions")
     seed: Seed = flag(0, "seeds the episodes and the noise")
+
+
+@dataclasses.dataclass(frozen=True)
+class CompareSettings:
+    best: Literal["total", "action", "value", "td"] | None = flag(
+        "total",
+        "the validation loss whose best model plays: total, action, value or td; None for the last",
+    )
+    test_episodes: Count = flag(10, "episodes of each policy on each test task")
+    shots: CountOrZero = flag(10, "the expert's transitions that MAML also gets to adapt to")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,12 +12,27 @@ from typing import Any, NamedTuple
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.fields import checked_values
 from jaxrl.plugins import references_in, search_working_directory
-from jaxrl.settings import DEFAULT_ENV, MAX_COUNTER, Mode, Settings, fields_for
+from jaxrl.settings import DEFAULT_ENV, MAX_COUNTER, Settings, fields_for, mode_of
 from jaxrl.streams import MAX_SEED
 from jaxrl.sweeps import parsed, sweeps_in
 
-DEFAULT_CONFIGS = {"online": "configs/sac_default.py", "offline": "configs/td3_bc_default.py"}
+DEFAULT_CONFIGS = {
+    "online": "configs/sac_default.py",
+    "offline": "configs/td3_bc_default.py",
+    "regression": "configs/hyperzero_default.py",
+}
 SETTING_NAMES = tuple(field.name for field in fields(Settings))
+_NEEDS = {
+    "online": "is for online training",
+    "offline": "needs a --dataset",
+    "regression": "needs a --family",
+}
+_ABOUT_PRIORITIES = {"priority_exponent", "importance_exponent", "importance_updates"}
+_EXCLUSIVE = (
+    ("validation_fraction", "validation_dataset"),
+    ("updates_per_step", "updates_per_epoch"),
+    ("prioritized", "prefill"),
+)
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -28,16 +43,17 @@ class Config(NamedTuple):
     settings: Settings
 
     @property
-    def own_code(self) -> list[str]:
-        """The `module:Class` of each agent, network and intervention that is not built in."""
-        return list(references_in([self.algo, self.hyperparameters, self.settings.interventions]))
+    def script_classes(self) -> list[str]:
+        """Its parts from the running script or notebook, which no other process can import."""
+        every = references_in([self.algo, self.hyperparameters, self.settings.interventions])
+        return [reference for reference in every if "__main__:" in reference]
 
 
 def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Config:
     """Merges a path, packaged name or mapping with `overrides`, which win. Imports no JAX."""
     if source is None:
         # An algorithm that is named alone gets its own defaults, not those of SAC's file.
-        source = {} if "algo" in overrides else DEFAULT_CONFIGS[_mode(overrides)]
+        source = {} if "algo" in overrides else DEFAULT_CONFIGS[mode_of(overrides)]
     values = merged_values(source, overrides)
     for path, _ in sweeps_in({key: parsed(value) for key, value in values.items()}):
         raise UserError(f"{'.'.join(path)} is a sweep. Run this config with `jaxrl study`.")
@@ -48,8 +64,12 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
     settings = _settings(checked_values(Settings, flags, "setting"))
     if settings.seed + settings.num_seeds - 1 > MAX_SEED:
         raise UserError(f"seed + num_seeds goes past the largest seed, {MAX_SEED}.")
-    if settings.max_steps * settings.updates_per_step + settings.priming_updates > MAX_COUNTER:
-        raise UserError(f"max_steps × updates_per_step must be at most {MAX_COUNTER}.")
+    if max(settings.most_updates, settings.max_steps * settings.num_envs) > MAX_COUNTER:
+        raise UserError(
+            f"max_steps × updates_per_step and max_steps × num_envs must be at most {MAX_COUNTER}."
+        )
+    if settings.replay_buffer_size < settings.num_envs:
+        raise UserError("replay_buffer_size must be at least num_envs.")
     return Config(algo, values, settings)
 
 
@@ -72,6 +92,7 @@ def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[st
 
 def _with_nested(values: Any, keys: list[str], value: Any) -> dict[str, Any]:
     """For `--config.interventions.redo.threshold=0.1`. A part's bare name becomes its kind."""
+    values = _literal(values)
     values = {"kind": values} if isinstance(values, str) else values or {}
     if not isinstance(values, Mapping):
         raise UserError(f"{keys[0]} cannot be set within {values!r}, which is not a dict.")
@@ -86,28 +107,34 @@ def _literal(value: Any) -> Any:
         return {"true": True, "false": False}.get(value, value)
 
 
+def task_of(settings: Settings) -> str:
+    """A short name for what is learned from."""
+    source = settings.dataset or settings.family
+    return task_name(source) if source else str(settings.env_name)
+
+
 def task_name(dataset: str) -> str:
     """A short name for a dataset: its file's or its folder's, or all of its id."""
     path = Path(dataset).expanduser()
     return path.stem if path.is_file() else path.resolve().name if path.is_dir() else dataset
 
 
-def _mode(values: Mapping[str, Any]) -> Mode:
-    return "online" if values.get("dataset") is None else "offline"
-
-
 def _settings(flags: dict[str, Any]) -> Settings:
     """Refuses flags that would have no effect, and fills in what depends on the others."""
-    mode = _mode(flags)
+    mode = mode_of(flags)
     given = {name for name, value in flags.items() if value != getattr(Settings, name)}
     if misplaced := sorted(given - {field.name for field in fields_for(mode)}):
-        reason = "needs a --dataset" if mode == "online" else "is for online training"
+        home = Settings.__dataclass_fields__[misplaced[0]].metadata["only"][0]
+        reason = "has no part in a regression" if mode == "regression" else _NEEDS[home]
         raise UserError(f"{misplaced[0]} {reason}. Leave it out.")
+    if "prioritized" not in given and (idle := given & _ABOUT_PRIORITIES):
+        raise UserError(f"{min(idle)} has no effect without --prioritized.")
+    for first, second in _EXCLUSIVE:
+        if given >= {first, second} and flags[first] and flags[second]:
+            raise UserError(f"Give either {first} or {second}, but not both.")
     if mode == "online" and "prefill" not in given and given & {"n_trajectories", "data_seed"}:
         raise UserError("n_trajectories and data_seed need a --dataset, or --prefill.")
-    if flags.get("validation_fraction") and flags.get("validation_dataset"):
-        raise UserError("Give either validation_fraction or validation_dataset, but not both.")
-    if flags.get("env_name") is None:
+    if flags.get("env_name") is None and mode != "regression":
         flags |= {"env_name": DEFAULT_ENV} if mode == "online" else {"eval_interval": 0}
     return Settings(**flags)
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxrl.errors import UserError
-from jaxrl.fields import checked_values
+from jaxrl.fields import Choice, checked_values
 
 T = TypeVar("T")
 
@@ -63,7 +63,8 @@ class Hyperparameters:
     def from_config(cls, values: Mapping[str, Any], name: str) -> Self:
         """With checked `values`; the other fields keep their defaults. Errors call it `name`."""
         try:
-            made = cls(**checked_values(cls, values, f"{name} hyperparameter"))
+            values = checked_values(cls, values, f"{name} hyperparameter")
+            made = cls(**{key: _over_default(cls, key, x) for key, x in values.items()})
         except TypeError as error:
             message = f"The config leaves out a hyperparameter of {name}: {error}."
             raise UserError(message) from error
@@ -89,6 +90,14 @@ def with_traced_floats(tree: T) -> T:
     """Hyperparameters as the device holds them, so that all values share one compilation."""
     converted: T = jax.tree.map(np.float32, tree)
     return converted
+
+
+def _over_default(cls: type, name: str, value: Any) -> Any:
+    """A `Choice`'s options that name no kind are changes to the field's default."""
+    (field,) = (field for field in dataclasses.fields(cls) if field.name == name)
+    if field.type is not Choice or not isinstance(value, dict) or "kind" in value:
+        return value
+    return (field.default if isinstance(field.default, dict) else {"kind": field.default}) | value
 
 
 def _require_declared_rightly(cls: type, field: dataclasses.Field[Any], value: Any) -> None:

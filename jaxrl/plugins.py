@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import os
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -48,6 +47,13 @@ def lies_within(reference: str, folder: Path) -> bool:
     return any(path.is_relative_to(root) for path in paths for root in (folder, folder.resolve()))
 
 
+def is_users_own(reference: str, stored_in: Path | None) -> bool:
+    """Whether a `module:name` from a file, which may come from anyone, is safe to call."""
+    return lies_within(reference, Path.cwd()) and not (
+        stored_in and lies_within(reference, stored_in)
+    )
+
+
 def find_class(kind: str, name: str, built_in: Mapping[str, type], *bases: type) -> Any:
     """The class for a built-in name or for `module:Class`."""
     if ":" not in name:
@@ -62,13 +68,13 @@ def find_class(kind: str, name: str, built_in: Mapping[str, type], *bases: type)
 
 
 def references_in(value: Any) -> Iterator[str]:
-    """Each `module:name` within a config's value, however deep."""
+    """Each text within a config's value, however deep, that may be a `module:name`."""
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, list | tuple):
         yield from (reference for x in value for reference in references_in(x))
-    elif isinstance(value, str):
-        yield from re.findall(r"[\w.-]+:\w+", value)  # the command line gives a dict as text
+    elif isinstance(value, str) and ":" in value:
+        yield value
 
 
 def load_object(reference: str) -> Any:

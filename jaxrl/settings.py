@@ -1,6 +1,7 @@
 """Every flag of training, with its default, its range and its help text."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from jaxrl.fields import Count, CountOrZero, Finite, Fraction, Kwargs, NonNegative, such_that
@@ -20,19 +21,21 @@ Steps = Annotated[CountOrZero, such_that(lambda n: n <= MAX_COUNTER, f"at most {
 Scores = Annotated[
     tuple[Finite, Finite], such_that(lambda pair: pair[0] < pair[1], "a low and a high return")
 ]
-Mode = Literal["online", "offline"]
+Mode = Literal["online", "offline", "regression"]
+_WITH_ENV: tuple[Mode, ...] = ("online", "offline")
+_FROM_DATA: tuple[Mode, ...] = ("offline", "regression")
 
 
-def flag(default: T, help: str, *, fixed: bool = False, only: Mode | None = None) -> T:
+def flag(default: T, help: str, *, fixed: bool = False, only: Mode | tuple[Mode, ...] = ()) -> T:
     """Declares a setting. A `fixed` one shapes training, so a result folder never changes it."""
-    metadata = {"help": help, "fixed": fixed, "only": only}
+    metadata = {"help": help, "fixed": fixed, "only": (only,) if isinstance(only, str) else only}
     field: Any = dataclasses.field(default=default, metadata=metadata)
     return field
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """Training is offline if there is a `dataset`, and then a step is one update.
+    """With a `dataset` or a `family` to learn from, a step is one update.
 
     A default of None is filled in from the folder, or chosen for the machine.
     """
@@ -42,13 +45,17 @@ class Settings:
         "domain-task, a Gymnasium id, gymnax/Name, playground/Name or module:factory; "
         f"online, {DEFAULT_ENV} by default; offline, only for evaluation",
         fixed=True,
+        only=_WITH_ENV,
     )
     env_kwargs: Kwargs | None = flag(
-        None, "arguments for the environment, as in \"{'g': 5.0}\"", fixed=True
+        None, "arguments for the environment, as in \"{'g': 5.0}\"", fixed=True, only=_WITH_ENV
     )
-    action_repeat: Count = flag(1, "simulator steps per agent step", fixed=True)
+    action_repeat: Count = flag(1, "simulator steps per agent step", fixed=True, only=_WITH_ENV)
     max_episode_steps: Count | None = flag(
-        None, "a time limit in simulator steps, beside the environment's own", fixed=True
+        None,
+        "a time limit in simulator steps, beside the environment's own",
+        fixed=True,
+        only=_WITH_ENV,
     )
 
     dataset: str | None = flag(
@@ -56,25 +63,47 @@ class Settings:
     )
     validation_fraction: Fraction | None = flag(
         None,
-        "the share of episodes held out; 0.1 if there is no env_name or validation_dataset, else 0",
-        only="offline",
+        "the share of episodes held out: 0.1 if there is no env_name or validation_dataset, and "
+        "else 0. In a regression, the share of tasks: 0.15",
+        only=_FROM_DATA,
     )
     validation_dataset: str | None = flag(
         None, "held-out data in a file of its own", only="offline"
     )
     normalize_observations: bool = flag(
-        True, "by the training data's mean and deviation", fixed=True, only="offline"
+        True, "by the training data's mean and deviation", fixed=True, only=_FROM_DATA
+    )
+    family: str | None = flag(
+        None, "the folder that `jaxrl record` made from a study of experts", only="regression"
+    )
+    inputs: tuple[str, ...] | None = flag(
+        None,
+        "the task parameters to learn from: rew, dyn, rew_dyn, or their names; "
+        "by default all that vary",
+        fixed=True,
+        only="regression",
+    )
+    test_fraction: Fraction = flag(
+        0.15, "the share of tasks for tests", fixed=True, only="regression"
+    )
+    validation_interval: Count = flag(
+        500,
+        "steps between the chances of a model to be kept as the best",
+        fixed=True,
+        only="regression",
     )
     init_from: str | None = flag(
         None, "a result folder whose networks each seed starts from", only="online"
     )
     prefill: str | None = flag(None, "a dataset that every buffer starts with", only="online")
     n_trajectories: Count | None = flag(
-        None, "use this many of the dataset's episodes, drawn at random", fixed=True
+        None, "use this many of the dataset's episodes, drawn at random", fixed=True, only=_WITH_ENV
     )
-    data_seed: Seed = flag(0, "draws the episodes to use and to hold out, for all runs", fixed=True)
+    data_seed: Seed = flag(0, "draws the data to use and to hold out, for all runs", fixed=True)
     reference_scores: Scores | None = flag(
-        None, "the returns that score 0 and 100, as in =-280,12135; by default the dataset's"
+        None,
+        "the returns that score 0 and 100, as in =-280,12135; by default the dataset's",
+        only=_WITH_ENV,
     )
 
     seed: Seed = flag(42, "the first seed")
@@ -89,9 +118,29 @@ class Settings:
         only="online",
     )
     updates_per_step: Count = flag(1, "the replay ratio", fixed=True, only="online")
+    steps_per_epoch: Count = flag(
+        1, "collect this many steps, and only then update", fixed=True, only="online"
+    )
+    updates_per_epoch: Count | None = flag(
+        None, "by default steps_per_epoch × updates_per_step", fixed=True, only="online"
+    )
+    num_envs: Count = flag(
+        1, "environments per seed, which all take part in each step", fixed=True, only="online"
+    )
     batch_size: Count = flag(256, "transitions per update", fixed=True)
     replay_buffer_size: Count = flag(
         1_000_000, "transitions kept per seed", fixed=True, only="online"
+    )
+    n_step: Count = flag(1, "steps of rewards in each target", fixed=True, only=_WITH_ENV)
+    prioritized: bool = flag(
+        False, "draw transitions by their TD errors", fixed=True, only="online"
+    )
+    priority_exponent: Fraction = flag(0.6, "on those errors", fixed=True, only="online")
+    importance_exponent: Fraction = flag(
+        0.4, "the first exponent of the weights that undo the bias", fixed=True, only="online"
+    )
+    importance_updates: Count = flag(
+        1_000_000, "updates until that has risen to 1", fixed=True, only="online"
     )
     priming_updates: Steps = flag(
         0, "further updates at the step of the first, on the data so far", fixed=True, only="online"
@@ -108,6 +157,9 @@ class Settings:
 
     eval_interval: CountOrZero = flag(5000, "steps between evaluations; 0 for none")
     eval_episodes: Count = flag(10, "episodes per evaluation")
+    eval_env_kwargs: Kwargs | None = flag(
+        None, "changes to env_kwargs for evaluation alone", only="online"
+    )
     log_interval: CountOrZero = flag(1000, "steps between rows of training metrics; 0 for none")
     diagnostics_interval: CountOrZero = flag(
         10_000, "steps between diagnostics of each layer's plasticity; 0 for none"
@@ -148,7 +200,16 @@ class Settings:
 
     @property
     def mode(self) -> Mode:
-        return "online" if self.dataset is None else "offline"
+        return mode_of(vars(self))
+
+    @property
+    def epoch_updates(self) -> int:
+        return self.updates_per_epoch or self.steps_per_epoch * self.updates_per_step
+
+    @property
+    def most_updates(self) -> int:
+        """No fewer than a run makes."""
+        return self.priming_updates + self.max_steps // self.steps_per_epoch * self.epoch_updates
 
     @property
     def all_seeds(self) -> tuple[int, ...]:
@@ -162,7 +223,8 @@ class Settings:
     @property
     def buffer_capacity(self) -> int:
         """No more rows than the run can fill."""
-        return max(min(self.replay_buffer_size, self.max_steps), 1) if self.mode == "online" else 0
+        rows = min(self.replay_buffer_size, max(self.max_steps, 1) * self.num_envs)
+        return rows if self.mode == "online" else 0
 
     def fixed_names(self) -> list[str]:
         """The settings that training's outcome depends on."""
@@ -170,6 +232,12 @@ class Settings:
         return [*names, "reset_interval", "eval_interval"] if self.resets else names
 
 
+def mode_of(values: Mapping[str, Any]) -> Mode:
+    if values.get("family") is not None:
+        return "regression"
+    return "online" if values.get("dataset") is None else "offline"
+
+
 def fields_for(mode: Mode) -> list[dataclasses.Field[Any]]:
     """The settings that have a meaning in this kind of training."""
-    return [x for x in dataclasses.fields(Settings) if x.metadata["only"] in (None, mode)]
+    return [x for x in dataclasses.fields(Settings) if mode in (x.metadata["only"] or [mode])]

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,32 @@ class Batch(NamedTuple):
     masks: Array  # (...), 0 after a true termination; 1 otherwise, time limits included
     dones: Array  # (...), 1 where the episode ended for either reason
     next_observations: Array  # (..., observation_dim)
+
+
+class WeightedBatch(NamedTuple):
+    """A `Batch` from prioritized replay."""
+
+    observations: Array
+    actions: Array
+    rewards: Array
+    masks: Array
+    dones: Array
+    next_observations: Array
+    weights: Array  # (...), at most 1; they undo the bias of drawing by priority
+
+
+class TaskBatch(NamedTuple):
+    """Experts' transitions. Each observation begins with the parameters of its task."""
+
+    observations: Array
+    actions: Array
+    rewards: Array
+    discounts: Array  # (...), the expert's discount times the mask
+    next_observations: Array
+    values: Array  # (...), which the expert's critic gave the action
+
+
+AnyBatch = TypeVar("AnyBatch", Batch, TaskBatch)
 
 
 class ObservationPart(NamedTuple):
@@ -131,6 +157,11 @@ class Spec:
         return sum(part.size for part in self.observation_parts)
 
     @property
+    def grid_shape(self) -> tuple[int, ...]:
+        """The shape of the array with which a flat observation begins."""
+        return self.observation_parts[0].shape
+
+    @property
     def action_dim(self) -> int:
         return len(self.action_low)
 
@@ -165,7 +196,7 @@ class Spec:
         mean, scale = (np.array(x, np.float32, ndmin=observations.ndim) for x in self.normalization)
         return (observations - mean) / scale
 
-    def normalize_batch(self, batch: Batch) -> Batch:
+    def normalize_batch(self, batch: AnyBatch) -> AnyBatch:
         """`normalize` for both of the batch's observations."""
         return batch._replace(
             observations=self.normalize(batch.observations),

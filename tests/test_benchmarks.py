@@ -10,7 +10,7 @@ from benchmarks.work import OfflineWork, Work
 from jaxrl import Spec
 from jaxrl.agents import make_agent
 from jaxrl.training import host_stepper
-from jaxrl.training.learner import Recipe
+from jaxrl.training.recipe import Recipe
 from jaxrl.training.stack import Stack
 
 

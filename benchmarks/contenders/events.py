@@ -14,7 +14,7 @@ from jaxrl.training.experiment import Experiment
 from jaxrl.training.host_evaluator import HostEvaluator
 from jaxrl.training.host_stepper import HostStepper
 from jaxrl.training.journal import Journal
-from jaxrl.training.learner import Recipe
+from jaxrl.training.recipe import Recipe
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack
 
@@ -24,15 +24,16 @@ TRAINING_STEPS = 200
 def main() -> None:
     rounds, scratch = int(sys.argv[1]), Path(sys.argv[2])
     experiment = Experiment.create(load_config("sac_default", {"start_training": 1}))
-    settings, run = experiment.settings, Run(0, experiment.agent, RunFiles(scratch, 0), None)
+    settings, run = (
+        experiment.settings,
+        Run(0, experiment.agent, RunFiles(scratch, 0), None, make_env=experiment.make_env),
+    )
     stack = Stack(run.agent, Recipe.create(experiment.spec, settings), 1, settings.buffer_capacity)
-    stepper = HostStepper(stack, Simulators(experiment.make_env), overlap=False)
+    stepper = HostStepper(stack, Simulators(), [experiment.make_env], overlap=False)
     stack.admit(0, run.seed, run.agent, None)
     stepper.admit(0, None)
     run.files.logs.rewind(0)
-    evaluator = HostEvaluator(
-        Simulators(experiment.make_env), experiment.spec, settings.eval_episodes
-    )
+    evaluator = HostEvaluator(Simulators(), experiment.spec, settings.eval_episodes)
     journal = Journal(stack, [run], evaluator, None, lambda message: None, lambda: False)
 
     def log() -> None:

@@ -10,8 +10,12 @@ from jaxrl.agents.crossq import CrossQ
 from jaxrl.agents.crr import CRR
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.discrete_cql import DiscreteCQL
+from jaxrl.agents.dqn import DQN
 from jaxrl.agents.fisher_brc import FisherBRC
+from jaxrl.agents.hyperzero import ConditionedMLP, HyperZero
 from jaxrl.agents.iql import IQL
+from jaxrl.agents.maml import MAML
+from jaxrl.agents.oac import OAC
 from jaxrl.agents.registry import AGENTS, agent_class, make_agent
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.td3 import TD3
@@ -25,16 +29,21 @@ __all__ = [
     "CQL",
     "CRR",
     "DDPG",
+    "DQN",
     "IQL",
+    "MAML",
+    "OAC",
     "SAC",
     "TD3",
     "TD3BC",
     "Agent",
+    "ConditionedMLP",
     "CrossQ",
     "DDPGLearner",
     "DiscreteBC",
     "DiscreteCQL",
     "FisherBRC",
+    "HyperZero",
     "SACLearner",
     "agent_class",
     "make_agent",

@@ -1,6 +1,6 @@
 """What every algorithm offers to the training loop."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import optax
 
@@ -22,6 +22,7 @@ class Agent(Hyperparameters):
 
     discrete: ClassVar[bool] = False
     needs_dataset: ClassVar[bool] = False  # it stays near its data, so it cannot start from nothing
+    needs_family: ClassVar[bool] = False  # it is a regressor from task parameters
     # Nets that are never trained again, which an intervention therefore spares unless told not to.
     pretrained: ClassVar[tuple[str, ...]] = ()
 
@@ -36,6 +37,14 @@ class Agent(Hyperparameters):
     def explore(self, state: State, observations: Array, key: Array) -> Array:
         """The actions `(..., action_dim)` with which to collect data."""
         raise NotImplementedError
+
+    def exploring_at(self, step: Array, env: Array, envs: int) -> Self:
+        """The hyperparameters for `explore` at `step`, in environment `env` of a run's `envs`."""
+        return self
+
+    def after_step(self, state: State, step: Array) -> State:
+        """Follows every step and its updates, for what is scheduled by steps."""
+        return state
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
         """One update on a batch `(batch_size, ...)`. `step` counts the updates before this one.
@@ -60,9 +69,9 @@ class Agent(Hyperparameters):
         """Scalars worth computing only when a row is logged. They cannot affect training."""
         return {}
 
-    def trunk(self, network: Choice) -> Trunk:
+    def trunk(self, network: Choice, spec: Spec) -> Trunk:
         """The hidden layers that a config has chosen, as wide as the agent's `hidden_dims`."""
-        return Trunk.create(network, getattr(self, "hidden_dims", ()))
+        return Trunk.create(network, getattr(self, "hidden_dims", ()), spec.grid_shape)
 
     def make_optimizer(self, learning_rate: Array) -> optax.GradientTransformation:
         """The optimiser of every network."""

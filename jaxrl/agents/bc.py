@@ -35,16 +35,16 @@ class BC(Agent):
 
     def actor_module(self, spec: Spec) -> nn.Module:
         if self.loss == "mse":
-            return DeterministicActor(self.trunk(self.actor_network), spec.action_dim)
+            return DeterministicActor(self.trunk(self.actor_network, spec), spec.action_dim)
         if self.loss == "gaussian":
             return GaussianActor(
-                self.trunk(self.actor_network),
+                self.trunk(self.actor_network, spec),
                 spec.action_dim,
                 starts_wide=True,
                 min_log_std=self.min_log_std,
             )
         return MixtureActor(
-            self.trunk(self.actor_network), spec.action_dim, self.num_modes, self.min_log_std
+            self.trunk(self.actor_network, spec), spec.action_dim, self.num_modes, self.min_log_std
         )
 
     def init(self, key: Array, spec: Spec) -> State:
@@ -79,7 +79,7 @@ class DiscreteBC(Agent):
     needs_dataset: ClassVar[bool] = True
 
     def init(self, key: Array, spec: Spec) -> State:
-        actor = ActionScores(self.trunk(self.actor_network), spec.action_dim)
+        actor = ActionScores(self.trunk(self.actor_network, spec), spec.action_dim)
         optimizer, observation = self.make_optimizer(self.actor_lr), spec.blank_transition()[0]
         return {"actor": Net.create(actor, optimizer, key, observation)}
 

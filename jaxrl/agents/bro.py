@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.agents.sac import SAC, critic_metrics
+from jaxrl.agents.losses import mean_over_rows
+from jaxrl.agents.sac import SAC, mean_values
 from jaxrl.fields import Choice, Count, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, Net, State, TanhNormal, Trunk, descend
@@ -56,13 +57,16 @@ class BRO(SAC):
     init_kl_weight: Positive = 0.25
     adaptation_lr: NonNegative = 3e-5
 
-    def critic_module(self) -> nn.Module:
-        return Critics(self.trunk(self.critic_network), self.num_critics, self.num_quantiles)
+    def critic_module(self, spec: Spec) -> nn.Module:
+        return Critics(self.trunk(self.critic_network, spec), self.num_critics, self.num_quantiles)
 
     def init(self, key: Array, spec: Spec) -> State:
         key, explorer_key = jax.random.split(key)
         observation, action, *_ = spec.blank_transition()
-        shift, optimizer = Shift(self.trunk(self.actor_network)), self.make_optimizer(self.actor_lr)
+        shift, optimizer = (
+            Shift(self.trunk(self.actor_network, spec)),
+            self.make_optimizer(self.actor_lr),
+        )
         adapter = self.make_optimizer(self.adaptation_lr)
         return super().init(key, spec) | {
             "explorer": Net.create(shift, optimizer, explorer_key, observation, action),
@@ -98,7 +102,8 @@ class BRO(SAC):
         errors = target[None, :, None, :] - q[..., None]
         levels = (jnp.arange(self.num_quantiles).reshape(1, 1, -1, 1) + 0.5) / self.num_quantiles
         losses = jnp.abs(levels - (errors < 0)) * optax.huber_loss(errors)
-        return losses.sum((0, 2)).mean(), critic_metrics(q, batch)
+        loss, metrics = mean_over_rows(losses.sum((0, 2)).mean(-1), errors.mean((2, 3)), batch)
+        return loss, metrics | mean_values(q) | {"r": batch.rewards.mean()}
 
     def explorer_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         """mean[w KL - mean Q(s, a) - β std Q(s, a)], where two critics' std is |Q₁ - Q₂| / 2"""

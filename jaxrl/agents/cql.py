@@ -35,7 +35,9 @@ class CQL(SAC):
     needs_dataset: ClassVar[bool] = True
 
     def actor_module(self, spec: Spec) -> nn.Module:
-        return GaussianActor(self.trunk(self.actor_network), spec.action_dim, starts_wide=True)
+        return GaussianActor(
+            self.trunk(self.actor_network, spec), spec.action_dim, starts_wide=True
+        )
 
     def init(self, key: Array, spec: Spec) -> State:
         state = super().init(key, spec)

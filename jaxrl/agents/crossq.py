@@ -3,7 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.sac import SAC, critic_metrics
+from jaxrl.agents.losses import squared_error
+from jaxrl.agents.sac import SAC, mean_values
 from jaxrl.fields import Choice, Count, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import State
@@ -34,7 +35,8 @@ class CrossQ(SAC):
         q, next_q = jnp.split(state["critic"](observations, actions), 2, axis=1)
         next_value = jax.lax.stop_gradient(next_q.min(0) - state["temp"]() * log_probs)
         target = batch.rewards + self.discount * batch.masks * next_value
-        return ((q - target[None]) ** 2).sum(0).mean(), critic_metrics(q, batch)
+        loss, metrics = squared_error(q, target, batch)
+        return loss, metrics | mean_values(q)
 
     def mistake(self) -> str | None:
         if self.num_target_critics is not None or self.tau != SAC.tau:

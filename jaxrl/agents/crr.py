@@ -33,12 +33,12 @@ class CRR(Agent):
         actor_key, critic_key = jax.random.split(key)
         observation, action, *_ = spec.blank_transition()
         actor = GaussianActor(
-            self.trunk(self.actor_network),
+            self.trunk(self.actor_network, spec),
             spec.action_dim,
             starts_wide=True,
             min_log_std=self.min_log_std,
         )
-        critic = Critics(self.trunk(self.critic_network), count=1)
+        critic = Critics(self.trunk(self.critic_network, spec), count=1)
         actor_optimizer, critic_optimizer = map(
             self.make_optimizer, (self.actor_lr, self.critic_lr)
         )

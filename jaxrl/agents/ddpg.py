@@ -5,6 +5,7 @@ from typing import ClassVar
 import jax
 
 from jaxrl.agents.base import Agent
+from jaxrl.agents.losses import squared_error
 from jaxrl.fields import Choice, Count, Fraction, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, DeterministicActor, Net, State, descend, move_targets
@@ -26,8 +27,8 @@ class DDPG(Agent):
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key = jax.random.split(key)
         observation, action, *_ = spec.blank_transition()
-        actor = DeterministicActor(self.trunk(self.actor_network), spec.action_dim)
-        critic = Critics(self.trunk(self.critic_network), self.num_critics)
+        actor = DeterministicActor(self.trunk(self.actor_network, spec), spec.action_dim)
+        critic = Critics(self.trunk(self.critic_network, spec), self.num_critics)
         return {
             "actor": Net.create(
                 actor, self.make_optimizer(self.actor_lr), actor_key, observation, with_target=True
@@ -67,7 +68,8 @@ class DDPG(Agent):
         """mean Σᵢ (Qᵢ(s, a) - y)²"""
         target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
         q = state["critic"](batch.observations, batch.actions)
-        return ((q - target[None]) ** 2).sum(0).mean(), {"q": q.mean(), "r": batch.rewards.mean()}
+        loss, metrics = squared_error(q, target, batch)
+        return loss, metrics | {"q": q.mean()}
 
     def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
         """-mean Q₁(s, π(s))"""

@@ -3,13 +3,13 @@
 from typing import ClassVar
 
 import jax
-import jax.numpy as jnp
 import optax
 
 from jaxrl.agents.base import Agent
 from jaxrl.fields import Choice, Count, Finite, Fraction, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import ActionScores, Net, State, best_action, descend, move_targets
+from jaxrl.networks.distributions import epsilon_greedy
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
@@ -28,7 +28,7 @@ class DiscreteCQL(Agent):
     needs_dataset: ClassVar[bool] = True
 
     def init(self, key: Array, spec: Spec) -> State:
-        critic = ActionScores(self.trunk(self.critic_network), spec.action_dim)
+        critic = ActionScores(self.trunk(self.critic_network, spec), spec.action_dim)
         optimizer, observation = self.make_optimizer(self.critic_lr), spec.blank_transition()[0]
         return {"critic": Net.create(critic, optimizer, key, observation, with_target=True)}
 
@@ -36,9 +36,7 @@ class DiscreteCQL(Agent):
         return best_action(state["critic"](observations))
 
     def explore(self, state: State, observations: Array, key: Array) -> Array:
-        greedy = self.act(state, observations)
-        chances = (1 - self.epsilon) * greedy + self.epsilon / greedy.shape[-1]
-        return best_action(jnp.log(chances) + jax.random.gumbel(key, chances.shape))
+        return epsilon_greedy(self.act(state, observations), self.epsilon, key)
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
         return (state["critic"](observations) * actions).sum(-1)

@@ -32,7 +32,9 @@ class FisherBRC(SAC):
     pretrained: ClassVar[tuple[str, ...]] = ("behavior", "behavior_temp")
 
     def actor_module(self, spec: Spec) -> nn.Module:
-        return GaussianActor(self.trunk(self.actor_network), spec.action_dim, starts_wide=True)
+        return GaussianActor(
+            self.trunk(self.actor_network, spec), spec.action_dim, starts_wide=True
+        )
 
     def init(self, key: Array, spec: Spec) -> State:
         key, behavior_key = jax.random.split(key)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl.agents.base import Agent
+from jaxrl.agents.losses import squared_error
 from jaxrl.fields import Choice, Count, CountOrZero, Finite, Fraction, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critic, Critics, Net, SharedStdActor, State, descend, move_targets
@@ -35,8 +36,8 @@ class IQL(Agent):
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key, value_key = jax.random.split(key, 3)
         observation, action, *_ = spec.blank_transition()
-        actor = SharedStdActor(self.trunk(self.actor_network), spec.action_dim)
-        trunk = self.trunk(self.critic_network)
+        actor = SharedStdActor(self.trunk(self.actor_network, spec), spec.action_dim)
+        trunk = self.trunk(self.critic_network, spec)
         critic, value = Critics(trunk), Critic(trunk)
         critic_optimizer = self.make_optimizer(self.critic_lr)
         return {
@@ -79,7 +80,8 @@ class IQL(Agent):
         rewards = self.shaped(batch.rewards)
         target = rewards + self.discount * batch.masks * state["value"](batch.next_observations)
         q = state["critic"](batch.observations, batch.actions)
-        return ((q - target[None]) ** 2).sum(0).mean(), {"q": q.mean(), "r": batch.rewards.mean()}
+        loss, metrics = squared_error(q, target, batch)
+        return loss, metrics | {"q": q.mean()}
 
     def value_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
         """mean[|expectile - 1(u < 0)| u²]"""

@@ -11,8 +11,12 @@ from jaxrl.agents.crossq import CrossQ
 from jaxrl.agents.crr import CRR
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.discrete_cql import DiscreteCQL
+from jaxrl.agents.dqn import DQN
 from jaxrl.agents.fisher_brc import FisherBRC
+from jaxrl.agents.hyperzero import ConditionedMLP, HyperZero
 from jaxrl.agents.iql import IQL
+from jaxrl.agents.maml import MAML
+from jaxrl.agents.oac import OAC
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.td3 import TD3
 from jaxrl.agents.td3_bc import TD3BC
@@ -22,6 +26,8 @@ AGENTS: dict[str, type[Agent]] = {
     "sac": SAC,
     "crossq": CrossQ,
     "bro": BRO,
+    "oac": OAC,
+    "dqn": DQN,
     "ddpg": DDPG,
     "td3": TD3,
     "td3_bc": TD3BC,
@@ -32,6 +38,9 @@ AGENTS: dict[str, type[Agent]] = {
     "bc": BC,
     "discrete_cql": DiscreteCQL,
     "discrete_bc": DiscreteBC,
+    "hyperzero": HyperZero,
+    "conditioned_mlp": ConditionedMLP,
+    "maml": MAML,
 }
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.base import Agent
+from jaxrl.agents.losses import squared_error
 from jaxrl.fields import Choice, Count, Finite, Fraction, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, GaussianActor, Net, State, Temperature, descend, move_targets
@@ -14,9 +15,9 @@ from jaxrl.streams import named_key
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
-def critic_metrics(q: Array, batch: Batch) -> Metrics:
-    """The means of the rewards, and of the first two of the critics' values `(count, ...)`."""
-    return {"r": batch.rewards.mean()} | {f"q{i}": x.mean() for i, x in enumerate(q[:2], 1)}
+def mean_values(q: Array) -> Metrics:
+    """Those of the first two of the critics, from `(count, ...)`."""
+    return {f"q{number}": values.mean() for number, values in enumerate(q[:2], start=1)}
 
 
 class SAC(Agent):
@@ -39,15 +40,15 @@ class SAC(Agent):
     entropy_per_dimension: ClassVar[float] = -0.5
 
     def actor_module(self, spec: Spec) -> nn.Module:
-        return GaussianActor(self.trunk(self.actor_network), spec.action_dim)
+        return GaussianActor(self.trunk(self.actor_network, spec), spec.action_dim)
 
-    def critic_module(self) -> nn.Module:
-        return Critics(self.trunk(self.critic_network), self.num_critics)
+    def critic_module(self, spec: Spec) -> nn.Module:
+        return Critics(self.trunk(self.critic_network, spec), self.num_critics)
 
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key, temp_key = jax.random.split(key, 3)
         observation, action, *_ = spec.blank_transition()
-        actor, critic = self.actor_module(spec), self.critic_module()
+        actor, critic = self.actor_module(spec), self.critic_module(spec)
         return {
             "actor": Net.create(actor, self.make_optimizer(self.actor_lr), actor_key, observation),
             "critic": Net.create(
@@ -92,7 +93,8 @@ class SAC(Agent):
         """mean Σᵢ (Qᵢ(s, a) - y)²"""
         target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
         q = state["critic"](batch.observations, batch.actions)
-        return ((q - target[None]) ** 2).sum(0).mean(), critic_metrics(q, batch)
+        loss, metrics = squared_error(q, target, batch)
+        return loss, metrics | mean_values(q)
 
     def actor_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         """mean[α log π(a|s) - min Q(s, a)] with a ~ π"""

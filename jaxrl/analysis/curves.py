@@ -70,7 +70,9 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
                 _draw_band(panel, xs, band, index, len(bands))
         if may_be_logarithmic:
             _choose_scale(panel, np.concatenate([band.values for band in bands if band]))
-        panel.set_title(wrapped(title, 60 // min(len(content), 3) + 2))
+        panel.set_title(
+            wrapped(title, 60 // min(len(content), 3) + 2), fontsize=8 if content[9:] else 9
+        )
         panel.xaxis.set_major_locator(MaxNLocator(4 if content[1:] else 7, steps=[1, 2, 5, 10]))
         if not seconds_in_unit:
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))

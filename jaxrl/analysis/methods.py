@@ -169,7 +169,9 @@ def _runs_in(folder: Path, expected: Sequence[int] | None = None) -> list[RunLog
 
 
 def _run_log(files: RunFiles, seed: int, text: Path | None) -> RunLog:
-    rows = files.logs.rows() or (read_returns(text) if text else [])
+    phases = files.logs.phases()
+    rows = [row | phases.get(row["step"], {}) for row in files.logs.rows()]
+    rows = rows or (read_returns(text) if text else [])
     failure = files.failure()
     why = failure and f"failed at step {failure.step:,}: {failure.reason.splitlines()[0]}"
     return RunLog(seed, rows, files.logs.seconds(), why or None)

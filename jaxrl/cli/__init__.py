@@ -11,6 +11,7 @@ from jaxrl.errors import UserError, unknown_name
 COMMANDS = {
     "train": "train many seeds online, or resume them",
     "offline": "train many seeds on a dataset, or resume them",
+    "regress": "learn a map from task parameters to policies",
     "study": "run a grid or a random search from one config file",
     "report": "tables and figures from result folders",
     "evaluate": "score or film trained policies",

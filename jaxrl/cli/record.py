@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.cli.inspect import as_table
@@ -9,6 +10,7 @@ from jaxrl.command_settings import RecordSettings
 from jaxrl.console import show
 from jaxrl.errors import UserError
 from jaxrl.fields import checked
+from jaxrl.storage.study_record import StudyRecord
 
 _FOR_TRAINED_RUNS = {"seeds", "steps", "replay", "explore", "noise", "epsilon"}
 _FOR_REPLAY = {"run", "seeds", "steps", "replay"}
@@ -18,7 +20,7 @@ def main(arguments: Sequence[str]) -> int:
     parser = FlagParser(
         "jaxrl record FOLDER (--run RESULTS | --env_name NAME) [--FLAG VALUE ...]",
         "Write a Minari dataset from a result folder's policies or replay buffers. Without --run, "
-        "the policy is uniformly random.",
+        "the policy is uniformly random. A study of experts gives a family, for `jaxrl regress`.",
         dataclasses.fields(RecordSettings),
     )
     parser.add_argument("output", metavar="FOLDER", help="the new dataset's folder")
@@ -32,7 +34,13 @@ def main(arguments: Sequence[str]) -> int:
 
     from jaxrl.datasets import read_dataset
     from jaxrl.training.recording import record
+    from jaxrl.training.regression.recording import record_family
 
+    run = Path(settings.run or "").expanduser()
+    if settings.run is not None and (study := StudyRecord.read(run)):
+        path = record_family(output, run, study, settings)
+        show(f"The family of {len(study.points)} tasks is in {path}; jaxrl regress learns from it.")
+        return 0
     path = record(output, settings)
     show(as_table(read_dataset(path).summary()))
     show(f"The dataset is in {path}")

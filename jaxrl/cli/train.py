@@ -1,20 +1,31 @@
-"""`jaxrl train` and train_parallel.py, and what `jaxrl offline` shares with them."""
+"""`jaxrl train`, and what `jaxrl offline` and `jaxrl regress` share with them."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from jaxrl.cli.flags import ConfigFlagParser
-from jaxrl.config import DEFAULT_CONFIGS, SETTING_NAMES, Config, load_config
+from jaxrl.config import DEFAULT_CONFIGS, Config, load_config
 from jaxrl.errors import UserError
-from jaxrl.settings import Mode, fields_for
+from jaxrl.settings import Mode, Settings, fields_for
 
-_USAGE = {"online": "jaxrl train", "offline": "jaxrl offline --dataset DATASET"}
-_WRONG_MODE = {
-    "online": "{} is for train_offline.py (jaxrl offline). Online, --prefill takes a dataset.",
-    "offline": "{} is for train_parallel.py (jaxrl train).",
+_COMMANDS = {
+    "online": "train_parallel.py (jaxrl train)",
+    "offline": "train_offline.py (jaxrl offline)",
+    "regression": "jaxrl regress",
 }
-_NO_DATASET = (
-    "Offline training needs --dataset: an HDF5, npz or CSV file, or a Minari id or folder."
-)
+_USAGE = {
+    "online": "jaxrl train",
+    "offline": "jaxrl offline --dataset DATASET",
+    "regression": "jaxrl regress --compare DIR...\n       jaxrl regress --family FOLDER",
+}
+_PURPOSES = {"regression": "to map task parameters to policies"}
+_NO_DATA = {
+    "offline": (
+        "Offline training needs --dataset: an HDF5, npz or CSV file, or a Minari id or folder."
+    ),
+    "regression": "A regression needs --family: what `jaxrl record` made from a study of experts.",
+}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -22,20 +33,34 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def parse(arguments: Sequence[str], mode: Mode) -> Config:
+    return config_of(make_parser(mode).parse(arguments), mode)
+
+
+def make_parser(mode: Mode, more: Sequence[dataclasses.Field[Any]] = ()) -> ConfigFlagParser:
     fields = fields_for(mode)
-    others = set(SETTING_NAMES) - {field.name for field in fields}
+    others = (field for field in dataclasses.fields(Settings) if field not in fields)
     parser = ConfigFlagParser(
         f"{_USAGE[mode]} [--config FILE] [--FLAG VALUE ...]",
-        f"Train many seeds at once, {mode}. The same command resumes them, exactly.",
-        fields,
-        elsewhere={name: _WRONG_MODE[mode].format(f"--{name}") for name in others},
+        f"Train many seeds at once, {_PURPOSES.get(mode, mode)}. "
+        "The same command resumes them, exactly.",
+        [*fields, *more],
+        elsewhere={x.name: _misplaced(f"--{x.name}", x.metadata["only"][0], mode) for x in others},
     )
     parser.add_config(DEFAULT_CONFIGS[mode])
-    given = parser.parse(arguments)
+    return parser
+
+
+def config_of(given: dict[str, Any], mode: Mode) -> Config:
     config = load_config(given.pop("config"), given)
-    if config.settings.mode != mode:
-        raise UserError(_NO_DATASET if mode == "offline" else _WRONG_MODE[mode].format("dataset"))
+    if (found := config.settings.mode) != mode:
+        source = "dataset" if found == "offline" else "family"
+        raise UserError(_NO_DATA[mode] if found == "online" else _misplaced(source, found, mode))
     return config
+
+
+def _misplaced(name: str, home: Mode, mode: Mode) -> str:
+    hint = " Online, --prefill takes a dataset." * ((home, mode) == ("offline", "online"))
+    return f"{name} is for {_COMMANDS[home]}.{hint}"
 
 
 def run(config: Config) -> int:

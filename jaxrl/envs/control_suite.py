@@ -27,6 +27,12 @@ def task_names() -> list[str]:
     return [f"{domain}-{task}" for domain, task in _suite().ALL_TASKS]
 
 
+def model_of(domain: str) -> tuple[bytes, dict[str, bytes]]:
+    """The domain's XML, and the files that it includes."""
+    text, assets = getattr(_suite(), domain).get_model_and_assets()
+    return text, assets
+
+
 def load(name: str, **task_kwargs: Any) -> Any:
     """The suite's environment `domain-task`."""
     domain, task = name.split("-")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from jaxrl.envs.registry import EnvMaker
 from jaxrl.envs.simulators import Crash, Simulators
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.types import Batch
@@ -29,8 +30,15 @@ class Episodes:
 
     def __init__(self, simulators: Simulators) -> None:
         self._simulators = simulators
+        self._owners: dict[int, tuple[int, int]] = {}
         self.current: dict[int, Episode] = {}
         self.crashes: dict[int, Crash] = {}
+
+    def add(self, seed: int, make_env: EnvMaker, place: int = 0) -> int:
+        """The index of a new environment, which has this `place` among those of its run."""
+        env = self._simulators.reserve(seed, make_env)
+        self._owners[env] = (seed, place)
+        return env
 
     def start(self, envs: Iterable[int]) -> None:
         """Begins each environment's first episode."""
@@ -85,10 +93,12 @@ class Episodes:
     def _begin(self, episodes: Mapping[int, tuple[int, float]]) -> None:
         if not episodes:
             return
-        episode_seeds = {
-            env: stream_seed(self._simulators.seed_of(env), Stream.TRAINING_EPISODES, index)
-            for env, (index, _) in episodes.items()
-        }
+        episode_seeds = {}
+        for env, (index, _) in episodes.items():
+            seed, place = self._owners[env]
+            # A run's first environment plays the same episodes, however many others it has.
+            counters = (index, place) if place else (index,)
+            episode_seeds[env] = stream_seed(seed, Stream.TRAINING_EPISODES, *counters)
         for env, result in self._simulators.reset(episode_seeds).items():
             if isinstance(result, Crash):
                 self._crash(env, result)

@@ -6,9 +6,9 @@ import functools
 import re
 import traceback
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxrl.envs import control_suite
+from jaxrl.envs import control_suite, speed_tasks
 from jaxrl.envs.host import HostEnv
 from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.envs.protocols import JaxEnv
@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 _FORMS = "Use domain-task (cheetah-run), a Gymnasium id (Pendulum-v1) or module:factory."
 
 
+class Tried(NamedTuple):
+    spec: Spec
+    time_limit: int | None
+    is_on_host: bool
+
+
 @dataclasses.dataclass(frozen=True)
 class EnvMaker:
     """Call it for a new environment. It can be sent to a worker process."""
@@ -30,6 +36,7 @@ class EnvMaker:
     factory: Callable[[], Any]
     action_repeat: int
     time_limit: int | None
+    variant: str = ""  # its arguments as text, which tell it from the others of a job
 
     def __call__(self) -> "HostEnv | JaxTask":
         prepare_mujoco()
@@ -55,8 +62,13 @@ class EnvMaker:
             "dm_control environment, or a JaxEnv (with spec, time_limit, reset and step)."
         )
 
-    def try_out(self) -> tuple[Spec, int | None]:
-        """The spec and the time limit, once a step has shown that the interface is kept to."""
+    def changed(self, kwargs: Mapping[str, Any] | None) -> "EnvMaker":
+        """With these arguments in place of its own."""
+        factory = functools.partial(self.factory, **(kwargs or {}))
+        return dataclasses.replace(self, factory=factory, variant=f"{self.variant} {kwargs}")
+
+    def try_out(self) -> "Tried":
+        """What the environment is like, once a step has shown that the interface is kept to."""
         with contextlib.closing(self()) as env:
             try:
                 env.try_out()
@@ -70,7 +82,7 @@ class EnvMaker:
                 raise
             except Exception:  # trouble in one episode is for the run that meets it to report
                 pass
-            return env.spec, env.longest_episode
+            return Tried(env.spec, env.longest_episode, isinstance(env, HostEnv))
 
 
 def env_maker(
@@ -82,7 +94,7 @@ def env_maker(
     """The maker for `name`. `kwargs` go to the task, to `gymnasium.make` or to the factory."""
     prepare_mujoco()  # the user's module may import dm_control
     factory = functools.partial(_find(name), **(kwargs or {}))
-    return EnvMaker(name, factory, action_repeat, time_limit)
+    return EnvMaker(name, factory, action_repeat, time_limit, repr(kwargs))
 
 
 def _find(name: str) -> Callable[..., Any]:
@@ -95,6 +107,12 @@ def _find(name: str) -> Callable[..., Any]:
             return factory
         import_user_module(module)  # Gymnasium's own form, module:Id-v0
         name = member
+    if name == "sokoban":
+        from jaxrl.envs.sokoban import Sokoban
+
+        return Sokoban
+    if name in speed_tasks.NAMES:
+        return functools.partial(speed_tasks.load, name)
     library, _, task = name.partition("/")
     if library in ("gymnax", "playground"):
         from jaxrl.envs import jax_libraries
@@ -108,5 +126,5 @@ def _find(name: str) -> Callable[..., Any]:
     if name in gymnasium.registry:
         # The spec and not the id, so that workers also know what the user's script registered.
         return functools.partial(gymnasium.make, gymnasium.spec(name))
-    known = [*gymnasium.registry, *control_suite.task_names()]
+    known = [*gymnasium.registry, *control_suite.task_names(), *speed_tasks.NAMES, "sokoban"]
     raise unknown_name("environment", name, known, hint=_FORMS)

@@ -1,14 +1,14 @@
 """Steps many host environments at once, here or in worker processes."""
 
-import functools
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxrl.envs.host import Step
+from jaxrl.envs.registry import EnvMaker
 from jaxrl.errors import UserError, describe, name_seeds
 from jaxrl.processes import Child
 
@@ -27,19 +27,22 @@ class Simulators:
     results are the same either way.
     """
 
-    def __init__(self, make_env: Callable[[], Any], processes: int = 0) -> None:
-        self._local = _Environments(make_env)
-        serve = functools.partial(_serve, make_env)
+    def __init__(self, processes: int = 0) -> None:
+        self._local = _Environments()
         # An environment that uses JAX must leave the accelerator's memory to the learner.
-        self._workers = [Child(serve, {"JAX_PLATFORMS": "cpu"}) for _ in range(processes)]
+        self._workers = [Child(_serve, {"JAX_PLATFORMS": "cpu"}) for _ in range(processes)]
         self._homes: dict[int, Child] = {}
-        self._seeds: list[int] = []
-        self.seed_of: Callable[[int], int] = self._seeds.__getitem__  # the run's, by index
+        self.seeds: dict[int, int] = {}  # of the run that each serves
 
-    def reserve(self, seed: int) -> int:
-        """The index of an environment for one run. Runs of a study may have the same seed."""
-        self._seeds.append(seed)
-        return len(self._seeds) - 1
+    def assign(self, index: int, seed: int, make_env: EnvMaker) -> None:
+        """Lends an environment to a run. It is made anew only if the run needs another variant."""
+        self.seeds[index] = seed
+        self._call("assign", {index: make_env})
+
+    def reserve(self, seed: int, make_env: EnvMaker) -> int:
+        """The index of a further environment. Runs of a study may have the same seed."""
+        self.assign(index := len(self.seeds), seed, make_env)
+        return index
 
     def reset(self, seeds: Mapping[int, int]) -> dict[int, np.ndarray | Crash]:
         """Starts an episode in each environment named. Gives observations `(observation_dim,)`."""
@@ -72,22 +75,26 @@ class Simulators:
                 results.update(worker.connection.recv())
             except (EOFError, ConnectionError):
                 self._workers.remove(worker)
-                seeds = name_seeds({self.seed_of(index) for index in share})
+                seeds = name_seeds({self.seeds[index] for index in share})
                 raise UserError(f"The environment worker of {seeds} {worker.close()}.") from None
         return results
 
 
 class _Environments:
-    def __init__(self, make_env: Callable[[], Any]) -> None:
-        self._make_env = make_env
+    def __init__(self) -> None:
+        self._makers: dict[int, EnvMaker] = {}
         self._envs: dict[int, Any] = {}
 
     def call(self, method: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
+        if method == "assign":
+            for index, make_env in arguments.items():
+                self._assign(index, make_env)
+            return {}
         results = {}
         for index, argument in arguments.items():
             try:
                 if index not in self._envs:
-                    self._envs[index] = self._make_env()
+                    self._envs[index] = self._makers[index]()
                 results[index] = getattr(self._envs[index], method)(argument)
             except Exception as error:
                 self._envs.pop(index, None)  # it may be in any state, so never use it again
@@ -98,9 +105,14 @@ class _Environments:
         while self._envs:
             self._envs.popitem()[1].close()
 
+    def _assign(self, index: int, make_env: EnvMaker) -> None:
+        if index in self._envs and self._makers[index].variant != make_env.variant:
+            self._envs.pop(index).close()
+        self._makers[index] = make_env
 
-def _serve(make_env: Callable[[], Any], connection: Connection) -> None:
-    environments = _Environments(make_env)
+
+def _serve(connection: Connection) -> None:
+    environments = _Environments()
     try:
         while True:
             connection.send(environments.call(*connection.recv()))

@@ -120,3 +120,9 @@ def repeated(array: Array, count: int) -> Array:
 def best_action(scores: Array) -> Array:
     """The one-hot action `(..., action_dim)` with the highest of `(..., action_dim)` scores."""
     return jax.nn.one_hot(scores.argmax(-1), scores.shape[-1])
+
+
+def epsilon_greedy(greedy: Array, epsilon: Array, key: Array) -> Array:
+    """The one-hot actions `(..., action_dim)`, or with chance `epsilon`, uniformly drawn ones."""
+    chances = (1 - epsilon) * greedy + epsilon / greedy.shape[-1]
+    return best_action(jnp.log(chances) + jax.random.gumbel(key, chances.shape))

@@ -78,11 +78,15 @@ class ActionScores(nn.Module):
 
     trunk: Trunk
     action_dim: int
+    dueling: bool = False  # as a value of the state, plus advantages whose mean is zero
 
     @nn.compact
     def __call__(self, observations: Array) -> Array:
         features = self.trunk(observations)
-        return dense(self.action_dim, "scores", QUIET_GAIN)(features)
+        scores = dense(self.action_dim, "scores", QUIET_GAIN)(features)
+        if not self.dueling:
+            return scores
+        return dense(1, "value", QUIET_GAIN)(features) + scores - scores.mean(-1, keepdims=True)
 
 
 class DeterministicActor(nn.Module):

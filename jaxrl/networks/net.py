@@ -13,6 +13,8 @@ from flax import struct
 from jaxrl.streams import named_key
 from jaxrl.types import Array, Metrics
 
+_NOT_CONSTANT = ("params", "batch_stats", "metrics", "intermediates")
+
 
 class Net(struct.PyTreeNode):
     """Calling a Net applies its module with the online parameters."""
@@ -22,6 +24,7 @@ class Net(struct.PyTreeNode):
     opt_state: Any
     target: Any = None
     statistics: Any = None  # the module's `batch_stats`, which the target shares
+    constants: Any = None  # its other collections, by name
     dropout_key: Any = None  # as plain data
 
     # Interventions and diagnostics lend these to `descend` for the length of one update.
@@ -47,12 +50,14 @@ class Net(struct.PyTreeNode):
         with nn.intercept_methods(listen):
             variables = module.init(key, *inputs)
         params = variables["params"]
+        constants = {name: x for name, x in variables.items() if name not in _NOT_CONSTANT}
         return cls(
             module,
             params,
             optimizer.init(params),
             params if with_target else None,
             variables.get("batch_stats"),
+            constants or None,
             jax.random.key_data(named_key(key, "dropout")) if nn.Dropout in layers else None,
         )
 
@@ -70,7 +75,9 @@ class Net(struct.PyTreeNode):
 
     def _apply(self, params: Any, inputs: tuple[Array, ...]) -> Any:
         statistics = {} if self.statistics is None else {"batch_stats": self.statistics}
-        return self.module.apply({"params": params, **statistics}, *inputs)
+        return self.module.apply(
+            {"params": params, **statistics, **(self.constants or {})}, *inputs
+        )
 
 
 State = dict[str, Net]
@@ -102,11 +109,10 @@ def descend(
     updates, opt_state = optimizer.update(grads, net.opt_state, net.params)
     params = optax.apply_updates(net.params, updates)
     net = net.replace(params=params, opt_state=opt_state, statistics=statistics)
-    if net.dropout_key is not None:
-        net = net.replace(dropout_key=jax.random.key_data(_dropout_key(net, "next")))
     if net.gradients is not None:
         net = net.replace(gradients=grads)
-    return {**state, name: net}, {**metrics, f"{name}_gnorm": optax.tree.norm(grads)}
+    state = {key: _with_next_dropout(x) for key, x in {**state, name: net}.items()}
+    return state, {**metrics, f"{name}_gnorm": optax.tree.norm(grads)}
 
 
 @dataclasses.dataclass(eq=False)
@@ -130,6 +136,12 @@ class _WithinLoss:
         outputs, changed = self.net.module.apply(variables, *inputs, rngs=rngs, mutable=mutable)
         self.statistics = self.statistics or changed.get("batch_stats")
         return outputs
+
+
+def _with_next_dropout(net: Net) -> Net:
+    if net.dropout_key is None:
+        return net
+    return net.replace(dropout_key=jax.random.key_data(_dropout_key(net, "next")))
 
 
 def _dropout_key(net: Net, purpose: str) -> Array:

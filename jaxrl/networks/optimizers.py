@@ -1,22 +1,52 @@
 """optax's optimisers by name."""
 
 import inspect
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import Choice, kind_and_options
 from jaxrl.types import Array
 
-# Their updates need more than gradients and weights.
-_NEED_THE_LOSS = ("lbfgs", "polyak_sgd")
+# These need the loss itself, or randomness of their own.
+_UNSUITED = ("lbfgs", "polyak_sgd", "noisy_sgd")
+
+
+def adam(
+    learning_rate: Array, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8
+) -> optax.GradientTransformation:
+    """optax's Adam, but with a step count for each array, so that one can be reset by itself."""
+    if not (0 <= b1 < 1 and 0 <= b2 < 1 and eps >= 0):
+        raise ValueError("b1 and b2 must be 0 or more and below 1, and eps must be 0 or more")
+
+    def init(params: Any) -> optax.ScaleByAdamState:
+        counts = jnp.zeros(len(jax.tree.leaves(params)), jnp.int32)
+        return optax.ScaleByAdamState(counts, *[optax.tree.zeros_like(params)] * 2)
+
+    def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, optax.ScaleByAdamState]:
+        counts = state.count + 1
+        means = optax.tree.update_moment(grads, state.mu, b1, 1)
+        squares = optax.tree.update_moment(grads, state.nu, b2, 2)
+        first, second = 1 - b1**counts, 1 - b2**counts
+
+        def direction(number: int, mean: Array, square: Array) -> Array:
+            return mean / first[number] / (jnp.sqrt(square / second[number]) + eps)
+
+        numbers = jax.tree.unflatten(jax.tree.structure(grads), range(len(counts)))
+        directions = jax.tree.map(direction, numbers, means, squares)
+        return directions, optax.ScaleByAdamState(counts, means, squares)
+
+    scaling: Any = optax.GradientTransformation(init, update)
+    return optax.chain(scaling, optax.scale_by_learning_rate(learning_rate))
 
 
 def optimizer_names() -> list[str]:
     functions = inspect.getmembers(optax, inspect.isfunction)
     aliases = (name for name, x in functions if x.__module__ == optax.adam.__module__)
-    return [name for name in aliases if name not in _NEED_THE_LOSS]
+    return [name for name in aliases if name not in _UNSUITED]
 
 
 def make_optimizer(
@@ -26,11 +56,12 @@ def make_optimizer(
     name, options = kind_and_options(choice, "adam")
     if name not in optimizer_names():
         raise unknown_name("optimizer", name, optimizer_names())
-    known = inspect.signature(getattr(optax, name)).parameters.keys() - {"learning_rate"}
+    make = adam if name == "adam" else getattr(optax, name)
+    known = inspect.signature(make).parameters.keys() - {"learning_rate"}
     for option in options.keys() - known:
         raise unknown_name(f"option of {name}", option, known)
     try:
-        optimizer = getattr(optax, name)(learning_rate, **options)
+        optimizer = make(learning_rate, **options)
     except (TypeError, ValueError) as error:
         raise UserError(f"The optimizer {name} cannot be made from {options}: {error}") from error
     if weight_decay is None:

@@ -4,6 +4,7 @@ Each maps `(..., features)` to `(..., width)`. Dropout and batch statistics are 
 """
 
 import dataclasses
+import inspect
 import math
 from typing import Annotated, Any, Literal, Self
 
@@ -11,12 +12,24 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from jaxrl.errors import UserError
-from jaxrl.fields import Choice, Count, CountOrZero, checked_values, kind_and_options, such_that
+from jaxrl.fields import (
+    Choice,
+    Count,
+    CountOrZero,
+    Positive,
+    checked_values,
+    kind_and_options,
+    such_that,
+)
 from jaxrl.networks.normalization import BatchRenorm, RunningNorm
 from jaxrl.plugins import find_class
 from jaxrl.types import Array
 
 Rate = Annotated[float, such_that(lambda x: 0 <= x < 1, "0 or more, and below 1")]
+Grid = Annotated[
+    tuple[Count, ...],
+    such_that(lambda shape: len(shape) in (2, 3), "a height and a width, with or without channels"),
+]
 Blocks = Annotated[
     tuple[Count, ...],
     such_that(lambda widths: len(set(widths)) == 1, "one width, repeated for each residual block"),
@@ -86,7 +99,34 @@ class BroNet(nn.Module):
         return x
 
 
-TRUNKS: dict[str, type[nn.Module]] = {"mlp": MLP, "simba": SimBaNet, "bro": BroNet}
+class ConvNet(nn.Module):
+    """ReLU convolutions over the grid with which the inputs begin, then an MLP over everything."""
+
+    hidden_dims: tuple[Count, ...]
+    grid_shape: Grid
+    channels: tuple[Count, ...] = (32, 32)
+    kernel_size: Count = 3
+    strides: Count = 1
+    padding: Literal["SAME", "VALID"] = "SAME"
+    channels_first: bool = False
+    scale: Positive = 1.0  # of the grid's values, as 1/255 for pixels
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        grid, others = jnp.split(x, [math.prod(self.grid_shape)], axis=-1)
+        grid = self.scale * grid.reshape(-1, *(*self.grid_shape, 1)[:3])
+        grid = jnp.moveaxis(grid, 1, -1) if self.channels_first else grid
+        for index, channels in enumerate(self.channels):
+            kernel, he_normal = (self.kernel_size,) * 2, nn.initializers.he_normal()
+            options: Any = {"kernel_init": he_normal, "name": f"conv_{index}"}
+            grid = nn.relu(nn.Conv(channels, kernel, self.strides, self.padding, **options)(grid))
+        if not grid.size:
+            raise UserError(f"These convolutions leave nothing of a grid of {self.grid_shape}.")
+        features = jnp.concatenate([grid.reshape(*x.shape[:-1], -1), others], -1)
+        return MLP(self.hidden_dims, name="mlp")(features)
+
+
+TRUNKS: dict[str, type[nn.Module]] = {"mlp": MLP, "simba": SimBaNet, "bro": BroNet, "conv": ConvNet}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,13 +143,15 @@ class Trunk:
     standardize: bool = False
 
     @classmethod
-    def create(cls, choice: Choice, hidden_dims: tuple[int, ...]) -> Self:
-        """A module that has `hidden_dims` gets these, unless the `choice` has its own."""
+    def create(
+        cls, choice: Choice, hidden_dims: tuple[int, ...], grid_shape: tuple[int, ...] = ()
+    ) -> Self:
+        """A module with a field `hidden_dims` or `grid_shape` gets these by default."""
         kind, options = kind_and_options(choice, "mlp")
         module = find_class("network", kind, TRUNKS, nn.Module)
         shared = {"standardize": options.pop("standardize", False)}
-        if "hidden_dims" in module.__dataclass_fields__:
-            options.setdefault("hidden_dims", hidden_dims)
+        known = {"hidden_dims": hidden_dims, "grid_shape": grid_shape}
+        options = {k: x for k, x in known.items() if k in module.__dataclass_fields__} | options
         options = checked_values(module, options, f"option of the network {kind}")
         try:
             module(**options, name="trunk", parent=None)
@@ -122,4 +164,18 @@ class Trunk:
         if self.standardize:
             observations = RunningNorm(name="observations")(observations)
         inputs = jnp.concatenate([observations, *others], -1)
-        return self.module(**self.options, name="trunk")(inputs)
+        module = self.module(**self.options, name="trunk")
+        return module(inputs, **_mode_flags(module))
+
+
+def _mode_flags(module: nn.Module) -> dict[str, bool]:
+    """For a module that takes its mode as an argument, as is usual with flax."""
+    names = inspect.signature(type(module).__call__).parameters.keys()
+    flags = {"train": True, "training": True, "deterministic": False}
+    if not names & flags.keys():
+        return {}
+    has_statistics = bool(module.variables.get("batch_stats"))
+    is_on = module.is_mutable_collection("batch_stats") or (
+        module.has_rng("dropout") and not has_statistics
+    )
+    return {name: when_on == is_on for name, when_on in flags.items() if name in names}

@@ -64,7 +64,7 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
     def example() -> Any:
         return jax.tree.unflatten(structure, [jnp.ones(*leaf) for leaf in layout])
 
-    weights, inputs = jax.eval_shape(lambda: (weights_of(example()[1]), listen(*example()).inputs))
+    weights, inputs = jax.eval_shape(lambda: (weights_of(example()[1]), listen(*example())))
     members = {path: x.shape[:-2] for path, x in inputs.items()}
     shapes = {
         path: (*members[path], weights[f"{path}/kernel"].shape[-1])
@@ -75,12 +75,12 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
         return Anatomy((), ())
 
     def arrivals() -> Weights:
-        """By receiver: `(outputs, source layers, nudges, features)`."""
+        """By receiver: `(outputs, source layers, nudges, members, features)`."""
 
         def heard(imposed: Weights) -> Weights:
             agent, state, observations, actions = example()
-            every = listen(agent, state, observations, actions, imposed).inputs
-            return {path: x.reshape(-1, x.shape[-1])[0] for path, x in every.items()}
+            every = listen(agent, state, observations, actions, imposed)
+            return {path: x[..., 0, :].reshape(-1, x.shape[-1]) for path, x in every.items()}
 
         def arriving(output: Array, source: Array, kind: Array) -> Weights:
             imposed, nudges = {}, {}
@@ -95,8 +95,11 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
         return arriving(jnp.array(_OUTPUTS), jnp.arange(len(shapes)), jnp.arange(3))
 
     # Compiled by hand, since a jitted call would become part of any trace that is under way.
-    arrived = jax.device_get(jax.jit(arrivals).lower().compile()())
-    reached = {path: (x[:, :, 0] != 0).any(0) for path, x in arrived.items()}
+    by_member = jax.device_get(jax.jit(arrivals).lower().compile()())
+    # Where a network has no slope at one of the outputs, as x / |x| at 0, the other one tells.
+    by_member = {path: np.where(np.isfinite(x), x, 0) for path, x in by_member.items()}
+    arrived = {path: x[..., 0, :] for path, x in by_member.items()}
+    reached = {path: (x[:, :, 0] != 0).any((0, 2)) for path, x in by_member.items()}
     hidden, heads = [], []
     for number, (path, shape) in enumerate(shapes.items()):
         receivers = [other for other in arrived if reached[other][number].any()]
@@ -105,7 +108,9 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
             is_alone = (reached[other].sum(0)[reached[other][number]] == 1).all()
             positions = _positions(arrived[other][:, number], shape[-1])
             is_within = len(shape) - 1 <= len(members[other]) and other != path
-            if is_alone and is_within and positions is not None:
+            # The layers of an nn.scan are stacked as members are, but do not read the same.
+            is_shared = not np.ptp(by_member[other][:, number], axis=-2).any()
+            if is_alone and is_within and is_shared and positions is not None:
                 links.append(Link(other, positions, members[other]))
                 activated += links[-1:] * (not np.allclose(*arrived[other][:, number, 0]))
         readers = tuple(link for link in links if link.path in shapes)

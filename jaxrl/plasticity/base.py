@@ -39,7 +39,7 @@ class Context(NamedTuple):
     def inputs(self, state: State, rows: int | None = None) -> Weights:
         """What each layer receives from the batch, or from its first `rows`; see `listen`."""
         observations, actions = self.batch.observations[:rows], self.batch.actions[:rows]
-        return listen(self.agent, state, observations, actions).inputs
+        return listen(self.agent, state, observations, actions)
 
 
 class Selective(Hyperparameters):

@@ -32,7 +32,7 @@ def examine(
 ) -> Examination:
     """The part on the device. `update(state, n)` tries the n-th update from now."""
     anatomy = anatomy_of(agent, state, batch)
-    inputs = listen(agent, state, batch.observations, batch.actions).inputs
+    inputs = listen(agent, state, batch.observations, batch.actions)
     return Examination(
         {layer.path: layer.activations(inputs) for layer in anatomy.hidden},
         {path: inputs[path] for path in anatomy.heads},

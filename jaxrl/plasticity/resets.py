@@ -19,7 +19,7 @@ class Reset(Intervention):
 
     keep: Fraction = 0.0
     moments: Fate = static("reset")
-    step_count: Fate = static("reset")  # with the moments. A net's optimiser has only one
+    step_count: Fate = static("reset")  # with the moments
     targets: Literal["reset", "copy", "keep"] = static("reset")  # likewise, or to the new θ
 
     reaches_scalars: ClassVar[bool] = True
@@ -34,7 +34,8 @@ class Reset(Intervention):
         targets = {"reset": blended("target", self.keep), "copy": weights, "keep": {}}
         changed = with_weights(with_weights(state, weights), targets[self.targets], "target")
         # Running statistics catch up with shrunk weights by themselves.
-        changed = with_weights(changed, blended("statistics", self.keep > 0), "statistics")
+        for part in ("statistics", "constants"):
+            changed = with_weights(changed, blended(part, self.keep > 0), part)
         if self.moments == "reset":
             masks = dict.fromkeys(weights, True)
             changed = reset_moments(changed, masks, fresh, self.step_count == "reset")

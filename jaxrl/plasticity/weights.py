@@ -14,7 +14,7 @@ from jaxrl.networks import State
 from jaxrl.types import Array
 
 Weights = dict[str, Array]
-Part = Literal["params", "target", "statistics", "gradients"]
+Part = Literal["params", "target", "statistics", "constants", "gradients"]
 
 
 def by_path(name: str, tree: Any) -> Weights:
@@ -43,12 +43,12 @@ def reset_moments(
 ) -> State:
     """Resets what the optimisers keep for each weight whose mask is true, to `fresh`'s or to zero.
 
-    A mask is one bool, or has its array's shape. With `step_count`, a net with any true mask also
-    loses what its optimiser keeps for the whole net, which for Adam is the count of its steps.
+    A mask is one bool, or has its array's shape. With `step_count`, an array with any true entry
+    also loses its count of steps. Optimisers other than Adam have only one count for a whole net.
     """
 
     def of_net(name: str, params: Any, old: Any, new: Any) -> Any:
-        own = [jnp.any(masks[path]) for path in by_path(name, params) if path in masks]
+        touched = jnp.array([jnp.any(masks.get(path, False)) for path in by_path(name, params)])
 
         def is_like_params(tree: Any) -> bool:
             return jax.tree.structure(tree) in [jax.tree.structure(params)]
@@ -63,7 +63,8 @@ def reset_moments(
         def of_part(old: Any, new: Any) -> Any:
             if is_like_params(old):
                 return jax.tree.map_with_path(of_array, old, new)
-            return jnp.where(jnp.stack(own).any(), new, old) if step_count and own else old
+            is_reset = step_count & (touched if old.shape == touched.shape else touched.any())
+            return jnp.where(is_reset, new, old)
 
         return jax.tree.map(of_part, old, new, is_leaf=is_like_params)
 

@@ -54,6 +54,7 @@ class Replay(NamedTuple):
     read: Callable[[int, int], Arrays]  # the columns of transitions start to stop - 1
     capacity: int
     rows_per_segment: int
+    rows_per_step: int = 1
 
 
 class Checkpoints:
@@ -113,12 +114,13 @@ class Checkpoints:
         keep: bool = False,
     ) -> Checkpoint:
         """Writes the transitions since `previous`, then the checkpoint; then prunes old ones."""
-        oldest = max(step - replay.capacity, 0)
+        inserted = step * replay.rows_per_step
+        oldest = max(inserted - replay.capacity, 0)
         segments = [s for s in (previous.segments if previous else ()) if s.stop > oldest]
         for start in range(
-            segments[-1].stop if segments else oldest, step, replay.rows_per_segment
+            segments[-1].stop if segments else oldest, inserted, replay.rows_per_segment
         ):
-            stop = min(start + replay.rows_per_segment, step)
+            stop = min(start + replay.rows_per_segment, inserted)
             checksum = write_tensors(self._segment_path(start, stop), replay.read(start, stop), {})
             segments.append(Segment(start, stop, checksum))
         path = self._dir / f"step_{step:09d}{'_kept' if keep else ''}.safetensors"

@@ -11,6 +11,7 @@ import operator
 import os
 import re
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from jaxrl.errors import UserError
@@ -24,6 +25,7 @@ class Logs:
         self._timing_path = run_dir / "timing.jsonl"
         self._returns_path = returns_path
         self._clock_start = time.monotonic()
+        self._phases: dict[str, float] = {}
 
     def rows(self) -> list[Row]:
         """The rows of metrics.jsonl. A last line that is still being written is left out."""
@@ -34,10 +36,14 @@ class Logs:
         rows = _read_rows(self._timing_path, strict=False)
         return {row["step"]: row["seconds"] for row in rows if "seconds" in row}
 
+    def phases(self) -> dict[int, Row]:
+        """The same for each phase of the run's stack, as `time/<phase>`."""
+        return {row["step"]: _phases_in(row) for row in _read_rows(self._timing_path, strict=False)}
+
     def latest_step(self) -> int:
         """From the end of timing.jsonl alone."""
         with contextlib.suppress(OSError), self._timing_path.open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - 256, 0))
+            file.seek(max(file.seek(0, os.SEEK_END) - 1024, 0))
             return max(map(int, re.findall(rb'"step": (\d+),', file.read())), default=0)
         return 0
 
@@ -57,17 +63,26 @@ class Logs:
         write_atomically(self._returns_path, "".join(map(_return_line, returns)).encode())
         write_atomically(self._timing_path, "".join(map(_json_line, timings)).encode())
         self._clock_start = time.monotonic() - (timings[-1].get("seconds", 0) if timings else 0)
+        self._phases = _phases_in(timings[-1]) if timings else {}
         return sorted(lost)
 
     def append(self, row: Row) -> None:
         _append(self.metrics_path, _json_line(row))
         _append(self._returns_path, _return_line(row))
 
+    def spend(self, seconds: Mapping[str, float]) -> None:
+        """Adds to the time of these phases."""
+        for phase, spent in seconds.items():
+            self._phases[f"time/{phase}"] = self._phases.get(f"time/{phase}", 0) + spent
+
     def append_time(self, step: int) -> None:
         """Records when `step` was reached: seconds spent on this run, and the Unix time."""
         seconds = round(time.monotonic() - self._clock_start, 4)
         timing = {"step": step, "seconds": seconds, "unix_time": round(time.time(), 4)}
-        _append(self._timing_path, _json_line(timing))
+        _append(
+            self._timing_path,
+            _json_line(timing | {name: round(x, 4) for name, x in self._phases.items()}),
+        )
 
     def sync(self) -> None:
         """Puts the record on the disk. A checkpoint must never be ahead of it."""
@@ -78,6 +93,10 @@ class Logs:
         content = self._returns_path.read_bytes() if self._returns_path.exists() else b""
         lines = re.findall(rb"^(\d+) (-?\d+\.\d)\r?\n", content, re.MULTILINE)
         return [{"step": int(step), "return": float(value)} for step, value in lines]
+
+
+def _phases_in(timing: Row) -> Row:
+    return {k: x for k, x in timing.items() if k.startswith("time/") and isinstance(x, int | float)}
 
 
 def _json_line(row: Row) -> str:

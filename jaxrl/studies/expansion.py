@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxrl.config import Config, load_config, merged_values, task_name
+from jaxrl.config import Config, load_config, merged_values, task_name, task_of
 from jaxrl.errors import UserError
 from jaxrl.sweeps import Sweep, sweeps_in
 
 MOST_POINTS = 10_000
-TASK_KEYS = ("env_name", "env_kwargs", "dataset", "validation_dataset")
+TASK_KEYS = ("env_name", "env_kwargs", "dataset", "validation_dataset", "family")
 _TAKES_A_DICT = re.compile(r"env_kwargs|interventions|optimizer|\w+_network")
 _SEED_KEYS = ("seed", "seeds")
 _ABOUT_SEEDS = (*_SEED_KEYS, "num_seeds")
@@ -114,8 +114,8 @@ def _with_value(cell: _Cell, path: Sequence[str], value: Any, is_named: bool = T
         cell = dataclasses.replace(cell, values={**cell.values, key: shown})
     if not is_named:
         return cell
-    text = task_name(shown) if key == "dataset" and shown else _short(shown)
-    label = text if key in ("algo", "env_name", "dataset") else f"{path[-1]}={text}"
+    text = task_name(shown) if key in ("dataset", "family") and shown else _short(shown)
+    label = text if key in ("algo", "env_name", "dataset", "family") else f"{path[-1]}={text}"
     if path[0] in TASK_KEYS:
         return dataclasses.replace(cell, task=(*cell.task, label))
     return dataclasses.replace(cell, method=(*cell.method, label))
@@ -160,10 +160,8 @@ def _point(cell: _Cell) -> Point:
     except UserError as error:
         where = ", ".join((*cell.method, *cell.task))
         raise UserError(f"In {where}: {error}" if where else str(error)) from error
-    settings = config.settings
-    own_name = task_name(settings.dataset) if settings.dataset else str(settings.env_name)
     is_named = any("=" not in label for label in cell.task)
-    task = ", ".join(cell.task if is_named else (own_name, *cell.task))
+    task = ", ".join(cell.task if is_named else (task_of(config.settings), *cell.task))
     method = ", ".join(cell.method) or config.algo
     if cell.draw is None:
         return Point(config, method, task, None, dict(cell.values))

@@ -20,7 +20,8 @@ from jaxrl.studies.executors import Site
 from jaxrl.studies.expansion import Point
 from jaxrl.studies.placement import place
 from jaxrl.training import layout
-from jaxrl.training.experiment import KEPT_BY_THE_FOLDER, Experiment, inputs_of
+from jaxrl.training.experiment import KEPT_BY_THE_FOLDER, Experiment
+from jaxrl.training.inputs import inputs_of
 from jaxrl.training.stack import count_weights
 
 # Parameters, target, two moments, gradients, and the copy that is evaluated.
@@ -110,8 +111,10 @@ def _grouped(items: Sequence[Any], key: Any) -> list[list[Any]]:
 def _shape(experiment: Experiment) -> Hashable:
     """Runs may share a stack if this is equal: all but what each has of its own."""
     settings = dataclasses.asdict(experiment.settings) | dict.fromkeys(_OF_EACH_RUN)
+    if experiment.env_is_on_host and not experiment.data:  # then each run has its own simulators
+        settings["env_kwargs"] = None
     compiled = jax.tree.structure((experiment.agent, experiment.plan.regularizers))
-    return compiled, json.dumps(settings, sort_keys=True)
+    return compiled, experiment.spec.normalized_by(None), json.dumps(settings, sort_keys=True)
 
 
 def _choose_layout(family: Sequence[_Entry], site: Site, lanes: int | None) -> None:

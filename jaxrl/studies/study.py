@@ -44,7 +44,7 @@ def load_study(source: ConfigSource, overrides: Mapping[str, Any]) -> Study:
     name = "study" if hasattr(source, "keys") else folder_name(Path(str(source)).stem)
     path = Path(folder.save_dir or f"runs/{name}").expanduser().absolute()
     points = expand(values, overrides, settings.draws, settings.search_seed)
-    if local := [x for point in points for x in point.config.own_code if x.startswith("__main__:")]:
+    if local := [name for point in points for name in point.config.script_classes]:
         raise UserError(f"A study's jobs cannot import {local[0]}. Put it in a module.")
     return Study(points, settings, path, folder.start_from_scratch)
 

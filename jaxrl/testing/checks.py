@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents import Agent, make_agent
+from jaxrl.errors import UserError
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State, best_action
 from jaxrl.plasticity import weights_of
@@ -17,7 +18,7 @@ from jaxrl.testing.problem import SOLVED, Aim
 from jaxrl.training.launch import train
 from jaxrl.training.named_arrays import to_named
 from jaxrl.training.policy import export_policy, load_policy
-from jaxrl.types import Array, Batch, Spec
+from jaxrl.types import Array, Batch, ObservationPart, Spec, TaskBatch
 
 _SEEDS = (0, 1)
 _WARM_UP, _BUFFER, _RESET, _COMPARED = 300, 400, 420, 450
@@ -32,6 +33,8 @@ def check_agent(algo: str | type[Agent], steps: int = 3000, **hyperparameters: A
     """
     name = algo if isinstance(algo, str) else f"{algo.__module__}:{algo.__qualname__}"
     agent = make_agent(name, hyperparameters)
+    if agent.needs_family:
+        raise UserError("A regressor needs experts to learn from. Use check_functions alone.")
     check_functions(agent)
     with tempfile.TemporaryDirectory() as scratch:
         config = {"algo": name, **hyperparameters, **_setup(agent, Path(scratch))}
@@ -56,11 +59,12 @@ def check_agent(algo: str | type[Agent], steps: int = 3000, **hyperparameters: A
 
 def check_functions(agent: Agent) -> None:
     """The quick part of `check_agent`: shapes, bounds, purity, and finite updates."""
-    spec = Spec.discrete(3, 2) if agent.discrete else Spec.create(3, [-1, -1], [1, 1])
+    spec = example_spec(agent)
     agent, key = with_traced_floats(agent), jax.random.key(0)
     state = jax.jit(lambda agent: agent.init(key, spec))(agent)
-    batch = _random_batch(spec)
+    batch: Any = _random_batch(spec)
     _check_actions(agent, state, batch)
+    batch = by_task(batch) if agent.needs_family else batch
 
     update = jax.jit(lambda agent, state, step: agent.update(state, batch, key, step))
     updated, metrics = update(agent, state, 1)
@@ -74,6 +78,18 @@ def check_functions(agent: Agent) -> None:
         )
     before, after = weights_of(state), weights_of(updated)
     _require(any((before[k] != after[k]).any() for k in before), "update changes no weight.")
+
+
+def example_spec(agent: Agent) -> Spec:
+    """Three observed values, of which a regressor's first is its task's, and two actions."""
+    parts = (ObservationPart(("task",), ()), ObservationPart(("observation",), (2,)))
+    return Spec.discrete(parts, 2) if agent.discrete else Spec.create(parts, [-1, -1], [1, 1])
+
+
+def by_task(batch: Batch) -> TaskBatch:
+    """An even number of rows as those of two tasks, with the rewards' negatives for values."""
+    fields = (*batch[:4], batch.next_observations, -batch.rewards)
+    return TaskBatch(*(x.reshape(2, -1, *x.shape[1:]) for x in fields))
 
 
 def _check_actions(agent: Agent, state: State, batch: Batch) -> None:

@@ -8,8 +8,12 @@ from typing import Any, Self
 from jaxrl.console import note
 from jaxrl.datasets import Dataset, preparation, read_dataset
 from jaxrl.settings import Settings
+from jaxrl.training.evaluation import Evaluator
 from jaxrl.training.held_out import HeldOut
+from jaxrl.training.offline_stepper import OfflineStepper
 from jaxrl.training.shared_arrays import SharedArrays
+from jaxrl.training.stack import Stack
+from jaxrl.training.stepper import Stepper
 from jaxrl.types import Spec
 
 DEFAULT_VALIDATION_FRACTION = 0.1
@@ -62,6 +66,18 @@ class Data:
             "sha256": digest.hexdigest(),
         }
         return cls(spec, training, held_out, dataset.reference_scores, description)
+
+    def example(self, batch_size: int) -> Any:
+        """The shapes of a batch, unless that is a plain one."""
+        return None
+
+    def stepper(self, stack: Stack, settings: Settings) -> Stepper:
+        """For learning from these data alone."""
+        return OfflineStepper(stack, self.held_out.on_device() if self.held_out else None)
+
+    def evaluator(self, settings: Settings) -> Evaluator | None:
+        """For data that bring their own environments."""
+        return None
 
     @property
     def descriptors(self) -> list[int]:

@@ -11,7 +11,8 @@ from jaxrl.plasticity import diagnostics
 from jaxrl.settings import Settings
 from jaxrl.streams import Stream
 from jaxrl.training import learner
-from jaxrl.training.learner import Learner, Recipe
+from jaxrl.training.learner import Learner
+from jaxrl.training.recipe import Recipe
 from jaxrl.training.stack import Stack
 from jaxrl.types import Array, Batch, Row
 

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxrl.agents import Agent
 from jaxrl.datasets.dataset import normalized_score
 from jaxrl.networks import State
 from jaxrl.plasticity.measures import overestimation
+from jaxrl.training.tally import QUANTITIES, statistics_row
 from jaxrl.types import Array, Row, Spec
 
 
@@ -24,6 +25,7 @@ class Policies(NamedTuple):
     seeds: Mapping[int, int]
     step: int
     width: int
+    makers: Mapping[int, Any]  # of each slot's environment
 
     def on_host(self) -> dict[int, Agent]:
         """The agent of each slot to be scored."""
@@ -57,9 +59,19 @@ def act_and_value(agent: Agent, state: State, observations: Array, *, spec: Spec
 def row_of(agent: Agent, episodes: Sequence[Played]) -> Row:
     """All that is logged of one run's evaluation."""
     rewards = [episode.rewards.astype(float) for episode in episodes]
-    row = scores(np.array([x.sum() for x in rewards]), np.array([len(x) for x in rewards]))
+    returns, lengths = np.array([[x.sum(), len(x)] for x in rewards]).T
+    row = scores(returns, lengths)
     if "return" not in row:
         return row
+    actions = np.concatenate([episode.actions for episode in episodes], dtype=float)
+    samples = (
+        returns,
+        lengths,
+        np.concatenate(rewards),
+        actions.argmax(1) if agent.discrete else actions,
+    )
+    for name, x in zip(QUANTITIES, samples, strict=True):
+        row |= statistics_row(f"evaluation/{name}", x.mean(), x.std(), x.min(), x.max())
     values = [episode.values.astype(float) for episode in episodes]
     if hasattr(agent, "discount") and not np.isnan(values[0]).all():
         shaped = [np.asarray(agent.shaped(x)) for x in rewards]

@@ -7,28 +7,31 @@ import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from jaxrl.agents import AGENTS, Agent, agent_class, make_agent
-from jaxrl.config import SETTING_NAMES, Config, task_name
-from jaxrl.envs import EnvMaker, env_maker
+from jaxrl.agents import Agent, agent_class, make_agent
+from jaxrl.config import SETTING_NAMES, Config, task_of
+from jaxrl.envs import EnvMaker
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.plasticity.plans import Plan
-from jaxrl.settings import Settings, fields_for
+from jaxrl.settings import Settings, fields_for, mode_of
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.training import interventions
-from jaxrl.training.data import Data, read_source
+from jaxrl.training.data import Data
+from jaxrl.training.inputs import (
+    Inputs,
+    example_batch,
+    inputs_of,
+    prepare_inputs,
+    require_suited_training,
+    require_working_parts,
+)
 from jaxrl.training.job import Job
-from jaxrl.training.learner import Recipe
 from jaxrl.training.origin import Origin
+from jaxrl.training.recipe import Recipe
 from jaxrl.training.run import Run
 from jaxrl.types import Spec
 
 # A launch that leaves these out takes the folder's; the rest of the fixed ones must be repeated.
 KEPT_BY_THE_FOLDER = ("threads", "vmap_width", "overlap")
-_INPUTS = (
-    *("env_name", "env_kwargs", "action_repeat", "max_episode_steps", "prefill", "dataset"),
-    *("n_trajectories", "data_seed", "validation_fraction", "validation_dataset"),
-    "normalize_observations",
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Experiment:
     make_env: EnvMaker | None
     spec: Spec
     data: Data | None
+    env_is_on_host: bool
     plan: Plan
     origin: Origin | None = None
 
@@ -46,7 +50,7 @@ class Experiment:
     def create(cls, config: Config, like: Self | None = None) -> Self:
         """Checks all that can be checked without touching the result folder.
 
-        It shares the environment and the data of `like`, whose `inputs_of` must be the same.
+        It shares the environment and the data of `like`, if it has the same `inputs_of`.
         """
         algo, hyperparameters, settings = config
         known = [field.name for field in dataclasses.fields(agent_class(algo))]
@@ -55,20 +59,16 @@ class Experiment:
                 hint = f"Those of {algo} are {', '.join(known)}; --help lists the flags."
                 raise unknown_name("config key", name, [*known, *SETTING_NAMES], hint)
         agent = make_agent(algo, hyperparameters)
-        if agent.needs_dataset and not (settings.dataset or settings.prefill or settings.init_from):
-            raise UserError(
-                f"{algo} learns from a dataset. Give one to train_offline.py as --dataset, or go "
-                "on online with --init_from or --prefill."
-            )
+        require_suited_training(algo, agent, settings)
         plan = Plan.create(settings)
         settings = dataclasses.replace(settings, interventions=plan.description or None)
-        if like and like.agent.discrete == agent.discrete:
-            make_env, spec, data = like.make_env, like.spec, like.data
+        is_alike = like and inputs_of(like.settings) == inputs_of(settings)
+        if like and is_alike and like.agent.discrete == agent.discrete:
+            inputs = Inputs(like.make_env, like.spec, like.data, like.env_is_on_host)
         else:
-            make_env, spec, data = _inputs(algo, agent, settings)
-        experiment = cls(algo, agent, settings, make_env, spec, data, plan)
+            inputs = prepare_inputs(algo, agent, settings)
+        experiment = cls(algo, agent, settings, *inputs, plan)
         experiment._description()  # refuses what cannot be recorded
-        interventions.check(plan, agent, experiment.recipe)
         return experiment
 
     @property
@@ -108,7 +108,13 @@ class Experiment:
         return int(self.recipe.updates_before(self.settings.max_steps + 1))
 
     def beginning(self) -> Self:
-        """This experiment for a new folder: with its origin's normalisation, if it has one."""
+        """This experiment for a new folder: with its origin's normalisation, if it has one.
+
+        What a folder has been made for needs none of these checks again.
+        """
+        batch = example_batch(self.recipe, self.data)
+        require_working_parts(self.agent, self.recipe, batch)
+        interventions.check(self.plan, self.agent, self.recipe, batch)
         if self.settings.init_from is None:
             return self
         origin, spec = Origin.find(self.settings, self.algo, self.agent, self.spec)
@@ -150,13 +156,15 @@ class Experiment:
         """Datasets and origins are compared by content, so they may have been moved."""
         settings = self.settings
         if self._description()["data"] != stored.get("data"):
-            name = "prefill" if settings.mode == "online" else "dataset"
+            name = {"online": "prefill", "offline": "dataset", "regression": "family"}[
+                settings.mode
+            ]
             return [f"its {name}, or the validation_fraction of that, gives other transitions"]
         if not Origin.is_named(origin, settings.init_from):
             theirs = stored["settings"].get("init_from")
             return [f"init_from is {settings.init_from!r} here but was {theirs!r} there"]
         if self.spec.normalized_by(None) != spec.normalized_by(None):
-            return [f"the spaces of {settings.env_name or settings.dataset} have changed"]
+            return [f"the spaces of {settings.env_name or task_of(settings)} have changed"]
         return []
 
     def record(self, stored: Mapping[str, Any] | None, launch: Mapping[str, Any]) -> dict[str, Any]:
@@ -182,53 +190,13 @@ class Experiment:
     def _outcome_depends_on(self, description: Mapping[str, Any]) -> dict[str, Any]:
         settings = description["settings"]
         fixed = {name: settings[name] for name in self.settings.fixed_names() if name in settings}
-        kind = {"training": "offline" if "dataset" in settings else "online"}
+        kind = {"training": mode_of(settings)}
         return {**kind, "algo": description["algo"], **description["hyperparameters"], **fixed}
 
 
-def inputs_of(settings: Settings) -> str:
-    """Experiments for which this is equal have the same environment, spec and data."""
-    return json.dumps([getattr(settings, name) for name in _INPUTS], sort_keys=True)
-
-
-def _inputs(
-    algo: str, agent: Agent, settings: Settings
-) -> tuple[EnvMaker | None, Spec, Data | None]:
-    make_env, spec, time_limit = None, None, settings.max_episode_steps
-    if settings.env_name is not None:
-        make_env = env_maker(
-            settings.env_name,
-            settings.env_kwargs,
-            settings.action_repeat,
-            settings.max_episode_steps,
-        )
-        spec, time_limit = make_env.try_out()
-        _require_same_kind_of_action(algo, agent, spec, settings.env_name)
-    data = None
-    if source := read_source(settings, time_limit):
-        if spec is None and source.spec:
-            _require_same_kind_of_action(algo, agent, source.spec, source.name)
-        data = Data.prepare(source, settings, spec, agent.discrete, time_limit)
-        spec = data.spec
-    assert spec is not None  # training is online, with an environment, or has a dataset
-    return make_env, spec, data
-
-
 def folder_for(algo: str, settings: Settings) -> ResultFolder:
-    task = task_name(settings.dataset) if settings.dataset else settings.env_name
-    name = re.sub(r"[^\w.-]+", "_", f"{settings.algo_label or algo}_{task}")
+    name = re.sub(r"[^\w.-]+", "_", f"{settings.algo_label or algo}_{task_of(settings)}")
     return ResultFolder(settings.save_dir or f"runs/{name}")
-
-
-def _require_same_kind_of_action(algo: str, agent: Agent, spec: Spec, source: str) -> None:
-    if agent.discrete == spec.is_discrete:
-        return
-    kinds = {False: "continuous actions (a Box with finite bounds)", True: "discrete actions"}
-    able = ", ".join(name for name, cls in AGENTS.items() if cls.discrete == spec.is_discrete)
-    raise UserError(
-        f"{algo} needs {kinds[agent.discrete]}, but {source} has {kinds[spec.is_discrete]}. "
-        f"These agents can use those: {able}."
-    )
 
 
 def _differences(name: str, ours: Any, theirs: Any) -> Iterator[str]:

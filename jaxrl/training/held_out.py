@@ -10,7 +10,8 @@ import optax
 
 from jaxrl.agents import Agent
 from jaxrl.streams import Stream, stream_key
-from jaxrl.training.learner import Learner, Recipe
+from jaxrl.training.learner import Learner
+from jaxrl.training.recipe import Recipe
 from jaxrl.types import Array, Batch, Metrics
 
 MOST_BATCHES, BATCH_SIZE = 16, 256

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -27,14 +28,24 @@ def episodes_at_once(width: int, episodes: int) -> int:
 class HostEvaluator:
     """An `Evaluator` that plays several episodes of every slot side by side, in one call a step."""
 
-    def __init__(self, simulators: Simulators, spec: Spec, episodes: int) -> None:
+    def __init__(
+        self,
+        simulators: Simulators,
+        spec: Spec,
+        episodes: int,
+        env_changes: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._env_changes = env_changes
         self._simulators = simulators
         self._spec = spec
         self._episodes = episodes
 
     def __call__(self, policies: Policies, cancelled: Callable[[], bool]) -> dict[int, Row] | None:
         at_once = episodes_at_once(policies.width, self._episodes)
-        self._simulators.seed_of = lambda index: policies.seeds[index // at_once]
+        for slot, seed in policies.seeds.items():
+            make_env = policies.makers[slot].changed(self._env_changes)
+            for offset in range(at_once):
+                self._simulators.assign(slot * at_once + offset, seed, make_env)
         played: dict[int, list[Played]] = {slot: [] for slot in policies.seeds}
         errors: dict[int, str] = {}
         for first in range(0, self._episodes, at_once):

@@ -20,7 +20,8 @@ from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import NEVER
 from jaxrl.streams import Stream, named_key, stream_key
 from jaxrl.training import learner
-from jaxrl.training.learner import Learner, Recipe
+from jaxrl.training.learner import Learner
+from jaxrl.training.recipe import Recipe
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack, fresh_memories, learner_shapes, state_shapes
 from jaxrl.types import Array, Batch, Metrics, Row
@@ -105,14 +106,11 @@ def _with_renewed_memories(run: Learner, intervention: Intervention, recipe: Rec
     return run._replace(memories=memories)
 
 
-def check(plan: Plan, agent: Agent, recipe: Recipe) -> None:
+def check(plan: Plan, agent: Agent, recipe: Recipe, batch: Any) -> None:
     """Refuses interventions that do not fit the agent. It traces them, and trains nothing."""
     if not plan.description:
         return
     state = state_shapes(agent, recipe.spec)
-    batch = jax.tree.map(
-        lambda x: np.zeros((recipe.batch_size, *x.shape), x.dtype), recipe.spec.blank_transition()
-    )
     every = {name: x.intervention for name, x in plan.scheduled.items()} | plan.regularizers
     for name, intervention in every.items():
         try:
@@ -123,14 +121,11 @@ def check(plan: Plan, agent: Agent, recipe: Recipe) -> None:
                 after, metrics = _apply.eval_shape(with_traced_floats(intervention), *inputs)
             else:
                 run = learner_shapes(agent, {name: intervention}, recipe.spec)
-                updated, metrics = _update.eval_shape(run, batch, np.int32(0), recipe)
-                after = updated.state
+                updated, _ = learner.traced_update.eval_shape(run, batch, np.int32(0), recipe)
+                after, metrics = updated.state, {}
             _require_same_form(state, after, metrics)
         except UserError as error:
             raise UserError(f"In the intervention {name!r}: {error}") from error
-
-
-_update = jax.jit(learner.update_on, static_argnames="recipe")
 
 
 def _require_same_form(before: State, after: State, metrics: Mapping[str, Array]) -> None:

@@ -13,15 +13,16 @@ from jaxrl.storage.tensors import Arrays
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import learner as one_run
 from jaxrl.training import run_axis
-from jaxrl.training.learner import Learner, Recipe
+from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
+from jaxrl.training.recipe import Recipe
 from jaxrl.training.stack import Stack
-from jaxrl.training.stepper import Pace, failures_at
+from jaxrl.training.stepper import Pace, episode_row, failures_at
 from jaxrl.types import Array, Batch, Metrics, Row
 
 
 class Rollout(NamedTuple):
-    """One run's training episodes."""
+    """One run's training episodes. All but the last field are `(envs, ...)`."""
 
     episode: Episode
     index: Array
@@ -29,30 +30,38 @@ class Rollout(NamedTuple):
     failed_at: Array  # the first step at which something was not finite; 0 if there was none
 
 
-def _first_rollout(seed: Array, task: JaxTask) -> Rollout:
-    episode = task.reset(stream_key(seed, Stream.TRAINING_EPISODES, 0))
-    return Rollout(episode, jnp.int32(0), jnp.float32(jnp.nan), jnp.int32(0))
+def _keys(seed: Array, stream: Stream, counters: Array) -> Array:
+    """A key for each environment's counter, both `(envs,)`."""
+    numbers = counters * len(counters) + jnp.arange(len(counters))
+    return jax.vmap(lambda number: stream_key(seed, stream, number))(numbers)
+
+
+def _first_rollout(seed: Array, task: JaxTask, envs: int) -> Rollout:
+    index = jnp.zeros(envs, jnp.int32)
+    episode = jax.vmap(task.reset)(_keys(seed, Stream.TRAINING_EPISODES, index))
+    return Rollout(episode, index, jnp.full(envs, jnp.nan, jnp.float32), jnp.int32(0))
 
 
 def _interact(
-    rollout: Rollout, action: Array, seed: Array, step: Array, task: JaxTask
+    rollout: Rollout, actions: Array, seed: Array, step: Array, task: JaxTask
 ) -> tuple[Rollout, Batch]:
-    key = stream_key(seed, Stream.DYNAMICS, step)
-    episode, reward, terminated, done = task.step(rollout.episode, action, key)
-    mask, ended = 1 - terminated.astype(jnp.float32), done.astype(jnp.float32)
-    transition = Batch(
-        rollout.episode.observation, action, reward, mask, ended, episode.observation
+    keys = _keys(seed, Stream.DYNAMICS, jnp.full(len(actions), step))
+    episode, rewards, terminated, done = jax.vmap(task.step)(rollout.episode, actions, keys)
+    masks, ended = 1 - terminated.astype(jnp.float32), done.astype(jnp.float32)
+    transitions = Batch(
+        rollout.episode.observation, actions, rewards, masks, ended, episode.observation
     )
-    going_on = rollout._replace(episode=episode)
+    going_on = (episode, rollout.index, rollout.previous_return)
 
-    def begin_if_done() -> Rollout:
+    def begin_if_done() -> Any:
         index = rollout.index + 1
-        fresh = task.reset(stream_key(seed, Stream.TRAINING_EPISODES, index))
-        begun = Rollout(fresh, index, episode.total_reward, rollout.failed_at)
-        return jax.tree.map(functools.partial(jnp.where, done), begun, going_on)
+        fresh = jax.vmap(task.reset)(_keys(seed, Stream.TRAINING_EPISODES, index))
+        choose = functools.partial(jax.vmap(jnp.where), done)
+        return jax.tree.map(choose, (fresh, index, episode.total_reward), going_on)
 
     # Under vmap, a cond on this run's own `done` would pay for a reset at every step.
-    return jax.lax.cond(run_axis.in_any_run(done), begin_if_done, lambda: going_on), transition
+    episodes = jax.lax.cond(run_axis.in_any_run(done.any()), begin_if_done, lambda: going_on)
+    return Rollout._make([*episodes, rollout.failed_at]), transitions
 
 
 def _advance(
@@ -69,13 +78,14 @@ def _advance(
 ) -> tuple[Learner, Rollout, Metrics]:
     def one_step(step: Array, carry: Any) -> Any:
         learner, rollout, metrics = carry
-        choose = one_run.policy_action if learning else one_run.next_action
-        action = choose(learner, rollout.episode.observation, step - 1, recipe)
-        rollout, transition = _interact(rollout, action, learner.seed, step, task)
-        learner = one_run.remember(learner, transition, step)
+        choose = one_run.policy_actions if learning else one_run.next_actions
+        actions = choose(learner, rollout.episode.observation, step - 1, recipe)
+        rollout, transitions = _interact(rollout, actions, learner.seed, step, task)
+        learner = one_run.remember(learner, transitions, step, recipe)
         if learning:
             learner, metrics = one_run.learn(learner, step, step, recipe, dataset)
-        observed = jnp.concatenate([jnp.ravel(field) for field in transition])
+        learner = one_run.end_step(learner, step)
+        observed = jnp.concatenate([jnp.ravel(field) for field in transitions])
         failing = (rollout.failed_at == 0) & ~one_run.is_healthy(observed, metrics)
         return learner, rollout._replace(failed_at=rollout.failed_at + failing * step), metrics
 
@@ -83,7 +93,7 @@ def _advance(
     return jax.lax.fori_loop(start + 1, stop + 1, one_step, (learner, rollout, metrics))
 
 
-first_rollout = jax.jit(_first_rollout, static_argnames="task")
+first_rollout = jax.jit(_first_rollout, static_argnames=["task", "envs"])
 advance = run_axis.over_runs(_advance, donate=[0, 1], static=["task", "recipe", "learning"])
 _learn = run_axis.over_runs(one_run.learn, static=["recipe"])
 
@@ -94,14 +104,15 @@ class JaxStepper:
     def __init__(self, stack: Stack, task: JaxTask) -> None:
         self.stack = stack
         self._task = task
-        self._shapes = first_rollout.eval_shape(np.uint32(0), task)
+        self._shapes = first_rollout.eval_shape(np.uint32(0), task, stack.recipe.num_envs)
         self._rollouts: Rollout = run_axis.blank_stack(self._shapes, stack.width)
         self._metrics: Metrics = {}
         self._pace = Pace()
 
     def admit(self, slot: int, saved: Arrays | None) -> bool:
         if saved is None:
-            rollout = jax.device_get(first_rollout(np.uint32(self.stack.seeds[slot]), self._task))
+            seed, envs = np.uint32(self.stack.seeds[slot]), self.stack.recipe.num_envs
+            rollout = jax.device_get(first_rollout(seed, self._task, envs))
         else:
             rollout = from_named(self._shapes, saved)
         self._rollouts = run_axis.put(self._rollouts, slot, rollout)
@@ -139,8 +150,8 @@ class JaxStepper:
     def metric_rows(self) -> dict[int, Row]:
         rows = self.stack.metric_rows(self._metrics)
         episodes, returns = np.array(self._rollouts.index), np.array(self._rollouts.previous_return)
-        for slot, row in rows.items():
-            row.update(episodes=int(episodes[slot]), train_return=float(returns[slot]))
+        for slot, exploration in self.stack.exploration_rows().items():
+            rows[slot] |= episode_row(episodes[slot], returns[slot]) | exploration
         return rows
 
     def snapshot(self, slot: int) -> Arrays:
@@ -148,5 +159,5 @@ class JaxStepper:
 
     def _blank_metrics(self) -> Metrics:
         step, learn = np.int32(1), functools.partial(_learn, recipe=self.stack.recipe)
-        _, shapes = jax.eval_shape(learn, self.stack.learners, step=step, inserted=step)
+        _, shapes = jax.eval_shape(learn, self.stack.learners, step=step, stored=step)
         return jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), shapes)

@@ -3,7 +3,8 @@
 import concurrent.futures
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from jaxrl.envs import EnvMaker
 from jaxrl.envs.jax_task import JaxTask
@@ -16,13 +17,14 @@ from jaxrl.training.host_stepper import HostStepper
 from jaxrl.training.jax_evaluator import JaxEvaluator
 from jaxrl.training.jax_stepper import JaxStepper
 from jaxrl.training.journal import Journal
-from jaxrl.training.learner import Recipe
 from jaxrl.training.loop import Loop
 from jaxrl.training.messages import Report
-from jaxrl.training.offline_stepper import OfflineStepper
+from jaxrl.training.recipe import Recipe
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack
 from jaxrl.training.stepper import Stepper
+
+MakeStepper = Callable[[Stack, Sequence[Run]], Stepper]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +63,7 @@ def run_job(job: Job, report: Report, should_stop: Callable[[], bool]) -> None:
                     agent, job.recipe, width, capacity, dataset, runs[0].plan.regularizers
                 )
                 journal = Journal(stack, runs, evaluator, background, report, cancelled)
-                loops.append(Loop(runs, make_stepper(stack), journal, settings, report))
+                loops.append(Loop(runs, make_stepper(stack, runs), journal, settings, report))
             _take_turns(loops, should_stop)
         finally:
             closing = True
@@ -79,7 +81,7 @@ def _take_turns(loops: list[Loop], should_stop: Callable[[], bool]) -> None:
 
 def _steppers_and_evaluator(
     job: Job, resources: contextlib.ExitStack
-) -> tuple[Callable[[Stack], Stepper], Evaluator | None]:
+) -> tuple[MakeStepper, Evaluator | None]:
     settings, data = job.settings, job.data
     make_stepper, evaluator = None, None
     if job.make_env:
@@ -89,26 +91,32 @@ def _steppers_and_evaluator(
         evaluator = with_normalized_scores(evaluator, references)
     if make_stepper and settings.mode == "online":
         return make_stepper, evaluator
-    held_out = data.held_out.on_device() if data and data.held_out else None
-    return lambda stack: OfflineStepper(stack, held_out), evaluator
+    assert data is not None  # since training is not online
+    return lambda stack, runs: data.stepper(stack, settings), evaluator or data.evaluator(settings)
 
 
 def _environments(
     job: Job, make_env: EnvMaker, resources: contextlib.ExitStack
-) -> tuple[Callable[[Stack], Stepper], Evaluator]:
-    settings, spec = job.settings, job.recipe.spec
+) -> tuple[MakeStepper, Evaluator]:
+    settings, spec, changes = job.settings, job.recipe.spec, job.settings.eval_env_kwargs
     env = make_env()
     env.close()
     if isinstance(env, JaxTask):
-        return lambda stack: JaxStepper(stack, env), JaxEvaluator(env, spec, settings.eval_episodes)
+        scored: Any = make_env.changed(changes)() if changes else env
+        evaluator = JaxEvaluator(scored, spec, settings.eval_episodes)
+        return lambda stack, runs: JaxStepper(stack, env), evaluator
 
     def simulators(at_most: int) -> Simulators:
         processes = min(settings.env_workers or 0, at_most)
-        return resources.enter_context(contextlib.closing(Simulators(make_env, processes)))
+        return resources.enter_context(contextlib.closing(Simulators(processes)))
 
     width = max(map(len, job.stacks))
-    training = simulators(at_most=width if settings.mode == "online" else 0)
+    training = simulators(at_most=width * settings.num_envs if settings.mode == "online" else 0)
     at_once = episodes_at_once(settings.vmap_width or width, settings.eval_episodes)
     evaluation = simulators(at_most=width * at_once if settings.eval_interval else 0)
-    evaluator = HostEvaluator(evaluation, spec, settings.eval_episodes)
-    return lambda stack: HostStepper(stack, training, bool(settings.overlap)), evaluator
+
+    def make_stepper(stack: Stack, runs: Sequence[Run]) -> Stepper:
+        makers = [run.make_env or make_env for run in runs]
+        return HostStepper(stack, training, makers, bool(settings.overlap))
+
+    return make_stepper, HostEvaluator(evaluation, spec, settings.eval_episodes, changes)

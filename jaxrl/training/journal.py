@@ -101,7 +101,8 @@ class Journal:
         learners = self._stack.learners
         agents, states = run_axis.copy((learners.agent, learners.state))
         seeds = {slot: self._runs[slot].seed for slot in rows}
-        return Policies(agents, states, seeds, step, self._stack.width)
+        makers = {slot: self._runs[slot].make_env for slot in rows}
+        return Policies(agents, states, seeds, step, self._stack.width, makers)
 
     def _scores(self, entry: _Entry) -> dict[int, Row] | None:
         if entry.policies is None or self._evaluator is None:

@@ -43,8 +43,7 @@ def train(config: ConfigSource | None = None, **overrides: Any) -> Results:
 def launch(config: Config, observer: Report | None = None) -> Results:
     """Trains what is left to train. An `observer` hears all that the jobs report."""
     machine = this_machine()
-    # No other process can import a class from a script or a notebook.
-    local = [name for name in config.own_code if name.startswith("__main__:")]
+    local = config.script_classes
     if local and config.settings.workers:
         raise UserError(f"Workers cannot import {local[0]}. Put it in a module, or set none.")
     if local or config.settings.workers == 0:
@@ -79,7 +78,7 @@ def _launch(experiment: Experiment, machine: Machine, observer: Report | None) -
         record = experiment.record(stored, provenance(machine.platform))
         if runs and stored:
             _note_changed_software(stored["latest_launch"], record["latest_launch"])
-            for name in ("validation_dataset", "reference_scores"):
+            for name in ("validation_dataset", "reference_scores", "eval_env_kwargs"):
                 if (before := stored["settings"].get(name)) != record["settings"].get(name):
                     note(f"The rows so far were logged with {name} {before!r}.")
         if runs:

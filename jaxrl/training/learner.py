@@ -1,81 +1,49 @@
-"""What one run does on the device at each step: remember, learn, and choose the next action.
+"""What one run does on the device at each step: remember, learn, and choose the next actions.
 
-Steps count from 1, and `step` is always the one whose transition has just been observed.
+Steps count from 1, and `step` is always the one whose transitions have just been observed. A step
+has a transition from each of the run's environments.
 """
 
-import contextlib
-import dataclasses
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from jaxrl.agents import Agent
-from jaxrl.buffers import uniform
+from jaxrl.agents.losses import TD_ERRORS
+from jaxrl.buffers import n_step, prioritized, uniform
+from jaxrl.errors import UserError
 from jaxrl.networks import State, best_action
-from jaxrl.networks.precision import bfloat16_matmuls
 from jaxrl.plasticity.base import Memory, Regularizer, regularized
-from jaxrl.plasticity.listening import listen
-from jaxrl.settings import Settings
+from jaxrl.plasticity.listening import sown_metrics
 from jaxrl.streams import Stream, named_key, stream_key
-from jaxrl.types import Array, Batch, Metrics, Spec
+from jaxrl.training import tally
+from jaxrl.training.recipe import Recipe
+from jaxrl.types import Array, Batch, Metrics, Spec, WeightedBatch
 
+SMALLEST_ERROR = 1e-6  # so that every row can still be drawn
 Changing = dict[str, Any]
 
 
 class Learner(NamedTuple):
-    """All that one run keeps on the device."""
+    """All that one run keeps on the device. Offline, the last three are None."""
 
     agent: Agent
     seed: Array
     state: State
-    buffer: Any  # a Batch; None in offline training
     regularizers: Mapping[str, Regularizer]
     memories: Mapping[str, Memory]  # theirs
+    buffer: Any = None  # a Batch
+    priorities: Any = None  # of its rows, if it has any
+    tally: Any = None
 
     @property
     def changing(self) -> Changing:
         """The fields that an update changes. A loop that carried the buffer too might copy it."""
-        return {"state": self.state, "memories": self.memories}
-
-
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """The settings that are compiled in."""
-
-    spec: Spec
-    batch_size: int
-    updates_per_step: int
-    first_update_step: int
-    precision: str
-    earlier_updates: int = 0  # made by the run whose networks these started from
-    priming_updates: int = 0
-
-    @classmethod
-    def create(cls, spec: Spec, settings: Settings, earlier_updates: int = 0) -> Self:
-        return cls(
-            spec,
-            settings.batch_size,
-            settings.updates_per_step,
-            settings.first_update_step,
-            settings.precision,
-            earlier_updates,
-            settings.priming_updates,
-        )
-
-    def updates_before(self, step: Array) -> Array:
-        steps = step - self.first_update_step
-        own = (steps > 0) * (self.priming_updates + steps * self.updates_per_step)
-        return self.earlier_updates + own
-
-    def updates_by(self, step: int) -> int:
-        """Those of this run alone, by the end of `step`."""
-        return int(self.updates_before(step + 1) - self.earlier_updates)
-
-    def matmul_precision(self) -> contextlib.AbstractContextManager[Any]:
-        return bfloat16_matmuls() if self.precision == "bfloat16" else contextlib.nullcontext()
+        return {"state": self.state, "memories": self.memories, "priorities": self.priorities}
 
 
 def fresh_state(agent: Agent, seed: Array, step: Array, spec: Spec) -> State:
@@ -83,12 +51,25 @@ def fresh_state(agent: Agent, seed: Array, step: Array, spec: Spec) -> State:
     return agent.init(stream_key(seed, Stream.WEIGHTS, step), spec)
 
 
-def remember(learner: Learner, transition: Batch, step: Array) -> Learner:
-    return learner._replace(buffer=uniform.insert(learner.buffer, transition, step - 1))
+def remember(learner: Learner, transitions: Batch, step: Array, recipe: Recipe) -> Learner:
+    """Stores the step's `(envs, ...)` transitions."""
+    first, priorities = (step - 1) * recipe.num_envs, learner.priorities
+    if priorities is not None:
+        rows = (first + jnp.arange(recipe.num_envs)) % uniform.capacity_of(learner.buffer)
+        priorities = prioritized.insert(priorities, rows)
+    return learner._replace(
+        buffer=uniform.insert(learner.buffer, transitions, first),
+        priorities=priorities,
+        tally=tally.add(learner.tally, transitions, recipe.spec.is_discrete),
+    )
+
+
+def end_step(learner: Learner, step: Array) -> Learner:
+    return learner._replace(state=learner.agent.after_step(learner.state, step))
 
 
 def agent_update(
-    learner: Learner, batch: Batch, number: Array, recipe: Recipe
+    learner: Learner, batch: Any, number: Array, recipe: Recipe
 ) -> tuple[State, Metrics]:
     """The agent's own update, with any penalties. `number` others came before it."""
     agent, key = learner.agent, stream_key(learner.seed, Stream.UPDATE, number)
@@ -101,10 +82,15 @@ def agent_update(
 
 
 def update_on(
-    learner: Learner, batch: Batch, number: Array, recipe: Recipe
+    learner: Learner, batch: Any, number: Array, recipe: Recipe
 ) -> tuple[Learner, Metrics]:
     """That, and then each regularizer's turn."""
     state, metrics = agent_update(learner, batch, number, recipe)
+    if isinstance(batch, WeightedBatch) and TD_ERRORS not in metrics:
+        raise UserError(
+            f"{type(learner.agent).__name__} gives no TD errors for --prioritized. Its critic's "
+            "loss must be reduced with jaxrl.agents.losses.mean_over_rows, and return its metrics."
+        )
     memories, key = dict(learner.memories), stream_key(learner.seed, Stream.REGULARIZERS, number)
     for name, regularizer in learner.regularizers.items():
         context = regularizer.context(learner.agent, state, named_key(key, name), batch)
@@ -112,16 +98,38 @@ def update_on(
     return learner._replace(state=state, memories=memories), metrics
 
 
+traced_update = jax.jit(update_on, static_argnames="recipe")  # for checks, which only trace it
+
+
+def _draw_and_update(
+    learner: Learner, number: Array, steps: Array, recipe: Recipe, dataset: Any
+) -> tuple[Learner, Metrics]:
+    key, size = stream_key(learner.seed, Stream.REPLAY, number), recipe.batch_size
+    if (how := recipe.prioritization) is None:
+        return update_on(
+            learner, sample(learner, key, steps, size, recipe, dataset), number, recipe
+        )
+    progress = jnp.minimum((number - recipe.earlier_updates) / how.importance_updates, 1)
+    exponent = how.importance_exponent + (1 - how.importance_exponent) * progress
+    rows, weights = prioritized.sample(learner.priorities, key, size, exponent)
+    take = _taker(learner, recipe, steps * recipe.num_envs, recipe.num_envs)
+    batch = WeightedBatch(*recipe.spec.normalize_batch(take(learner.buffer, rows)), weights)
+    learner, metrics = update_on(learner, batch, number, recipe)
+    values = (metrics.pop(TD_ERRORS) + SMALLEST_ERROR) ** how.exponent
+    return learner._replace(
+        priorities=prioritized.update(learner.priorities, rows, values)
+    ), metrics
+
+
 def updater(
-    learner: Learner, inserted: Array, recipe: Recipe, dataset: Batch | None
+    learner: Learner, steps: Array, recipe: Recipe, dataset: Any
 ) -> tuple[Callable[[Array, Changing], tuple[Changing, Metrics]], Metrics]:
     """`update(number, changing)`, which draws a batch of its own, and zeros like its metrics."""
 
     @jax.jit  # so that it is traced once, although its shapes are asked for first
     def update(number: Array, changing: Changing) -> tuple[Changing, Metrics]:
-        key = stream_key(learner.seed, Stream.REPLAY, number)
-        batch = sample(learner, key, inserted, recipe.batch_size, recipe, dataset)
-        updated, metrics = update_on(learner._replace(**changing), batch, number, recipe)
+        before = learner._replace(**changing)
+        updated, metrics = _draw_and_update(before, number, steps, recipe, dataset)
         return updated.changing, metrics
 
     shapes = update.eval_shape(jnp.int32(0), learner.changing)[1]
@@ -129,10 +137,10 @@ def updater(
 
 
 def learn(
-    learner: Learner, step: Array, inserted: Array, recipe: Recipe, dataset: Batch | None = None
+    learner: Learner, step: Array, stored: Array, recipe: Recipe, dataset: Any = None
 ) -> tuple[Learner, Metrics]:
-    """Makes the step's updates. The metrics are the last one's."""
-    update, blank = updater(learner, inserted, recipe, dataset)
+    """Makes the step's updates, once `stored` steps were. The metrics are the last one's."""
+    update, blank = updater(learner, stored, recipe, dataset)
     # Traced bounds keep XLA from unrolling a single update, after which it copies the weights.
     first, stop = (jnp.int32(recipe.updates_before(x)) for x in (step, step + 1))
     changed, metrics = jax.lax.fori_loop(
@@ -141,36 +149,44 @@ def learn(
     return learner._replace(**changed), metrics
 
 
-def next_action(learner: Learner, observation: Array, step: Array, recipe: Recipe) -> Array:
-    """The action `(action_dim,)` for step `step + 1`: uniform in the warm-up, then the agent's.
+def next_actions(learner: Learner, observations: Array, step: Array, recipe: Recipe) -> Array:
+    """Those `(envs, action_dim)` for step `step + 1`: uniform in the warm-up, then the agent's.
 
     Networks that were trained before act from the start.
     """
 
-    def uniform_action() -> Array:
+    def uniform_actions() -> Array:
         key = stream_key(learner.seed, Stream.WARM_UP, step)
-        action = jax.random.uniform(key, (recipe.spec.action_dim,), minval=-1, maxval=1)
-        return best_action(action) if recipe.spec.is_discrete else action
+        shape = (recipe.num_envs, recipe.spec.action_dim)
+        actions = jax.random.uniform(key, shape, minval=-1, maxval=1)
+        return best_action(actions) if recipe.spec.is_discrete else actions
 
     warming_up = not recipe.earlier_updates and step + 1 < recipe.first_update_step
     return jax.lax.cond(
-        warming_up, uniform_action, lambda: policy_action(learner, observation, step, recipe)
+        warming_up, uniform_actions, lambda: policy_actions(learner, observations, step, recipe)
     )
 
 
-def policy_action(learner: Learner, observation: Array, step: Array, recipe: Recipe) -> Array:
-    """`next_action`, for a caller who knows that the warm-up is over."""
-    key = stream_key(learner.seed, Stream.EXPLORATION, step)
-    return learner.agent.explore(learner.state, recipe.spec.normalize(observation), key)
+def policy_actions(learner: Learner, observations: Array, step: Array, recipe: Recipe) -> Array:
+    """`next_actions`, for a caller who knows that the warm-up is over."""
+
+    def explore(observation: Array, key: Array, env: Array) -> Array:
+        agent = learner.agent.exploring_at(step + 1, env, recipe.num_envs)
+        return agent.explore(learner.state, recipe.spec.normalize(observation), key)
+
+    key, envs = stream_key(learner.seed, Stream.EXPLORATION, step), recipe.num_envs
+    if envs == 1:
+        return explore(observations[0], key, 0)[None]
+    return jax.vmap(explore)(observations, jax.random.split(key, envs), jnp.arange(envs))
 
 
-def is_healthy(action: Array, metrics: Metrics) -> Array:
-    """Whether the action and the losses are all finite."""
+def is_healthy(actions: Array, metrics: Metrics) -> Array:
+    """Whether the actions and the losses are all finite."""
     losses = [value for name, value in metrics.items() if name.endswith("loss")]
-    return jnp.isfinite(jnp.concatenate([jnp.ravel(x) for x in (action, *losses)])).all()
+    return jnp.isfinite(jnp.concatenate([jnp.ravel(x) for x in (actions, *losses)])).all()
 
 
-def measure(learner: Learner, step: Array, recipe: Recipe, dataset: Batch | None) -> Metrics:
+def measure(learner: Learner, step: Array, recipe: Recipe, dataset: Any) -> Metrics:
     """`measure_on` a batch of training data, and the regularizers' own measurements."""
     key = stream_key(learner.seed, Stream.REPLAY, recipe.updates_before(step + 1) - 1)
     batch = sample(learner, key, step, recipe.batch_size, recipe, dataset)
@@ -185,18 +201,37 @@ def measure(learner: Learner, step: Array, recipe: Recipe, dataset: Batch | None
 def measure_on(agent: Agent, state: State, batch: Batch) -> Metrics:
     """Each net's weight norm, what its modules sow into "metrics", and the agent's measurements."""
     norms = {f"{name}_pnorm": optax.tree.norm(net.params) for name, net in state.items()}
-    sown = listen(agent, state, batch.observations, batch.actions).metrics
+    sown = sown_metrics(agent, state, batch.observations, batch.actions)
     return norms | sown | agent.measure(state, batch)
 
 
 def sample(
-    learner: Learner, key: Array, inserted: Array, size: int, recipe: Recipe, dataset: Batch | None
+    learner: Learner, key: Array, steps: Array, size: int, recipe: Recipe, dataset: Any
 ) -> Batch:
-    """`(size, ...)` rows of training data, as the agent sees them."""
+    """`(size, ...)` uniformly drawn rows as the agent sees them, once `steps` steps were stored.
+
+    A dataset that is not a Batch draws in a way of its own.
+    """
+    inserted = steps * recipe.num_envs
+    from_buffer = _taker(learner, recipe, inserted, recipe.num_envs)
     if dataset is None:
-        batch = uniform.sample(learner.buffer, inserted, key, size)
-    elif learner.buffer is None:
-        batch = uniform.sample(dataset, uniform.capacity_of(dataset), key, size)
+        batch = uniform.sample(learner.buffer, inserted, key, size, from_buffer)
+    elif not isinstance(dataset, Batch):
+        batch = dataset.sample(key, size)
     else:
-        batch = uniform.sample_together(dataset, learner.buffer, inserted, key, size)
+        from_dataset = _taker(learner, recipe, rows := uniform.capacity_of(dataset), stride=1)
+        if learner.buffer is None:
+            batch = uniform.sample(dataset, rows, key, size, from_dataset)
+        else:
+            takers = (from_dataset, from_buffer)
+            batch = uniform.sample_together(dataset, learner.buffer, inserted, key, size, takers)
     return recipe.spec.normalize_batch(batch)
+
+
+def _taker(learner: Learner, recipe: Recipe, inserted: Array, stride: int) -> uniform.Take:
+    if recipe.n_step == 1:
+        return uniform.take
+    discount = learner.agent.as_dict()["discount"]
+    return functools.partial(
+        n_step.take, inserted=inserted, steps=recipe.n_step, stride=stride, discount=discount
+    )

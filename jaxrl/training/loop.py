@@ -48,9 +48,11 @@ class Loop:
         stack, settings = self._stack, self._settings
         self._admit_runs()
         if stack.seeds and stack.step < settings.max_steps:
-            if changed := self._interventions.apply():
-                self._stepper.networks_changed(changed)
-            self._stepper.advance(self._next_event(), TURN_SECONDS)
+            with stack.stopwatch.phase("interventions"):
+                if changed := self._interventions.apply():
+                    self._stepper.networks_changed(changed)
+            with stack.stopwatch.phase("training"):
+                self._stepper.advance(self._next_event(), TURN_SECONDS)
             self._retire_failed_runs()
             self._log_and_evaluate()
             self._report(Progress(tuple(stack.seeds.values()), stack.step))
@@ -62,9 +64,11 @@ class Loop:
 
     def save(self) -> None:
         """Writes a checkpoint for every run that is training."""
-        self._journal.settle()
-        for slot in self._stack.seeds:
-            self._save(slot)
+        with self._stack.stopwatch.phase("evaluation"):
+            self._journal.settle()
+        with self._stack.stopwatch.phase("saving"):
+            for slot in self._stack.seeds:
+                self._save(slot)
 
     def _next_event(self) -> int:
         settings = self._settings
@@ -87,17 +91,24 @@ class Loop:
         self._journal.settle(wait=False)
         if not stack.seeds:
             return
-        parts = [self._stepper.metric_rows()] if self._is_due(settings.log_interval) else []
-        if self._is_due(settings.diagnostics_interval) and stack.recipe.updates_by(self.step):
-            parts.append(diagnose(stack, settings))
-        parts.append(self._interventions.rows())
+        with stack.stopwatch.phase("logging"):
+            parts = [self._stepper.metric_rows()] if self._is_due(settings.log_interval) else []
+        with stack.stopwatch.phase("diagnostics"):
+            if self._is_due(settings.diagnostics_interval) and stack.recipe.updates_by(self.step):
+                parts.append(diagnose(stack, settings))
+        with stack.stopwatch.phase("interventions"):
+            parts.append(self._interventions.rows())
         evaluating = self._is_due(settings.eval_interval)
         rows = {slot: {"step": self.step} for slot in stack.seeds if evaluating}
         for slot, row in (entry for part in parts for entry in part.items()):
             rows.setdefault(slot, {"step": self.step}).update(row)
+        seconds = stack.stopwatch.take()
+        for slot in stack.seeds:
+            self._runs[slot].files.logs.spend(seconds)
         for slot in rows:
             self._runs[slot].files.logs.append_time(self.step)
-        self._journal.add(rows, evaluate=evaluating)
+        with stack.stopwatch.phase("evaluation"):
+            self._journal.add(rows, evaluate=evaluating)
 
     def _admit_runs(self) -> None:
         stack = self._stack

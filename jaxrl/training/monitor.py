@@ -14,7 +14,13 @@ from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training.messages import Failed, Logged, Message, Note, Progress, Report
 
 # The bar shows the first of these that has been logged, and the closing table all that have.
-_HEADLINES = ("return", "normalized_score", "train_return", "validation_action_error")
+_HEADLINES = (
+    "return",
+    "normalized_score",
+    "train_return",
+    "validation_action_error",
+    "validation_total_loss",
+)
 _SPEED_WINDOW_SECONDS = 20
 _LOG_FILE_REFRESH_SECONDS = 30  # a bar that is not on a terminal fills a cluster's log
 

@@ -11,15 +11,16 @@ from jaxrl.storage.folder import Failure
 from jaxrl.storage.tensors import Arrays
 from jaxrl.training import held_out
 from jaxrl.training import learner as one_run
-from jaxrl.training.learner import Learner, Recipe
+from jaxrl.training.learner import Learner
+from jaxrl.training.recipe import Recipe
 from jaxrl.training.run_axis import over_runs
 from jaxrl.training.stack import Stack
 from jaxrl.training.stepper import Pace, failures_at
-from jaxrl.types import Array, Batch, Metrics, Row
+from jaxrl.types import Array, Metrics, Row
 
 
 def _advance(
-    learner: Learner, *, start: Array, stop: Array, recipe: Recipe, dataset: Batch
+    learner: Learner, *, start: Array, stop: Array, recipe: Recipe, dataset: Any
 ) -> tuple[Learner, Metrics, Array]:
     """Also gives the last update's metrics, and the first step that diverged, or 0."""
     update, blank = one_run.updater(learner, 0, recipe, dataset)
@@ -27,6 +28,7 @@ def _advance(
     def one_step(step: Array, carry: Any) -> Any:
         changing, _, failed_at = carry
         changing, metrics = update(recipe.updates_before(step), changing)
+        changing = one_run.end_step(learner._replace(**changing), step).changing
         failing = (failed_at == 0) & ~one_run.is_healthy(jnp.zeros(0), metrics)
         return changing, metrics, failed_at + failing * step
 

@@ -13,6 +13,7 @@ from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import under_prefix
 from jaxrl.training.named_arrays import from_named
+from jaxrl.training.recipe import Recipe
 from jaxrl.training.stack import state_shapes
 from jaxrl.types import Spec
 
@@ -50,7 +51,7 @@ class Origin(NamedTuple):
         if algo != config["algo"]:
             note(f"{algo} starts from networks that {config['algo']} trained, with other losses.")
         origin = cls(config["id"], steps[0], _updates_until(steps[0], config))
-        if origin.updates + settings.max_steps * settings.updates_per_step > MAX_COUNTER:
+        if origin.updates + settings.most_updates > MAX_COUNTER:
             raise UserError(f"With those of init_from, the updates must be at most {MAX_COUNTER}.")
         return origin, spec.normalized_by(theirs.normalization)
 
@@ -82,11 +83,8 @@ def _require_apart(source: ResultFolder, target: ResultFolder) -> None:
 
 
 def _updates_until(step: int, config: Mapping[str, Any]) -> int:
-    settings = config["settings"]
-    learning_steps = max(step + 1 - max(settings.get("start_training", 1), 1), 0)
-    earlier = (config.get("origin") or {}).get("updates", 0)
-    earlier += settings.get("priming_updates", 0) if learning_steps else 0
-    return int(earlier + learning_steps * settings.get("updates_per_step", 1))
+    recipe = Recipe.create(Spec.from_json(config["spec"]), Settings(**config["settings"]))
+    return int((config.get("origin") or {}).get("updates", 0) + recipe.updates_by(step))
 
 
 def _require_same_spaces(folder: ResultFolder, theirs: Spec, ours: Spec) -> None:

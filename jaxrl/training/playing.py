@@ -13,7 +13,7 @@ from jaxrl.envs import EnvMaker, HostEnv
 from jaxrl.envs.host import Step
 from jaxrl.envs.jax_task import JaxTask
 from jaxrl.errors import UserError, describe
-from jaxrl.plugins import lies_within
+from jaxrl.plugins import is_users_own
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training.policy import Policy
 from jaxrl.types import Batch, Spec
@@ -42,9 +42,7 @@ def env_settings(flags: EnvFlags, stored: Mapping[str, Any], source: Path | None
     )
     if name is None:
         raise UserError("There is no environment to play in. Give --env_name.")
-    # Results may come from anyone, so they choose no function to call but the user's own.
-    is_own = lies_within(name, Path.cwd()) and not (source and lies_within(name, source))
-    if ":" in name and flags.env_name is None and not is_own:
+    if ":" in name and flags.env_name is None and not is_users_own(name, source):
         raise UserError(
             f"{source} names {name!r} as its environment, with the arguments {kwargs or {}}. "
             "If you trust that, give it as --env_name."

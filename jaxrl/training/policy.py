@@ -64,27 +64,42 @@ class Policy:
 
 
 def load_policy(
-    save_dir: str | os.PathLike[str], seed: int | None = None, step: int | None = None
+    save_dir: str | os.PathLike[str],
+    seed: int | None = None,
+    step: int | None = None,
+    *,
+    best: str | None = None,
 ) -> Policy:
     """The policy of `seed` at its newest intact checkpoint, or at the checkpoint of `step`.
 
     `save_dir` may also be a file from `jaxrl export`. Only a folder of several seeds needs `seed`.
+    For a regressor, `best` chooses the model with the lowest validation loss of that name.
     """
     folder = ResultFolder(Path(save_dir))
-    if folder.path.is_file():
+    if folder.path.is_file() and best is None:
         return _load_exported(folder.path, seed, step)
     config = folder.existing_config()
     if seed is None and len(config["seeds"]) > 1:
         raise UserError(f"{folder.path} has {name_seeds(config['seeds'])}. Give one as the seed.")
     seed = config["seeds"][0] if seed is None else seed
     checkpoint = folder.find_checkpoint(seed, step)
-    for reference in references_in([config["algo"], config["hyperparameters"]]):
-        _refuse_code_from(folder.path, reference)
+    refuse_code_from(folder.path, config)
     agent, spec = _agent_and_spec(config)
-    state = from_named(state_shapes(agent, spec), under_prefix("state", checkpoint.arrays()))
+    shapes, arrays, step = state_shapes(agent, spec), checkpoint.arrays(), checkpoint.step
+    if best is not None:
+        shapes = {name: net.replace(opt_state=None) for name, net in shapes.items()}
+        if not (arrays := under_prefix(f"env/best/{best}", arrays)):
+            raise UserError(
+                f"{folder.path} has no model that is best by {best!r}. A regressor keeps one by "
+                "total, action, value and td, from the step of its validation_interval on."
+            )
+        step = int(arrays["step"])
+    state = from_named(shapes, under_prefix("state", arrays))
     description = {key: config[key] for key in ("algo", "hyperparameters", "spec")}
     description["settings"] = {key: config["settings"].get(key) for key in _ENV_SETTINGS}
-    return Policy(agent, state, spec, checkpoint.step, description | {"seed": seed})
+    if changes := config["settings"].get("eval_env_kwargs"):
+        description["settings"]["env_kwargs"] = (config["settings"]["env_kwargs"] or {}) | changes
+    return Policy(agent, state, spec, step, description | {"seed": seed})
 
 
 def export_policy(policy: Policy, path: str | os.PathLike[str]) -> Path:
@@ -133,11 +148,12 @@ def _agent_and_spec(description: Mapping[str, Any]) -> tuple[Agent, Spec]:
     return agent, Spec.from_json(description["spec"])
 
 
-def _refuse_code_from(folder: Path, reference: str) -> None:
-    """A folder may come from anyone, so code inside it is never imported."""
-    package = reference.partition(":")[0].partition(".")[0]
-    if package not in sys.modules and lies_within(reference, folder):
-        raise UserError(
-            f"{reference} is defined inside {folder}, and opening a folder runs none of its "
-            f"code. If you trust it, `import {package}` first."
-        )
+def refuse_code_from(folder: Path, description: Mapping[str, Any]) -> None:
+    """A folder may come from anyone, so an agent or network inside it is never imported."""
+    for reference in references_in([description.get(x) for x in ("algo", "hyperparameters")]):
+        package = reference.partition(":")[0].partition(".")[0]
+        if package not in sys.modules and lies_within(reference, folder):
+            raise UserError(
+                f"{reference} is defined inside {folder}, and opening a folder runs none of its "
+                f"code. If you trust it, `import {package}` first."
+            )

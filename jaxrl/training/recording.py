@@ -28,14 +28,14 @@ def record(output: str, settings: RecordSettings) -> Path:
     config = folder.existing_config() if folder else {"settings": {}}
     if folder and settings.replay:
         spec, env_spec = Spec.from_json(config["spec"]), None
-        env_name = config["settings"]["env_name"]
+        env_name = config["settings"].get("env_name")
         episodes = _replayed(folder, settings)
     else:
         env_settings = playing.env_settings(
             settings, config["settings"], folder.path if folder else None
         )
         make_env, env_name = env_maker(*env_settings), env_settings.name
-        spec, _ = make_env.try_out()
+        spec = make_env.try_out().spec
         env_spec = _gymnasium_spec(env_settings, spec)
         actors = itertools.cycle(_actors(folder, settings, spec))
         seeds = (stream_seed(settings.seed, Stream.RECORDING, n) for n in range(settings.episodes))
@@ -54,15 +54,15 @@ def _checkpoints(
 
 def _actors(folder: ResultFolder | None, settings: RecordSettings, spec: Spec) -> list[Actor]:
     if folder is None:
-        return [_with_noise(lambda *_: np.zeros(spec.action_dim), spec, noise=0, epsilon=1)]
+        return [with_noise(lambda *_: np.zeros(spec.action_dim), spec, noise=0, epsilon=1)]
     if settings.noise and spec.is_discrete:
         raise UserError("Discrete actions take no --noise. Use --epsilon.")
     policies = [load_policy(folder.path, *which) for which in _checkpoints(folder, settings)]
     actors = (playing.actor_of(policy, spec, settings.explore) for policy in policies)
-    return [_with_noise(actor, spec, settings.noise, settings.epsilon) for actor in actors]
+    return [with_noise(actor, spec, settings.noise, settings.epsilon) for actor in actors]
 
 
-def _with_noise(actor: Actor, spec: Spec, noise: float, epsilon: float) -> Actor:
+def with_noise(actor: Actor, spec: Spec, noise: float, epsilon: float) -> Actor:
     def act(observation: np.ndarray, seed: int, step: int) -> np.ndarray:
         rng = np.random.default_rng([seed, step])
         if rng.random() < epsilon:

@@ -21,7 +21,16 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
                 f"{files.dir} has logs but no checkpoint, so it cannot be continued. Restore its "
                 "checkpoints, or move it away to train that seed anew."
             )
-        run = Run(seed, experiment.agent, files, checkpoint, label=label, plan=experiment.plan)
+        run = Run(
+            seed,
+            experiment.agent,
+            files,
+            checkpoint,
+            None,
+            label,
+            experiment.make_env,
+            experiment.plan,
+        )
         if checkpoint and damage:
             repairs.append((run, checkpoint, damage))
         if checkpoint is None and experiment.origin:

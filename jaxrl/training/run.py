@@ -3,6 +3,7 @@
 import dataclasses
 
 from jaxrl.agents import Agent
+from jaxrl.envs import EnvMaker
 from jaxrl.plasticity.plans import Plan
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.folder import RunFiles
@@ -16,6 +17,7 @@ class Run:
     checkpoint: Checkpoint | None  # the newest; None until the run has started
     origin: Checkpoint | None = None  # another run's, whose networks it starts from
     label: str = ""  # tells it from the runs of other folders that have its seed
+    make_env: EnvMaker | None = None  # the runs of a stack may have different task parameters
     plan: Plan = dataclasses.field(default_factory=Plan)
 
     @property

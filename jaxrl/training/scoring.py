@@ -32,7 +32,7 @@ def evaluate(source: str, settings: EvaluateSettings) -> Iterator[Row]:
         make_env = env_maker(
             *choice._replace(kwargs={**(choice.kwargs or {}), "render_mode": "rgb_array"})
         )
-    spec, _ = make_env.try_out()
+    spec = make_env.try_out().spec
     numbers = range(settings.episodes)
     episode_seeds = [stream_seed(settings.episode_seed, Stream.SCORING, n) for n in numbers]
     for policy, video in zip(policies, videos, strict=True):

@@ -3,12 +3,13 @@
 import functools
 import operator
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrl.agents import Agent
-from jaxrl.buffers import uniform
+from jaxrl.buffers import prioritized, uniform
 from jaxrl.errors import UserError
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State
@@ -16,9 +17,11 @@ from jaxrl.plasticity import Memory, Regularizer
 from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.tensors import Arrays, under_prefix
 from jaxrl.streams import Stream, stream_key
-from jaxrl.training import learner, replay_transfer, run_axis
-from jaxrl.training.learner import Learner, Recipe
+from jaxrl.training import learner, replay_transfer, run_axis, tally
+from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
+from jaxrl.training.recipe import Recipe
+from jaxrl.training.stopwatch import Stopwatch
 from jaxrl.types import Array, Batch, Metrics, Row, Spec
 
 # For one run at a time: under vmap, the QR of an orthogonal initialiser can deadlock on a CPU.
@@ -26,10 +29,11 @@ fresh_state = jax.jit(learner.fresh_state, static_argnames="spec")
 _measure = run_axis.over_runs(learner.measure, static=["recipe"])
 _NOT_FOR_AGENTS = {
     *("step", "reset", "interventions", "return", "return_std", "length", "episodes"),
-    *("train_return", "normalized_score", "overestimation", "evaluation_value"),
+    *("train_return", "normalized_score", "overestimation", "evaluation_value", "buffer_size"),
 }
 Regularizers = Mapping[str, Regularizer]
 _NONE: Regularizers = {}
+_WITHOUT_REPLAY: Any = dict.fromkeys(("buffer", "priorities", "tally"))
 
 
 @functools.partial(jax.jit, static_argnames="spec")
@@ -42,7 +46,7 @@ def fresh_memories(
 
 
 def _sample_at(
-    run: Learner, *, step: Array, stream: Stream, size: int, recipe: Recipe, dataset: Batch | None
+    run: Learner, *, step: Array, stream: Stream, size: int, recipe: Recipe, dataset: Any
 ) -> Batch:
     return learner.sample(run, stream_key(run.seed, stream, step), step, size, recipe, dataset)
 
@@ -62,16 +66,17 @@ class Stack:
         recipe: Recipe,
         width: int,
         capacity: int,
-        dataset: Batch | None = None,
+        dataset: Any = None,
         regularizers: Regularizers = _NONE,
     ) -> None:
         self.recipe = recipe
         self.dataset = dataset
         self.width = width
         self.step = 0
+        self.stopwatch = Stopwatch()
         self.seeds: dict[int, int] = {}
         self._agents: dict[int, Agent] = {}
-        self._shapes = learner_shapes(example, regularizers, recipe.spec, capacity)
+        self._shapes = _stored_shapes(example, regularizers, recipe, capacity)
         self.learners: Learner = run_axis.blank_stack(self._shapes, width)
 
     def admit(
@@ -93,18 +98,28 @@ class Stack:
             memories = (
                 fresh_memories(agent, state, regularizers, self.recipe.spec) if regularizers else {}
             )
-        self.put(slot, Learner(agent, np.uint32(seed), state, None, regularizers, memories))
+        self.put(slot, Learner(agent, np.uint32(seed), state, regularizers, memories))
+        if tallied := under_prefix("tally", saved or {}):
+            self._put_field(slot, "tally", from_named(self._shapes.tally, tallied))
+        if ranked := under_prefix("priorities", saved or {}):
+            # The buffer may have grown with max_steps, and the rows that it gained are empty.
+            shapes = self._shapes.priorities
+            for name, level in zip(sorted(ranked.keys() - {"largest"}), shapes.levels, strict=True):
+                kept = ranked[name][: level.shape[0]]
+                ranked[name] = np.pad(kept, [(0, level.shape[0] - len(kept)), (0, 0)])
+            self._put_field(slot, "priorities", from_named(shapes, ranked))
 
     def take(self, slot: int) -> Learner:
-        """The run in `slot` without its buffer, as NumPy arrays."""
-        run: Learner = run_axis.take(self.learners._replace(buffer=None), slot)
+        """The run in `slot` without its replay, as NumPy arrays."""
+        run: Learner = run_axis.take(self.learners._replace(**_WITHOUT_REPLAY), slot)
         return run
 
     def put(self, slot: int, run: Learner) -> None:
         """The inverse of `take`."""
         # Through the host, so that fresh and restored states use one compilation of `put`.
-        learners = run_axis.put(self.learners._replace(buffer=None), slot, jax.device_get(run))
-        self.learners = learners._replace(buffer=self.learners.buffer)
+        replay = {name: getattr(self.learners, name) for name in _WITHOUT_REPLAY}
+        learners = self.learners._replace(**_WITHOUT_REPLAY)
+        self.learners = run_axis.put(learners, slot, jax.device_get(run))._replace(**replay)
 
     def fresh_state(self, slot: int) -> State:
         """New networks, which differ from step to step."""
@@ -115,7 +130,9 @@ class Stack:
         return from_named(self._shapes.state, saved)
 
     def snapshot(self, slot: int) -> Arrays:
-        return to_named(self.take(slot).changing)
+        return to_named(
+            run_axis.take(self.learners.changing | {"tally": self.learners.tally}, slot)
+        )
 
     def sample(self, stream: Stream, size: int) -> dict[int, Batch]:
         """A batch `(size, ...)` for each live slot, from a stream that training does not use."""
@@ -127,7 +144,9 @@ class Stack:
         """A reader of the slot's buffer as it is now, for saving it."""
         if self.learners.buffer is None:
             return Replay(lambda start, stop: {}, capacity=0, rows_per_segment=1)
-        return replay_transfer.reader(self.learners.buffer, slot)
+        return replay_transfer.reader(self.learners.buffer, slot)._replace(
+            rows_per_step=self.recipe.num_envs
+        )
 
     def load_replay(self, slot: int, segments: Iterable[tuple[int, Arrays]]) -> None:
         """Refills the slot's buffer from (first transition's number, columns), oldest first."""
@@ -137,8 +156,9 @@ class Stack:
 
     def metric_rows(self, latest_update: Metrics) -> dict[int, Row]:
         """Brings this step's `(width,)` update metrics to the host, and adds measured ones."""
-        if self.step < self.recipe.first_update_step:
+        if not self.recipe.updates_by(self.step):
             return {slot: {} for slot in self.seeds}
+        latest_update = latest_update if self.recipe.has_updates(self.step) else {}
         measured = _measure(
             self.learners, step=np.int32(self.step), recipe=self.recipe, dataset=self.dataset
         )
@@ -149,21 +169,45 @@ class Stack:
             )
         return {slot: {k: x[slot].tolist() for k, x in metrics.items()} for slot in self.seeds}
 
+    def exploration_rows(self) -> dict[int, Row]:
+        """Statistics of the training episodes since the last call, and the buffer's size."""
+        moments = np.array(self.learners.tally.moments)
+        cleared = self.learners.tally._replace(moments=jax.device_put(np.zeros_like(moments)))
+        self.learners = self.learners._replace(tally=cleared)
+        size = min(self.step * self.recipe.num_envs, self.learners.buffer.rewards.shape[1])
+        return {slot: {"buffer_size": size} | tally.row_of(moments[slot]) for slot in self.seeds}
+
+    def _put_field(self, slot: int, name: str, value: Any) -> None:
+        stacked = run_axis.put(getattr(self.learners, name), slot, value)
+        self.learners = self.learners._replace(**{name: stacked})
+
 
 def state_shapes(agent: Agent, spec: Spec) -> State:
     """The agent's state with a shape and a type at each leaf. Nothing is computed."""
     return fresh_state.eval_shape(with_traced_floats(agent), np.uint32(0), np.int32(0), spec)
 
 
-def learner_shapes(
-    agent: Agent, regularizers: Regularizers, spec: Spec, capacity: int = 0
-) -> Learner:
-    empty = functools.partial(uniform.empty, spec.blank_transition(), capacity)
-    buffer = jax.eval_shape(empty) if capacity else None
+def learner_shapes(agent: Agent, regularizers: Regularizers, spec: Spec) -> Learner:
+    """Without its replay."""
     agent, regularizers = with_traced_floats((agent, dict(regularizers)))
     state = state_shapes(agent, spec)
     memories = fresh_memories.eval_shape(agent, state, regularizers, spec)
-    return Learner(agent, np.uint32(0), state, buffer, regularizers, memories)
+    return Learner(agent, np.uint32(0), state, regularizers, memories)
+
+
+def _stored_shapes(
+    agent: Agent, regularizers: Regularizers, recipe: Recipe, capacity: int
+) -> Learner:
+    def empty() -> dict[str, Any]:
+        how = recipe.prioritization
+        return {
+            "buffer": uniform.empty(recipe.spec.blank_transition(), capacity),
+            "priorities": how and prioritized.empty(capacity, how.largest_capacity),
+            "tally": tally.empty(recipe.num_envs),
+        }
+
+    shapes = learner_shapes(agent, regularizers, recipe.spec)
+    return shapes._replace(**jax.eval_shape(empty)) if capacity else shapes
 
 
 def count_weights(agent: Agent, spec: Spec) -> int:

@@ -55,3 +55,9 @@ def failures_at(steps: Array, stack: Stack) -> dict[int, Failure]:
     """The live slots that diverged, given the `(width,)` steps at which each did, or 0."""
     steps = np.array(steps)
     return {slot: Failure(int(steps[slot]), DIVERGED) for slot in stack.seeds if steps[slot]}
+
+
+def episode_row(counts: Array, last_returns: Array) -> Row:
+    """From the episodes that each of a run's environments has ended, and the last one's return."""
+    known = [float(x) for x in last_returns if not np.isnan(x)]
+    return {"episodes": int(sum(counts)), "train_return": float(np.mean(known or [np.nan]))}

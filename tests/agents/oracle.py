@@ -55,7 +55,7 @@ def adam(weights, net, learning_rate, loss, b1=0.9, decay=0, prefix="0"):
                 weights[name][index] += shift
                 gradients[name][index] += sign and sign * loss() / 2e-6
     weights[f"{net}/opt_state/{prefix}/count"] += 1
-    count = weights[f"{net}/opt_state/{prefix}/count"]
+    count = weights[f"{net}/opt_state/{prefix}/count"][0]
     for name, gradient in gradients.items():
         mu, nu = (name.replace("params", f"opt_state/{prefix}/{moment}") for moment in ("mu", "nu"))
         weights[mu] = b1 * weights[mu] + (1 - b1) * gradient
@@ -143,4 +143,26 @@ def td3(agent, weights, batch, key, step):
     return metrics
 
 
-UPDATES = {"sac": sac, "ddpg": ddpg, "td3": td3}
+def dqn(agent, weights, batch, key, step):
+    def values(part, observations):
+        features = trunk(weights, f"critic/{part}", observations)
+        scores = linear(weights, f"critic/{part}/scores", features)
+        if not agent.dueling:
+            return scores
+        return linear(weights, f"critic/{part}/value", features) + (scores.T - scores.mean(1)).T
+
+    rows, next_q = np.arange(len(batch.rewards)), values("target", batch.next_observations)
+    chosen = (values("params", batch.next_observations) if agent.double else next_q).argmax(1)
+    y = batch.rewards + agent.discount * batch.masks * next_q[rows, chosen]
+    y = y if agent.min_target is None else np.clip(y, agent.min_target, agent.max_target)
+
+    def loss():
+        u = abs(values("params", batch.observations)[rows, batch.actions.argmax(1)] - y)
+        return np.mean(u**2 if agent.loss == "mse" else np.where(u < 1, u**2 / 2, u - 0.5))
+
+    metrics = adam(weights, "critic", agent.critic_lr, loss)
+    follow(weights, agent.tau or 0)
+    return metrics
+
+
+UPDATES = {"sac": sac, "oac": sac, "dqn": dqn, "ddpg": ddpg, "td3": td3}

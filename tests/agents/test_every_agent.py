@@ -4,14 +4,17 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl import Batch, Spec
+from jaxrl import Batch
 from jaxrl.agents import AGENTS, make_agent
 from jaxrl.config import load_config
 from jaxrl.testing import check_functions
+from jaxrl.testing.checks import by_task, example_spec
 from jaxrl.training.named_arrays import from_named, to_named
-from tests.agents import offline_oracle, oracle, recipe_oracle
+from tests.agents import offline_oracle, oracle, recipe_oracle, regression_oracle
 
-UPDATES = oracle.UPDATES | offline_oracle.UPDATES | recipe_oracle.UPDATES
+UPDATES = (
+    oracle.UPDATES | offline_oracle.UPDATES | recipe_oracle.UPDATES | regression_oracle.UPDATES
+)
 # No two of these are equal, so that a mix-up shows. Each agent takes those that it has.
 SMALL = {
     "hidden_dims": (5, 4),
@@ -32,8 +35,21 @@ SMALL = {
     "target_period": 2,
     "pretrain_steps": 10,
     "actor_decay_steps": 4,
+    "learning_rate": 0.015,
+    "embedding_dims": (3,),
+    "width": 3,
+    "value_weight": 0.4,
+    "td_weight": 0.2,
+    "inner_steps": 2,
+    "inner_lr": 0.07,
 }
 VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
+    "dqn": ("dqn", {"tau": None}),
+    "dqn-plain": (
+        "dqn",
+        {"double": False, "dueling": False, "loss": "mse", "min_target": -0.5, "max_target": 0.7}
+        | {"target_period": 500},
+    ),
     "sac-redq": (
         "sac",
         {"num_critics": 3, "num_target_critics": 2, "actor_sees": "mean", "policy_delay": 2},
@@ -69,8 +85,7 @@ update = jax.jit(lambda agent, *inputs: agent.update(*inputs))
 
 @jax.jit
 def init(agent):
-    spec = Spec.discrete(3, 2) if agent.discrete else Spec.create(3, [-1, -1], [1, 1])
-    return agent.init(jax.random.key(0), spec)
+    return agent.init(jax.random.key(0), example_spec(agent))
 
 
 def small_agent(variant):
@@ -87,20 +102,39 @@ def random_batch(agent, rng, size=32):
         rng.integers(2, size=size),
         rng.normal(size=(size, 3)),
     )
-    return Batch(*(field.astype(np.float32) for field in fields))
+    batch = Batch(*(field.astype(np.float32) for field in fields))
+    return by_task(batch) if agent.needs_family else batch
 
 
-@every_variant
-def test_updates_match_numpy(variant):
-    agent, rng = small_agent(variant), np.random.default_rng(0)
-    state = init(agent)
-    # Away from the start, where targets equal their networks and biases sit on the ReLU's kink.
+def scrambled(state, rng):
+    """Away from the start, where targets equal their networks and biases sit on the ReLU's kink."""
     start = {
         name: x if "opt_state" in name else (0.5 * x + rng.normal(0, 0.2, x.shape)).astype(x.dtype)
         for name, x in to_named(state).items()
     }
-    state = from_named(state, start)
-    expected = {name: np.array(x, float) for name, x in start.items()}
+    return from_named(state, start), {name: np.array(x, float) for name, x in start.items()}
+
+
+def test_maml_differentiates_through_its_inner_steps():
+    agent, rng = small_agent("maml"), np.random.default_rng(0)
+    (state, weights), batch, fixed = scrambled(init(agent), rng), random_batch(agent, rng), {}
+    after, metrics = update(agent, state, batch, jax.random.key(0), 0)
+    loss = regression_oracle.maml_loss(agent, weights, batch, fixed)
+    assert metrics["regressor_loss"] == pytest.approx(loss, rel=1e-4)
+    moments = to_named(after)
+    names = {x: x.replace("params", "opt_state/0/mu") for x in weights if "/params/" in x}
+    for _ in range(3):  # whole gradients by differences would take minutes, so along directions
+        way = {name: rng.normal(size=weights[name].shape) for name in names}
+        moved = {name: weights[name] + 1e-7 * x for name, x in way.items()}
+        slope = (regression_oracle.maml_loss(agent, moved, batch, fixed) - loss) / 1e-7
+        ours = sum((10 * moments[names[name]] * x).sum() for name, x in way.items())
+        assert ours == pytest.approx(slope, rel=1e-3)
+
+
+@pytest.mark.parametrize("variant", [x for x in VARIANTS if x != "maml"])
+def test_updates_match_numpy(variant):
+    agent, rng = small_agent(variant), np.random.default_rng(0)
+    state, expected = scrambled(init(agent), rng)
     # Fisher-BRC's pass both drops of its learning rate, and the end of its pretraining.
     for step in range(7, 12) if variant == "fisher_brc" else range(3):
         batch, key = random_batch(agent, rng), jax.random.key(step)
@@ -148,12 +182,14 @@ def test_exploration_is_bounded_and_follows_the_key(variant):
     assert explore(0).shape == agent.act(state, observations).shape == (200, 2)
     assert np.abs(explore(0)).max() <= 1
     assert np.array_equal(explore(0), explore(0))
-    assert np.array_equal(explore(0), explore(1)) == (variant == "bc")  # it has no distribution
+    assert np.array_equal(explore(0), explore(1)) == (variant == "bc" or agent.needs_family)
     if agent.discrete:
         assert (np.sort(explore(0)) == [0, 1]).all()
 
 
-@pytest.mark.parametrize("variant", [x for x in VARIANTS if not x.startswith("discrete")])
+@pytest.mark.parametrize(
+    "variant", [x for x in VARIANTS if not (small_agent(x).discrete or small_agent(x).needs_family)]
+)
 @pytest.mark.parametrize("step", [1, 11])
 def test_saturated_actions_give_finite_updates(variant, step):
     agent = small_agent(variant)

@@ -11,7 +11,12 @@ from tests.support import train
 
 DISCOUNT = 0.5
 SEEDS = (0, 1)
-ONLINE = [algo for algo, cls in AGENTS.items() if not cls.needs_dataset]
+ONLINE = [
+    algo
+    for algo, cls in AGENTS.items()
+    if not (cls.needs_dataset or cls.needs_family or cls.discrete)
+]
+ONLINE.remove("oac")  # its update is SAC's
 OWN = {
     "crossq": {"critic_network": {"norm": "batch"}, "tau": 0.005, "policy_delay": 1},
     "bro": {"critic_network": "bro", "hidden_dims": (32,), "num_quantiles": 5},

@@ -60,9 +60,8 @@ def test_every_suite_task_is_determined_by_its_episode_seed(name):
 
 @pytest.mark.parametrize("name", ["walker-walk", "reacher-hard", "HalfCheetah-v5"])
 def test_an_episode_is_restored_at_step_137(name):
-    pools = [Simulators(env_maker(name)) for _ in range(2)]
-    assert [pool.reserve(seed=7) for pool in pools] == [0, 0]
-    original, restored = map(Episodes, pools)
+    original, restored = Episodes(Simulators()), Episodes(Simulators())
+    assert [x.add(7, env_maker(name)) for x in (original, restored)] == [0, 0]
     shape = (2005, env_maker(name)().spec.action_dim)
     actions = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
     original.start([0])

@@ -4,7 +4,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from jaxrl import Batch
 from jaxrl.agents import Agent, static
@@ -56,12 +55,42 @@ class Mixing(nn.Module):
         return nn.Dense(1, name="out")(jnp.cumsum(nn.Dense(4, name="summed")(x), -1))
 
 
+class Scanned(nn.Module):
+    """Only the first of its stacked blocks reads the stem."""
+
+    class Block(nn.Module):
+        @nn.compact
+        def __call__(self, x, _):
+            return nn.relu(nn.Dense(4)(x)), None
+
+    @nn.compact
+    def __call__(self, x):
+        blocks = nn.scan(
+            self.Block, variable_axes={"params": 0}, split_rngs={"params": True}, length=2
+        )
+        return nn.Dense(1, name="out")(blocks()(nn.relu(nn.Dense(4, name="stem")(x)), None)[0])
+
+
+class MLPWithWeightNorm(nn.Module):
+    """With a constant, a flag for its mode, and features that have no slope where they are 0."""
+
+    @nn.compact
+    def __call__(self, x, train=False):
+        x = x * self.variable("constants", "scale", jnp.ones, ()).value
+        x = nn.relu(nn.Dense(4, name="hidden")(nn.WeightNorm(nn.Dense(4))(x)))
+        x = nn.relu(nn.Dense(4, name="last")(nn.BatchNorm(use_running_average=not train)(x)))
+        x = nn.Dropout(0.1)(x, deterministic=False) if train else x
+        return nn.Dense(1, name="out")(x / jnp.sqrt((x**2).sum(-1, keepdims=True) + 1e-30))
+
+
 class Regressor(Agent):
     network: type = static(Plain)
 
     def init(self, key, spec=None):
         return {
-            "net": Net.create(self.network(), optax.adam(0.1), key, jnp.zeros(2), with_target=True)
+            "net": Net.create(
+                self.network(), self.make_optimizer(0.1), key, jnp.zeros(2), with_target=True
+            )
         }
 
     def act(self, state, observations):
@@ -71,7 +100,7 @@ class Regressor(Agent):
         def loss(state):
             return ((state["net"](batch.observations) - batch.actions) ** 2).mean(), {}
 
-        return descend(state, "net", optax.adam(0.1), loss)
+        return descend(state, "net", self.make_optimizer(0.1), loss)
 
 
 def random_batch(rows=64, action_dim=1):
@@ -88,7 +117,9 @@ def random_state(agent, seed, spec=None):
     )
 
     def fill(x):
-        return np.asarray(seed + 7 if x.dtype == np.int32 else rng.normal(size=x.shape), x.dtype)
+        return np.full(
+            x.shape, seed + 7 if x.dtype.kind in "iu" else rng.normal(size=x.shape), x.dtype
+        )
 
     return jax.tree.map(fill, shapes)
 

@@ -90,6 +90,8 @@ def test_a_2_4_1_network_with_one_dead_unit():
         (networks.Ensemble, {"members/hidden": ["members/out"]}),
         (networks.Convolutional, {"conv": ["more"], "more": ["out"]}),
         (networks.Mixing, {"inner": ["back"]}),
+        (networks.Scanned, {}),
+        (networks.MLPWithWeightNorm, {"hidden": ["last"]}),
     ],
 )
 def test_hidden_layers_are_found_in_any_network(network, hidden):

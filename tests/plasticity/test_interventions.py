@@ -41,10 +41,8 @@ def names(*, having, without=()):
         (Reset(exclude=("temp",)), names(having=["actor/", "critic/"])),
         (Reset(layers=("critic",), targets="keep"), names(having=["critic/"], without=["target"])),
         (
-            Reset(layers=("critic/*/value", "actor/mean")),
-            names(
-                having=["value/", "/mean/", "critic/opt_state/0/count", "actor/opt_state/0/count"]
-            ),
+            Reset(layers=("critic/*/value", "actor/mean"), step_count="keep"),
+            names(having=["value/", "/mean/"]),
         ),
         (Reset(layers=("*/hidden_1",), step_count="keep"), names(having=["hidden_1"])),
         (Reset(layers=("*/norm_0",), moments="keep"), names(having=["norm_0"], without=["opt_"])),
@@ -71,6 +69,13 @@ def test_shrink_and_perturb_blends_weights_and_leaves_moments_and_the_temperatur
         np.testing.assert_allclose(after[name], blend, atol=1e-6)
 
 
+def test_only_the_arrays_that_are_reset_lose_their_step_counts():
+    after = apply(Reset(layers=("actor/mean",)), AGENT, STATE, FRESH)[0]
+    is_reset = [name.startswith("mean/") for name in to_named(STATE["actor"].params)]
+    counts = {k: x.tolist() for k, x in changes(STATE, after).items() if k.endswith("count")}
+    assert counts == {"actor/opt_state/0/count": is_reset}
+
+
 def test_a_full_reset_cures_infinite_weights():
     broken = jax.tree.map(lambda x: np.full_like(x, np.inf) if x.dtype.kind == "f" else x, STATE)
     assert changes(FRESH, apply(Reset(), AGENT, broken, FRESH)[0]) == {}
@@ -94,7 +99,8 @@ def assert_changes(before, after, expected, count=True):
     """`expected` has the masks of the weights, which the two moments must share."""
     parts = ("params", "opt_state/0/mu", "opt_state/0/nu")
     wanted = {f"net/{part}/{name}": x.tolist() for name, x in expected.items() for part in parts}
-    wanted |= {"net/opt_state/0/count": True} if count else {}
+    counts = [name in expected for name in to_named(before["net"].params)]
+    wanted |= {"net/opt_state/0/count": counts} if count else {}
     assert {name: x.tolist() for name, x in changes(before, after).items()} == wanted
     arrays = to_named(after)
     assert not any(arrays[k][x].any() for k, x in changes(before, after).items() if "opt_" in k)

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxrl.plasticity.schedules import NEVER, AtEvaluations, Schedule
-from jaxrl.training.learner import Recipe
+from jaxrl.training.recipe import Recipe
 
 
 def due_steps(schedule, ratio, first_update, priming=0):

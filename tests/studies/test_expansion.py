@@ -109,7 +109,7 @@ def test_the_published_search_draws_weight_and_threshold_together():
     ("name", "count"),
     [
         *[("resets_study", 90), ("resets_study_small", 4), ("offline_search_small", 10)],
-        *[("primacy_bias", 3), ("recipes_small", 6)],
+        *[("primacy_bias", 3), ("recipes_small", 6), ("cheetah_experts", 24)],
     ],
 )
 def test_packaged_studies_expand(name, count):

@@ -17,7 +17,7 @@ RECIPES = {
     "redq": {"num_critics": 3, "policy_delay": 2},
     "droq": {"policy_delay": 2},
     "crossq": {"critic_network.hidden_dims": (32,)},
-    "simba": {"actor_network.hidden_dims": (16,), "critic_network.hidden_dims": (16,)},
+    "simba": {"critic_network.hidden_dims": (16,)},
     "bro": {"critic_network.hidden_dims": (32,), "num_quantiles": 5},
 }
 
@@ -28,8 +28,9 @@ def test_each_recipe_passes(name):
     check_agent(config.algo, **config.hyperparameters)
 
 
-def test_a_discrete_offline_agent_passes():
-    check_agent("discrete_cql", hidden_dims=(32,), critic_lr=3e-3)
+@pytest.mark.parametrize("algo", ["dqn", "discrete_cql", "oac"])
+def test_other_kinds_of_agent_pass(algo):
+    check_agent(algo, hidden_dims=(32,), critic_lr=3e-3)
 
 
 class Unbounded(DDPG):

@@ -11,14 +11,14 @@ from jaxrl.agents import SAC
 from jaxrl.envs import env_maker
 from jaxrl.envs.simulators import Simulators
 from jaxrl.training import host_stepper, jax_stepper, replay_transfer, run_axis
-from jaxrl.training.learner import Recipe
+from jaxrl.training.recipe import Recipe
 from jaxrl.training.stack import Stack
 from tests.support import train, weights
 
 ENVIRONMENTS = ["tests.toys:Drift", "tests.toys:JaxDrift"]
 AGENT = SAC(hidden_dims=(8, 8))
 SPEC = env_maker("tests.toys:JaxDrift")().spec
-RECIPE = Recipe(SPEC, batch_size=8, updates_per_step=1, first_update_step=20, precision="float32")
+RECIPE = Recipe(SPEC, batch_size=8, updates_per_epoch=1, first_update_step=20, precision="float32")
 
 
 def stepper_at_step_30(env_name, width=2, capacity=250, overlap=False):
@@ -26,7 +26,7 @@ def stepper_at_step_30(env_name, width=2, capacity=250, overlap=False):
     if "Jax" in env_name:
         stepper = jax_stepper.JaxStepper(stack, make_env())
     else:
-        stepper = host_stepper.HostStepper(stack, Simulators(make_env), overlap)
+        stepper = host_stepper.HostStepper(stack, Simulators(), [make_env] * width, overlap)
     for slot in range(width):
         stack.admit(slot, slot, AGENT, None)
         stepper.admit(slot, None)
@@ -54,7 +54,7 @@ def traced():
 
 
 def test_steps_resets_seeds_and_float_hyperparameters_compile_nothing(tmp_path, traced):
-    train(tmp_path / "a", max_steps=250)
+    train(tmp_path / "a", max_steps=250, resets=True, reset_interval=100)
     jax.jit(lambda x: x)(0)
     assert "<lambda>" in traced
     traced.clear()
@@ -68,7 +68,6 @@ def test_a_jax_environment_compiles_nothing_after_its_first_update(traced):
     traced.clear()
     advance(stepper, 137)
     stepper.stack.admit(0, 9, AGENT.replace(tau=0.1), None)
-    stepper.stack.reset()
     advance(stepper, 400)
     assert traced == []
 
@@ -142,7 +141,7 @@ def test_only_actions_and_observations_cross_between_events(monkeypatch, env_nam
     if "Jax" in env_name:
         assert crossings == [("to host", (2,))]  # whether each run has failed
     else:
-        assert crossings == [("to device", (2, 11)), ("to host", (2, 2))] * 100
+        assert crossings == [("to device", (2, 1, 11)), ("to host", (2, 1, 2))] * 100
 
 
 def test_a_save_reads_the_buffer_in_small_pieces(monkeypatch):
@@ -165,7 +164,7 @@ def test_bfloat16_reaches_every_matmul_of_an_update():
     learners = Stack(AGENT, RECIPE, 2, 250).learners
     for precision in ("float32", "bfloat16"):
         recipe = dataclasses.replace(RECIPE, precision=precision)
-        text = host_stepper.learn.lower(learners, step=20, inserted=20, recipe=recipe).as_text()
+        text = host_stepper.learn.lower(learners, step=20, stored=20, recipe=recipe).as_text()
         matmuls = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
         assert len(matmuls) > 30
         assert {"bf16" in line for line in matmuls} == {precision == "bfloat16"}

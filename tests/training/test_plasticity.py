@@ -7,7 +7,8 @@ import pytest
 
 import jaxrl
 from jaxrl import UserError, cli
-from jaxrl.agents import SAC, Agent
+from jaxrl.agents import SAC, Agent, make_agent
+from jaxrl.config import load_config
 from jaxrl.networks import Net
 from jaxrl.plasticity import Intervention
 from jaxrl.training import host_stepper, interventions
@@ -90,7 +91,7 @@ def test_after_a_full_reset_regularizers_start_over_with_the_new_weights(folder)
 
 def test_priming_updates_come_with_the_first(folder):
     train(folder, priming_updates=500, max_steps=250)
-    assert weights(folder, 0)["critic/opt_state/0/count"] == 500 + 250 - 19
+    assert weights(folder, 0)["critic/opt_state/0/count"][0] == 500 + 250 - 19
 
 
 class Knowing(SAC):
@@ -128,7 +129,7 @@ def test_options_are_set_one_by_one_recorded_with_defaults_and_kept(folder, caps
     config = json.loads((folder / "config.json").read_text())
     recorded = config["settings"]["interventions"]["reset"]
     assert (recorded["at_steps"], recorded["targets"]) == ([50, 60], "reset")
-    assert config["hyperparameters"]["critic_network"] == {"norm": "layer"}
+    assert config["hyperparameters"]["critic_network"] == {"kind": "mlp", "norm": "layer"}
     words += ["--config.critic_network.norm=layer", "--config.interventions.reset.keep=0.5"]
     assert cli.main(words) == 2
     assert "interventions.reset.keep is 0.5 here but 0.0 there" in capsys.readouterr().err
@@ -172,6 +173,54 @@ def test_a_mistake_is_named_before_there_is_a_folder(folder, given, message):
     with pytest.raises(UserError, match=message):
         train(folder, interventions=given)
     assert not folder.exists()
+
+
+def test_a_network_with_a_mode_flag_and_a_constant_trains_in_that_mode(folder):
+    network = "tests.plasticity.networks:MLPWithWeightNorm"
+    results = train(folder, critic_network=network, max_steps=50)
+    assert results.curves("critic_loss")[0].tolist() == [50]
+    arrays = weights(folder, 0)
+    assert arrays["critic/statistics/q1/trunk/BatchNorm_0/mean"].any()
+    assert {"critic/dropout_key", "critic/constants/constants/q1/trunk/scale"} < arrays.keys()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"critic_network": "simbaa"}, "Did you mean 'simba'"),
+        ({"optimizer": {"b1": 5}}, "below 1"),
+        ({"optimizer": {"kind": "sgd", "momentum": "much"}}, "fails with this optimizer"),
+        ({"critic_network": "conv"}, "a height and a width"),
+        ({f"{x}_network.hidden_dims": 4 for x in ("actor", "critic")}, "hidden_dims has no effect"),
+    ],
+)
+def test_a_part_that_cannot_work_is_named_before_there_is_a_folder(folder, changes, message):
+    with pytest.raises(UserError, match=message):
+        train(folder, **changes)
+    assert not folder.exists()
+
+
+def test_an_option_changes_the_agents_default_part_and_a_kind_replaces_it():
+    def made(**overrides):
+        return make_agent(*load_config(None, overrides)[:2])
+
+    assert made(algo="crossq", **{"optimizer.eps": "1e-5"}).optimizer["b1"] == 0.5
+    assert made(algo="bro", actor_network={"hidden_dims": [4]}).actor_network["kind"] == "bro"
+    assert made(algo="crossq", optimizer={"kind": "sgd"}).optimizer == {"kind": "sgd"}
+    settings = load_config(None, {"env_kwargs": "{'a': 1}", "env_kwargs.b": "2"}).settings
+    assert settings.env_kwargs == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize("key", ["algo", "critic_network"])
+def test_a_folder_cannot_have_its_own_code_imported(folder, monkeypatch, key):
+    train(folder, max_steps=0)
+    (folder / "theirs.py").write_text("raise SystemExit")
+    config = json.loads((folder / "config.json").read_text())
+    (config if key == "algo" else config["hyperparameters"])[key] = "theirs: Odd"
+    (folder / "config.json").write_text(json.dumps(config))
+    monkeypatch.syspath_prepend(folder)
+    with pytest.raises(UserError, match="runs none of its code"):
+        jaxrl.load_policy(folder, 0)
 
 
 def test_a_penalty_that_the_agent_would_ignore_is_refused(folder):

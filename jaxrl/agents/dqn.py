@@ -1,0 +1,98 @@
+"""DQN (Mnih et al., 2015), double (arXiv:1509.06461) and dueling (arXiv:1511.06581)."""
+
+from typing import ClassVar, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl.agents.base import Agent
+from jaxrl.agents.losses import mean_over_rows
+from jaxrl.fields import Choice, Count, Finite, Fraction, NonNegative
+from jaxrl.hyperparameters import static
+from jaxrl.networks import ActionScores, Net, State, best_action, descend, move_targets
+from jaxrl.networks.distributions import epsilon_greedy
+from jaxrl.types import Array, Batch, Metrics, Spec
+
+LONE_EPSILON, APE_X_EPSILON = 0.05, 0.4
+
+
+class DQN(Agent):
+    critic_lr: NonNegative = 3e-4
+    hidden_dims: tuple[Count, ...] = static((256, 256))
+    critic_network: Choice = static("mlp")
+    discount: Fraction = 0.99
+    double: bool = static(True)
+    dueling: bool = static(True)
+    loss: Literal["huber", "mse"] = static("huber")
+    min_target: Finite | None = None
+    max_target: Finite | None = None
+
+    target_period: Count = static(500)  # steps, not updates, between copies into the target
+    tau: Fraction | None = None  # moves the target after every update instead
+
+    init_epsilon: Fraction = 1.0
+    epsilon: Fraction | None = None  # in the end; None means 0.05, or 0.4 with several environments
+    epsilon_steps: NonNegative = 50_000.0  # from the one to the other, linearly
+    epsilon_spread: NonNegative = 7.0  # environment i of n has ε^(1 + spread i / (n - 1))
+
+    discrete: ClassVar[bool] = True
+
+    def init(self, key: Array, spec: Spec) -> State:
+        critic = ActionScores(self.trunk(self.critic_network, spec), spec.action_dim, self.dueling)
+        optimizer, observation = self.make_optimizer(self.critic_lr), spec.blank_transition()[0]
+        return {"critic": Net.create(critic, optimizer, key, observation, with_target=True)}
+
+    def act(self, state: State, observations: Array) -> Array:
+        return best_action(state["critic"](observations))
+
+    def exploring_at(self, step: Array, env: Array, envs: int) -> Self:
+        default = LONE_EPSILON if envs == 1 else APE_X_EPSILON
+        last = default if self.epsilon is None else self.epsilon
+        progress = jnp.minimum(step / jnp.maximum(self.epsilon_steps, 1), 1)
+        base = self.init_epsilon + progress * (last - self.init_epsilon)
+        return self.replace(epsilon=base ** (1 + self.epsilon_spread * env / max(envs - 1, 1)))
+
+    def explore(self, state: State, observations: Array, key: Array) -> Array:
+        epsilon = LONE_EPSILON if self.epsilon is None else self.epsilon
+        return epsilon_greedy(self.act(state, observations), epsilon, key)
+
+    def value(self, state: State, observations: Array, actions: Array) -> Array:
+        return (state["critic"](observations) * actions).sum(-1)
+
+    def critic_target(self, state: State, batch: Batch) -> Array:
+        """y = clip(r + γ m Q̄(s', a')), where Q chooses a' if `double`, and Q̄ if not."""
+        next_q = state["critic"].apply_target(batch.next_observations)
+        chosen = self.act(state, batch.next_observations) if self.double else best_action(next_q)
+        target = batch.rewards + self.discount * batch.masks * (next_q * chosen).sum(-1)
+        return jnp.clip(target, self.min_target, self.max_target)
+
+    def critic_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
+        """mean Huber(Q(s, a) - y), or mean (Q(s, a) - y)²"""
+        q = self.value(state, batch.observations, batch.actions)
+        errors = q - jax.lax.stop_gradient(self.critic_target(state, batch))
+        losses = optax.huber_loss(errors) if self.loss == "huber" else errors**2
+        loss, metrics = mean_over_rows(losses, errors, batch)
+        return loss, metrics | {"q": q.mean(), "r": batch.rewards.mean()}
+
+    def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
+        optimizer = self.make_optimizer(self.critic_lr)
+        state, metrics = descend(state, "critic", optimizer, self.critic_loss, batch)
+        return state if self.tau is None else move_targets(state, self.tau), metrics
+
+    def after_step(self, state: State, step: Array) -> State:
+        if self.tau is not None:
+            return state
+        copied = {"critic": state["critic"].replace(target=state["critic"].params)}
+        return jax.lax.cond(step % self.target_period == 0, lambda: state | copied, lambda: state)
+
+    def mistake(self) -> str | None:
+        if self.tau is not None and self.target_period != DQN.target_period:
+            return "Give either tau or target_period, but not both."
+        if self.min_target is not None and self.max_target is not None:
+            return (
+                "min_target must be below max_target."
+                if self.min_target >= self.max_target
+                else None
+            )
+        return None

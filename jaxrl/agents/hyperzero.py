@@ -1,0 +1,78 @@
+"""HyperZero (Rezaei-Shoshtari et al., 2023, arXiv:2211.15457), and its conditioned MLP.
+
+Both regress the experts' actions and values on the parameters of their tasks. A batch is a
+`TaskBatch` of `(tasks, rows, ...)`, and every observation begins with its task's parameters.
+"""
+
+from typing import Any, ClassVar
+
+import jax
+
+from jaxrl.agents.base import Agent
+from jaxrl.fields import Count, NonNegative
+from jaxrl.hyperparameters import static
+from jaxrl.networks import Net, State, descend
+from jaxrl.networks.task_networks import TaskNetwork
+from jaxrl.types import Array, Metrics, Spec, TaskBatch
+
+
+class HyperZero(Agent):
+    learning_rate: NonNegative = 1e-4
+    embedding_dims: tuple[Count, ...] = static((64, 128, 256))
+    width: Count = static(256)  # of the one hidden layer of policy and Q-function
+    value_weight: NonNegative = 0.01
+    td_weight: NonNegative = 0.01
+
+    needs_family: ClassVar[bool] = True
+    generates_weights: ClassVar[bool] = True
+
+    def init(self, key: Array, spec: Spec) -> State:
+        state_dim = spec.observation_parts[-1].size
+        sizes = (spec.observation_dim - state_dim, state_dim, spec.action_dim)
+        module = TaskNetwork(*sizes, self.embedding_dims, self.width, self.generates_weights)
+        task = spec.blank_transition().observations[None, : module.task_dim]
+        return {"regressor": Net.create(module, self.make_optimizer(self.learning_rate), key, task)}
+
+    def act(self, state: State, observations: Array) -> Array:
+        rows = observations.reshape(-1, 1, observations.shape[-1])
+        tasks, states = self._parted(state, rows)
+        return state["regressor"](tasks).act(states).reshape(*observations.shape[:-1], -1)
+
+    def explore(self, state: State, observations: Array, key: Array) -> Array:
+        return self.act(state, observations)
+
+    def losses(self, state: State, batch: TaskBatch) -> tuple[Array, Metrics]:
+        """mean (π(s) - a)² + w mean (Q(s, a) - q)² + w' mean (r + γ m Q(s', sg π(s')) - q)²
+
+        q is the expert's value, so the last term trains Q at the next state.
+        """
+        tasks, states = self._parted(state, batch.observations)
+        solution, following = (
+            state["regressor"](tasks),
+            self._parted(state, batch.next_observations)[1],
+        )
+        next_q = solution.value(following, jax.lax.stop_gradient(solution.act(following)))
+        errors = {
+            "action_loss": solution.act(states) - batch.actions,
+            "value_loss": solution.value(states, batch.actions) - batch.values,
+            "td_loss": batch.rewards + batch.discounts * next_q - batch.values,
+        }
+        action, value, td = ((error**2).mean() for error in errors.values())
+        total = action + self.value_weight * value + self.td_weight * td
+        return total, dict(zip(errors, (action, value, td), strict=True))
+
+    def training_loss(self, state: State, batch: TaskBatch) -> tuple[Array, Metrics]:
+        return self.losses(state, batch)
+
+    def update(self, state: State, batch: Any, key: Array, step: Array) -> tuple[State, Metrics]:
+        optimizer = self.make_optimizer(self.learning_rate)
+        return descend(state, "regressor", optimizer, self.training_loss, batch)
+
+    def _parted(self, state: State, observations: Array) -> tuple[Array, Array]:
+        """`(tasks, rows, dim)` as task parameters `(tasks, task_dim)`, and states."""
+        task_dim = state["regressor"].module.task_dim
+        return observations[:, 0, :task_dim], observations[..., task_dim:]
+
+
+class ConditionedMLP(HyperZero):
+    generates_weights: ClassVar[bool] = False

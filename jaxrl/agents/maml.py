@@ -1,0 +1,40 @@
+"""Second-order MAML (Finn et al., 2017, arXiv:1703.03400) on HyperZero's conditioned MLP."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.hyperzero import ConditionedMLP
+from jaxrl.fields import Count, NonNegative
+from jaxrl.hyperparameters import static
+from jaxrl.networks import State
+from jaxrl.types import Array, Metrics, TaskBatch
+
+
+class MAML(ConditionedMLP):
+    inner_steps: Count = static(5)
+    inner_lr: NonNegative = 0.01
+
+    def adapted(self, state: State, support: TaskBatch) -> State:
+        """After `inner_steps` of gradient descent on one task's `(1, rows, ...)`."""
+
+        def at(params: Array) -> State:
+            return {"regressor": state["regressor"].replace(params=params)}
+
+        def step(params: Array, _: None) -> tuple[Array, None]:
+            grads = jax.grad(lambda params: self.losses(at(params), support)[0])(params)
+            return jax.tree.map(lambda x, grad: x - self.inner_lr * grad, params, grads), None
+
+        return at(jax.lax.scan(step, state["regressor"].params, length=self.inner_steps)[0])
+
+    def training_loss(self, state: State, batch: TaskBatch) -> tuple[Array, Metrics]:
+        """The tasks' mean loss on half of their rows, each after adapting to its other half."""
+        half = batch.rewards.shape[1] // 2
+
+        def of_task(rows: TaskBatch) -> tuple[Array, Metrics]:
+            support = TaskBatch(*(x[None, :half] for x in rows))
+            return self.losses(
+                self.adapted(state, support), TaskBatch(*(x[None, half:] for x in rows))
+            )
+
+        loss, metrics = jax.tree.map(jnp.mean, jax.vmap(of_task)(batch))
+        return loss, metrics

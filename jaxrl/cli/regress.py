@@ -1,0 +1,49 @@
+"""`jaxrl regress`."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from jaxrl.cli import train
+from jaxrl.command_settings import CompareSettings
+from jaxrl.console import aligned, show
+from jaxrl.errors import UserError
+from jaxrl.fields import checked
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = train.make_parser("regression", dataclasses.fields(CompareSettings))
+    parser.add_argument(
+        "--compare", nargs="+", metavar="DIR", help="score these result folders, and train nothing"
+    )
+    parser.add_argument("--json", action="store_true", help="print that as one JSON object")
+    given = parser.parse(arguments)
+    folders, as_json = given.pop("compare"), given.pop("json")
+    own = {
+        x.name: given.pop(x.name) for x in dataclasses.fields(CompareSettings) if x.name in given
+    }
+    settings = checked(CompareSettings, own, "flag")
+    if not folders:
+        if own or as_json:
+            raise UserError(f"--{min(own, default='json')} goes with --compare.")
+        return train.run(train.config_of(given, "regression"))
+    family = given.pop("family", None)
+    if needless := [name for name, value in given.items() if value is not None]:
+        raise UserError(f"--compare trains nothing, so --{needless[0]} would have no effect.")
+
+    from jaxrl.training.regression.comparison import compare
+
+    tasks, returns = compare(folders, settings, family)
+    if as_json:
+        show(json.dumps({"tasks": tasks, "returns": {k: x.tolist() for k, x in returns.items()}}))
+        return 0
+    rows = ([name, str(len(x)), _cell(x.mean(1)), *map(_cell, x.T)] for name, x in returns.items())
+    show(aligned([["Policy", "Seeds", "All test tasks", *tasks], *rows], text_columns=1))
+    show(f"Mean returns of {settings.test_episodes} episodes, ± their deviation over seeds.")
+    return 0
+
+
+def _cell(by_seed: Any) -> str:
+    spread = f" ± {by_seed.std(ddof=1):.3g}" if len(by_seed) > 1 else ""
+    return f"{by_seed.mean():.4g}{spread}"

@@ -1,0 +1,82 @@
+"""A family: the rollouts of one expert for each of many tasks that differ in a few numbers.
+
+family.json                the environment, and each task's parameters
+task_<n>.npz               its rollouts, as any dataset, with a column `values`
+task_<n>.safetensors       its expert, as an exported policy; this may be missing
+"""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pydantic
+
+from jaxrl.datasets.dataset import Dataset
+from jaxrl.datasets.reading import read_dataset
+from jaxrl.errors import UserError, describe
+from jaxrl.fields import Count, Finite, Fraction
+
+NAME, FORMAT_VERSION = "family.json", 1
+
+
+class Task(pydantic.BaseModel):
+    parameters: dict[str, Finite]  # those of its env_kwargs that are numbers
+    env_kwargs: dict[str, Any]
+    discount: Fraction  # of the expert's values
+
+    @property
+    def name(self) -> str:
+        return ", ".join(f"{name}={value:g}" for name, value in self.parameters.items())
+
+
+class Family(pydantic.BaseModel):
+    format_version: int = FORMAT_VERSION
+    env_name: str
+    action_repeat: Count = 1
+    max_episode_steps: Count | None = None
+    tasks: list[Task] = pydantic.Field(min_length=1)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / NAME
+        if not path.is_file():
+            raise UserError(f"{folder} has no {NAME}. `jaxrl record` makes one from a study.")
+        try:
+            content = json.loads(path.read_bytes())
+            if (version := content.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
+                raise UserError(f"{path} has format version {version}. Upgrade jaxrl to open it.")
+            family = cls(**content)
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            problem = " ".join(describe(error).splitlines()[:3])
+            raise UserError(f"{path} is damaged ({problem}).") from error
+        if len({frozenset(task.parameters) for task in family.tasks}) > 1:
+            raise UserError(f"The tasks in {path} do not all have the same parameters.")
+        return family
+
+
+class Rollouts(NamedTuple):
+    dataset: Dataset
+    values: np.ndarray  # (transitions,)
+
+
+def rollouts_path(folder: Path, number: int) -> Path:
+    return folder / f"task_{number}.npz"
+
+
+def expert_path(folder: Path, number: int) -> Path:
+    return folder / f"task_{number}.safetensors"
+
+
+def read_rollouts(folder: Path, number: int) -> Rollouts:
+    path = rollouts_path(folder, number)
+    dataset = read_dataset(path)
+    rows = len(dataset.transitions.rewards)
+    try:
+        with np.load(path) as file:
+            values = np.asarray(file["values"], np.float32).reshape(rows)
+    except (KeyError, ValueError) as error:
+        raise UserError(f"{path} needs `values`, a number for each of {rows:,} rows.") from error
+    for row in np.flatnonzero(~np.isfinite(values)):
+        raise UserError(f"{path} has {values[row]} in `values`, in row {row}.")
+    return Rollouts(dataset, values)

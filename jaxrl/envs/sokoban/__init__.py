@@ -1,0 +1,5 @@
+"""Sokoban, written in JAX."""
+
+from jaxrl.envs.sokoban.game import Sokoban
+
+__all__ = ["Sokoban"]

@@ -1,0 +1,54 @@
+"""Reads the walls of levels in the standard text format."""
+
+import itertools
+import re
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from jaxrl.errors import UserError
+
+_ROW = re.compile(r"[#@+$*.pPbB _-]*#[#@+$*.pPbB _-]*")
+_PLAYER = "@+pP"
+# A line that begins like a row was meant as one, and passing over it would split its level in two.
+_ALMOST_A_ROW = re.compile(r"[ _\t-]*#\S*#\s*|\d*#[\d#@+$*. _|-]*")
+
+
+def read_walls(path: str) -> np.ndarray:
+    """`(levels, height, width)`, true for walls and all outside them. Small levels are padded.
+
+    Lines that are not rows of a level, such as titles and comments, separate the levels.
+    """
+    try:
+        content = Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read the levels in {path}: {error.strerror}.") from error
+    is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+    lines = content.decode("utf-16" if is_wide else "utf-8-sig", "replace").splitlines()
+    rows = [(number, line.rstrip()) for number, line in enumerate(lines, start=1)]
+    for number, line in rows:
+        if _ALMOST_A_ROW.fullmatch(line) and not _ROW.fullmatch(line):
+            raise UserError(f"Line {number} of {path} has other characters than #@+$*. and spaces.")
+    groups = itertools.groupby(rows, lambda row: bool(_ROW.fullmatch(row[1])))
+    levels = [_walls(path, list(group)) for is_level, group in groups if is_level]
+    if not levels:
+        raise UserError(f"{path} holds no level. Walls are #, and the player is @.")
+    shape = np.max([level.shape for level in levels], axis=0)
+    padding = ([(0, x) for x in shape - level.shape] for level in levels)
+    return np.stack(
+        [np.pad(x, pad, constant_values=True) for x, pad in zip(levels, padding, strict=True)]
+    )
+
+
+def _walls(path: str, rows: list[tuple[int, str]]) -> np.ndarray:
+    width = max(len(line) for _, line in rows)
+    cells = np.array([list(line.ljust(width)) for _, line in rows])
+    regions, _ = ndimage.label(np.pad(cells != "#", 1, constant_values=True))
+    outside, regions = regions[0, 0], regions[1:-1, 1:-1]
+    inside = (regions != 0) & (regions != outside)
+    if (is_player := np.isin(cells, list(_PLAYER))).any():
+        inside &= np.isin(regions, regions[is_player])
+    if not inside.any():
+        raise UserError(f"The level at line {rows[0][0]} of {path} is not closed by walls.")
+    return ~inside

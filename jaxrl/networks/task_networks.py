@@ -1,0 +1,106 @@
+"""Networks from a task's parameters to that task's policy and Q-function."""
+
+import math
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.networks.trunks import dense
+from jaxrl.types import Array
+
+
+class Perceptron(NamedTuple):
+    """One ReLU layer and a linear one, for each task. Tasks may share a kernel."""
+
+    first_kernel: Array  # ([tasks,] inputs, width)
+    first_bias: Array  # (tasks, width)
+    second_kernel: Array  # ([tasks,] width, outputs)
+    second_bias: Array  # (tasks or 1, outputs)
+
+    def __call__(self, inputs: Array) -> Array:
+        """`(tasks, rows, inputs)` to `(tasks, rows, outputs)`."""
+
+        def linear(x: Array, kernel: Array, bias: Array) -> Array:
+            return (
+                jnp.einsum("tri,tio->tro" if kernel.ndim == 3 else "tri,io->tro", x, kernel)
+                + bias[:, None]
+            )
+
+        return linear(nn.relu(linear(inputs, *self[:2])), *self[2:])
+
+
+class Solution(NamedTuple):
+    """Its inputs are `(tasks, rows, dim)`."""
+
+    policy: Perceptron
+    critic: Perceptron
+
+    def act(self, states: Array) -> Array:
+        return jnp.tanh(self.policy(states))
+
+    def value(self, states: Array, actions: Array) -> Array:
+        return self.critic(jnp.concatenate([states, actions], -1)).squeeze(-1)
+
+
+def _uniform(features: int, name: str, bound: float) -> nn.Dense:
+    def init(key: Array, shape: tuple[int, ...], dtype: type = jnp.float32) -> Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return nn.Dense(features, kernel_init=init, name=name)
+
+
+class Embedding(nn.Module):
+    """For each width, a linear layer and two blocks x + W₂ relu(W₁ relu(x))."""
+
+    widths: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        def linear(x: Array, width: int, name: str) -> Array:
+            return _uniform(width, name, 0.5 / math.sqrt(x.shape[-1]))(x)
+
+        for stage, width in enumerate(self.widths):
+            x = linear(x, width, f"stage_{stage}")
+            for block in (f"block_{stage}a", f"block_{stage}b"):
+                x += linear(
+                    nn.relu(linear(nn.relu(x), width, f"{block}_in")), width, f"{block}_out"
+                )
+        return x
+
+
+class TaskNetwork(nn.Module):
+    """Task parameters `(tasks, task_dim)` to a `Solution`."""
+
+    task_dim: int
+    state_dim: int
+    action_dim: int
+    embedding_dims: tuple[int, ...]
+    width: int
+    generates_weights: bool  # a hypernetwork; or else an MLP that has the embedding as an input
+
+    @nn.compact
+    def __call__(self, tasks: Array) -> Solution:
+        embedded = Embedding(self.embedding_dims, name="embedding")(tasks)
+        make = self._generated if self.generates_weights else self._conditioned
+        policy = make("policy", embedded, self.state_dim, self.action_dim)
+        return Solution(policy, make("critic", embedded, self.state_dim + self.action_dim, 1))
+
+    def _generated(self, name: str, embedded: Array, inputs: int, outputs: int) -> Perceptron:
+        shapes = ((inputs, self.width), (self.width,), (self.width, outputs), (outputs,))
+        heads = zip(Perceptron._fields, shapes, (0.05, 0.05, 0.008, 0.008), strict=True)
+        return Perceptron._make(
+            _uniform(math.prod(shape), f"{name}_{part}", bound)(embedded).reshape(-1, *shape)
+            for part, shape, bound in heads
+        )
+
+    def _conditioned(self, name: str, embedded: Array, inputs: int, outputs: int) -> Perceptron:
+        """The embedding's part of the first layer is the same for all rows, and so is a bias."""
+        orthogonal = nn.initializers.orthogonal()
+        return Perceptron(
+            self.param(f"{name}_first_kernel", orthogonal, (inputs, self.width)),
+            dense(self.width, f"{name}_first_bias", gain=1.0)(embedded),
+            self.param(f"{name}_second_kernel", orthogonal, (self.width, outputs)),
+            self.param(f"{name}_second_bias", nn.initializers.zeros, (1, outputs)),
+        )

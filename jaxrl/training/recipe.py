@@ -1,0 +1,72 @@
+"""The settings that are compiled in, and the count of updates that follows from them."""
+
+import contextlib
+import dataclasses
+from typing import Any, Self
+
+from jaxrl.networks.precision import bfloat16_matmuls
+from jaxrl.settings import Settings
+from jaxrl.types import Array, Spec
+
+
+@dataclasses.dataclass(frozen=True)
+class Prioritization:
+    exponent: float
+    importance_exponent: float  # at first
+    importance_updates: int  # until that has risen to 1
+    largest_capacity: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Updates follow each step that is a multiple of `steps_per_epoch`."""
+
+    spec: Spec
+    batch_size: int
+    updates_per_epoch: int
+    first_update_step: int
+    precision: str
+    earlier_updates: int = 0  # made by the run whose networks these started from
+    priming_updates: int = 0
+    steps_per_epoch: int = 1
+    num_envs: int = 1
+    n_step: int = 1
+    prioritization: Prioritization | None = None
+
+    @classmethod
+    def create(cls, spec: Spec, settings: Settings, earlier_updates: int = 0) -> Self:
+        prioritization = Prioritization(
+            settings.priority_exponent,
+            settings.importance_exponent,
+            settings.importance_updates,
+            settings.replay_buffer_size,
+        )
+        return cls(
+            spec,
+            settings.batch_size,
+            settings.epoch_updates,
+            settings.first_update_step,
+            settings.precision,
+            earlier_updates,
+            settings.priming_updates,
+            settings.steps_per_epoch,
+            settings.num_envs,
+            settings.n_step,
+            prioritization if settings.prioritized else None,
+        )
+
+    def updates_before(self, step: Array) -> Array:
+        length = self.steps_per_epoch
+        epochs = (step - 1) // length - (self.first_update_step - 1) // length
+        own = (epochs > 0) * (self.priming_updates + epochs * self.updates_per_epoch)
+        return self.earlier_updates + own
+
+    def updates_by(self, step: int) -> int:
+        """Those of this run alone, by the end of `step`."""
+        return int(self.updates_before(step + 1) - self.earlier_updates)
+
+    def has_updates(self, step: int) -> bool:
+        return step >= self.first_update_step and step % self.steps_per_epoch == 0
+
+    def matmul_precision(self) -> contextlib.AbstractContextManager[Any]:
+        return bfloat16_matmuls() if self.precision == "bfloat16" else contextlib.nullcontext()

@@ -1,0 +1,130 @@
+"""A family, split by task and made ready for the runs that learn from it."""
+
+import dataclasses
+import hashlib
+import math
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxrl.buffers.by_task import TaskRows
+from jaxrl.console import note
+from jaxrl.datasets import preparation
+from jaxrl.datasets.family import Family, read_rollouts
+from jaxrl.errors import UserError, unknown_name
+from jaxrl.settings import Settings
+from jaxrl.training.data import Data
+from jaxrl.training.evaluation import Evaluator
+from jaxrl.training.regression.stepper import RegressionStepper
+from jaxrl.training.regression.zero_shot import Arena, ZeroShotEvaluator
+from jaxrl.training.shared_arrays import SharedArrays
+from jaxrl.training.stack import Stack
+from jaxrl.training.stepper import Stepper
+from jaxrl.types import ObservationPart, Spec, TaskBatch
+
+DEFAULT_VALIDATION_FRACTION = 0.15
+VALIDATION_ROWS = 1024  # of each task
+ALIASES = {"rew": ("speed",), "dyn": ("length",), "rew_dyn": ("speed", "length")}
+
+
+class Split(NamedTuple):
+    """The tasks' numbers."""
+
+    training: list[int]
+    validation: list[int]
+    test: list[int]
+
+    @classmethod
+    def draw(cls, count: int, validation: float, test: float, seed: int) -> Self:
+        """A share above 0 gets one task at least."""
+        order = np.random.default_rng(seed).permutation(count).tolist()
+        tests, held = (x and max(math.floor(x * count + 1e-9), 1) for x in (test, validation))
+        if not (tests and held and tests + held < count):
+            raise UserError(
+                f"{count} tasks give {tests:g} for tests and {held:g} for validation, but those "
+                "and training each need one. Change --test_fraction or --validation_fraction."
+            )
+        test_tasks, validation_tasks, rest = np.split(order, [int(tests), int(tests + held)])
+        return cls(*(sorted(x.tolist()) for x in (rest, validation_tasks, test_tasks)))
+
+
+@dataclasses.dataclass(frozen=True)
+class FamilyData(Data):
+    arena: Arena
+    split: Split
+
+    @classmethod
+    def read(cls, settings: Settings) -> Self:
+        folder = Path(settings.family or "").expanduser().absolute()
+        family, fraction = Family.read(folder), settings.validation_fraction
+        fraction = DEFAULT_VALIDATION_FRACTION if fraction is None else fraction
+        split = Split.draw(len(family.tasks), fraction, settings.test_fraction, settings.data_seed)
+        arena = Arena.create(folder, family, _input_names(family, settings.inputs))
+        training, validation = ([transitions_of(arena, n) for n in x] for x in split[:2])
+        rows = TaskBatch(*map(np.concatenate, zip(*training, strict=True)))
+        spec = _spec(arena)
+        if settings.normalize_observations:
+            spec = spec.normalized_by(preparation.normalization_of(rows.observations))
+        counts = np.array([len(task.rewards) for task in training])
+        held_out = TaskBatch(*map(np.stack, zip(*map(_spread, validation), strict=True)))
+        digest = hashlib.sha256()
+        for column in (*rows, *held_out):
+            digest.update(np.ascontiguousarray(column, np.float32).data)
+        description = {
+            "transitions": len(rows.rewards),
+            "tasks": {k: [family.tasks[n].name for n in x] for k, x in split._asdict().items()},
+            "sha256": digest.hexdigest(),
+        }
+        shared = map(SharedArrays.create, (TaskRows(rows, counts), held_out))
+        return cls(spec, next(shared), next(shared), None, description, arena, split)
+
+    def example(self, batch_size: int) -> Any:
+        shape = (len(self.split.training), max(batch_size // len(self.split.training), 2))
+        blank = self.spec.blank_transition()
+        fields = (*blank[:4], blank.next_observations, blank.rewards)
+        return TaskBatch(*(np.zeros(shape + x.shape, x.dtype) for x in fields))
+
+    def stepper(self, stack: Stack, settings: Settings) -> Stepper:
+        assert self.held_out is not None
+        return RegressionStepper(stack, self.held_out.on_device(), settings.validation_interval)
+
+    def evaluator(self, settings: Settings) -> Evaluator:
+        return ZeroShotEvaluator(self.arena, self.split.test, self.spec, settings.eval_episodes)
+
+
+def transitions_of(arena: Arena, number: int) -> TaskBatch:
+    """One task's `(rows, ...)`, with its parameters before each observation."""
+    dataset, values = read_rollouts(arena.folder, number)
+    rows = preparation.transitions_for(dataset, arena.env_spec, note)
+    first, following = (
+        arena.observed(number, x) for x in (rows.observations, rows.next_observations)
+    )
+    discounts = arena.family.tasks[number].discount * rows.masks
+    return TaskBatch(first, rows.actions, rows.rewards, discounts, following, values)
+
+
+def _spread(task: TaskBatch) -> TaskBatch:
+    rows = np.arange(VALIDATION_ROWS) * len(task.rewards) // VALIDATION_ROWS
+    return TaskBatch(*(column[rows] for column in task))
+
+
+def _input_names(family: Family, given: tuple[str, ...] | None) -> tuple[str, ...]:
+    every = family.tasks[0].parameters
+    varying = [k for k in every if len({task.parameters[k] for task in family.tasks}) > 1]
+    if not varying:
+        raise UserError("The family's tasks differ in no parameter. Sweep a number in env_kwargs.")
+    names = [
+        name for x in given or varying for name in ((x,) if x in every else ALIASES.get(x, (x,)))
+    ]
+    for name in set(names) - every.keys():
+        raise unknown_name("task parameter", name, every)
+    if hidden := [name for name in varying if name not in names]:
+        note(f"The tasks also differ in {', '.join(hidden)}, which is not among the inputs.")
+    return tuple(dict.fromkeys(names))
+
+
+def _spec(arena: Arena) -> Spec:
+    parts = [ObservationPart((name,), ()) for name in arena.inputs]
+    parts.append(ObservationPart(("observation",), (arena.env_spec.observation_dim,)))
+    return dataclasses.replace(arena.env_spec, observation_parts=tuple(parts))

@@ -1,0 +1,98 @@
+"""Plays policies on the tasks of a family."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+import jax
+import numpy as np
+
+from jaxrl.agents import Agent
+from jaxrl.datasets.family import Family
+from jaxrl.envs import EnvMaker, env_maker
+from jaxrl.errors import UserError
+from jaxrl.networks import State
+from jaxrl.plugins import is_users_own
+from jaxrl.streams import Stream, stream_seed
+from jaxrl.training import playing, run_axis
+from jaxrl.training.evaluation import Policies, scores
+from jaxrl.types import Array, Batch, Row, Spec
+
+
+@dataclasses.dataclass(frozen=True)
+class Arena:
+    """A family's environments, and what a regressor is told about each."""
+
+    folder: Path
+    family: Family
+    inputs: tuple[str, ...]
+    env_spec: Spec
+
+    @classmethod
+    def create(cls, folder: Path, family: Family, inputs: tuple[str, ...]) -> Self:
+        if ":" in family.env_name and not is_users_own(family.env_name, folder):
+            raise UserError(
+                f"{folder} names {family.env_name!r} as its environment. If you trust that, work "
+                "in the directory of its module, and keep the module outside that folder."
+            )
+        spec = _maker(family, 0).try_out().spec
+        if spec.is_discrete:
+            raise UserError(f"The regressors need continuous actions, unlike {family.env_name}'s.")
+        return cls(folder, family, inputs, spec)
+
+    def parameters(self, number: int) -> np.ndarray:
+        """Those of a task that are inputs, `(inputs,)`."""
+        return np.array([self.family.tasks[number].parameters[x] for x in self.inputs], np.float32)
+
+    def observed(self, number: int, observations: np.ndarray) -> np.ndarray:
+        """`(..., dim)` as `(..., inputs + dim)`."""
+        task = np.broadcast_to(
+            self.parameters(number), (*observations.shape[:-1], len(self.inputs))
+        )
+        return np.concatenate([task, observations], -1)
+
+    def actor(self, agent: Agent, state: State, spec: Spec, number: int) -> playing.Actor:
+        """A regressor's policy for one task."""
+        state = jax.device_put(state)
+        return lambda observation, *_: _act(agent, state, self.observed(number, observation), spec)
+
+    def play(self, number: int, actor: playing.Actor, seeds: Iterable[int]) -> Iterator[Batch]:
+        return playing.play(_maker(self.family, number), ((actor, seed) for seed in seeds))
+
+
+def _maker(family: Family, number: int) -> EnvMaker:
+    kwargs = family.tasks[number].env_kwargs
+    return env_maker(family.env_name, kwargs, family.action_repeat, family.max_episode_steps)
+
+
+@functools.partial(jax.jit, static_argnames="spec")
+def _act(agent: Agent, state: State, observation: Array, spec: Spec) -> Array:
+    return agent.act(state, spec.normalize(observation))
+
+
+class ZeroShotEvaluator:
+    """An `Evaluator` that plays `episodes` episodes of each of the tasks."""
+
+    def __init__(self, arena: Arena, tasks: Sequence[int], spec: Spec, episodes: int) -> None:
+        self._arena, self._tasks, self._spec, self._episodes = arena, tasks, spec, episodes
+
+    def __call__(self, policies: Policies, cancelled: Callable[[], bool]) -> dict[int, Row] | None:
+        rows = {}
+        for slot, seed in policies.seeds.items():
+            agent, state = run_axis.take((policies.agents, policies.states), slot)
+            totals = []
+            try:
+                for task in self._tasks:
+                    counters = ((policies.step, task, n) for n in range(self._episodes))
+                    seeds = (stream_seed(seed, Stream.EVALUATION_EPISODES, *x) for x in counters)
+                    actor = self._arena.actor(agent, state, self._spec, task)
+                    for episode in self._arena.play(task, actor, seeds):
+                        if cancelled():
+                            return None
+                        totals.append((episode.rewards.sum(), len(episode.rewards)))
+                rows[slot] = scores(*np.array(totals).T)
+            except UserError as error:
+                rows[slot] = {"evaluation_error": str(error)}
+        return rows

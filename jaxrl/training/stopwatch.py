@@ -1,0 +1,22 @@
+"""The seconds that a stack spends in each phase."""
+
+import collections
+import contextlib
+import time
+from collections.abc import Iterator
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = collections.defaultdict(float)
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.seconds[name] += time.monotonic() - began
+
+    def take(self) -> dict[str, float]:
+        """Those since the last call."""
+        seconds, self.seconds = self.seconds, collections.defaultdict(float)
+        return seconds
