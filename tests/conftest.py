@@ -20,10 +20,19 @@ def pytest_configure(config):
     # Shared by the test processes and their children, and apart from the user's own.
     os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".pytest_cache")
     # Tests spend most of their time compiling programs that then run only briefly.
-    if "xla_backend_optimization_level" not in os.environ.setdefault("XLA_FLAGS", ""):
-        os.environ["XLA_FLAGS"] += " --xla_backend_optimization_level=0"
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     os.environ.update(worker_environment(Machine(1, 0), Settings(), index=0, workers=1))
     os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+
+
+@pytest.fixture
+def optimized():
+    """For tests that train for long. Their shapes must be their own, since their bits differ."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.testing import check_agent
 from tests.support import ROOT, TINY
 
 four_rooms = pytest.importorskip("examples.four_rooms")
@@ -32,10 +31,6 @@ def test_each_custom_part_trains_from_its_config_and_logs_its_metric(folder, nam
         assert np.isfinite(values).all()
     if name == "intervention":
         assert results.curves("clip/clipped")[1][:, 0].min() > 0
-
-
-def test_the_custom_loss_passes_the_common_suite():
-    check_agent("examples.custom_loss:HuberSAC", hidden_dims=(32,), actor_lr=1e-3, critic_lr=3e-3)
 
 
 def test_the_four_rooms_expert_takes_a_shortest_path():

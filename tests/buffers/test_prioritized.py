@@ -7,6 +7,8 @@ from scipy import stats
 
 from jaxrl.buffers import prioritized
 
+pytestmark = pytest.mark.usefixtures("optimized")
+
 CAPACITY, DRAWS = 1100, 2000
 insert, update = jax.jit(prioritized.insert), jax.jit(prioritized.update)
 sample = jax.jit(prioritized.sample, static_argnames="count")
