@@ -18,7 +18,7 @@ def get_config() -> ConfigDict:
     config.min_target = None
     config.max_target = None
 
-    config.target_period = 500  # in steps
+    config.target_period = None  # in steps: 500, unless there is a tau
     config.tau = None  # a number moves the target after every update instead
 
     config.init_epsilon = 1.0

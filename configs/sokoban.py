@@ -8,7 +8,7 @@ def get_config() -> ConfigDict:
     config.algo = "dqn"
     config.env_name = "sokoban"
     # Short training episodes spend few steps on levels that can no longer be solved.
-    config.env_kwargs = {"size": 7, "boxes": (1, 2), "back_max": 20, "time_limit": 10}
+    config.env_kwargs = {"boxes": (1, 2), "back_max": 20, "time_limit": 10}
     config.eval_env_kwargs = {"time_limit": 50}
 
     config.discount = 1.0

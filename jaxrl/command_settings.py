@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from jaxrl.fields import Count, CountOrZero, Finite, Fraction, Kwargs, NonNegative, such_that
 from jaxrl.settings import Scores, Seed, Seeds, Steps, flag
 
+Criterion = Literal["total", "action", "value", "td"]
 Normalize = Annotated[
     str | Scores,
     such_that(
@@ -36,6 +37,7 @@ class EvaluateSettings(EnvFlags):
 class ExportSettings:
     seed: Seed | None = flag(None, "whose policy; needed if the folder has several")
     step: Steps | None = flag(None, "the step of a kept checkpoint; by default the newest")
+    best: Criterion | None = flag(None, "of a regressor: the model that was best by this loss")
     out: str | None = flag(None, "the new file; by default policy_<seed>.safetensors")
 
 
@@ -59,7 +61,7 @@ class RecordSettings(EnvFlags):
 
 @dataclasses.dataclass(frozen=True)
 class CompareSettings:
-    best: Literal["total", "action", "value", "td"] | None = flag(
+    best: Criterion | None = flag(
         "total",
         "the validation loss whose best model plays: total, action, value or td; None for the last",
     )

@@ -5,7 +5,7 @@ import os
 import runpy
 import traceback
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -136,7 +136,12 @@ def _settings(flags: dict[str, Any]) -> Settings:
         raise UserError("n_trajectories and data_seed need a --dataset, or --prefill.")
     if flags.get("env_name") is None and mode != "regression":
         flags |= {"env_name": DEFAULT_ENV} if mode == "online" else {"eval_interval": 0}
-    return Settings(**flags)
+    settings = Settings(**flags)
+    if settings.eval_env_kwargs and not settings.eval_interval:
+        raise UserError("eval_env_kwargs has no effect with an eval_interval of 0.")
+    # Losses exist only at an epoch's end.
+    log_interval = settings.log_interval + -settings.log_interval % settings.steps_per_epoch
+    return replace(settings, log_interval=log_interval)
 
 
 def packaged_configs() -> dict[str, Path]:

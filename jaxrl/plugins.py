@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import itertools
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -33,7 +34,8 @@ def import_user_module(name: str) -> Any:
 def lies_within(reference: str, folder: Path) -> bool:
     """Whether the code of `module:name` would come from inside `folder`. It imports nothing.
 
-    A virtual environment inside the folder does not count.
+    So it is if its package holds the folder, since both may have come in one archive. A virtual
+    environment inside the folder does not count.
     """
     search_working_directory()
     package = reference.partition(":")[0].partition(".")[0]
@@ -44,7 +46,8 @@ def lies_within(reference: str, folder: Path) -> bool:
     places = [*(found.submodule_search_locations or ())] if found else []
     places += [found.origin] if found and found.origin and found.has_location else []
     paths = [x for x in map(Path, map(os.path.abspath, places)) if not x.is_relative_to(sys.prefix)]
-    return any(path.is_relative_to(root) for path in paths for root in (folder, folder.resolve()))
+    pairs = itertools.product(paths, (folder, folder.resolve()))
+    return any(path.is_relative_to(root) or root.is_relative_to(path) for path, root in pairs)
 
 
 def is_users_own(reference: str, stored_in: Path | None) -> bool:

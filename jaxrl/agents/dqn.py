@@ -15,6 +15,7 @@ from jaxrl.networks.distributions import epsilon_greedy
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 LONE_EPSILON, APE_X_EPSILON = 0.05, 0.4
+TARGET_PERIOD = 500
 
 
 class DQN(Agent):
@@ -28,7 +29,7 @@ class DQN(Agent):
     min_target: Finite | None = None
     max_target: Finite | None = None
 
-    target_period: Count = static(500)  # steps, not updates, between copies into the target
+    target_period: Count | None = static(None)  # steps, not updates, between copies; None means 500
     tau: Fraction | None = None  # moves the target after every update instead
 
     init_epsilon: Fraction = 1.0
@@ -84,11 +85,12 @@ class DQN(Agent):
         if self.tau is not None:
             return state
         copied = {"critic": state["critic"].replace(target=state["critic"].params)}
-        return jax.lax.cond(step % self.target_period == 0, lambda: state | copied, lambda: state)
+        is_due = step % (self.target_period or TARGET_PERIOD) == 0
+        return jax.lax.cond(is_due, lambda: state | copied, lambda: state)
 
     def mistake(self) -> str | None:
-        if self.tau is not None and self.target_period != DQN.target_period:
-            return "Give either tau or target_period, but not both."
+        if self.tau is not None and self.target_period is not None:
+            return "Give either tau or target_period, and set the other to None."
         if self.min_target is not None and self.max_target is not None:
             return (
                 "min_target must be below max_target."

@@ -36,7 +36,9 @@ def main(arguments: Sequence[str]) -> int:
     if as_json:
         show(json.dumps(rows))
         return 0
-    show(aligned([["seed", "step", "return", "deviation", "length"], *map(_cells, rows)], 0))
+    own = sorted({name for row in rows for name in row if name.startswith("env/")})
+    heading = ["seed", "step", "return", "deviation", "length", *(x[4:] for x in own)]
+    show(aligned([heading, *(_cells(row, own) for row in rows)], text_columns=0))
     for row in rows:
         if "evaluation_error" in row:
             show(f"Seed {row['seed']} has no score: {row['evaluation_error']}.")
@@ -45,6 +47,8 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _cells(row: Row) -> list[str]:
-    numbers = (f"{row[x]:.4g}" if x in row else "-" for x in ("return", "return_std", "length"))
+def _cells(row: Row, own: list[str]) -> list[str]:
+    numbers = (
+        f"{row[x]:.4g}" if x in row else "-" for x in ("return", "return_std", "length", *own)
+    )
     return [str(row["seed"]), f"{row['step']:,}", *numbers]

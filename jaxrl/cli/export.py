@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> int:
 
     from jaxrl.training.policy import export_policy, load_policy
 
-    policy = load_policy(folder, settings.seed, settings.step)
+    policy = load_policy(folder, settings.seed, settings.step, best=settings.best)
     seed = policy.description["seed"]
     path = export_policy(policy, settings.out or f"policy_{seed}.safetensors")
     show(f"Seed {seed} at step {policy.step:,} is in {path} ({path.stat().st_size:,} bytes).")

@@ -44,7 +44,7 @@ class Family(pydantic.BaseModel):
             raise UserError(f"{folder} has no {NAME}. `jaxrl record` makes one from a study.")
         try:
             content = json.loads(path.read_bytes())
-            if (version := content.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
+            if (version := int(content.get("format_version", FORMAT_VERSION))) > FORMAT_VERSION:
                 raise UserError(f"{path} has format version {version}. Upgrade jaxrl to open it.")
             family = cls(**content)
         except (OSError, ValueError, TypeError, AttributeError) as error:

@@ -77,11 +77,15 @@ def row_of(agent: Agent, episodes: Sequence[Played]) -> Row:
         shaped = [np.asarray(agent.shaped(x)) for x in rewards]
         row["evaluation_value"] = float(np.concatenate(values).mean())
         row["overestimation"] = overestimation(values, shaped, float(agent.discount))
-    for name in sorted({name for episode in episodes for name in episode.metrics}):
-        given = [
-            x for episode in episodes if not math.isnan(x := episode.metrics.get(name, math.nan))
-        ]
-        row[f"env/{name}"] = float(np.mean(given)) if given else math.nan
+    return row | own_metrics([episode.metrics for episode in episodes])
+
+
+def own_metrics(by_episode: Sequence[Mapping[str, float]]) -> Row:
+    """The means of an environment's metrics, over the episodes in which each is not NaN."""
+    row = {}
+    for name in sorted({name for metrics in by_episode for name in metrics}):
+        given = [x[name] for x in by_episode if not math.isnan(x.get(name, math.nan))]
+        row |= {f"env/{name}": float(np.mean(given))} if given else {}
     return row
 
 

@@ -83,6 +83,8 @@ def _launch(experiment: Experiment, machine: Machine, observer: Report | None) -
                     note(f"The rows so far were logged with {name} {before!r}.")
         if runs:
             folder.write_config(record)
+            if experiment.settings.max_steps and not experiment.last_update:
+                note("With this --max_steps, the runs end before their first update.")
             if caveat := experiment.agent.caveat(experiment.last_update):
                 note(caveat)
         with collected_signals(impatient=True) as signals:

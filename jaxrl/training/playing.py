@@ -79,13 +79,19 @@ def play(
     make_env: EnvMaker,
     episodes: Iterable[tuple[Actor, int]],
     watch: Callable[[Any], None] = lambda env: None,
+    hear: Callable[[Mapping[str, float]], None] = lambda metrics: None,
 ) -> Iterator[Batch]:
-    """An episode `(steps, ...)` for each actor and seed. `watch(env)` comes before each step."""
+    """An episode `(steps, ...)` for each actor and seed.
+
+    `watch(env)` comes before each step, and `hear` gets the environment's metrics of each episode.
+    """
     with contextlib.closing(make_env()) as made:
         env = _SteppedFromTheHost(made) if isinstance(made, JaxTask) else made
         for number, (actor, seed) in enumerate(episodes):
             try:
-                yield _episode(env, actor, seed, lambda: watch(env))
+                episode, metrics = _episode(env, actor, seed, lambda: watch(env))
+                hear(metrics)
+                yield episode
             except UserError:
                 raise
             except Exception as error:
@@ -94,15 +100,15 @@ def play(
 
 def _episode(
     env: "HostEnv | _SteppedFromTheHost", actor: Actor, seed: int, watch: Callable[[], None]
-) -> Batch:
+) -> tuple[Batch, Mapping[str, float]]:
     observation, rows = env.reset(seed), []
     for step in range(LONGEST_EPISODE):
         watch()
         action = np.asarray(actor(observation, seed, step), np.float32)
-        following, reward, terminated, done, _ = env.step(action)
+        following, reward, terminated, done, metrics = env.step(action)
         rows.append((observation, action, reward, not terminated, done, following))
         if done:
-            return Batch(*map(np.array, zip(*rows, strict=True)))
+            return Batch(*map(np.array, zip(*rows, strict=True))), metrics
         observation = following
     raise UserError(f"An episode went on for {LONGEST_EPISODE:,} steps. Give --max_episode_steps.")
 
@@ -112,6 +118,7 @@ class _SteppedFromTheHost:
 
     def __init__(self, task: JaxTask) -> None:
         self._reset = jax.jit(lambda seed: task.reset(stream_key(seed, Stream.RECORDING, 0)))
+        self._metrics = jax.jit(task.metrics)
         self._step = jax.jit(
             lambda episode, action, seed: task.step(
                 episode, action, stream_key(seed, Stream.DYNAMICS, episode.elapsed)
@@ -126,4 +133,5 @@ class _SteppedFromTheHost:
     def step(self, action: np.ndarray) -> Step:
         self._episode, reward, terminated, done = self._step(self._episode, action, self._seed)
         observation = np.array(self._episode.observation)
-        return Step(observation, float(reward), bool(terminated), bool(done))
+        metrics = {k: float(x) for k, x in self._metrics(self._episode).items()} if done else {}
+        return Step(observation, float(reward), bool(terminated), bool(done), metrics)

@@ -154,6 +154,6 @@ def refuse_code_from(folder: Path, description: Mapping[str, Any]) -> None:
         package = reference.partition(":")[0].partition(".")[0]
         if package not in sys.modules and lies_within(reference, folder):
             raise UserError(
-                f"{reference} is defined inside {folder}, and opening a folder runs none of its "
+                f"{reference} comes with {folder}, and opening a folder runs none of its "
                 f"code. If you trust it, `import {package}` first."
             )

@@ -75,17 +75,23 @@ def with_noise(actor: Actor, spec: Spec, noise: float, epsilon: float) -> Actor:
 
 def _replayed(folder: ResultFolder, settings: RecordSettings) -> Iterator[Batch]:
     """What each seed's buffer held, as episodes. The oldest and the newest may be parts of one."""
-    capacity = folder.existing_config()["settings"].get("replay_buffer_size")
+    stored = folder.existing_config()["settings"]
+    capacity, envs = stored.get("replay_buffer_size"), stored.get("num_envs", 1)
     for seed, step in _checkpoints(folder, settings):
         checkpoint = folder.find_checkpoint(seed, step)
         pieces = [rows for _, rows in folder.run(seed).checkpoints.replay_rows(checkpoint)]
         if not pieces:
             raise UserError(f"Seed {seed} in {folder.path} has no replay buffer to record.")
         rows = Batch(*(np.concatenate([x[k] for x in pieces])[-capacity:] for k in Batch._fields))
-        # A resume that could not repeat its episode began a new one, with no flag.
-        jumps = (rows.next_observations[:-1] != rows.observations[1:]).any(1)
-        starts = np.flatnonzero((rows.dones[:-1] == 1) | jumps) + 1
-        yield from map(Batch._make, zip(*(np.split(x, starts) for x in rows), strict=True))
+        for place in range(envs):
+            yield from _episodes(Batch(*(column[place::envs] for column in rows)))
+
+
+def _episodes(rows: Batch) -> Iterator[Batch]:
+    # A resume that could not repeat its episode began a new one, with no flag.
+    jumps = (rows.next_observations[:-1] != rows.observations[1:]).any(1)
+    starts = np.flatnonzero((rows.dones[:-1] == 1) | jumps) + 1
+    return map(Batch._make, zip(*(np.split(x, starts) for x in rows), strict=True))
 
 
 def _spaces(spec: Spec) -> tuple[spaces.Space, spaces.Space]:

@@ -1,7 +1,7 @@
 """`jaxrl evaluate`: plays stored policies on the same episodes, and films them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import gymnasium
@@ -10,10 +10,11 @@ import numpy as np
 from jaxrl.command_settings import EvaluateSettings
 from jaxrl.envs import env_maker
 from jaxrl.envs.video import Film, drop_a_missing_renderer, require_writable
+from jaxrl.errors import UserError
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.training import playing
-from jaxrl.training.evaluation import scores
+from jaxrl.training.evaluation import own_metrics, scores
 from jaxrl.training.policy import load_policy
 from jaxrl.types import Row
 
@@ -23,6 +24,8 @@ def evaluate(source: str, settings: EvaluateSettings) -> Iterator[Row]:
     folder = ResultFolder(source)
     seeds = settings.seeds or ([None] if folder.path.is_file() else folder.sound_seeds())
     policies = [load_policy(folder.path, seed, settings.step) for seed in seeds]
+    if policies[0].agent.needs_family:
+        raise UserError("A regressor is scored on its test tasks, by `jaxrl regress --compare`.")
     choice = playing.env_settings(settings, policies[0].description["settings"], folder.path)
     videos = _video_paths(settings.video, [policy.description["seed"] for policy in policies])
     if settings.video:
@@ -36,15 +39,18 @@ def evaluate(source: str, settings: EvaluateSettings) -> Iterator[Row]:
     numbers = range(settings.episodes)
     episode_seeds = [stream_seed(settings.episode_seed, Stream.SCORING, n) for n in numbers]
     for policy, video in zip(policies, videos, strict=True):
-        actor, totals = playing.actor_of(policy, spec), []
+        actor, totals, metrics = playing.actor_of(policy, spec), [], list[Mapping[str, float]]()
         with contextlib.closing(Film(video)) as film:
-            for episode in playing.play(make_env, ((actor, x) for x in episode_seeds), film.shoot):
+            for episode in playing.play(
+                make_env, ((actor, x) for x in episode_seeds), film.shoot, metrics.append
+            ):
                 totals.append((episode.rewards.sum(), len(episode.rewards)))
                 film.finish()
         row = {
             "seed": policy.description["seed"],
             "step": policy.step,
             **scores(*np.array(totals).T),
+            **own_metrics(metrics),
         }
         yield row | ({"video": str(video)} if video else {})
 

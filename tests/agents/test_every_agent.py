@@ -48,13 +48,13 @@ VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
     "dqn-plain": (
         "dqn",
         {"double": False, "dueling": False, "loss": "mse", "min_target": -0.5, "max_target": 0.7}
-        | {"target_period": 500},
+        | {"target_period": None},
     ),
     "sac-redq": (
         "sac",
         {"num_critics": 3, "num_target_critics": 2, "actor_sees": "mean", "policy_delay": 2},
     ),
-    "crossq": ("crossq", {"critic_network": {"norm": "batch"}, "tau": 0.005}),
+    "crossq": ("crossq", {"critic_network": {"kind": "mlp", "norm": "batch"}, "tau": 0.005}),
     "bro": (
         "bro",
         {"actor_network": "mlp", "critic_network": "mlp", "num_quantiles": 3}

@@ -20,7 +20,7 @@ ONLINE = [
 ]
 ONLINE.remove("oac")  # its update is SAC's
 OWN = {
-    "crossq": {"critic_network": {"norm": "batch"}, "tau": 0.005, "policy_delay": 1},
+    "crossq": {"critic_network": {"kind": "mlp", "norm": "batch"}, "tau": 0.005, "policy_delay": 1},
     "bro": {"critic_network": "bro", "hidden_dims": (32,), "num_quantiles": 5},
 }
 

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl import Spec, UserError
+from jaxrl import Spec, UserError, cli
 from jaxrl.agents import DQN, TD3
 from jaxrl.agents.losses import TD_ERRORS, squared_error
+from jaxrl.datasets import read_dataset
 from jaxrl.training import host_stepper
 from jaxrl.training.recipe import Prioritization, Recipe
 from jaxrl.training.stack import Stack
@@ -67,11 +68,11 @@ def test_an_epoch_collects_with_one_policy_and_is_scored_alike_in_the_background
     np.testing.assert_allclose(
         policy(rows["observations"][-100:]), rows["actions"][-100:], atol=1e-6
     )
-    assert results.curves("critic_loss")[0].tolist() == [100, 200, 300]
+    assert results.curves("critic_loss")[0].tolist() == results.curves("episodes")[0].tolist()
     phases = json.loads((tmp_path / name / "seed_0/timing.jsonl").read_text().splitlines()[-1])
     parts = [phases[f"time/training/{x}"] for x in ("simulating", "acting", "updating")]
     assert 0 < min(parts) < sum(parts) <= phases["time/training"] + 1e-3
-    assert jaxrl.load_results(tmp_path / name, "time/evaluation").values.shape == (2, 1, 5)
+    assert jaxrl.load_results(tmp_path / name, "time/evaluation").values.shape == (2, 1, 2)
 
 
 def test_training_every_10_steps_and_copying_every_501_gives_4_copies_in_2004(folder):
@@ -121,13 +122,15 @@ def test_exploration_statistics_are_those_of_the_steps_since_the_last_row(folder
             assert row[f"exploration/{name}_{kind}"] == pytest.approx(expected, abs=1e-4), name
 
 
-def test_evaluation_statistics_and_an_environments_own_metrics(folder):
+def test_evaluation_statistics_and_an_environments_own_metrics(folder, capsys):
     row = train(folder, max_steps=2, eval_interval=2, eval_episodes=40, **GAME).runs[0].rows[-1]
     assert row["evaluation/return_min"] == -row["evaluation/length_max"] == -9
     assert (row["evaluation/reward_mean"], row["evaluation/reward_std"]) == (-1, 0)
     assert 0 <= row["evaluation/action_min"] <= row["evaluation/action_max"] <= 3
     groups = [row[f"env/solved_boxes_{n}"] for n in (1, 2)]
     assert min(groups) <= row["env/solved"] <= max(groups) < 1
+    assert cli.main(["evaluate", str(folder)]) == 0
+    assert "solved_boxes_1" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("env_name", "key"), [("Clock", "limit"), ("JaxClock", "length")])
@@ -138,6 +141,12 @@ def test_evaluation_may_have_other_arguments_than_training(folder, env_name, key
     )
     row = results.runs[0].rows[-1]
     assert (row["exploration/length_max"], row["length"]) == (2, 4)
+
+
+def test_a_buffer_of_several_environments_is_recorded_as_whole_episodes(folder, tmp_path):
+    train(folder, env_name="tests.toys:Clock", env_kwargs={"limit": 10}, num_envs=3, max_steps=50)
+    assert cli.main(["record", str(tmp_path / "data"), f"--run={folder}", "--replay"]) == 0
+    assert read_dataset(tmp_path / "data").lengths.tolist() == [10] * 2 * 3 * 5
 
 
 class Corridor(gymnasium.Env):

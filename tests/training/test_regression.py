@@ -147,6 +147,36 @@ def test_a_mistake_is_named_before_there_is_a_folder(folder, family, changes, me
     assert not folder.exists()
 
 
+def test_the_best_model_is_exported_and_a_changed_family_is_refused(
+    folder, family, tmp_path, capsys
+):
+    regress(folder, family, max_steps=120)
+    assert cli.main(["export", str(folder), "--seed=0", "--best=td", f"--out={tmp_path}/best"]) == 0
+    assert jaxrl.load_policy(tmp_path / "best").step in (50, 100)
+    copy = shutil.copytree(family, tmp_path / "copy")
+    content = json.loads((copy / "family.json").read_text())
+    (copy / "family.json").write_text(json.dumps(content | {"action_repeat": 5}))
+    assert cli.main(["regress", "--compare", str(folder), "--family", str(copy)]) == 2
+    assert "is not what" in capsys.readouterr().err
+
+
+def test_recording_refuses_unfinished_experts_and_code_that_came_with_them(
+    family, tmp_path, capsys, monkeypatch
+):
+    study = shutil.copytree(family.parent / "experts", tmp_path / "gift" / "experts")
+    path = min(study.glob("*/*/config.json"))
+    max(path.parent.glob("seed_0/checkpoints/*")).unlink()
+    words = ["record", str(tmp_path / "family"), f"--run={study}"]
+    assert cli.main(words) == 2
+    assert "Finish the study first" in capsys.readouterr().err
+    (tmp_path / "gift" / "theirs.py").write_text("raise SystemExit")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"algo": "gift.theirs:Agent"}))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert cli.main(words) == 2
+    assert "runs none of its code" in capsys.readouterr().err
+    assert not (tmp_path / "family").exists()
+
+
 def test_agents_and_data_of_the_wrong_kind_are_refused(folder, family, tmp_path):
     with pytest.raises(UserError, match="Use `jaxrl regress`"):
         jaxrl.train(algo="maml", save_dir=folder)

@@ -12,7 +12,7 @@ from jaxrl.errors import UserError
 _ROW = re.compile(r"[#@+$*.pPbB _-]*#[#@+$*.pPbB _-]*")
 _PLAYER = "@+pP"
 # A line that begins like a row was meant as one, and passing over it would split its level in two.
-_ALMOST_A_ROW = re.compile(r"[ _\t-]*#\S*#\s*|\d*#[\d#@+$*. _|-]*")
+_ALMOST_A_ROW = re.compile(r"[ _\t-]*#.*#|.*\d#.*#")
 
 
 def read_walls(path: str) -> np.ndarray:
@@ -26,12 +26,18 @@ def read_walls(path: str) -> np.ndarray:
         raise UserError(f"Cannot read the levels in {path}: {error.strerror}.") from error
     is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
     lines = content.decode("utf-16" if is_wide else "utf-8-sig", "replace").splitlines()
-    rows = [(number, line.rstrip()) for number, line in enumerate(lines, start=1)]
+    rows = [(number, line.partition(";")[0].rstrip()) for number, line in enumerate(lines, start=1)]
     for number, line in rows:
         if _ALMOST_A_ROW.fullmatch(line) and not _ROW.fullmatch(line):
-            raise UserError(f"Line {number} of {path} has other characters than #@+$*. and spaces.")
-    groups = itertools.groupby(rows, lambda row: bool(_ROW.fullmatch(row[1])))
-    levels = [_walls(path, list(group)) for is_level, group in groups if is_level]
+            raise UserError(
+                f"Line {number} of {path} has other characters than #@+$*. and spaces. Comments "
+                "begin with a semicolon, and run lengths must be written out."
+            )
+    groups = itertools.groupby(
+        rows, lambda row: row[1].count("#") > 1 and bool(_ROW.fullmatch(row[1]))
+    )
+    blocks = (list(group) for is_level, group in groups if is_level)
+    levels = [_walls(path, block) for block in blocks if len(block) > 1]  # one row is a divider
     if not levels:
         raise UserError(f"{path} holds no level. Walls are #, and the player is @.")
     shape = np.max([level.shape for level in levels], axis=0)

@@ -29,8 +29,12 @@ def compare(paths: Sequence[str], settings: CompareSettings, family: str | None)
     """All policies play the same episodes. `family` says where that has moved to."""
     folders = [ResultFolder(path) for path in paths]
     every = [_data_of(folder, family) for folder in folders]
-    if len({str(data.description["tasks"]) for data in every}) > 1:
+    if len({(data.arena.family.model_dump_json(), *data.split.test) for data in every}) > 1:
         raise UserError("These runs have different test tasks. Give them one family and data_seed.")
+    if len({tuple(data.split.training) for data in every}) > 1:
+        raise UserError(
+            "These runs learned from different tasks. Give them one validation_fraction."
+        )
     arena, split = every[0].arena, every[0].split
     seeds = [stream_seed(0, Stream.SCORING, n) for n in range(settings.test_episodes)]
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 import math
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -38,7 +39,7 @@ class Split(NamedTuple):
     @classmethod
     def draw(cls, count: int, validation: float, test: float, seed: int) -> Self:
         """A share above 0 gets one task at least."""
-        order = np.random.default_rng(seed).permutation(count).tolist()
+        order = np.random.RandomState(seed).permutation(count).tolist()
         tests, held = (x and max(math.floor(x * count + 1e-9), 1) for x in (test, validation))
         if not (tests and held and tests + held < count):
             raise UserError(
@@ -68,7 +69,7 @@ class FamilyData(Data):
             spec = spec.normalized_by(preparation.normalization_of(rows.observations))
         counts = np.array([len(task.rewards) for task in training])
         held_out = TaskBatch(*map(np.stack, zip(*map(_spread, validation), strict=True)))
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(json.dumps(family.model_dump(), sort_keys=True).encode())
         for column in (*rows, *held_out):
             digest.update(np.ascontiguousarray(column, np.float32).data)
         description = {

@@ -38,9 +38,15 @@ def record_family(output: str, study: Path, record: StudyRecord, settings: Recor
         raise UserError(f"The points of {study} must differ in nothing but env_kwargs.")
     folders = [ResultFolder(study / point.path) for point in record.points]
     experts = [_expert(folder, settings) for folder in folders]
-    choices = [playing.env_settings(settings, x.description["settings"], study) for x in experts]
+    choices = [
+        playing.env_settings(settings, x.existing_config()["settings"], study) for x in folders
+    ]
     if len({choice.name for choice in choices}) > 1:
         raise UserError(f"The points of {study} must differ in nothing but env_kwargs.")
+    tasks = [_task(x, choice) for x, choice in zip(experts, choices, strict=True)]
+    for point, task in zip(record.points, tasks, strict=True):
+        for name in {name for other in tasks for name in other.parameters} - task.parameters.keys():
+            raise UserError(f"{name} is no number in {point.task}. Give it one in every task.")
     with files.writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
@@ -50,7 +56,6 @@ def record_family(output: str, study: Path, record: StudyRecord, settings: Recor
                 export_policy(expert, layout.expert_path(whole, number))
                 np.savez(layout.rollouts_path(whole, number), **_rollouts(expert, choice, settings))
             name, _, repeat, limit = choices[0]
-            tasks = [_task(x, choice) for x, choice in zip(experts, choices, strict=True)]
             family = Family(
                 env_name=name, action_repeat=repeat, max_episode_steps=limit, tasks=tasks
             )
@@ -64,6 +69,8 @@ def record_family(output: str, study: Path, record: StudyRecord, settings: Recor
 def _expert(folder: ResultFolder, settings: RecordSettings) -> Policy:
     seed = (settings.seeds or folder.sound_seeds())[0]
     expert = load_policy(folder.path, seed, (settings.steps or [None])[0])
+    if not settings.steps and expert.step < folder.existing_config()["settings"]["max_steps"]:
+        raise UserError(f"{folder.path} is only at step {expert.step:,}. Finish the study first.")
     if "discount" not in expert.agent.as_dict():
         raise UserError(f"{expert.description['algo']} has no critic, whose values a family holds.")
     return expert
