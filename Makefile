@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo demo-offline test lint constraints
+.PHONY: install demo demo-offline test lint wheel constraints
 
 install: .venv/.installed
 
@@ -30,6 +30,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the wheel, installs it outside the checkout, and trains and reports from an empty folder.
+wheel:
+	PYTHON=$(PYTHON) .ci/install-check
 
 # Pins the newest versions that work together, for both Pythons. Needs uv.
 constraints:

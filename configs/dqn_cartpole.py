@@ -18,6 +18,6 @@ def get_config() -> ConfigDict:
     config.importance_updates = 50_000
     config.batch_size = 64
     config.start_training = 1000
-    config.max_steps = 50_000
+    config.max_steps = 100_000
     config.eval_episodes = 20
     return config

@@ -3,8 +3,7 @@
 import jax
 import optax
 
-from jaxrl.agents import SAC
-from jaxrl.agents.losses import mean_over_rows
+from jaxrl.agents import SAC, mean_over_rows
 from jaxrl.networks import State
 from jaxrl.types import Array, Batch, Metrics
 

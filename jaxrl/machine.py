@@ -13,6 +13,8 @@ import psutil
 from jaxrl.errors import UserError
 from jaxrl.processes import Child
 
+NVIDIA_DEVICES = Path("/dev")
+
 
 @dataclasses.dataclass(frozen=True)
 class Machine:
@@ -34,6 +36,19 @@ def this_machine() -> Machine:
         raise UserError("JAX could not start; see above. JAX_PLATFORMS=cpu uses the CPU.") from None
     finally:
         probe.close()
+
+
+def unused_gpu(machine: Machine) -> str | None:
+    """What to tell a user whose NVIDIA GPU stays idle, unless they have asked for that."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if machine.accelerators or is_hidden or os.environ.get("JAX_PLATFORMS") == "cpu":
+        return None
+    if not any(NVIDIA_DEVICES.glob("nvidia[0-9]*")):
+        return None
+    return (
+        'This machine has an NVIDIA GPU, but JAX runs on the CPU. `pip install "jax[cuda12]"` '
+        "changes that, and JAX_PLATFORMS=cpu ends this note."
+    )
 
 
 def usable_cores() -> int:

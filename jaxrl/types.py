@@ -10,6 +10,8 @@ import numpy as np
 
 from jaxrl.errors import UserError
 
+__all__ = ["Array", "Batch", "Metrics", "Spec"]
+
 # A NumPy or JAX array. Naming jax.Array here would make every simulator process import JAX.
 Array = Any
 Metrics = dict[str, Array]

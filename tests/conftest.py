@@ -1,6 +1,8 @@
 """Sets up every test process like a worker, before JAX starts."""
 
+import gc
 import os
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -23,6 +25,18 @@ def pytest_configure(config):
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     os.environ.update(worker_environment(Machine(1, 0), Settings(), index=0, workers=1))
     os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+
+
+@pytest.fixture(autouse=True)
+def _room_for_compiled_code():
+    """Each compiled kernel takes memory mappings, and Linux gives a process only 65,530."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        import jax
+
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

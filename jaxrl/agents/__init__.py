@@ -14,6 +14,7 @@ from jaxrl.agents.dqn import DQN
 from jaxrl.agents.fisher_brc import FisherBRC
 from jaxrl.agents.hyperzero import ConditionedMLP, HyperZero
 from jaxrl.agents.iql import IQL
+from jaxrl.agents.losses import mean_over_rows
 from jaxrl.agents.maml import MAML
 from jaxrl.agents.oac import OAC
 from jaxrl.agents.registry import AGENTS, agent_class, make_agent
@@ -47,6 +48,7 @@ __all__ = [
     "SACLearner",
     "agent_class",
     "make_agent",
+    "mean_over_rows",
     "static",
 ]
 

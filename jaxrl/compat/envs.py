@@ -46,7 +46,7 @@ class ParallelEnv:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         """Returns (observations, rewards, dones, infos), and resets nothing."""
         steps = [env.step(x) for env, x in zip(self.envs, np.asarray(actions), strict=True)]
-        observations, rewards, _, dones = map(np.array, zip(*steps, strict=True))
+        observations, rewards, _, dones = map(np.array, zip(*(x[:4] for x in steps), strict=True))
         infos = [{TRUNCATED: True} if x.done and not x.terminated else {} for x in steps]
         return observations, rewards, dones, infos
 

@@ -16,9 +16,9 @@ from jaxrl.networks import State
 from jaxrl.storage.tensors import read_tensors, write_tensors
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import learner
+from jaxrl.training.fresh import fresh_state
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.run_axis import over_runs
-from jaxrl.training.stack import fresh_state
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 

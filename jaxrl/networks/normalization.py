@@ -1,10 +1,22 @@
 """Layers with running statistics. Those move only while their own net's loss is computed."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from jaxrl.types import Array
+
+
+def _statistics(module: nn.Module, size: tuple[int]) -> tuple[Any, Any, Any]:
+    mean = module.variable("batch_stats", "mean", jnp.zeros, size)
+    variance = module.variable("batch_stats", "var", jnp.ones, size)
+    return mean, variance, module.variable("batch_stats", "count", jnp.zeros, (), jnp.int32)
+
+
+def _is_learning(module: nn.Module) -> bool:
+    return module.is_mutable_collection("batch_stats") and not module.is_initializing()
 
 
 class BatchRenorm(nn.Module):
@@ -22,11 +34,9 @@ class BatchRenorm(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         rows, size = x.reshape(-1, x.shape[-1]), (x.shape[-1],)
-        mean = self.variable("batch_stats", "mean", jnp.zeros, size)
-        variance = self.variable("batch_stats", "var", jnp.ones, size)
-        count = self.variable("batch_stats", "count", jnp.zeros, (), jnp.int32)
+        mean, variance, count = _statistics(self, size)
         center, spread = mean.value, jnp.sqrt(variance.value + self.epsilon)
-        if self.is_mutable_collection("batch_stats") and not self.is_initializing():
+        if _is_learning(self):
             batch_mean, batch_variance = rows.mean(0), rows.var(0)
             batch_spread = jnp.sqrt(batch_variance + self.epsilon)
             ratio = (batch_spread / spread).clip(1 / self.largest_ratio, self.largest_ratio)
@@ -57,10 +67,8 @@ class RunningNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         rows, size = x.reshape(-1, x.shape[-1]), (x.shape[-1],)
-        mean = self.variable("batch_stats", "mean", jnp.zeros, size)
-        variance = self.variable("batch_stats", "var", jnp.ones, size)
-        count = self.variable("batch_stats", "count", jnp.zeros, (), jnp.int32)
-        if self.is_mutable_collection("batch_stats") and not self.is_initializing():
+        mean, variance, count = _statistics(self, size)
+        if _is_learning(self):
             batch = jax.lax.stop_gradient(rows)
             count.value = jnp.minimum(count.value + 1, self.window)
             share, shift = 1 / count.value, batch.mean(0) - mean.value

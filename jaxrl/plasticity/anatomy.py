@@ -99,7 +99,7 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
     # Where a network has no slope at one of the outputs, as x / |x| at 0, the other one tells.
     by_member = {path: np.where(np.isfinite(x), x, 0) for path, x in by_member.items()}
     arrived = {path: x[..., 0, :] for path, x in by_member.items()}
-    reached = {path: (x[:, :, 0] != 0).any((0, 2)) for path, x in by_member.items()}
+    reached = {path: (x != 0).any((0, 2, 3)) for path, x in by_member.items()}
     hidden, heads = [], []
     for number, (path, shape) in enumerate(shapes.items()):
         receivers = [other for other in arrived if reached[other][number].any()]
@@ -135,6 +135,6 @@ def _positions(arrived: np.ndarray, units: int) -> np.ndarray | None:
     features = np.flatnonzero(slopes)
     sources = np.rint(numbered[features] / slopes[features]).clip(0, units - 1).astype(int)
     is_single = np.allclose(checks[features] / slopes[features], _nudges(units)[2, sources], 1e-3)
-    if not is_single or np.ptp(np.bincount(sources, minlength=units)):
+    if not (features.size and is_single) or np.ptp(np.bincount(sources, minlength=units)):
         return None
     return features[np.argsort(sources, kind="stable")].reshape(units, -1).T

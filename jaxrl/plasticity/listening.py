@@ -39,11 +39,11 @@ def listen(
     """
 
     def tapped(name: str, module: nn.Module, variables: Any, *inputs: Array, **options: Any) -> Any:
-        params = traverse_util.flatten_dict(variables["params"], sep="/")
+        params = traverse_util.flatten_dict(variables["params"])
         for layer, output in (imposed or {}).items():
             if net_of(layer) == name:
-                params[f"{layer}/{_OUTPUT}".partition("/")[2]] = output
-        variables = {**variables, "params": traverse_util.unflatten_dict(params, sep="/")}
+                params[*layer.split("/")[1:], _OUTPUT] = output
+        variables = {**variables, "params": traverse_util.unflatten_dict(params)}
         with nn.intercept_methods(_Tap(skips_norms=imposed is not None)):
             outputs, kept = module.apply(variables, *inputs, mutable=["params"], **options)
         arrays = by_path(name, kept["params"])

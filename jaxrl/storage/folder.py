@@ -19,6 +19,7 @@ from jaxrl.storage import files, locks, study_record
 from jaxrl.storage.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from jaxrl.storage.logs import Logs
 from jaxrl.storage.tensors import DamagedFile
+from jaxrl.types import Spec
 
 _RUN_FILE = re.compile(r"\d+\.txt|seed_\d+")
 _LIBRARIES = ("jaxrl", "jax", "flax", "optax", "numpy", "gymnasium", "dm_control", "mujoco")
@@ -47,6 +48,25 @@ class _Record(pydantic.BaseModel, strict=True):
     spec: dict[str, Any]
     seeds: list[int]
     latest_launch: _Launch
+
+    @pydantic.field_validator("spec")
+    @classmethod
+    def _describes_spaces(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        try:
+            hash(spec := Spec.from_json(stored))
+            spec.normalize(spec.blank_transition().observations)
+            spec.to_env_units(spec.blank_transition().actions)
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(describe(error)) from error
+        return stored
+
+    @pydantic.field_validator("settings")
+    @classmethod
+    def _has_arguments(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        for name in ("env_kwargs", "eval_env_kwargs"):
+            if not isinstance(settings.get(name), dict | None):
+                raise ValueError(f"{name} is no dict")
+        return settings
 
 
 class RunFiles:

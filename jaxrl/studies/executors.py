@@ -12,8 +12,9 @@ from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 from jaxrl.command_settings import StudySettings
+from jaxrl.console import note
 from jaxrl.errors import UserError, describe
-from jaxrl.machine import Machine, this_machine
+from jaxrl.machine import Machine, this_machine, unused_gpu
 from jaxrl.studies.supervision import StudyJob, Supervisor
 from jaxrl.training.workers import Ended
 
@@ -76,6 +77,8 @@ class Local:
 
     def __init__(self, lanes: int | None, threads: int) -> None:
         self._machine = machine = this_machine()
+        if warning := unused_gpu(machine):
+            note(warning)
         self._lanes = lanes or machine.accelerators or max(machine.cores // threads, 1)
         self.site = _share(machine, self._lanes)
         self._pool = concurrent.futures.ThreadPoolExecutor(self._lanes)

@@ -21,8 +21,8 @@ from jaxrl.studies.expansion import Point
 from jaxrl.studies.placement import place
 from jaxrl.training import layout
 from jaxrl.training.experiment import KEPT_BY_THE_FOLDER, Experiment
+from jaxrl.training.fresh import count_weights
 from jaxrl.training.inputs import inputs_of
-from jaxrl.training.stack import count_weights
 
 # Parameters, target, two moments, gradients, and the copy that is evaluated.
 BYTES_PER_WEIGHT = 4 * 8

@@ -156,9 +156,7 @@ class Experiment:
         """Datasets and origins are compared by content, so they may have been moved."""
         settings = self.settings
         if self._description()["data"] != stored.get("data"):
-            name = {"online": "prefill", "offline": "dataset", "regression": "family"}[
-                settings.mode
-            ]
+            name = "family" if settings.family else "dataset" if settings.dataset else "prefill"
             return [f"its {name}, or the validation_fraction of that, gives other transitions"]
         if not Origin.is_named(origin, settings.init_from):
             theirs = stored["settings"].get("init_from")

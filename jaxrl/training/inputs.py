@@ -14,9 +14,9 @@ from jaxrl.fields import Choice
 from jaxrl.settings import Settings
 from jaxrl.training import learner
 from jaxrl.training.data import Data, read_source
+from jaxrl.training.fresh import learner_shapes
 from jaxrl.training.recipe import Recipe
 from jaxrl.training.regression.data import FamilyData
-from jaxrl.training.stack import learner_shapes
 from jaxrl.types import Batch, Spec, WeightedBatch
 
 _INPUTS = (

@@ -20,10 +20,11 @@ from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import NEVER
 from jaxrl.streams import Stream, named_key, stream_key
 from jaxrl.training import learner
+from jaxrl.training.fresh import fresh_memories, learner_shapes, state_shapes
 from jaxrl.training.learner import Learner
 from jaxrl.training.recipe import Recipe
 from jaxrl.training.run import Run
-from jaxrl.training.stack import Stack, fresh_memories, learner_shapes, state_shapes
+from jaxrl.training.stack import Stack
 from jaxrl.types import Array, Batch, Metrics, Row
 
 

@@ -9,13 +9,14 @@ from typing import Any
 from jaxrl.config import Config, ConfigSource, load_config
 from jaxrl.console import note
 from jaxrl.errors import UserError, name_seeds
-from jaxrl.machine import Machine, this_machine
+from jaxrl.machine import Machine, this_machine, unused_gpu
 from jaxrl.settings import Settings
 from jaxrl.storage.folder import provenance
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training import layout
 from jaxrl.training.experiment import Experiment, folder_for
+from jaxrl.training.fresh import count_weights
 from jaxrl.training.job import run_job
 from jaxrl.training.messages import Report
 from jaxrl.training.monitor import Monitor
@@ -23,7 +24,6 @@ from jaxrl.training.resumption import unfinished_runs
 from jaxrl.training.run import Run
 from jaxrl.training.runtime import adopt_this_process, sparing_the_gpu, worker_environment
 from jaxrl.training.signals import Interrupted, collected_signals
-from jaxrl.training.stack import count_weights
 from jaxrl.training.workers import run_in_workers
 
 
@@ -43,6 +43,8 @@ def train(config: ConfigSource | None = None, **overrides: Any) -> Results:
 def launch(config: Config, observer: Report | None = None) -> Results:
     """Trains what is left to train. An `observer` hears all that the jobs report."""
     machine = this_machine()
+    if warning := unused_gpu(machine):
+        note(warning)
     local = config.script_classes
     if local and config.settings.workers:
         raise UserError(f"Workers cannot import {local[0]}. Put it in a module, or set none.")

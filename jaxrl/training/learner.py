@@ -89,7 +89,7 @@ def update_on(
     if isinstance(batch, WeightedBatch) and TD_ERRORS not in metrics:
         raise UserError(
             f"{type(learner.agent).__name__} gives no TD errors for --prioritized. Its critic's "
-            "loss must be reduced with jaxrl.agents.losses.mean_over_rows, and return its metrics."
+            "loss must be reduced with jaxrl.agents.mean_over_rows, and return its metrics."
         )
     memories, key = dict(learner.memories), stream_key(learner.seed, Stream.REGULARIZERS, number)
     for name, regularizer in learner.regularizers.items():

@@ -12,9 +12,9 @@ from jaxrl.settings import MAX_COUNTER, Settings
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import under_prefix
+from jaxrl.training.fresh import state_shapes
 from jaxrl.training.named_arrays import from_named
 from jaxrl.training.recipe import Recipe
-from jaxrl.training.stack import state_shapes
 from jaxrl.types import Spec
 
 _SAME_BOUND = 1e-3  # of an action's range; bounds that were taken from data are a little narrow

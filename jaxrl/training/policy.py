@@ -15,8 +15,8 @@ from jaxrl.networks import State
 from jaxrl.plugins import lies_within, references_in
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import read_tensors, under_prefix, write_tensors
+from jaxrl.training.fresh import state_shapes
 from jaxrl.training.named_arrays import from_named, to_named
-from jaxrl.training.stack import state_shapes
 from jaxrl.types import Spec
 
 _ENV_SETTINGS = ("env_name", "env_kwargs", "action_repeat", "max_episode_steps")
@@ -98,7 +98,9 @@ def load_policy(
     description = {key: config[key] for key in ("algo", "hyperparameters", "spec")}
     description["settings"] = {key: config["settings"].get(key) for key in _ENV_SETTINGS}
     if changes := config["settings"].get("eval_env_kwargs"):
-        description["settings"]["env_kwargs"] = (config["settings"]["env_kwargs"] or {}) | changes
+        description["settings"]["env_kwargs"] = (
+            description["settings"]["env_kwargs"] or {}
+        ) | changes
     return Policy(agent, state, spec, step, description | {"seed": seed})
 
 

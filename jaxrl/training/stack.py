@@ -1,6 +1,5 @@
 """A stack of learners on the device, and the ways in which single runs get in and out."""
 
-import functools
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,40 +8,27 @@ import jax
 import numpy as np
 
 from jaxrl.agents import Agent
-from jaxrl.buffers import prioritized, uniform
 from jaxrl.errors import UserError
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State
-from jaxrl.plasticity import Memory, Regularizer
 from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.tensors import Arrays, under_prefix
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import learner, replay_transfer, run_axis, tally
+from jaxrl.training.fresh import Regularizers, fresh_memories, fresh_state, stored_shapes
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.recipe import Recipe
 from jaxrl.training.stopwatch import Stopwatch
-from jaxrl.types import Array, Batch, Metrics, Row, Spec
+from jaxrl.types import Array, Batch, Metrics, Row
 
-# For one run at a time: under vmap, the QR of an orthogonal initialiser can deadlock on a CPU.
-fresh_state = jax.jit(learner.fresh_state, static_argnames="spec")
 _measure = run_axis.over_runs(learner.measure, static=["recipe"])
 _NOT_FOR_AGENTS = {
     *("step", "reset", "interventions", "return", "return_std", "length", "episodes"),
     *("train_return", "normalized_score", "overestimation", "evaluation_value", "buffer_size"),
 }
-Regularizers = Mapping[str, Regularizer]
 _NONE: Regularizers = {}
 _WITHOUT_REPLAY: Any = dict.fromkeys(("buffer", "priorities", "tally"))
-
-
-@functools.partial(jax.jit, static_argnames="spec")
-def fresh_memories(
-    agent: Agent, state: State, regularizers: Regularizers, spec: Spec
-) -> dict[str, Memory]:
-    key = jax.random.key(0, impl="threefry2x32")
-    batch = jax.tree.map(lambda x: x[None], spec.blank_transition())
-    return {k: x.init(state, x.context(agent, state, key, batch)) for k, x in regularizers.items()}
 
 
 def _sample_at(
@@ -76,7 +62,7 @@ class Stack:
         self.stopwatch = Stopwatch()
         self.seeds: dict[int, int] = {}
         self._agents: dict[int, Agent] = {}
-        self._shapes = _stored_shapes(example, regularizers, recipe, capacity)
+        self._shapes = stored_shapes(example, regularizers, recipe, capacity)
         self.learners: Learner = run_axis.blank_stack(self._shapes, width)
 
     def admit(
@@ -180,36 +166,3 @@ class Stack:
     def _put_field(self, slot: int, name: str, value: Any) -> None:
         stacked = run_axis.put(getattr(self.learners, name), slot, value)
         self.learners = self.learners._replace(**{name: stacked})
-
-
-def state_shapes(agent: Agent, spec: Spec) -> State:
-    """The agent's state with a shape and a type at each leaf. Nothing is computed."""
-    return fresh_state.eval_shape(with_traced_floats(agent), np.uint32(0), np.int32(0), spec)
-
-
-def learner_shapes(agent: Agent, regularizers: Regularizers, spec: Spec) -> Learner:
-    """Without its replay."""
-    agent, regularizers = with_traced_floats((agent, dict(regularizers)))
-    state = state_shapes(agent, spec)
-    memories = fresh_memories.eval_shape(agent, state, regularizers, spec)
-    return Learner(agent, np.uint32(0), state, regularizers, memories)
-
-
-def _stored_shapes(
-    agent: Agent, regularizers: Regularizers, recipe: Recipe, capacity: int
-) -> Learner:
-    def empty() -> dict[str, Any]:
-        how = recipe.prioritization
-        return {
-            "buffer": uniform.empty(recipe.spec.blank_transition(), capacity),
-            "priorities": how and prioritized.empty(capacity, how.largest_capacity),
-            "tally": tally.empty(recipe.num_envs),
-        }
-
-    shapes = learner_shapes(agent, regularizers, recipe.spec)
-    return shapes._replace(**jax.eval_shape(empty)) if capacity else shapes
-
-
-def count_weights(agent: Agent, spec: Spec) -> int:
-    params = [net.params for net in state_shapes(agent, spec).values()]
-    return sum(leaf.size for leaf in jax.tree.leaves(params))

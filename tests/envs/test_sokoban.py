@@ -125,7 +125,7 @@ def test_level_text_gives_the_floor_that_the_player_can_reach(tmp_path, encoding
         (None, {"box": 2}, "Did you mean 'boxes'"),
         (None, {"levels": "absent.txt"}, "Cannot read the levels"),
         ("just words", {}, "holds no level"),
-        ("#####\n#@#. \n## ##", {}, "not closed by walls"),
+        ("#####\n#@$.#\n## ##", {}, "not closed by walls"),
         ("####\n#@$#\n#. #\n####", {}, "no room to push"),
         ("#####\n#@x.#\n#####", {}, "Line 2"),
         ("5#\n3#@#\n5#", {}, "run lengths"),

@@ -101,8 +101,9 @@ def test_rates_and_seeds_share_stacks_and_equal_separate_runs(tmp_path, env_name
     jax.jit(lambda x: x)(0)
     jax.monitoring.unregister_event_duration_listener(listen)
     assert len(compiled) > in_the_study
-    # Each JAX environment is its own static argument; the nine runs then compile as one would.
-    assert in_the_study <= 4 * ("Jax" in env_name)
+    # Each JAX environment is its own static argument; the nine runs then compile as one would:
+    # the first episode, the warm-up, learning, and an evaluation's beginning and its stretches.
+    assert in_the_study <= 5 * ("Jax" in env_name)
     for rate in rates:
         (folder,) = (tmp_path / "study" / f"actor_lr={rate}").iterdir()
         assert_same_outcome(folder, tmp_path / str(rate), seeds=(0, 1, 2))
@@ -219,8 +220,11 @@ def test_a_killed_worker_is_replaced_and_an_interrupted_study_resumes(folder, as
 
 
 def test_a_failing_job_is_retried_then_reported_and_stops_no_other(folder, capsys):
-    trouble = grid(None, ["raise", 1, 5], ["die", 0, 5])
-    runs = jaxrl.run_study(BASE, save_dir=folder, env_kwargs={"trouble": trouble}, retries=1)
+    tasks = jaxrl.variants(
+        survived={"env_kwargs": {"trouble": grid(None, ["raise", 1, 5])}},
+        fatal={"env_kwargs": {"trouble": ["die", 0, 5]}, "eval_episodes": 1},  # a job of its own
+    )
+    runs = jaxrl.run_study(BASE, save_dir=folder, task=tasks, retries=1)
     assert [run.state for run in runs] == ["done"] * 3 + ["failed"] * 3
     notes = capsys.readouterr().err
     assert (notes.count("Trying again"), notes.count("Giving up")) == (1, 1)

@@ -20,7 +20,7 @@ RECIPES = {
     "droq": {"policy_delay": 2},
     "crossq": {"critic_network.hidden_dims": (32,)},
     "simba": {"critic_network.hidden_dims": (16,)},
-    "bro": {"critic_network.hidden_dims": (32,), "num_quantiles": 5},
+    "bro": {"hidden_dims": (16,), "critic_network.hidden_dims": (16,), "num_quantiles": 5},
 }
 
 
@@ -32,7 +32,9 @@ def test_each_recipe_passes(name):
 
 @pytest.mark.parametrize("algo", ["dqn", "discrete_cql", "oac"])
 def test_other_kinds_of_agent_pass(algo):
-    check_agent(algo, hidden_dims=(32,), critic_lr=3e-3)
+    # OAC's default shift, of seven deviations, is for the 17 dimensions of a humanoid.
+    own = SMALL | {"delta": 23.53 / 17} if algo == "oac" else {}
+    check_agent(algo, **{"hidden_dims": (32,), "critic_lr": 3e-3} | own)
 
 
 class Unbounded(DDPG):

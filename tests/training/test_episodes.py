@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.training import evaluation
+from jaxrl.training import host_evaluator
 from tests.support import train, transitions
 
 
@@ -34,9 +34,8 @@ def test_seeds_whose_episodes_end_at_different_steps(folder):
     for seed, length in ((0, 3), (1, 5)):
         episode = [(t, t + 1, t + 1 < length, t + 1 == length) for t in range(length)]
         assert stored(folder, seed) == episode * (15 // length)
-        assert results.runs[seed].rows == [
-            {"step": 15, "episodes": 15 // length, "train_return": length}
-        ]
+        (row,) = results.runs[seed].rows
+        assert (row["step"], row["episodes"], row["train_return"]) == (15, 15 // length, length)
 
 
 def test_evaluation_runs_to_the_environments_own_limit(folder):
@@ -61,13 +60,13 @@ def test_evaluation_in_jax_scores_the_deterministic_policy(folder):
 def test_episodes_played_in_rounds_give_the_same_scores(tmp_path, monkeypatch):
     settings = {"max_steps": 10, "eval_interval": 10, "eval_episodes": 5}
     together = train(tmp_path / "together", **settings)
-    monkeypatch.setattr(evaluation, "MOST_ENVIRONMENTS", 4)
+    monkeypatch.setattr(host_evaluator, "MOST_ENVIRONMENTS", 4)
     in_rounds = train(tmp_path / "rounds", **settings)
     for name in ("return", "return_std", "length"):
         np.testing.assert_allclose(in_rounds.curves(name)[1], together.curves(name)[1], rtol=1e-4)
 
 
 def test_an_evaluation_that_may_never_end_says_so(folder, monkeypatch):
-    monkeypatch.setattr(evaluation, "SUSPICIOUSLY_LONG", 5)
+    monkeypatch.setattr(host_evaluator, "SUSPICIOUSLY_LONG", 5)
     with pytest.warns(UserWarning, match="--max_episode_steps"):
         train(folder, max_steps=10, eval_interval=10)

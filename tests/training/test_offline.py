@@ -215,7 +215,7 @@ def test_the_command_without_an_environment(tmp_path, dataset, monkeypatch, caps
     ("words", "message"),
     [
         ("--env_name Pendulum-v1", "shape (2,) and its actions (2,), where (3,) and (1,)"),
-        ("--env_name CartPole-v1", "These agents can use those: discrete_cql, discrete_bc"),
+        ("--env_name CartPole-v1", "These agents can use those: dqn, discrete_cql, discrete_bc"),
         ("--config discrete_bc_default", "a discrete one is one number"),
         ("--n_trajectories 11", "needs 11 of its episodes"),
         ("--validation_fraction 1", "holds out 10"),

@@ -65,7 +65,9 @@ def test_each_reset_gives_new_weights_and_keeps_the_buffer(tmp_path):
     assert kernels[1] == kernels[2]
     assert len(set(kernels)) == 3
     saved = weights(tmp_path / "a", 0)
-    assert {int(saved[f"{net}/opt_state/0/count"]) for net in ("actor", "critic", "temp")} == {1}
+    assert {
+        n for net in ("actor", "critic", "temp") for n in saved[f"{net}/opt_state/0/count"]
+    } == {1}
     assert saved["temp/params/log_temp"] == pytest.approx(0, abs=4e-4)
     train(tmp_path / "b", max_steps=100, actor_lr=0)
     kept, expected = (transitions(tmp_path / name, 0)["observations"] for name in "ab")

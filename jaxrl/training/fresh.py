@@ -1,0 +1,66 @@
+"""A new run's networks and memories, and their shapes, which cost nothing to compute."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.agents import Agent
+from jaxrl.buffers import prioritized, uniform
+from jaxrl.hyperparameters import with_traced_floats
+from jaxrl.networks import State
+from jaxrl.plasticity import Memory, Regularizer
+from jaxrl.training import learner, tally
+from jaxrl.training.learner import Learner
+from jaxrl.training.recipe import Recipe
+from jaxrl.types import Spec
+
+Regularizers = Mapping[str, Regularizer]
+# For one run at a time: under vmap, the QR of an orthogonal initialiser can deadlock on a CPU.
+fresh_state = jax.jit(learner.fresh_state, static_argnames="spec")
+
+
+@functools.partial(jax.jit, static_argnames="spec")
+def fresh_memories(
+    agent: Agent, state: State, regularizers: Regularizers, spec: Spec
+) -> dict[str, Memory]:
+    key = jax.random.key(0, impl="threefry2x32")
+    batch = jax.tree.map(lambda x: x[None], spec.blank_transition())
+    return {k: x.init(state, x.context(agent, state, key, batch)) for k, x in regularizers.items()}
+
+
+def state_shapes(agent: Agent, spec: Spec) -> State:
+    """The agent's state with a shape and a type at each leaf. Nothing is computed."""
+    return fresh_state.eval_shape(with_traced_floats(agent), np.uint32(0), np.int32(0), spec)
+
+
+def learner_shapes(agent: Agent, regularizers: Regularizers, spec: Spec) -> Learner:
+    """Without its replay."""
+    agent, regularizers = with_traced_floats((agent, dict(regularizers)))
+    state = state_shapes(agent, spec)
+    memories = fresh_memories.eval_shape(agent, state, regularizers, spec)
+    return Learner(agent, np.uint32(0), state, regularizers, memories)
+
+
+def stored_shapes(
+    agent: Agent, regularizers: Regularizers, recipe: Recipe, capacity: int
+) -> Learner:
+    """With its replay, unless `capacity` is 0."""
+
+    def empty() -> dict[str, Any]:
+        how = recipe.prioritization
+        return {
+            "buffer": uniform.empty(recipe.spec.blank_transition(), capacity),
+            "priorities": how and prioritized.empty(capacity, how.largest_capacity),
+            "tally": tally.empty(recipe.num_envs),
+        }
+
+    shapes = learner_shapes(agent, regularizers, recipe.spec)
+    return shapes._replace(**jax.eval_shape(empty)) if capacity else shapes
+
+
+def count_weights(agent: Agent, spec: Spec) -> int:
+    params = [net.params for net in state_shapes(agent, spec).values()]
+    return sum(leaf.size for leaf in jax.tree.leaves(params))
