@@ -114,10 +114,8 @@ class _Tap:
     is_deaf: bool = False
 
     def __call__(self, method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        module, is_call = (
-            context.module,
-            context.method_name == "__call__" and args and not self.is_deaf,
-        )
+        module = context.module
+        is_call = context.method_name == "__call__" and args and not self.is_deaf
         if is_call and isinstance(module, nn.WeightNorm):  # it rewrites all parameters beneath it
             self.is_deaf = True
             outputs = method(*args, **kwargs)

@@ -82,7 +82,7 @@ def row_of(agent: Agent, episodes: Sequence[Played]) -> Row:
 
 def own_metrics(by_episode: Sequence[Mapping[str, float]]) -> Row:
     """The means of an environment's metrics, over the episodes in which each is not NaN."""
-    row = {}
+    row: Row = {}
     for name in sorted({name for metrics in by_episode for name in metrics}):
         given = [x[name] for x in by_episode if not math.isnan(x.get(name, math.nan))]
         row |= {f"env/{name}": float(np.mean(given))} if given else {}

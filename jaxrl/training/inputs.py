@@ -52,9 +52,8 @@ def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
         )
         spec, time_limit, is_on_host = make_env.try_out()
         _require_same_kind_of_action(algo, agent, spec, settings.env_name)
-        if (changes := settings.eval_env_kwargs) and make_env.changed(
-            changes
-        ).try_out().spec != spec:
+        changes = settings.eval_env_kwargs
+        if changes and make_env.changed(changes).try_out().spec != spec:
             raise UserError("eval_env_kwargs must leave the observations and actions as they are.")
     data = None
     if source := read_source(settings, time_limit):
