@@ -10,6 +10,7 @@ install: .venv/.installed
 		"jaxrl needs Python 3.11 or 3.12. Name one, as in: make demo PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q jaxrl
 	touch $@
 
 demo: install
@@ -23,7 +24,7 @@ runs/demo_offline_data: | install
 	$(BIN)/jaxrl record $@ --env_name Pendulum-v1 --episodes 200
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

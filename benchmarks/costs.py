@@ -20,7 +20,7 @@ from jaxrl.machine import this_machine
 from jaxrl.settings import Settings
 from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.folder import ResultFolder
-from jaxrl.training.runtime import worker_environment
+from jaxrl.training.launching.runtime import worker_environment
 from jaxrl.types import Spec
 
 Samples = dict[str, list[float]]

@@ -9,6 +9,6 @@ def get_config() -> ConfigDict:
     config.algo_label = "redq"
     config.num_critics = 10
     config.num_target_critics = 2
-    config.actor_sees = "mean"
+    config.value_reduction = "mean"
     config.updates_per_step = config.policy_delay = 20  # change both together
     return config

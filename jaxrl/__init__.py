@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from jaxrl.storage.results import Results
     from jaxrl.studies.running import run_study
     from jaxrl.sweeps import choice, grid, log_uniform, uniform, variants
-    from jaxrl.training.launch import train
-    from jaxrl.training.policy import export_policy, load_policy
-    from jaxrl.training.signals import Interrupted
+    from jaxrl.training.launching.launch import train
+    from jaxrl.training.launching.signals import Interrupted
+    from jaxrl.training.policies.loading import export_policy, load_policy
     from jaxrl.types import Batch, Spec
 
 __version__ = "0.1.0"
@@ -38,21 +38,28 @@ __all__ = [
 # Imported on first use, so that `--help` and the simulator processes never wait for JAX.
 _HOMES = {
     "Batch": "jaxrl.types",
-    "Interrupted": "jaxrl.training.signals",
+    "Interrupted": "jaxrl.training.launching.signals",
     "Results": "jaxrl.storage.results",
     "Spec": "jaxrl.types",
     "UserError": "jaxrl.errors",
-    "export_policy": "jaxrl.training.policy",
-    "load_policy": "jaxrl.training.policy",
+    "export_policy": "jaxrl.training.policies.loading",
+    "load_policy": "jaxrl.training.policies.loading",
     "load_results": "jaxrl.analysis.methods",
     "read_config": "jaxrl.config",
     "run_study": "jaxrl.studies.running",
-    "train": "jaxrl.training.launch",
+    "train": "jaxrl.training.launching.launch",
     **dict.fromkeys(("choice", "grid", "log_uniform", "uniform", "variants"), "jaxrl.sweeps"),
 }
+_PACKAGES = ("agents", "datasets", "envs", "networks", "plasticity", "testing")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_PACKAGES, "__version__"])
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"jaxrl.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

@@ -31,6 +31,14 @@ def import_user_module(name: str) -> Any:
         ) from error
 
 
+def import_extra(module: str, needed_by: str, package: str) -> Any:
+    """Imports an optional dependency, which `pip install <package>` provides."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(f"{needed_by} needs `pip install {package}` ({error}).") from error
+
+
 def lies_within(reference: str, folder: Path) -> bool:
     """Whether the code of `module:name` would come from inside `folder`. It imports nothing.
 

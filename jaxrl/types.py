@@ -178,6 +178,10 @@ class Spec:
         scalar = np.zeros((), np.float32)
         return Batch(observation, action, scalar, scalar, scalar, observation)
 
+    def blank_batch(self, rows: int) -> Batch:
+        """Transitions of zeros, `(rows, ...)`."""
+        return Batch(*(np.zeros((rows, *x.shape), x.dtype) for x in self.blank_transition()))
+
     def flatten(self, raw: Any) -> np.ndarray:
         """A raw observation, or a batch of them, as a new float32 `(..., observation_dim)`."""
         features = [part.features(raw) for part in self.observation_parts]

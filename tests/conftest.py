@@ -9,7 +9,8 @@ import pytest
 
 from jaxrl.machine import Machine
 from jaxrl.settings import Settings
-from jaxrl.training.runtime import worker_environment
+from jaxrl.training.launching.runtime import worker_environment
+from tests import compiler
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -21,8 +22,7 @@ def pytest_configure(config):
     os.environ["MINARI_DATASETS_PATH"] = str(config.rootpath / ".pytest_cache" / "minari")
     # Shared by the test processes and their children, and apart from the user's own.
     os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".pytest_cache")
-    # Tests spend most of their time compiling programs that then run only briefly.
-    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+    os.environ.update(compiler.QUICK)
     os.environ.update(worker_environment(Machine(1, 0), Settings(), index=0, workers=1))
     os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 
@@ -37,16 +37,6 @@ def _room_for_compiled_code():
 
         jax.clear_caches()
         gc.collect()
-
-
-@pytest.fixture
-def optimized():
-    """For tests that train for long. Their shapes must be their own, since their bits differ."""
-    import jax
-
-    jax.config.update("jax_disable_most_optimizations", False)
-    yield
-    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

@@ -53,11 +53,11 @@ def arguments(folder, **changes):
     return [f"--config.{name}={value}" for name, value in values.items()]
 
 
-def start(folder, **changes):
+def start(folder, environment=None, **changes):
     """Starts the training script, with workers, in a process group of its own."""
     script = "train_offline.py" if "dataset" in changes else "train_parallel.py"
     command = [sys.executable, script, *arguments(folder, **{"workers": 1, **changes})]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "env": environment}
     return subprocess.Popen(command, cwd=ROOT, text=True, start_new_session=True, **pipes)
 
 

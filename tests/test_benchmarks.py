@@ -9,15 +9,15 @@ import pytest
 from benchmarks.work import OfflineWork, Work
 from jaxrl import Spec
 from jaxrl.agents import make_agent
-from jaxrl.training import host_stepper
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
+from jaxrl.training.steppers import host as host_stepper
 
 
 def traced_operations(work, algo):
-    recipe = Recipe(Spec.create(17, -np.ones(6), np.ones(6)), work.batch_size, 1, 1, "float32")
-    learners = Stack(make_agent(algo, {"hidden_dims": work.hidden_dims}), recipe, 1, 10).learners
-    text = host_stepper.learn.lower(learners, step=1, stored=1, recipe=recipe).as_text()
+    regime = Regime(Spec.create(17, -np.ones(6), np.ones(6)), work.batch_size, 1, 1, "float32")
+    learners = Stack(make_agent(algo, {"hidden_dims": work.hidden_dims}), regime, 1, 10).learners
+    text = host_stepper.learn.lower(learners, step=1, stored=1, regime=regime).as_text()
     traced = 0
     for line in text.splitlines():
         if "stablehlo.dot_general" in line:

@@ -41,7 +41,7 @@ def test_the_jax_environment_trains_with_the_interventions(tmp_path, monkeypatch
     assert results.curves("length")[1].tolist() == [[50], [50]]
 
 
-def test_the_custom_loss_passes_the_common_suite(optimized):
+def test_the_custom_loss_passes_the_common_suite():
     exec(snippet("extending"), {})
 
 

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from jaxrl.config import load_config
 from jaxrl.envs.simulators import Simulators
-from jaxrl.storage.folder import RunFiles
+from jaxrl.storage.run_files import RunFiles
 from jaxrl.training.diagnosis import diagnose
-from jaxrl.training.experiment import Experiment
-from jaxrl.training.host_evaluator import HostEvaluator
-from jaxrl.training.host_stepper import HostStepper
+from jaxrl.training.evaluators.host import HostEvaluator
 from jaxrl.training.journal import Journal
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.launching.experiment import Experiment
+from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack
+from jaxrl.training.steppers.host import HostStepper
 
 TRAINING_STEPS = 200
 
@@ -28,7 +28,7 @@ def main() -> None:
         experiment.settings,
         Run(0, experiment.agent, RunFiles(scratch, 0), None, make_env=experiment.make_env),
     )
-    stack = Stack(run.agent, Recipe.create(experiment.spec, settings), 1, settings.buffer_capacity)
+    stack = Stack(run.agent, Regime.create(experiment.spec, settings), 1, settings.buffer_capacity)
     stepper = HostStepper(stack, Simulators(), [experiment.make_env], overlap=False)
     stack.admit(0, run.seed, run.agent, None)
     stepper.admit(0, None)

@@ -5,7 +5,7 @@ import sys
 
 from benchmarks.work import Reporter
 from jaxrl.config import load_config
-from jaxrl.training.launch import launch
+from jaxrl.training.launching.launch import launch
 from jaxrl.training.messages import Failed, Message, Progress
 
 

@@ -57,7 +57,7 @@ class Agent(Hyperparameters):
         """The returns `(...)` that the agent expects after these actions; None without a critic."""
         return None
 
-    def shaped(self, rewards: Array) -> Array:
+    def shape_rewards(self, rewards: Array) -> Array:
         """The environment's rewards `(...)` as `value` counts them."""
         return rewards
 

@@ -48,7 +48,7 @@ class BRO(SAC):
     actor_network: Choice = static("bro")
     critic_network: Choice = static({"kind": "bro", "hidden_dims": (512, 512)})
     weight_decay: NonNegative | None = 1e-4
-    actor_sees: Literal["min", "mean"] = static("mean")
+    value_reduction: Literal["min", "mean"] = static("mean")
     num_quantiles: Count = static(100)
 
     std_scale: Positive = 0.75  # of the explorer, against the actor
@@ -75,8 +75,7 @@ class BRO(SAC):
         }
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
-        q = state["critic"](observations, actions).mean(-1)
-        return q.min(0) if self.actor_sees == "min" else q.mean(0)
+        return self.reduced(state["critic"](observations, actions).mean(-1))
 
     def explorer(self, state: State, observations: Array) -> tuple[TanhNormal, Array]:
         """Its distribution, and its KL `(...)` from the actor's before σ is scaled."""

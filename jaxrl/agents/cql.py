@@ -46,7 +46,7 @@ class CQL(SAC):
         multiplier = Net.create(Temperature(), self.make_optimizer(self.critic_lr), key, math.e)
         return state | {"lagrange": multiplier}
 
-    def shaped(self, rewards: Array) -> Array:
+    def shape_rewards(self, rewards: Array) -> Array:
         return self.reward_scale * rewards + self.reward_bias
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
@@ -57,7 +57,7 @@ class CQL(SAC):
         next_q = self.target_value(state, next_observations, actions, key).max(0)
         if self.backup_entropy and not self.max_backup:
             next_q -= state["temp"]() * log_probs[0]
-        rewards = self.shaped(batch.rewards)
+        rewards = self.shape_rewards(batch.rewards)
         return rewards + self.discount * batch.masks * next_q
 
     def proposals(self, state: State, batch: Batch, key: Array) -> tuple[Array, Array]:

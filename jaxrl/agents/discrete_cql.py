@@ -41,14 +41,14 @@ class DiscreteCQL(Agent):
     def value(self, state: State, observations: Array, actions: Array) -> Array:
         return (state["critic"](observations) * actions).sum(-1)
 
-    def shaped(self, rewards: Array) -> Array:
+    def shape_rewards(self, rewards: Array) -> Array:
         return self.reward_scale * rewards + self.reward_bias
 
     def critic_target(self, state: State, batch: Batch) -> Array:
         """y = r + γ m Q̄(s', argmax Q(s', ·)), shaped `(batch_size,)`."""
         next_actions = self.act(state, batch.next_observations)
         next_q = (state["critic"].apply_target(batch.next_observations) * next_actions).sum(-1)
-        rewards = self.shaped(batch.rewards)
+        rewards = self.shape_rewards(batch.rewards)
         return rewards + self.discount * batch.masks * next_q
 
     def critic_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:

@@ -91,10 +91,7 @@ class DQN(Agent):
     def mistake(self) -> str | None:
         if self.tau is not None and self.target_period is not None:
             return "Give either tau or target_period, and set the other to None."
-        if self.min_target is not None and self.max_target is not None:
-            return (
-                "min_target must be below max_target."
-                if self.min_target >= self.max_target
-                else None
-            )
+        low, high = self.min_target, self.max_target
+        if low is not None and high is not None and low >= high:
+            return "min_target must be below max_target."
         return None

@@ -83,7 +83,7 @@ class FisherBRC(SAC):
         offsets = super().value(state, observations, actions)
         return offsets + state["behavior"](observations).log_prob(actions)
 
-    def shaped(self, rewards: Array) -> Array:
+    def shape_rewards(self, rewards: Array) -> Array:
         return rewards + self.reward_bonus
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
@@ -91,7 +91,7 @@ class FisherBRC(SAC):
         next_actions, _ = state["actor"](batch.next_observations).sample(key)
         offsets = self.target_value(state, batch.next_observations, next_actions, key)
         next_q = offsets + state["behavior"](batch.next_observations).log_prob(next_actions)
-        return self.shaped(batch.rewards) + self.discount * batch.masks * next_q
+        return self.shape_rewards(batch.rewards) + self.discount * batch.masks * next_q
 
     def gradient_penalty(self, state: State, batch: Batch, key: Array) -> Array:
         """mean Σᵢ ‖∇ₐOᵢ(s, ã)‖² with ã ~ π"""

@@ -57,7 +57,7 @@ class IQL(Agent):
     def value(self, state: State, observations: Array, actions: Array) -> Array:
         return state["critic"](observations, actions).min(0)
 
-    def shaped(self, rewards: Array) -> Array:
+    def shape_rewards(self, rewards: Array) -> Array:
         return self.reward_scale * rewards + self.reward_bias
 
     def advantages(self, state: State, batch: Batch) -> Array:
@@ -77,7 +77,7 @@ class IQL(Agent):
 
     def critic_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
         """mean Σᵢ (Qᵢ(s, a) - r - γ m V(s'))²"""
-        rewards = self.shaped(batch.rewards)
+        rewards = self.shape_rewards(batch.rewards)
         target = rewards + self.discount * batch.masks * state["value"](batch.next_observations)
         q = state["critic"](batch.observations, batch.actions)
         loss, metrics = squared_error(q, target, batch)

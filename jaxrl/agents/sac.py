@@ -34,7 +34,7 @@ class SAC(Agent):
 
     num_critics: Count = static(2)
     num_target_critics: Count | None = static(None)  # drawn anew for each update; None means all
-    actor_sees: Literal["min", "mean"] = static("min")  # of the critics
+    value_reduction: Literal["min", "mean"] = static("min")  # of the critics, for the actor
     policy_delay: Count = static(1)  # updates of the critics for each of actor and temperature
 
     entropy_per_dimension: ClassVar[float] = -0.5
@@ -72,8 +72,11 @@ class SAC(Agent):
         return actions
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
-        q = state["critic"](observations, actions)
-        return q.min(0) if self.actor_sees == "min" else q.mean(0)
+        return self.reduced(state["critic"](observations, actions))
+
+    def reduced(self, q: Array) -> Array:
+        """The critics' values `(count, ...)` as the one value `(...)` that the actor climbs."""
+        return q.min(0) if self.value_reduction == "min" else q.mean(0)
 
     def target_value(self, state: State, observations: Array, actions: Array, key: Array) -> Array:
         """min Q̄(s, a), shaped `(...)`, over all critics or over `num_target_critics` of them."""

@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxrl.analysis.returns_file import read_returns
 from jaxrl.errors import UserError, unknown_name
-from jaxrl.storage.folder import ResultFolder, RunFiles
+from jaxrl.storage.folder import ResultFolder
+from jaxrl.storage.run_files import RunFiles
 from jaxrl.storage.study_record import PointRecord, StudyRecord
 from jaxrl.types import Row
 

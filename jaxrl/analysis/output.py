@@ -16,7 +16,7 @@ from jaxrl.analysis.figures import plots_of
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.style import Plot
 from jaxrl.console import printable
-from jaxrl.storage.files import write_atomically
+from jaxrl.files import write_atomically
 
 DOTS_PER_INCH = 200
 _CSS = """

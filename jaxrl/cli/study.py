@@ -48,7 +48,7 @@ def main(arguments: Sequence[str]) -> int:
 
     # These import JAX, which a mistyped flag should not have to wait for.
     from jaxrl.studies.running import launch_study
-    from jaxrl.training.signals import Interrupted
+    from jaxrl.training.launching.signals import Interrupted
 
     try:
         runs = launch_study(study)

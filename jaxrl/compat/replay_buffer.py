@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxrl.buffers import uniform
 from jaxrl.errors import UserError
+from jaxrl.files import move_into
 from jaxrl.storage.checkpoints import Checkpoint, Checkpoints
-from jaxrl.storage.files import move_into
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import replay_transfer

@@ -16,8 +16,9 @@ from jaxrl.datasets.dataset import Dataset
 from jaxrl.datasets.reading import read_dataset
 from jaxrl.errors import UserError, describe
 from jaxrl.fields import Count, Finite, Fraction
+from jaxrl.files import FORMAT_VERSION, require_known_format
 
-NAME, FORMAT_VERSION = "family.json", 1
+NAME = "family.json"
 
 
 class Task(pydantic.BaseModel):
@@ -44,8 +45,7 @@ class Family(pydantic.BaseModel):
             raise UserError(f"{folder} has no {NAME}. `jaxrl record` makes one from a study.")
         try:
             content = json.loads(path.read_bytes())
-            if (version := int(content.get("format_version", FORMAT_VERSION))) > FORMAT_VERSION:
-                raise UserError(f"{path} has format version {version}. Upgrade jaxrl to open it.")
+            require_known_format(path, int(content.get("format_version", FORMAT_VERSION)))
             family = cls(**content)
         except (OSError, ValueError, TypeError, AttributeError) as error:
             problem = " ".join(describe(error).splitlines()[:3])

@@ -5,9 +5,7 @@ import json
 import math
 import os
 import re
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ import numpy as np
 
 from jaxrl.datasets.table import Table, refusal, require_room
 from jaxrl.errors import UserError, describe, unknown_name
+from jaxrl.files import new_folder
 from jaxrl.types import Batch
 
 ID = re.compile(r"(?:\w[\w-]*/)*\w[\w-]*-v\d+")
@@ -161,21 +160,9 @@ def write_minari(
     from minari.dataset.minari_storage import MinariStorage
 
     path = Path(path).expanduser().absolute()
-    if path.exists():
-        raise UserError(f"{path} exists already. Choose another folder, or delete that one.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
-    try:
-        (scratch / "dataset").mkdir()
+    with new_folder(path) as folder:
         storage = MinariStorage.new(
-            scratch / "dataset" / "data",
-            observation_space,
-            action_space,
-            env_spec,
-            jpeg_encoding=False,
+            folder / "data", observation_space, action_space, env_spec, jpeg_encoding=False
         )
         labels = {_ENV_NAME: env_name, "description": description}
         storage.update_metadata(
@@ -187,11 +174,6 @@ def write_minari(
         )
         if not storage.total_episodes:
             raise UserError("There is no episode to write.")
-        (scratch / "dataset").rename(path)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        shutil.rmtree(scratch)
     return path
 
 

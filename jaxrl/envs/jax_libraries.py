@@ -1,7 +1,6 @@
 """gymnax and MuJoCo Playground as JaxEnvs. Both are extras."""
 
 import functools
-import importlib
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.errors import UserError, unknown_name
+from jaxrl.errors import unknown_name
+from jaxrl.plugins import import_extra
 from jaxrl.types import Array, Spec
 
 
@@ -71,13 +71,8 @@ class Playground:
 
 def find(library: str, task: str) -> Callable[..., Any]:
     """The factory for `gymnax/<task>` or `playground/<task>`."""
-    try:
-        module = importlib.import_module("gymnax" if library == "gymnax" else "mujoco_playground")
-    except ImportError as error:
-        raise UserError(
-            f"{library}/{task} needs an extra ({error}). In the jaxrl checkout, run: "
-            f'pip install ".[{library}]"'
-        ) from error
+    module_name = "gymnax" if library == "gymnax" else "mujoco_playground"
+    module = import_extra(module_name, f"{library}/{task}", package=library)
     tasks = module.registered_envs if library == "gymnax" else module.registry.ALL_ENVS
     if task not in tasks:
         raise unknown_name("environment", f"{library}/{task}", (f"{library}/{x}" for x in tasks))

@@ -1,6 +1,5 @@
 """Films an episode of a host environment."""
 
-import importlib.util
 import math
 import os
 import subprocess
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import UserError, describe
+from jaxrl.plugins import import_extra
 
 # Viewers show a GIF's frames for at least 20 ms, so a faster simulator's are thinned out.
 SHORTEST_FRAME_SECONDS = 0.03
@@ -27,10 +27,8 @@ def drop_a_missing_renderer() -> None:
 def require_writable(path: Path) -> None:
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise UserError(f"The video {path.name} must end in .gif or .mp4.")
-    if path.suffix.lower() == ".mp4" and not importlib.util.find_spec("imageio_ffmpeg"):
-        raise UserError(
-            'MP4 needs an extra: pip install ".[video]" in the checkout. GIF needs none.'
-        )
+    if path.suffix.lower() == ".mp4":
+        import_extra("imageio_ffmpeg", "MP4, unlike GIF,", package="imageio-ffmpeg")
     if path.exists():
         raise UserError(f"{path} exists already. Choose another --video, or delete that file.")
 

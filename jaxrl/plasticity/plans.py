@@ -55,6 +55,11 @@ class Plan:
             plan.scheduled[_BY_FLAG] = Scheduled(Reset(), schedule)
         return plan
 
+    @property
+    def by_name(self) -> dict[str, Selective]:
+        """Those of both kinds."""
+        return {**{k: x.intervention for k, x in self.scheduled.items()}, **self.regularizers}
+
     def _add(self, name: str, entry: Any, settings: Settings) -> None:
         if not re.fullmatch(r"\w+", name) or (name == _BY_FLAG and settings.resets):
             raise UserError("Give it a name of letters, digits and _, and its class as its kind.")

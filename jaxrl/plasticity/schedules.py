@@ -25,9 +25,9 @@ class Schedule:
         step = max(step, first_step_with(1) - 1)
         due = [listed for listed in self.at_steps if listed > step]
         if self.every_steps:
-            due.append(_next_multiple(step, self.every_steps))
+            due.append(next_multiple(step, self.every_steps))
         if self.every_updates:
-            due.append(first_step_with(_next_multiple(updates_by(step), self.every_updates)))
+            due.append(first_step_with(next_multiple(updates_by(step), self.every_updates)))
         return min(due, default=NEVER)
 
 
@@ -47,8 +47,9 @@ class AtEvaluations:
 
         if step < (first := following(0)):
             return first
-        return first + _next_multiple(step - first, following(first) - first)
+        return first + next_multiple(step - first, following(first) - first)
 
 
-def _next_multiple(number: int, period: int) -> int:
+def next_multiple(number: int, period: int) -> int:
+    """The first multiple of `period` above `number`."""
     return number + period - number % period

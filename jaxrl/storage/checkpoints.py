@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxrl.errors import UserError
-from jaxrl.storage.files import move_into, writing
+from jaxrl.files import move_into, writing
 from jaxrl.storage.tensors import Arrays, DamagedFile, read_tensors, write_tensors
 from jaxrl.types import Row
 

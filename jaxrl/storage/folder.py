@@ -1,36 +1,24 @@
 """The result folder as a whole: its lock, its config.json, and where each run's files are."""
 
 import contextlib
-import importlib.metadata
 import json
-import platform
 import re
-import subprocess
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pydantic
 
+from jaxrl import files
 from jaxrl.console import note
 from jaxrl.errors import UserError, describe, name_seeds
-from jaxrl.storage import files, locks, study_record
-from jaxrl.storage.checkpoints import Checkpoint, Checkpoints, read_checkpoint
-from jaxrl.storage.logs import Logs
-from jaxrl.storage.tensors import DamagedFile
+from jaxrl.storage import locks, study_record
+from jaxrl.storage.checkpoints import Checkpoint, read_checkpoint
+from jaxrl.storage.run_files import RunFiles
 from jaxrl.types import Spec
 
 _RUN_FILE = re.compile(r"\d+\.txt|seed_\d+")
-_LIBRARIES = ("jaxrl", "jax", "flax", "optax", "numpy", "gymnasium", "dm_control", "mujoco")
-
-
-class Failure(NamedTuple):
-    """Why a run was stopped."""
-
-    step: int
-    reason: str
-    traceback: str = ""
 
 
 class _Launch(pydantic.BaseModel):
@@ -67,53 +55,6 @@ class _Record(pydantic.BaseModel, strict=True):
             if not isinstance(settings.get(name), dict | None):
                 raise ValueError(f"{name} is no dict")
         return settings
-
-
-class RunFiles:
-    """The files of one seed."""
-
-    def __init__(self, save_dir: Path, seed: int) -> None:
-        self.dir = save_dir / f"seed_{seed}"
-        self.checkpoints = Checkpoints(self.dir)
-        self.logs = Logs(self.dir, save_dir / f"{seed}.txt")
-        self._failure_path = self.dir / "failure.json"
-        self._lock_path = save_dir / f".lock_{seed}"
-
-    def locked(self, patience: float) -> contextlib.AbstractContextManager[int]:
-        refusal = f"Another process is still training {self.dir}."
-        return locks.locked(self._lock_path, refusal, patience=patience)
-
-    def is_locked(self) -> bool:
-        """Whether a study's job is training this seed."""
-        return locks.is_held(self._lock_path)
-
-    def has_reached(self, step: int) -> bool:
-        """Whether the newest checkpoint is intact, and leaves nothing to do before `step`."""
-        path, saved = next(iter(self.checkpoints.paths().items()), (None, -1))
-        if path is None or saved < step:
-            return False
-        with contextlib.suppress(DamagedFile):
-            return read_checkpoint(path).logged_step >= step
-        return False
-
-    def latest_step(self) -> int:
-        """The furthest step that was logged or saved. It is cheap, and may be asked often."""
-        return max([self.logs.latest_step(), *self.checkpoints.paths().values()])
-
-    def failure(self) -> Failure | None:
-        if not self._failure_path.exists():
-            return None
-        try:
-            return Failure(**json.loads(self._failure_path.read_bytes()))
-        except (ValueError, TypeError):
-            return Failure(0, f"{self._failure_path} is damaged")
-
-    def record_failure(self, failure: Failure) -> None:
-        self.logs.sync()
-        files.write_json(self._failure_path, failure._asdict())
-
-    def clear_failure(self) -> None:
-        self._failure_path.unlink(missing_ok=True)
 
 
 class ResultFolder:
@@ -222,17 +163,3 @@ class ResultFolder:
 
     def _run_paths(self) -> list[Path]:
         return sorted(path for path in self.path.glob("*") if _RUN_FILE.fullmatch(path.name))
-
-
-def provenance(device: str) -> dict[str, Any]:
-    """The library versions in use, and the commit of the working directory, if it has one."""
-    versions = {"python": platform.python_version()}
-    for library in _LIBRARIES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[library] = importlib.metadata.version(library)
-    command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
-    try:
-        commit = subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
-    except OSError:
-        commit = ""
-    return {"versions": versions, "git_commit": commit or None, "platform": device}

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl.storage.folder import Failure, ResultFolder
+from jaxrl.storage.folder import ResultFolder
+from jaxrl.storage.run_files import Failure
 from jaxrl.types import Row
 
 

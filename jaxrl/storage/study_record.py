@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import pydantic
 
+from jaxrl import files
 from jaxrl.errors import UserError, describe
-from jaxrl.storage import files
 
 NAME = "study.json"
 

@@ -3,20 +3,19 @@
 import concurrent.futures
 import contextlib
 import dataclasses
-import importlib
 import os
 import shutil
 import time
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 from jaxrl.command_settings import StudySettings
 from jaxrl.console import note
 from jaxrl.errors import UserError, describe
 from jaxrl.machine import Machine, this_machine, unused_gpu
+from jaxrl.plugins import import_extra
 from jaxrl.studies.supervision import StudyJob, Supervisor
-from jaxrl.training.workers import Ended
+from jaxrl.training.launching.workers import Ended
 
 SLURM_DEFAULTS: dict[str, Any] = {"time": 24 * 60, "cpus_per_task": 1, "job_name": "jaxrl"}
 SLURM_MEMORY_MARGIN = 1.25, 2**30  # a factor on the estimate, and bytes on top
@@ -106,7 +105,7 @@ class Dask:
     """A job per thread of the cluster's workers. The scheduler sends a lost one elsewhere."""
 
     def __init__(self, address: str | None) -> None:
-        distributed = _extra("distributed", "dask")
+        distributed = import_extra("distributed", "The dask executor", package="distributed")
         if address is None:
             raise UserError("The dask executor needs --scheduler, as in tcp://head-node:8786.")
         try:
@@ -146,9 +145,8 @@ class Slurm:
     """A Slurm job for each. `parameters` are those of submitit's SlurmExecutor."""
 
     def __init__(self, folder: Path, parameters: dict[str, Any]) -> None:
-        submitit = _extra("submitit", "slurm")
         self._folder, self._parameters = folder, SLURM_DEFAULTS | parameters
-        self._submitit = submitit
+        self._submitit = _submitit()
         self._jobs: list[Any] = []
         gres = str(parameters.get("gres", ""))
         has_gpu = "gpu" in gres or any("gpu" in key and x for key, x in parameters.items())
@@ -204,14 +202,8 @@ class _Requeued:
 
     def checkpoint(self) -> Any:
         self._supervisor.stop()
-        return _extra("submitit", "slurm").helpers.DelayedSubmission(_Requeued(self._job))
+        return _submitit().helpers.DelayedSubmission(_Requeued(self._job))
 
 
-def _extra(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise UserError(
-            f"The {extra} executor needs an extra. In the jaxrl checkout, run: "
-            f'pip install ".[{extra}]"'
-        ) from error
+def _submitit() -> Any:
+    return import_extra("submitit", "The slurm executor", package="submitit")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import UserError
-from jaxrl.storage.folder import RunFiles
+from jaxrl.storage.run_files import RunFiles
 from jaxrl.storage.study_record import PointRecord, StudyRecord
 from jaxrl.studies.expansion import TASK_KEYS, Point, folder_name
 

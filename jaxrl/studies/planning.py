@@ -14,15 +14,15 @@ from jaxrl.config import Config
 from jaxrl.console import note
 from jaxrl.errors import UserError
 from jaxrl.settings import Settings
-from jaxrl.storage.folder import provenance
+from jaxrl.storage.provenance import provenance
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.studies.executors import Site
 from jaxrl.studies.expansion import Point
 from jaxrl.studies.placement import place
-from jaxrl.training import layout
-from jaxrl.training.experiment import KEPT_BY_THE_FOLDER, Experiment
 from jaxrl.training.fresh import count_weights
-from jaxrl.training.inputs import inputs_of
+from jaxrl.training.launching import layout
+from jaxrl.training.launching.experiment import KEPT_BY_THE_FOLDER, Experiment
+from jaxrl.training.launching.inputs import inputs_of
 
 # Parameters, target, two moments, gradients, and the copy that is evaluated.
 BYTES_PER_WEIGHT = 4 * 8
@@ -43,7 +43,7 @@ class JobPlan(NamedTuple):
         return sum(len(config.settings.all_seeds) for config in self.parts.values())
 
 
-class Plan(NamedTuple):
+class StudyPlan(NamedTuple):
     record: StudyRecord
     configs: dict[Path, dict[str, Any]]  # the config.json of each folder that has runs left
     jobs: list[JobPlan]
@@ -60,7 +60,7 @@ class _Entry:
         return self.experiment.settings
 
 
-def make_plan(points: Sequence[Point], folder: Path, site: Site, anew: bool) -> Plan:
+def make_plan(points: Sequence[Point], folder: Path, site: Site, anew: bool) -> StudyPlan:
     """Changes nothing on the disk. With `anew`, it takes the folder to be empty."""
     entries = _checked(points)
     before = (None if anew else StudyRecord.read(folder)) or StudyRecord()
@@ -78,13 +78,13 @@ def make_plan(points: Sequence[Point], folder: Path, site: Site, anew: bool) -> 
         _choose_layout(family, site, lanes)
     pending = {entry.name: _pending_seeds(entry, anew) for entry in entries}
     entries = [entry for entry in entries if pending[entry.name]]
-    groups = _grouped(entries, lambda x: (_shape(x.experiment), x.experiment.recipe))
+    groups = _grouped(entries, lambda x: (_shape(x.experiment), x.experiment.regime))
     jobs = [job for group in groups for job in _jobs(group, pending, site, len(groups))]
     launch = provenance(site.machine.platform)
     configs = {x.experiment.folder.path: x.experiment.record(x.stored, launch) for x in entries}
     for caveat in {x.experiment.agent.caveat(x.experiment.last_update) for x in entries} - {None}:
         note(str(caveat))
-    return Plan(record, configs, jobs)
+    return StudyPlan(record, configs, jobs)
 
 
 def _checked(points: Sequence[Point]) -> list[_Entry]:

@@ -12,7 +12,7 @@ from jaxrl.studies.supervision import StudyJob
 _BAR_SECONDS, _LOG_FILE_BAR_SECONDS = 2, 60
 
 
-class Progress:
+class ProgressBar:
     """It reads the runs' files, so it works with every executor."""
 
     def __init__(self, jobs: Sequence[StudyJob], show_bar: bool) -> None:

@@ -10,21 +10,22 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from jaxrl import files
 from jaxrl.config import ConfigSource
 from jaxrl.console import aligned, note, show
 from jaxrl.errors import UserError, describe, name_seeds
-from jaxrl.storage import files, locks, study_record
+from jaxrl.storage import locks, study_record
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.studies.executors import Executor, Pending, make_executor
-from jaxrl.studies.planning import Plan, make_plan
-from jaxrl.studies.progress import Progress
+from jaxrl.studies.planning import StudyPlan, make_plan
+from jaxrl.studies.progress import ProgressBar
 from jaxrl.studies.status import RunStatus, read_status
 from jaxrl.studies.study import Study, load_study
 from jaxrl.studies.supervision import LAUNCH_FILE, StudyJob
-from jaxrl.training.runtime import sparing_the_gpu
-from jaxrl.training.signals import Interrupted, collected_signals
-from jaxrl.training.workers import Ended
+from jaxrl.training.launching.runtime import sparing_the_gpu
+from jaxrl.training.launching.signals import Interrupted, collected_signals
+from jaxrl.training.launching.workers import Ended
 
 _POLL_SECONDS = 0.2
 
@@ -66,7 +67,7 @@ def launch_study(study: Study) -> list[RunStatus]:
     return read_status(folder)
 
 
-def plan_text(plan: Plan) -> str:
+def plan_text(plan: StudyPlan) -> str:
     rows = [["Job", "First point", "Points", "Runs", "Stacks", "Width", "Memory, GiB"]]
     for number, job in enumerate(plan.jobs, start=1):
         counts = (len(job.parts), job.runs, job.stacks, job.width)
@@ -76,7 +77,7 @@ def plan_text(plan: Plan) -> str:
     return f"{aligned(rows, 2)}\n{_totals(plan)}" if plan.jobs else _totals(plan)
 
 
-def _totals(plan: Plan) -> str:
+def _totals(plan: StudyPlan) -> str:
     left, every = sum(job.runs for job in plan.jobs), sum(len(x.seeds) for x in plan.record.points)
     jobs = f"{len(plan.jobs)} job{'s' * (len(plan.jobs) != 1)}"
     return f"{left} of {every} runs are left to train, in {jobs}."
@@ -98,7 +99,7 @@ def _move_aside(folder: Path) -> None:
         note(f"The earlier results are now in {aside}.")
 
 
-def _write(plan: Plan, folder: Path) -> None:
+def _write(plan: StudyPlan, folder: Path) -> None:
     plan.record.write(folder)
     for path, config in plan.configs.items():
         with ResultFolder(path).locked(shared=True):
@@ -108,13 +109,15 @@ def _write(plan: Plan, folder: Path) -> None:
 class _Launch:
     """Submits jobs as there is room, and again when they fail."""
 
-    def __init__(self, plan: Plan, study: Study, executor: Executor, signals: list[int]) -> None:
+    def __init__(
+        self, plan: StudyPlan, study: Study, executor: Executor, signals: list[int]
+    ) -> None:
         self._record: StudyRecord = plan.record
         self._study, self._executor, self._signals = study, executor, signals
         self._limit = study.settings.jobs or sys.maxsize
         self._id = uuid.uuid4().hex
         jobs = [StudyJob(x.parts, study.folder, self._id, os.getcwd(), x.memory) for x in plan.jobs]
-        self._progress = Progress(jobs, study.points[0].config.settings.tqdm and bool(jobs))
+        self._progress = ProgressBar(jobs, study.points[0].config.settings.tqdm and bool(jobs))
         self._waiting = collections.deque((job, 0) for job in jobs)
         self._running: list[tuple[Pending, StudyJob, int]] = []
         note(_totals(plan))

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from jaxrl.console import aligned, printable
 from jaxrl.errors import UserError, name_seeds
-from jaxrl.storage.folder import RunFiles
+from jaxrl.storage.run_files import RunFiles
 from jaxrl.storage.study_record import PointRecord, StudyRecord
 
 State = Literal["done", "running", "waiting", "failed"]

@@ -17,9 +17,9 @@ from jaxrl.config import Config
 from jaxrl.machine import Machine, this_machine
 from jaxrl.processes import Child
 from jaxrl.storage import study_record
-from jaxrl.storage.folder import RunFiles
-from jaxrl.training.runtime import worker_environment
-from jaxrl.training.workers import Ended, serve
+from jaxrl.storage.run_files import RunFiles
+from jaxrl.training.launching.runtime import worker_environment
+from jaxrl.training.launching.workers import Ended, serve
 
 LAUNCH_FILE = ".launch"
 _POLL_SECONDS = 0.2

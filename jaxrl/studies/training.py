@@ -7,11 +7,11 @@ from jaxrl.config import Config
 from jaxrl.console import note, quiet
 from jaxrl.errors import UserError
 from jaxrl.storage.wandb_mirror import WandbMirror
-from jaxrl.training import layout
-from jaxrl.training.experiment import Experiment
 from jaxrl.training.job import run_job
+from jaxrl.training.launching import layout
+from jaxrl.training.launching.experiment import Experiment
+from jaxrl.training.launching.resumption import unfinished_runs
 from jaxrl.training.messages import Failed, Logged, Message, Note
-from jaxrl.training.resumption import unfinished_runs
 from jaxrl.training.run import Run
 
 # The jobs of an earlier launch stop when they see the new one, but may take this long to save.

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents import Agent, make_agent
@@ -15,9 +14,9 @@ from jaxrl.networks import State, best_action
 from jaxrl.plasticity import weights_of
 from jaxrl.storage.results import Results
 from jaxrl.testing.problem import SOLVED, Aim
-from jaxrl.training.launch import train
-from jaxrl.training.named_arrays import to_named
-from jaxrl.training.policy import export_policy, load_policy
+from jaxrl.training.launching.launch import train
+from jaxrl.training.named_arrays import same_form, to_named
+from jaxrl.training.policies.loading import export_policy, load_policy
 from jaxrl.types import Array, Batch, ObservationPart, Spec, TaskBatch
 
 _SEEDS = (0, 1)
@@ -68,7 +67,7 @@ def check_functions(agent: Agent) -> None:
 
     update = jax.jit(lambda agent, state, step: agent.update(state, batch, key, step))
     updated, metrics = update(agent, state, 1)
-    _require(_form(updated) == _form(state), "update changes the state's shapes or types.")
+    _require(same_form(updated, state), "update changes the state's shapes or types.")
     for name, value in (metrics | jax.jit(type(agent).measure)(agent, state, batch)).items():
         _require(np.shape(value) == (), f"The metric {name} is not a scalar.")
         _require(np.isfinite(value), f"The metric {name} is {value}, on actions of ±1.")
@@ -168,10 +167,6 @@ def _require_export(folder: Path, path: Path) -> None:
     exported = load_policy(export_policy(policy, path))
     is_same = np.array_equal(policy(observations), exported(observations))
     _require(is_same, "Its exported policy acts differently.")
-
-
-def _form(state: State) -> Any:
-    return jax.tree.flatten(jax.tree.map(lambda x: f"{jnp.result_type(x)}{jnp.shape(x)}", state))
 
 
 def _require(holds: Any, fault: str) -> None:

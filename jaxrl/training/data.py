@@ -8,12 +8,12 @@ from typing import Any, Self
 from jaxrl.console import note
 from jaxrl.datasets import Dataset, preparation, read_dataset
 from jaxrl.settings import Settings
-from jaxrl.training.evaluation import Evaluator
-from jaxrl.training.held_out import HeldOut
-from jaxrl.training.offline_stepper import OfflineStepper
+from jaxrl.training.evaluators.base import Evaluator
 from jaxrl.training.shared_arrays import SharedArrays
 from jaxrl.training.stack import Stack
-from jaxrl.training.stepper import Stepper
+from jaxrl.training.steppers.base import Stepper
+from jaxrl.training.steppers.held_out import HeldOut
+from jaxrl.training.steppers.offline import OfflineStepper
 from jaxrl.types import Spec
 
 DEFAULT_VALIDATION_FRACTION = 0.1
@@ -67,9 +67,9 @@ class Data:
         }
         return cls(spec, training, held_out, dataset.reference_scores, description)
 
-    def example(self, batch_size: int) -> Any:
-        """The shapes of a batch, unless that is a plain one."""
-        return None
+    def example_batch(self, batch_size: int) -> Any:
+        """Zeros in the shapes of a batch."""
+        return self.spec.blank_batch(batch_size)
 
     def stepper(self, stack: Stack, settings: Settings) -> Stepper:
         """For learning from these data alone."""

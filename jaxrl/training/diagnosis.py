@@ -12,20 +12,20 @@ from jaxrl.settings import Settings
 from jaxrl.streams import Stream
 from jaxrl.training import learner
 from jaxrl.training.learner import Learner
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
 from jaxrl.types import Array, Batch, Row
 
 
-@functools.partial(jax.jit, static_argnames=["recipe", "samples"])
+@functools.partial(jax.jit, static_argnames=["regime", "samples"])
 def _examine(
-    run: Learner, batch: Batch, step: Array, recipe: Recipe, samples: int
+    run: Learner, batch: Batch, step: Array, regime: Regime, samples: int
 ) -> diagnostics.Examination:
     def update(state: State, later: Array) -> State:
         # Of the training's batch size, which the size of gradients depends on.
-        rows = jax.tree.map(lambda x: x[: recipe.batch_size], batch)
-        number = recipe.updates_before(step + 1) + later
-        return learner.agent_update(run._replace(state=state), rows, number, recipe)[0]
+        rows = jax.tree.map(lambda x: x[: regime.batch_size], batch)
+        number = regime.updates_before(step + 1) + later
+        return learner.agent_update(run._replace(state=state), rows, number, regime)[0]
 
     rows = jax.tree.map(lambda x: x[:samples], batch)
     return diagnostics.examine(run.agent, run.state, rows, update)
@@ -34,10 +34,10 @@ def _examine(
 def diagnose(stack: Stack, settings: Settings) -> dict[int, Row]:
     """By slot. It goes run by run, so that only one run's activations are held at a time."""
     samples, rows = settings.diagnostics_samples, {}
-    batches = stack.sample(Stream.DIAGNOSTICS, max(samples, stack.recipe.batch_size))
+    batches = stack.sample(Stream.DIAGNOSTICS, max(samples, stack.regime.batch_size))
     for slot, batch in batches.items():
         try:
-            found = _examine(stack.take(slot), batch, np.int32(stack.step), stack.recipe, samples)
+            found = _examine(stack.take(slot), batch, np.int32(stack.step), stack.regime, samples)
         except Exception as error:  # a network that cannot be examined may still be trained
             rows[slot] = {"diagnostics_error": describe(error).splitlines()[0]}
         else:

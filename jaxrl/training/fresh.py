@@ -14,7 +14,7 @@ from jaxrl.networks import State
 from jaxrl.plasticity import Memory, Regularizer
 from jaxrl.training import learner, tally
 from jaxrl.training.learner import Learner
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 from jaxrl.types import Spec
 
 Regularizers = Mapping[str, Regularizer]
@@ -27,7 +27,7 @@ def fresh_memories(
     agent: Agent, state: State, regularizers: Regularizers, spec: Spec
 ) -> dict[str, Memory]:
     key = jax.random.key(0, impl="threefry2x32")
-    batch = jax.tree.map(lambda x: x[None], spec.blank_transition())
+    batch = spec.blank_batch(1)
     return {k: x.init(state, x.context(agent, state, key, batch)) for k, x in regularizers.items()}
 
 
@@ -45,19 +45,19 @@ def learner_shapes(agent: Agent, regularizers: Regularizers, spec: Spec) -> Lear
 
 
 def stored_shapes(
-    agent: Agent, regularizers: Regularizers, recipe: Recipe, capacity: int
+    agent: Agent, regularizers: Regularizers, regime: Regime, capacity: int
 ) -> Learner:
     """With its replay, unless `capacity` is 0."""
 
     def empty() -> dict[str, Any]:
-        how = recipe.prioritization
+        how = regime.prioritization
         return {
-            "buffer": uniform.empty(recipe.spec.blank_transition(), capacity),
+            "buffer": uniform.empty(regime.spec.blank_transition(), capacity),
             "priorities": how and prioritized.empty(capacity, how.largest_capacity),
-            "tally": tally.empty(recipe.num_envs),
+            "tally": tally.empty(regime.num_envs),
         }
 
-    shapes = learner_shapes(agent, regularizers, recipe.spec)
+    shapes = learner_shapes(agent, regularizers, regime.spec)
     return shapes._replace(**jax.eval_shape(empty)) if capacity else shapes
 
 

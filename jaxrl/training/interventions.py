@@ -22,7 +22,8 @@ from jaxrl.streams import Stream, named_key, stream_key
 from jaxrl.training import learner
 from jaxrl.training.fresh import fresh_memories, learner_shapes, state_shapes
 from jaxrl.training.learner import Learner
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.named_arrays import same_form
+from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack
 from jaxrl.types import Array, Batch, Metrics, Row
@@ -69,7 +70,7 @@ class Interventions:
     def _steps(self, slot: int, after: int) -> dict[str, int]:
         for name, (_, schedule) in self._plans[slot].scheduled.items():
             if self._known.get((slot, name), after) <= after:
-                self._known[slot, name] = schedule.next_after(after, self._stack.recipe.updates_by)
+                self._known[slot, name] = schedule.next_after(after, self._stack.regime.updates_by)
         return {name: self._known[slot, name] for name in self._plans[slot].scheduled}
 
     def _prepare(self) -> dict[int, tuple[Learner, Row]]:
@@ -77,7 +78,7 @@ class Interventions:
         for slot in stack.seeds.keys() - self._outcomes.keys():
             steps = self._steps(slot, stack.step - 1)
             if due := [name for name, step in steps.items() if step == stack.step]:
-                batches = batches or stack.sample(Stream.INTERVENTIONS, stack.recipe.batch_size)
+                batches = batches or stack.sample(Stream.INTERVENTIONS, stack.regime.batch_size)
                 self._outcomes[slot] = self._outcome(slot, due, batches[slot])
         return {slot: x for slot, x in self._outcomes.items() if slot in stack.seeds}
 
@@ -90,39 +91,38 @@ class Interventions:
             state, metrics = _apply(with_traced_floats(intervention), *inputs)
             run = run._replace(state=state)
             if intervention.renews_layers() and run.memories:
-                run = _with_renewed_memories(run, intervention, stack.recipe)
+                run = _with_renewed_memories(run, intervention, stack.regime)
             row |= {f"{name}/{key}": x.tolist() for key, x in jax.device_get(metrics).items()}
             row |= {"reset": True} if intervention.is_marked else {}
         return run, row
 
 
-def _with_renewed_memories(run: Learner, intervention: Intervention, recipe: Recipe) -> Learner:
+def _with_renewed_memories(run: Learner, intervention: Intervention, regime: Regime) -> Learner:
     selection = intervention.selection(run.agent, run.state)
     memories = {
         name: {
             path: x if path in selection else run.memories[name][path] for path, x in new.items()
         }
-        for name, new in fresh_memories(run.agent, run.state, run.regularizers, recipe.spec).items()
+        for name, new in fresh_memories(run.agent, run.state, run.regularizers, regime.spec).items()
     }
     return run._replace(memories=memories)
 
 
-def check(plan: Plan, agent: Agent, recipe: Recipe, batch: Any) -> None:
+def check(plan: Plan, agent: Agent, regime: Regime, batch: Any) -> None:
     """Refuses interventions that do not fit the agent. It traces them, and trains nothing."""
     if not plan.description:
         return
-    state = state_shapes(agent, recipe.spec)
-    every = {name: x.intervention for name, x in plan.scheduled.items()} | plan.regularizers
-    for name, intervention in every.items():
+    state = state_shapes(agent, regime.spec)
+    for name, intervention in plan.by_name.items():
         try:
             intervention.selection(agent, state).require_matches(weights_of(state))
             if isinstance(intervention, Intervention):
-                run = learner_shapes(agent, {}, recipe.spec)
+                run = learner_shapes(agent, {}, regime.spec)
                 inputs = (run, state, batch, np.int32(0), name)
                 after, metrics = _apply.eval_shape(with_traced_floats(intervention), *inputs)
             else:
-                run = learner_shapes(agent, {name: intervention}, recipe.spec)
-                updated, _ = learner.traced_update.eval_shape(run, batch, np.int32(0), recipe)
+                run = learner_shapes(agent, {name: plan.regularizers[name]}, regime.spec)
+                updated, _ = learner.traced_update.eval_shape(run, batch, np.int32(0), regime)
                 after, metrics = updated.state, {}
             _require_same_form(state, after, metrics)
         except UserError as error:
@@ -130,10 +130,7 @@ def check(plan: Plan, agent: Agent, recipe: Recipe, batch: Any) -> None:
 
 
 def _require_same_form(before: State, after: State, metrics: Mapping[str, Array]) -> None:
-    forms = [
-        jax.tree.flatten(jax.tree.map(lambda x: f"{x.dtype}{x.shape}", x)) for x in (before, after)
-    ]
-    if forms[0] != forms[1]:
+    if not same_form(before, after):
         raise UserError("It must return a state with the same nets, shapes and types.")
     if wide := [name for name, x in metrics.items() if x.shape]:
         raise UserError(f"Its metric {wide[0]!r} must be a scalar.")

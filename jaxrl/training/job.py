@@ -11,18 +11,18 @@ from jaxrl.envs.jax_task import JaxTask
 from jaxrl.envs.simulators import Simulators
 from jaxrl.settings import Settings
 from jaxrl.training.data import Data
-from jaxrl.training.evaluation import Evaluator, with_normalized_scores
-from jaxrl.training.host_evaluator import HostEvaluator, episodes_at_once
-from jaxrl.training.host_stepper import HostStepper
-from jaxrl.training.jax_evaluator import JaxEvaluator
-from jaxrl.training.jax_stepper import JaxStepper
+from jaxrl.training.evaluators.base import Evaluator, with_normalized_scores
+from jaxrl.training.evaluators.host import HostEvaluator, episodes_at_once
+from jaxrl.training.evaluators.jax_env import JaxEvaluator
 from jaxrl.training.journal import Journal
 from jaxrl.training.loop import Loop
-from jaxrl.training.messages import Report
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.messages import Reporter
+from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack
-from jaxrl.training.stepper import Stepper
+from jaxrl.training.steppers.base import Stepper
+from jaxrl.training.steppers.host import HostStepper
+from jaxrl.training.steppers.jax_env import JaxStepper
 
 MakeStepper = Callable[[Stack, Sequence[Run]], Stepper]
 
@@ -31,7 +31,7 @@ MakeStepper = Callable[[Stack, Sequence[Run]], Stepper]
 class Job:
     stacks: list[list[Run]]
     settings: Settings  # with nothing left to choose
-    recipe: Recipe
+    regime: Regime
     make_env: EnvMaker | None
     data: Data | None
 
@@ -40,7 +40,7 @@ class Job:
         return [run.seed for stack in self.stacks for run in stack]
 
 
-def run_job(job: Job, report: Report, should_stop: Callable[[], bool]) -> None:
+def run_job(job: Job, report: Reporter, should_stop: Callable[[], bool]) -> None:
     """Trains until every run has finished or failed, or until `should_stop`, and then saves."""
     settings = job.settings
     dataset = job.data.training.on_device() if job.data and job.data.training else None
@@ -60,7 +60,7 @@ def run_job(job: Job, report: Report, should_stop: Callable[[], bool]) -> None:
                 width = settings.vmap_width or len(runs)
                 agent, capacity = runs[0].agent, settings.buffer_capacity
                 stack = Stack(
-                    agent, job.recipe, width, capacity, dataset, runs[0].plan.regularizers
+                    agent, job.regime, width, capacity, dataset, runs[0].plan.regularizers
                 )
                 journal = Journal(stack, runs, evaluator, background, report, cancelled)
                 loops.append(Loop(runs, make_stepper(stack, runs), journal, settings, report))
@@ -98,7 +98,7 @@ def _steppers_and_evaluator(
 def _environments(
     job: Job, make_env: EnvMaker, resources: contextlib.ExitStack
 ) -> tuple[MakeStepper, Evaluator]:
-    settings, spec, changes = job.settings, job.recipe.spec, job.settings.eval_env_kwargs
+    settings, spec, changes = job.settings, job.regime.spec, job.settings.eval_env_kwargs
     env = make_env()
     env.close()
     if isinstance(env, JaxTask):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training import run_axis
-from jaxrl.training.evaluation import Evaluator, Policies
-from jaxrl.training.messages import Logged, Note, Report
+from jaxrl.training.evaluators.base import Evaluator, Policies
+from jaxrl.training.messages import Logged, Note, Reporter
 from jaxrl.training.named_arrays import to_named
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack
@@ -38,7 +38,7 @@ class Journal:
         runs: Sequence[Run],
         evaluator: Evaluator | None,
         background: concurrent.futures.Executor | None,
-        report: Report,
+        report: Reporter,
         cancelled: Callable[[], bool],
     ) -> None:
         self._stack = stack

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
+from jaxrl.plasticity.schedules import next_multiple
 from jaxrl.settings import Settings
 from jaxrl.storage.tensors import under_prefix, with_prefix
 from jaxrl.training.diagnosis import diagnose
 from jaxrl.training.interventions import Interventions
 from jaxrl.training.journal import Journal
-from jaxrl.training.messages import Failed, Note, Progress, Report
+from jaxrl.training.messages import Failed, Note, Progress, Reporter
 from jaxrl.training.run import Run
-from jaxrl.training.stepper import Stepper
+from jaxrl.training.steppers.base import Stepper
 
 # How long a stack trains before a signal is heeded, progress is shown, or another stack goes on.
 TURN_SECONDS = 0.25
@@ -24,7 +25,7 @@ class Loop:
         stepper: Stepper,
         journal: Journal,
         settings: Settings,
-        report: Report,
+        report: Reporter,
     ) -> None:
         self._runs = runs
         self._stepper = stepper
@@ -79,7 +80,7 @@ class Loop:
             settings.checkpoint_freq,
             settings.keep_interval,
         )
-        steps = [self.step + every - self.step % every for every in intervals if every]
+        steps = [next_multiple(self.step, every) for every in intervals if every]
         steps += [run.saved_step for run in self._not_joined.values()]
         return min([*steps, self._interventions.next_step(), settings.max_steps])
 
@@ -94,7 +95,7 @@ class Loop:
         with stack.stopwatch.phase("logging"):
             parts = [self._stepper.metric_rows()] if self._is_due(settings.log_interval) else []
         with stack.stopwatch.phase("diagnostics"):
-            if self._is_due(settings.diagnostics_interval) and stack.recipe.updates_by(self.step):
+            if self._is_due(settings.diagnostics_interval) and stack.regime.updates_by(self.step):
                 parts.append(diagnose(stack, settings))
         with stack.stopwatch.phase("interventions"):
             parts.append(self._interventions.rows())

@@ -29,4 +29,4 @@ class Note(NamedTuple):
 
 
 Message = Progress | Logged | Failed | Note
-Report = Callable[[Message], None]
+Reporter = Callable[[Message], None]

@@ -30,5 +30,14 @@ def from_named(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     return jax.tree.map_with_path(fill, template)
 
 
+def same_form(first: Any, second: Any) -> bool:
+    """Whether two pytrees have the same structure, shapes and types."""
+
+    def form(tree: Any) -> Any:
+        return jax.tree.structure(tree), [(x.shape, x.dtype) for x in jax.tree.leaves(tree)]
+
+    return bool(form(first) == form(second))
+
+
 def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")

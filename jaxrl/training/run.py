@@ -6,7 +6,7 @@ from jaxrl.agents import Agent
 from jaxrl.envs import EnvMaker
 from jaxrl.plasticity.plans import Plan
 from jaxrl.storage.checkpoints import Checkpoint
-from jaxrl.storage.folder import RunFiles
+from jaxrl.storage.run_files import RunFiles
 
 
 @dataclasses.dataclass
@@ -15,10 +15,10 @@ class Run:
     agent: Agent
     files: RunFiles
     checkpoint: Checkpoint | None  # the newest; None until the run has started
-    origin: Checkpoint | None = None  # another run's, whose networks it starts from
-    label: str = ""  # tells it from the runs of other folders that have its seed
-    make_env: EnvMaker | None = None  # the runs of a stack may have different task parameters
+    make_env: EnvMaker | None  # the runs of a stack may have different task parameters
     plan: Plan = dataclasses.field(default_factory=Plan)
+    label: str = ""  # tells it from the runs of other folders that have its seed
+    origin: Checkpoint | None = None  # another run's, whose networks it starts from
 
     @property
     def name(self) -> str:

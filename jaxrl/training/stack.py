@@ -18,11 +18,11 @@ from jaxrl.training import learner, replay_transfer, run_axis, tally
 from jaxrl.training.fresh import Regularizers, fresh_memories, fresh_state, stored_shapes
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 from jaxrl.training.stopwatch import Stopwatch
 from jaxrl.types import Array, Batch, Metrics, Row
 
-_measure = run_axis.over_runs(learner.measure, static=["recipe"])
+_measure = run_axis.over_runs(learner.measure, static=["regime"])
 _NOT_FOR_AGENTS = {
     *("step", "reset", "interventions", "return", "return_std", "length", "episodes"),
     *("train_return", "normalized_score", "overestimation", "evaluation_value", "buffer_size"),
@@ -32,12 +32,12 @@ _WITHOUT_REPLAY: Any = dict.fromkeys(("buffer", "priorities", "tally"))
 
 
 def _sample_at(
-    run: Learner, *, step: Array, stream: Stream, size: int, recipe: Recipe, dataset: Any
+    run: Learner, *, step: Array, stream: Stream, size: int, regime: Regime, dataset: Any
 ) -> Batch:
-    return learner.sample(run, stream_key(run.seed, stream, step), step, size, recipe, dataset)
+    return learner.sample(run, stream_key(run.seed, stream, step), step, size, regime, dataset)
 
 
-_sample = run_axis.over_runs(_sample_at, static=["stream", "size", "recipe"])
+_sample = run_axis.over_runs(_sample_at, static=["stream", "size", "regime"])
 
 
 class Stack:
@@ -49,20 +49,20 @@ class Stack:
     def __init__(
         self,
         example: Agent,
-        recipe: Recipe,
+        regime: Regime,
         width: int,
         capacity: int,
         dataset: Any = None,
         regularizers: Regularizers = _NONE,
     ) -> None:
-        self.recipe = recipe
+        self.regime = regime
         self.dataset = dataset
         self.width = width
         self.step = 0
         self.stopwatch = Stopwatch()
         self.seeds: dict[int, int] = {}
         self._agents: dict[int, Agent] = {}
-        self._shapes = stored_shapes(example, regularizers, recipe, capacity)
+        self._shapes = stored_shapes(example, regularizers, regime, capacity)
         self.learners: Learner = run_axis.blank_stack(self._shapes, width)
 
     def admit(
@@ -82,7 +82,7 @@ class Stack:
             memories = from_named(self._shapes.memories, remembered)
         else:
             memories = (
-                fresh_memories(agent, state, regularizers, self.recipe.spec) if regularizers else {}
+                fresh_memories(agent, state, regularizers, self.regime.spec) if regularizers else {}
             )
         self.put(slot, Learner(agent, np.uint32(seed), state, regularizers, memories))
         if tallied := under_prefix("tally", saved or {}):
@@ -110,7 +110,7 @@ class Stack:
     def fresh_state(self, slot: int) -> State:
         """New networks, which differ from step to step."""
         seed, step = np.uint32(self.seeds[slot]), np.int32(self.step)
-        return fresh_state(self._agents[slot], seed, step, self.recipe.spec)
+        return fresh_state(self._agents[slot], seed, step, self.regime.spec)
 
     def state_from(self, saved: Arrays) -> State:
         return from_named(self._shapes.state, saved)
@@ -122,7 +122,7 @@ class Stack:
 
     def sample(self, stream: Stream, size: int) -> dict[int, Batch]:
         """A batch `(size, ...)` for each live slot, from a stream that training does not use."""
-        shared = {"step": np.int32(self.step), "recipe": self.recipe, "dataset": self.dataset}
+        shared = {"step": np.int32(self.step), "regime": self.regime, "dataset": self.dataset}
         batches = jax.device_get(_sample(self.learners, stream=stream, size=size, **shared))
         return {slot: jax.tree.map(operator.itemgetter(slot), batches) for slot in self.seeds}
 
@@ -131,7 +131,7 @@ class Stack:
         if self.learners.buffer is None:
             return Replay(lambda start, stop: {}, capacity=0, rows_per_segment=1)
         return replay_transfer.reader(self.learners.buffer, slot)._replace(
-            rows_per_step=self.recipe.num_envs
+            rows_per_step=self.regime.num_envs
         )
 
     def load_replay(self, slot: int, segments: Iterable[tuple[int, Arrays]]) -> None:
@@ -142,11 +142,10 @@ class Stack:
 
     def metric_rows(self, latest_update: Metrics) -> dict[int, Row]:
         """Brings this step's `(width,)` update metrics to the host, and adds measured ones."""
-        if not self.recipe.updates_by(self.step):
+        if not self.regime.updates_by(self.step):
             return {slot: {} for slot in self.seeds}
-        latest_update = latest_update if self.recipe.has_updates(self.step) else {}
         measured = _measure(
-            self.learners, step=np.int32(self.step), recipe=self.recipe, dataset=self.dataset
+            self.learners, step=np.int32(self.step), regime=self.regime, dataset=self.dataset
         )
         metrics: Mapping[str, np.ndarray] = jax.device_get(latest_update | measured)
         if taken := _NOT_FOR_AGENTS & metrics.keys():
@@ -160,7 +159,7 @@ class Stack:
         moments = np.array(self.learners.tally.moments)
         cleared = self.learners.tally._replace(moments=jax.device_put(np.zeros_like(moments)))
         self.learners = self.learners._replace(tally=cleared)
-        size = min(self.step * self.recipe.num_envs, self.learners.buffer.rewards.shape[1])
+        size = min(self.step * self.regime.num_envs, self.learners.buffer.rewards.shape[1])
         return {slot: {"buffer_size": size} | tally.row_of(moments[slot]) for slot in self.seeds}
 
     def _put_field(self, slot: int, name: str, value: Any) -> None:

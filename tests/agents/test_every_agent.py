@@ -52,7 +52,7 @@ VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
     ),
     "sac-redq": (
         "sac",
-        {"num_critics": 3, "num_target_critics": 2, "actor_sees": "mean", "policy_delay": 2},
+        {"num_critics": 3, "num_target_critics": 2, "value_reduction": "mean", "policy_delay": 2},
     ),
     "crossq": ("crossq", {"critic_network": {"kind": "mlp", "norm": "batch"}, "tau": 0.005}),
     "bro": (
@@ -76,7 +76,7 @@ VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
 }
 OTHER_PARTS = {
     *("optimizer", "weight_decay", "actor_network", "critic_network"),
-    *("num_critics", "num_target_critics", "actor_sees", "policy_delay"),
+    *("num_critics", "num_target_critics", "value_reduction", "policy_delay"),
 }
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 every_algo = pytest.mark.parametrize("algo", AGENTS)

@@ -7,8 +7,6 @@ import jaxrl
 from jaxrl.agents import AGENTS
 from tests.support import save_npz, train_offline
 
-pytestmark = pytest.mark.usefixtures("optimized")
-
 DISCOUNT = 0.5
 STATES = np.eye(6, dtype=np.float32)
 # 0 and 1 terminate. 2 leads to 1. 3 pays 1 until a time limit. In 4 and 5 the action matters.

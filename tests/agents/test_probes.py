@@ -9,8 +9,6 @@ import jaxrl
 from jaxrl.agents import AGENTS, SAC
 from tests.support import train
 
-pytestmark = pytest.mark.usefixtures("optimized")
-
 DISCOUNT = 0.5
 SEEDS = (0, 1)
 OBSERVATIONS = np.float32([[-1], [1]])

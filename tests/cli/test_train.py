@@ -7,7 +7,7 @@ import pytest
 
 from jaxrl import cli
 from jaxrl.cli import train
-from jaxrl.training.experiment import Experiment
+from jaxrl.training.launching.experiment import Experiment
 from tests.support import ROOT, arguments
 
 

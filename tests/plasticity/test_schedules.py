@@ -2,11 +2,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxrl.plasticity.schedules import NEVER, AtEvaluations, Schedule
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 
 
 def due_steps(schedule, ratio, first_update, priming=0):
-    updates_by = Recipe(None, 1, ratio, first_update, "float32", 7, priming).updates_by
+    updates_by = Regime(None, 1, ratio, first_update, "float32", 7, priming).updates_by
     return [x for x in range(1, 200) if schedule.next_after(x - 1, updates_by) == x]
 
 

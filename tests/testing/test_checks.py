@@ -12,8 +12,6 @@ from jaxrl.agents import DDPG
 from jaxrl.config import load_config
 from jaxrl.testing import check_agent, check_functions
 
-pytestmark = pytest.mark.usefixtures("optimized")
-
 SMALL = {"hidden_dims": (32,), "actor_lr": 1e-3, "critic_lr": 3e-3}
 RECIPES = {
     "redq": {"num_critics": 3, "policy_delay": 2},

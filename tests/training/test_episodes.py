@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.training import host_evaluator
+from jaxrl.training.evaluators import host as host_evaluator
 from tests.support import train, transitions
 
 

@@ -10,19 +10,22 @@ import pytest
 from jaxrl.agents import SAC
 from jaxrl.envs import env_maker
 from jaxrl.envs.simulators import Simulators
-from jaxrl.training import host_stepper, jax_stepper, replay_transfer, run_axis
-from jaxrl.training.recipe import Recipe
+from jaxrl.training import replay_transfer, run_axis
+from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
+from jaxrl.training.steppers import host as host_stepper
+from jaxrl.training.steppers import jax_env as jax_stepper
+from tests.compiler import users_program
 from tests.support import train, weights
 
 ENVIRONMENTS = ["tests.toys:Drift", "tests.toys:JaxDrift"]
 AGENT = SAC(hidden_dims=(8, 8))
 SPEC = env_maker("tests.toys:JaxDrift")().spec
-RECIPE = Recipe(SPEC, batch_size=8, updates_per_epoch=1, first_update_step=20, precision="float32")
+REGIME = Regime(SPEC, batch_size=8, updates_per_epoch=1, first_update_step=20, precision="float32")
 
 
 def stepper_at_step_30(env_name, width=2, capacity=250, overlap=False):
-    stack, make_env = Stack(AGENT, RECIPE, width, capacity), env_maker(env_name)
+    stack, make_env = Stack(AGENT, REGIME, width, capacity), env_maker(env_name)
     if "Jax" in env_name:
         stepper = jax_stepper.JaxStepper(stack, make_env())
     else:
@@ -86,7 +89,7 @@ def test_the_buffer_is_donated_and_never_copied(monkeypatch, env_name, overlap, 
         def call(*per_run, **shared):
             which = (name, shared.get("learning"))
             if which not in programs:
-                programs[which] = function.lower(*per_run, **shared).compile()
+                programs[which] = users_program(function.lower(*per_run, **shared))
             return function(*per_run, **shared)
 
         monkeypatch.setattr(module, name, call)
@@ -146,7 +149,7 @@ def test_only_actions_and_observations_cross_between_events(monkeypatch, env_nam
 
 def test_a_save_reads_the_buffer_in_small_pieces(monkeypatch):
     monkeypatch.setattr(replay_transfer, "PIECE_BYTES", 3600)
-    stack = Stack(AGENT, RECIPE, 2, 1_000_000)
+    stack = Stack(AGENT, REGIME, 2, 1_000_000)
     assert stack.replay(0).rows_per_segment == 3600 // SPEC.transition_bytes
     rows = np.arange(100)
     for program in (
@@ -155,16 +158,16 @@ def test_a_save_reads_the_buffer_in_small_pieces(monkeypatch):
             stack.learners.buffer, 0, rows, run_axis.take_rows(stack.learners.buffer, 0, rows, 100)
         ),
     ):
-        memory = program.compile().memory_analysis()
+        memory = users_program(program).memory_analysis()
         new_bytes = memory.output_size_in_bytes - memory.alias_size_in_bytes
         assert new_bytes + memory.temp_size_in_bytes < 100_000
 
 
 def test_bfloat16_reaches_every_matmul_of_an_update():
-    learners = Stack(AGENT, RECIPE, 2, 250).learners
+    learners = Stack(AGENT, REGIME, 2, 250).learners
     for precision in ("float32", "bfloat16"):
-        recipe = dataclasses.replace(RECIPE, precision=precision)
-        text = host_stepper.learn.lower(learners, step=20, stored=20, recipe=recipe).as_text()
+        regime = dataclasses.replace(REGIME, precision=precision)
+        text = host_stepper.learn.lower(learners, step=20, stored=20, regime=regime).as_text()
         matmuls = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
         assert len(matmuls) > 30
         assert {"bf16" in line for line in matmuls} == {precision == "bfloat16"}

@@ -5,8 +5,8 @@ import pytest
 from jaxrl import UserError
 from jaxrl.machine import Machine
 from jaxrl.settings import Settings
-from jaxrl.training import layout
-from jaxrl.training.runtime import worker_environment
+from jaxrl.training.launching import layout
+from jaxrl.training.launching.runtime import worker_environment
 
 GIB = 2**30
 TWO_CORES = Machine(2, 16 * GIB)

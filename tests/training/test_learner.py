@@ -13,13 +13,13 @@ from jaxrl.buffers import uniform
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import learner as one_run
 from jaxrl.training.learner import Learner
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 from jaxrl.training.run_axis import over_runs, take
 from jaxrl.training.stack import Stack
 
-RECIPE = Recipe(Spec.create(2, [-1, -1], [1, 1]), 4, 1, first_update_step=10, precision="float32")
+REGIME = Regime(Spec.create(2, [-1, -1], [1, 1]), 4, 1, first_update_step=10, precision="float32")
 ROWS = 1000
-learn = over_runs(one_run.learn, static=["recipe"])
+learn = over_runs(one_run.learn, static=["regime"])
 
 
 class Spy(TD3):
@@ -33,8 +33,8 @@ class Spy(TD3):
 
 def two_learners(agent) -> Learner:
     """Seeds 0 and 1, with the same transitions. Each has a reward of its own."""
-    stack, rng = Stack(agent, RECIPE, 2, ROWS), np.random.default_rng(0)
-    blank = RECIPE.spec.blank_transition()
+    stack, rng = Stack(agent, REGIME, 2, ROWS), np.random.default_rng(0)
+    blank = REGIME.spec.blank_transition()
     rows = Batch(*(rng.uniform(0, 0.1, (ROWS, *x.shape)).astype(np.float32) for x in blank))
     for seed in (0, 1):
         stack.admit(seed, seed, agent, None)
@@ -44,7 +44,7 @@ def two_learners(agent) -> Learner:
 
 def test_seeds_draw_their_own_rows_and_noise():
     learners = two_learners(Spy(hidden_dims=(8,), target_noise=0.1))
-    seen = [learn(learners, step=step, stored=ROWS, recipe=RECIPE)[1] for step in (10, 11)]
+    seen = [learn(learners, step=step, stored=ROWS, regime=REGIME)[1] for step in (10, 11)]
     assert len({tuple(rows.tolist()) for x in seen for rows in x["rewards"]}) == 4
     assert seen[0]["noise"].shape == (2, 4, 2)
     assert np.unique(np.round(seen[0]["noise"], 6)).size == 16
@@ -53,8 +53,8 @@ def test_seeds_draw_their_own_rows_and_noise():
 
 def test_replay_ratio_4_is_four_updates_on_four_batches():
     learners = two_learners(SAC(hidden_dims=(8,), actor_lr=0.01, critic_lr=0.01))
-    recipe = dataclasses.replace(RECIPE, updates_per_epoch=4)
-    together, _ = learn(learners, step=11, stored=ROWS, recipe=recipe)
+    regime = dataclasses.replace(REGIME, updates_per_epoch=4)
+    together, _ = learn(learners, step=11, stored=ROWS, regime=regime)
     agent, seed, state, _, _, buffer, *_ = jax.device_put(take(learners, 1))
     update = jax.jit(SAC.update)
     for number in (4, 5, 6, 7):
@@ -65,17 +65,17 @@ def test_replay_ratio_4_is_four_updates_on_four_batches():
 
 
 def test_runs_in_a_stack_may_differ_in_float_hyperparameters():
-    stack = Stack(SAC(hidden_dims=(8,)), RECIPE, 2, ROWS)
+    stack = Stack(SAC(hidden_dims=(8,)), REGIME, 2, ROWS)
     for slot, temperature in enumerate((0.5, 2.0)):
         stack.admit(slot, 0, SAC(hidden_dims=(8,), init_temperature=temperature), None)
-    _, metrics = learn(stack.learners, step=10, stored=1, recipe=RECIPE)
+    _, metrics = learn(stack.learners, step=10, stored=1, regime=REGIME)
     assert metrics["temperature"].tolist() == pytest.approx([0.5, 2.0])
 
 
 def test_actions_are_uniform_until_the_first_update():
     learner = jax.device_put(take(two_learners(SAC(hidden_dims=(8,))), 0))
-    recipe = dataclasses.replace(RECIPE, first_update_step=2001)
-    act = jax.vmap(lambda made: one_run.next_actions(learner, jnp.zeros((1, 2)), made, recipe)[0])
+    regime = dataclasses.replace(REGIME, first_update_step=2001)
+    act = jax.vmap(lambda made: one_run.next_actions(learner, jnp.zeros((1, 2)), made, regime)[0])
     actions = np.array(act(jnp.arange(2100)))
     counts, _ = np.histogram(actions[:2000], bins=4, range=(-1, 1))
     np.testing.assert_allclose(counts, 1000, atol=110)

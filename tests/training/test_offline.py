@@ -16,10 +16,11 @@ from jaxrl import Batch, UserError, cli
 from jaxrl.agents import AGENTS, TD3BC
 from jaxrl.config import load_config
 from jaxrl.datasets import write_minari
-from jaxrl.training import offline_stepper
-from jaxrl.training.experiment import Experiment
-from jaxrl.training.held_out import HeldOut
+from jaxrl.training.launching.experiment import Experiment
 from jaxrl.training.stack import Stack
+from jaxrl.training.steppers import offline as offline_stepper
+from jaxrl.training.steppers.held_out import HeldOut
+from tests.compiler import users_program
 from tests.support import (
     OFFLINE,
     assert_same_outcome,
@@ -180,10 +181,11 @@ def test_the_dataset_is_an_argument_and_is_never_copied(tmp_path):
     maps = re.findall(r"(?m)^(\w+)-(\w+) .*jaxrl-dataset", Path("/proc/self/maps").read_text())
     for address in (column.unsafe_buffer_pointer() for column in shared):
         assert any(int(low, 16) <= address < int(high, 16) for low, high in maps)
-    learners = Stack(experiment.agent, experiment.recipe, 8, 0, shared).learners
-    program = offline_stepper.advance.lower(
-        learners, start=0, stop=1, recipe=experiment.recipe, dataset=shared
-    ).compile()
+    learners = Stack(experiment.agent, experiment.regime, 8, 0, shared).learners
+    lowered = offline_stepper.advance.lower(
+        learners, start=0, stop=1, regime=experiment.regime, dataset=shared
+    )
+    program = users_program(lowered)
     memory, size = program.memory_analysis(), sum(column.nbytes for column in shared)
     assert size < memory.argument_size_in_bytes < 1.01 * size
     assert memory.temp_size_in_bytes + memory.output_size_in_bytes < 1_000_000

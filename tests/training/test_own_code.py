@@ -12,7 +12,7 @@ from jaxrl import UserError
 from jaxrl.agents import SAC, static
 from jaxrl.config import load_config
 from jaxrl.envs import env_maker
-from jaxrl.training.experiment import Experiment
+from jaxrl.training.launching.experiment import Experiment
 from tests import toys
 from tests.support import ROOT, train
 

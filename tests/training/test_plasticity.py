@@ -11,7 +11,8 @@ from jaxrl.agents import SAC, Agent, make_agent
 from jaxrl.config import load_config
 from jaxrl.networks import Net
 from jaxrl.plasticity import Intervention
-from jaxrl.training import host_stepper, interventions
+from jaxrl.training import interventions
+from jaxrl.training.steppers import host as host_stepper
 from tests.support import (
     arguments,
     assert_same_outcome,
@@ -97,7 +98,7 @@ def test_priming_updates_come_with_the_first(folder):
 class Knowing(SAC):
     """On the clocks, which pay 1 at each step, its values are too high by 2."""
 
-    def shaped(self, rewards):
+    def shape_rewards(self, rewards):
         return 0 * rewards + 3
 
     def value(self, state, observations, actions):

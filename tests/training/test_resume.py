@@ -10,6 +10,7 @@ import pytest
 
 import jaxrl
 from tests import toys
+from tests.compiler import users_environment
 from tests.support import (
     assert_same_outcome,
     contents,
@@ -30,6 +31,14 @@ def test_600_steps_equal_330_and_a_resume_in_a_new_process(tmp_path):
     train(tmp_path / "resumed", max_steps=330, **RESET_AT_400)
     output = finish(start(tmp_path / "resumed", max_steps=600, **RESET_AT_400))
     assert "Resuming seeds 0, 1 from step 330" in output
+    assert_same_outcome(tmp_path / "straight", tmp_path / "resumed")
+
+
+def test_optimised_code_too_resumes_exactly_and_in_any_slot(tmp_path):
+    settings = {"environment": users_environment(), "max_steps": 600, **RESET_AT_400}
+    finish(start(tmp_path / "straight", **settings))
+    for steps in (330, 600):
+        finish(start(tmp_path / "resumed", **settings | {"max_steps": steps, "seeds": (1, 0)}))
     assert_same_outcome(tmp_path / "straight", tmp_path / "resumed")
 
 

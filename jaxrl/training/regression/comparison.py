@@ -14,8 +14,8 @@ from jaxrl.settings import Settings
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import read_tensors
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.training import playing
-from jaxrl.training.policy import Policy, load_policy, refuse_code_from
+from jaxrl.training.policies import playing
+from jaxrl.training.policies.loading import Policy, load_policy, refuse_code_from
 from jaxrl.training.regression.data import FamilyData, transitions_of
 from jaxrl.types import TaskBatch
 

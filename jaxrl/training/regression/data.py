@@ -9,19 +9,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxrl.buffers.by_task import TaskRows
+from jaxrl.buffers.by_task import TaskRows, batch_shape
 from jaxrl.console import note
 from jaxrl.datasets import preparation
 from jaxrl.datasets.family import Family, read_rollouts
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.settings import Settings
 from jaxrl.training.data import Data
-from jaxrl.training.evaluation import Evaluator
+from jaxrl.training.evaluators.base import Evaluator
 from jaxrl.training.regression.stepper import RegressionStepper
 from jaxrl.training.regression.zero_shot import Arena, ZeroShotEvaluator
 from jaxrl.training.shared_arrays import SharedArrays
 from jaxrl.training.stack import Stack
-from jaxrl.training.stepper import Stepper
+from jaxrl.training.steppers.base import Stepper
+from jaxrl.training.steppers.held_out import evenly_spaced
 from jaxrl.types import ObservationPart, Spec, TaskBatch
 
 DEFAULT_VALIDATION_FRACTION = 0.15
@@ -68,7 +69,7 @@ class FamilyData(Data):
         if settings.normalize_observations:
             spec = spec.normalized_by(preparation.normalization_of(rows.observations))
         counts = np.array([len(task.rewards) for task in training])
-        held_out = TaskBatch(*map(np.stack, zip(*map(_spread, validation), strict=True)))
+        held_out = TaskBatch(*map(np.stack, zip(*map(_validation_rows, validation), strict=True)))
         digest = hashlib.sha256(json.dumps(family.model_dump(), sort_keys=True).encode())
         for column in (*rows, *held_out):
             digest.update(np.ascontiguousarray(column, np.float32).data)
@@ -80,8 +81,8 @@ class FamilyData(Data):
         shared = map(SharedArrays.create, (TaskRows(rows, counts), held_out))
         return cls(spec, next(shared), next(shared), None, description, arena, split)
 
-    def example(self, batch_size: int) -> Any:
-        shape = (len(self.split.training), max(batch_size // len(self.split.training), 2))
+    def example_batch(self, batch_size: int) -> Any:
+        shape = batch_shape(len(self.split.training), batch_size)
         blank = self.spec.blank_transition()
         fields = (*blank[:4], blank.next_observations, blank.rewards)
         return TaskBatch(*(np.zeros(shape + x.shape, x.dtype) for x in fields))
@@ -105,8 +106,8 @@ def transitions_of(arena: Arena, number: int) -> TaskBatch:
     return TaskBatch(first, rows.actions, rows.rewards, discounts, following, values)
 
 
-def _spread(task: TaskBatch) -> TaskBatch:
-    rows = np.arange(VALIDATION_ROWS) * len(task.rewards) // VALIDATION_ROWS
+def _validation_rows(task: TaskBatch) -> TaskBatch:
+    rows = evenly_spaced(len(task.rewards), VALIDATION_ROWS)
     return TaskBatch(*(column[rows] for column in task))
 
 

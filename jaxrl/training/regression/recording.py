@@ -1,33 +1,29 @@
 """`jaxrl record` for a study of experts: writes a family."""
 
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxrl import files
 from jaxrl.command_settings import RecordSettings
 from jaxrl.datasets import family as layout
 from jaxrl.datasets.family import Family, Task
 from jaxrl.envs import env_maker
 from jaxrl.errors import UserError
-from jaxrl.storage import files
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.training import playing
-from jaxrl.training.policy import Policy, export_policy, load_policy
-from jaxrl.training.recording import with_noise
+from jaxrl.training.policies import playing
+from jaxrl.training.policies.loading import Policy, export_policy, load_policy
+from jaxrl.training.policies.recording import with_noise
 from jaxrl.types import Batch
 
 
 def record_family(output: str, study: Path, record: StudyRecord, settings: RecordSettings) -> Path:
     """One expert of each point plays its own task. The folder appears only once it is whole."""
     path = Path(output).expanduser().absolute()
-    if path.exists():
-        raise UserError(f"{path} exists already. Choose another folder, or delete that one.")
     if settings.replay or settings.env_name or settings.env_kwargs:
         raise UserError(
             "Each of a study's experts plays its own task. Leave out --replay and --env_*."
@@ -47,22 +43,13 @@ def record_family(output: str, study: Path, record: StudyRecord, settings: Recor
     for point, task in zip(record.points, tasks, strict=True):
         for name in {name for other in tasks for name in other.parameters} - task.parameters.keys():
             raise UserError(f"{name} is no number in {point.task}. Give it one in every task.")
-    with files.writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
-        try:
-            whole = scratch / "family"
-            for number, (expert, choice) in enumerate(zip(experts, choices, strict=True)):
-                export_policy(expert, layout.expert_path(whole, number))
-                np.savez(layout.rollouts_path(whole, number), **_rollouts(expert, choice, settings))
-            name, _, repeat, limit = choices[0]
-            family = Family(
-                env_name=name, action_repeat=repeat, max_episode_steps=limit, tasks=tasks
-            )
-            files.write_json(whole / layout.NAME, family.model_dump())
-            whole.rename(path)
-        finally:
-            shutil.rmtree(scratch)
+    name, _, repeat, limit = choices[0]
+    family = Family(env_name=name, action_repeat=repeat, max_episode_steps=limit, tasks=tasks)
+    with files.new_folder(path) as whole:
+        for number, (expert, choice) in enumerate(zip(experts, choices, strict=True)):
+            export_policy(expert, layout.expert_path(whole, number))
+            np.savez(layout.rollouts_path(whole, number), **_rollouts(expert, choice, settings))
+        files.write_json(whole / layout.NAME, family.model_dump())
     return path
 
 

@@ -5,12 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.plasticity.schedules import next_multiple
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import to_named
-from jaxrl.training.offline_stepper import OfflineStepper
 from jaxrl.training.run_axis import over_runs
 from jaxrl.training.stack import Stack
+from jaxrl.training.steppers.offline import OfflineStepper
 from jaxrl.types import Metrics, Row, Spec, TaskBatch
 
 CRITERIA = ("total", "action", "value", "td")
@@ -39,9 +40,7 @@ class RegressionStepper(OfflineStepper):
 
     def advance(self, until: int, seconds: float) -> None:
         stack = self.stack
-        super().advance(
-            min(until, stack.step + self._interval - stack.step % self._interval), seconds
-        )
+        super().advance(min(until, next_multiple(stack.step, self._interval)), seconds)
         if stack.step % self._interval:
             return
         for slot, own in self._validation_losses().items():
@@ -66,5 +65,5 @@ class RegressionStepper(OfflineStepper):
 
     def _validation_losses(self) -> dict[int, dict[str, float]]:
         stack = self.stack
-        every = jax.device_get(losses(stack.learners, batch=self._batch, spec=stack.recipe.spec))
+        every = jax.device_get(losses(stack.learners, batch=self._batch, spec=stack.regime.spec))
         return {slot: {x: float(every[x][slot]) for x in CRITERIA} for slot in stack.seeds}

@@ -16,8 +16,9 @@ from jaxrl.errors import UserError
 from jaxrl.networks import State
 from jaxrl.plugins import is_users_own
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.training import playing, run_axis
-from jaxrl.training.evaluation import Policies, scores
+from jaxrl.training import run_axis
+from jaxrl.training.evaluators.base import Policies, scores
+from jaxrl.training.policies import playing
 from jaxrl.types import Array, Batch, Row, Spec
 
 

@@ -2,13 +2,13 @@
 
 from jaxrl.console import note
 from jaxrl.errors import UserError, name_seeds
-from jaxrl.training.experiment import Experiment
+from jaxrl.training.launching.experiment import Experiment
 from jaxrl.training.run import Run
 
 
 def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
     """The runs with steps left, those furthest behind first. All are checked before any changes."""
-    settings, folder = experiment.settings, experiment.folder
+    agent, settings, folder = experiment.agent, experiment.settings, experiment.folder
     runs, repairs, failed = [], [], []
     for seed in settings.all_seeds:
         files = folder.run(seed)
@@ -21,16 +21,7 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
                 f"{files.dir} has logs but no checkpoint, so it cannot be continued. Restore its "
                 "checkpoints, or move it away to train that seed anew."
             )
-        run = Run(
-            seed,
-            experiment.agent,
-            files,
-            checkpoint,
-            None,
-            label,
-            experiment.make_env,
-            experiment.plan,
-        )
+        run = Run(seed, agent, files, checkpoint, experiment.make_env, experiment.plan, label)
         if checkpoint and damage:
             repairs.append((run, checkpoint, damage))
         if checkpoint is None and experiment.origin:

@@ -11,7 +11,7 @@ import tqdm
 from jaxrl.console import Forgiving, note
 from jaxrl.storage.results import Results, RunResult
 from jaxrl.storage.wandb_mirror import WandbMirror
-from jaxrl.training.messages import Failed, Logged, Message, Note, Progress, Report
+from jaxrl.training.messages import Failed, Logged, Message, Note, Progress, Reporter
 
 # The bar shows the first of these that has been logged, and the closing table all that have.
 _HEADLINES = (
@@ -26,7 +26,7 @@ _LOG_FILE_REFRESH_SECONDS = 30  # a bar that is not on a terminal fills a cluste
 
 
 class Monitor:
-    """A `Report`. The bar stands at the seeds' mean step; its speed is their sum."""
+    """A `Reporter`. The bar stands at the seeds' mean step; its speed is their sum."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class Monitor:
         max_steps: int,
         show_bar: bool,
         mirror: WandbMirror | None,
-        observer: Report | None,
+        observer: Reporter | None,
     ) -> None:
         self._steps = dict(steps)
         self._max_steps = max_steps

@@ -13,9 +13,9 @@ from jaxrl.envs.video import Film, drop_a_missing_renderer, require_writable
 from jaxrl.errors import UserError
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.training import playing
-from jaxrl.training.evaluation import own_metrics, scores
-from jaxrl.training.policy import load_policy
+from jaxrl.training.evaluators.base import own_metrics, scores
+from jaxrl.training.policies import playing
+from jaxrl.training.policies.loading import load_policy
 from jaxrl.types import Row
 
 

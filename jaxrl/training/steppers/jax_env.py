@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.envs.jax_task import Episode, JaxTask
-from jaxrl.storage.folder import Failure
+from jaxrl.storage.run_files import Failure
 from jaxrl.storage.tensors import Arrays
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import learner as one_run
 from jaxrl.training import run_axis
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
-from jaxrl.training.stepper import Pace, episode_row, failures_at
+from jaxrl.training.steppers.base import Pace, episode_row, failures_at
 from jaxrl.types import Array, Batch, Metrics, Row
 
 
@@ -72,18 +72,18 @@ def _advance(
     start: Array,
     stop: Array,
     task: JaxTask,
-    recipe: Recipe,
+    regime: Regime,
     dataset: Batch | None,
     learning: bool,
 ) -> tuple[Learner, Rollout, Metrics]:
     def one_step(step: Array, carry: Any) -> Any:
         learner, rollout, metrics = carry
         choose = one_run.policy_actions if learning else one_run.next_actions
-        actions = choose(learner, rollout.episode.observation, step - 1, recipe)
+        actions = choose(learner, rollout.episode.observation, step - 1, regime)
         rollout, transitions = _interact(rollout, actions, learner.seed, step, task)
-        learner = one_run.remember(learner, transitions, step, recipe)
+        learner = one_run.remember(learner, transitions, step, regime)
         if learning:
-            learner, metrics = one_run.learn(learner, step, step, recipe, dataset)
+            learner, metrics = one_run.learn(learner, step, step, regime, dataset)
         learner = one_run.end_step(learner, step)
         observed = jnp.concatenate([jnp.ravel(field) for field in transitions])
         failing = (rollout.failed_at == 0) & ~one_run.is_healthy(observed, metrics)
@@ -94,8 +94,8 @@ def _advance(
 
 
 first_rollout = jax.jit(_first_rollout, static_argnames=["task", "envs"])
-advance = run_axis.over_runs(_advance, donate=[0, 1], static=["task", "recipe", "learning"])
-_learn = run_axis.over_runs(one_run.learn, static=["recipe"])
+advance = run_axis.over_runs(_advance, donate=[0, 1], static=["task", "regime", "learning"])
+_learn = run_axis.over_runs(one_run.learn, static=["regime"])
 
 
 class JaxStepper:
@@ -104,14 +104,14 @@ class JaxStepper:
     def __init__(self, stack: Stack, task: JaxTask) -> None:
         self.stack = stack
         self._task = task
-        self._shapes = first_rollout.eval_shape(np.uint32(0), task, stack.recipe.num_envs)
+        self._shapes = first_rollout.eval_shape(np.uint32(0), task, stack.regime.num_envs)
         self._rollouts: Rollout = run_axis.blank_stack(self._shapes, stack.width)
         self._metrics: Metrics = {}
         self._pace = Pace()
 
     def admit(self, slot: int, saved: Arrays | None) -> bool:
         if saved is None:
-            seed, envs = np.uint32(self.stack.seeds[slot]), self.stack.recipe.num_envs
+            seed, envs = np.uint32(self.stack.seeds[slot]), self.stack.regime.num_envs
             rollout = jax.device_get(first_rollout(seed, self._task, envs))
         else:
             rollout = from_named(self._shapes, saved)
@@ -123,9 +123,9 @@ class JaxStepper:
 
     def advance(self, until: int, seconds: float) -> None:
         stack = self.stack
-        learning = stack.step + 1 >= stack.recipe.first_update_step
+        learning = stack.step + 1 >= stack.regime.first_update_step
         if not learning:
-            until = min(until, stack.recipe.first_update_step - 1)
+            until = min(until, stack.regime.first_update_step - 1)
         elif not self._metrics:
             self._metrics, self._pace = self._blank_metrics(), Pace()
         stop = self._pace.begin(stack.step, until)
@@ -136,7 +136,7 @@ class JaxStepper:
             start=np.int32(stack.step),
             stop=np.int32(stop),
             task=self._task,
-            recipe=stack.recipe,
+            regime=stack.regime,
             dataset=stack.dataset,
             learning=learning,
         )
@@ -158,6 +158,6 @@ class JaxStepper:
         return to_named(run_axis.take(self._rollouts, slot))
 
     def _blank_metrics(self) -> Metrics:
-        step, learn = np.int32(1), functools.partial(_learn, recipe=self.stack.recipe)
+        step, learn = np.int32(1), functools.partial(_learn, regime=self.stack.regime)
         _, shapes = jax.eval_shape(learn, self.stack.learners, step=step, stored=step)
         return jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), shapes)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.processes import STOP_SIGNALS, Child
-from jaxrl.training.messages import Note, Report
-from jaxrl.training.signals import collected_signals
+from jaxrl.training.launching.signals import collected_signals
+from jaxrl.training.messages import Note, Reporter
 
 if TYPE_CHECKING:
     from jaxrl.training.job import Job
@@ -31,7 +31,7 @@ def run_in_workers(
     jobs: Sequence["Job"],
     environments: Sequence[Mapping[str, str]],
     lock: int,
-    report: Report,
+    report: Reporter,
     signals: list[int],
 ) -> None:
     """Returns when all have ended. If some failed, the rest finish first and then this raises.
@@ -74,7 +74,7 @@ def run_in_workers(
         raise error_type("\n".join(dict.fromkeys(str(failure.error) for failure in failures)))
 
 
-def _relay(child: Child, job: "Job", report: Report) -> Ended | None:
+def _relay(child: Child, job: "Job", report: Reporter) -> Ended | None:
     """Passes on a worker's next message, or if the worker has ended, says how."""
     try:
         message = child.connection.recv()

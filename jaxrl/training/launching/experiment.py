@@ -1,32 +1,32 @@
-"""An experiment's description, and how it is recorded in config.json and checked against it."""
+"""One config made ready to train, and how it is recorded in a folder and checked against one."""
 
 import dataclasses
-import json
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from jaxrl.agents import Agent, agent_class, make_agent
 from jaxrl.config import SETTING_NAMES, Config, task_of
 from jaxrl.envs import EnvMaker
 from jaxrl.errors import UserError, unknown_name
+from jaxrl.plasticity import Intervention
 from jaxrl.plasticity.plans import Plan
+from jaxrl.plasticity.schedules import Schedule
 from jaxrl.settings import Settings, fields_for, mode_of
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.training import interventions
 from jaxrl.training.data import Data
-from jaxrl.training.inputs import (
-    Inputs,
+from jaxrl.training.job import Job
+from jaxrl.training.launching.description import as_json, defaults_of, departures, differences
+from jaxrl.training.launching.inputs import Inputs, inputs_of, prepare_inputs
+from jaxrl.training.launching.origin import Origin
+from jaxrl.training.launching.suitability import (
     example_batch,
-    inputs_of,
-    prepare_inputs,
     require_suited_training,
     require_working_parts,
 )
-from jaxrl.training.job import Job
-from jaxrl.training.origin import Origin
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.types import Spec
 
@@ -81,8 +81,13 @@ class Experiment:
         return Config(self.algo, self._description()["hyperparameters"], self.settings)
 
     def identity(self) -> dict[str, Any]:
-        """All that the outcome depends on, but for the seeds, the layout and the length."""
-        fixed = self._outcome_depends_on(self._description())
+        """All that the outcome depends on, but for the seeds, the layout and the length.
+
+        Defaults are left out, so that it stays the same when a later release adds a setting.
+        """
+        fixed = departures(self._outcome_depends_on(self._description()), self._defaults())
+        for name, options in fixed.pop("interventions", {}).items():
+            fixed[f"interventions.{name}"] = departures(options, self._option_defaults(name))
         inputs = {"data": self.data and self.data.description, "origin": self.settings.init_from}
         return {k: x for k, x in fixed.items() if k not in KEPT_BY_THE_FOLDER} | inputs
 
@@ -92,29 +97,29 @@ class Experiment:
         return dataclasses.replace(self, data=data)
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe.create(self.spec, self.settings, self.origin.updates if self.origin else 0)
+    def regime(self) -> Regime:
+        return Regime.create(self.spec, self.settings, self.origin.updates if self.origin else 0)
 
     @property
     def dataset_bytes(self) -> int:
         return self.spec.transition_bytes * self.data.description["transitions"] if self.data else 0
 
     def job(self, stacks: list[list[Run]]) -> Job:
-        return Job(stacks, self.settings, self.recipe, self.make_env, self.data)
+        return Job(stacks, self.settings, self.regime, self.make_env, self.data)
 
     @property
     def last_update(self) -> int:
         """How many updates the networks will have had at `max_steps`."""
-        return int(self.recipe.updates_before(self.settings.max_steps + 1))
+        return int(self.regime.updates_before(self.settings.max_steps + 1))
 
     def beginning(self) -> Self:
         """This experiment for a new folder: with its origin's normalisation, if it has one.
 
         What a folder has been made for needs none of these checks again.
         """
-        batch = example_batch(self.recipe, self.data)
-        require_working_parts(self.agent, self.recipe, batch)
-        interventions.check(self.plan, self.agent, self.recipe, batch)
+        batch = example_batch(self.regime, self.data)
+        require_working_parts(self.agent, self.regime, batch)
+        interventions.check(self.plan, self.agent, self.regime, batch)
         if self.settings.init_from is None:
             return self
         origin, spec = Origin.find(self.settings, self.algo, self.agent, self.spec)
@@ -132,18 +137,15 @@ class Experiment:
         }
         experiment = self.with_settings(**kept)
         ours = experiment._outcome_depends_on(experiment._description())
-        # A folder may be older than a setting or a hyperparameter, and then it had the default.
-        theirs = _as_json(_defaults(type(self.agent)) | _defaults(Settings))
-        theirs |= experiment._outcome_depends_on(stored)
+        theirs = self._defaults() | experiment._outcome_depends_on(stored)
+        if options := theirs["interventions"]:
+            theirs["interventions"] = {k: self._option_defaults(k) | x for k, x in options.items()}
         names = [x for x in ("training", "algo") if ours[x] != theirs[x]][:1] or list(ours)
-        differences = [
-            text for name in names for text in _differences(name, ours[name], theirs.get(name))
-        ]
+        found = [text for name in names for text in differences(name, ours[name], theirs.get(name))]
         spec, origin = Spec.from_json(stored["spec"]), Origin.from_json(stored.get("origin"))
-        differences = differences or self._different_inputs(stored, spec, origin)
-        if differences:
+        if found := found or self._different_inputs(stored, spec, origin):
             raise UserError(
-                f"{self.folder.path} holds a different experiment: {'; '.join(differences)}. Use "
+                f"{self.folder.path} holds a different experiment: {'; '.join(found)}. Use "
                 "its settings, choose another --save_dir, or move it aside with "
                 "--start_from_scratch."
             )
@@ -172,7 +174,7 @@ class Experiment:
         return {**first, **self._description(), "seeds": seeds, "latest_launch": launch}
 
     def _description(self) -> dict[str, Any]:
-        return _as_json(
+        return as_json(
             {
                 "algo": self.algo,
                 "hyperparameters": self.agent.as_dict(),
@@ -185,6 +187,14 @@ class Experiment:
             }
         )
 
+    def _defaults(self) -> dict[str, Any]:
+        return defaults_of(type(self.agent), Settings)
+
+    def _option_defaults(self, intervention: str) -> dict[str, Any]:
+        made = self.plan.by_name.get(intervention)
+        schedule = [Schedule] if isinstance(made, Intervention) else []
+        return defaults_of(type(made), *schedule) if made else {}
+
     def _outcome_depends_on(self, description: Mapping[str, Any]) -> dict[str, Any]:
         settings = description["settings"]
         fixed = {name: settings[name] for name in self.settings.fixed_names() if name in settings}
@@ -195,26 +205,3 @@ class Experiment:
 def folder_for(algo: str, settings: Settings) -> ResultFolder:
     name = re.sub(r"[^\w.-]+", "_", f"{settings.algo_label or algo}_{task_of(settings)}")
     return ResultFolder(settings.save_dir or f"runs/{name}")
-
-
-def _differences(name: str, ours: Any, theirs: Any) -> Iterator[str]:
-    if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
-        for key in ours:
-            yield from _differences(f"{name}.{key}", ours[key], theirs[key])
-    elif ours != theirs:
-        yield f"{name} is {ours!r} here but {theirs!r} there"
-
-
-def _defaults(cls: type) -> dict[str, Any]:
-    fields = dataclasses.fields(cls)
-    return {x.name: x.default for x in fields if x.default is not dataclasses.MISSING}
-
-
-def _as_json(content: dict[str, Any]) -> dict[str, Any]:
-    """`content` as it would be read back, with lists for tuples."""
-    try:
-        return dict(json.loads(json.dumps(content)))
-    except TypeError as error:
-        raise UserError(
-            f"Hyperparameters must be numbers, text, or lists of them, to be recorded: {error}."
-        ) from error

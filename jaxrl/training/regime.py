@@ -18,7 +18,7 @@ class Prioritization:
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Regime:
     """Updates follow each step that is a multiple of `steps_per_epoch`."""
 
     spec: Spec

@@ -16,9 +16,9 @@ from jaxrl.envs import env_maker
 from jaxrl.errors import UserError
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.training import playing
-from jaxrl.training.playing import Actor
-from jaxrl.training.policy import load_policy
+from jaxrl.training.policies import playing
+from jaxrl.training.policies.loading import load_policy
+from jaxrl.training.policies.playing import Actor
 from jaxrl.types import Batch, Spec
 
 

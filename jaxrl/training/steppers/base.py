@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from jaxrl.storage.folder import Failure
+from jaxrl.storage.run_files import Failure
 from jaxrl.storage.tensors import Arrays
 from jaxrl.training.stack import Stack
 from jaxrl.types import Array, Row

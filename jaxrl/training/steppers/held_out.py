@@ -11,7 +11,7 @@ import optax
 from jaxrl.agents import Agent
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training.learner import Learner
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 from jaxrl.types import Array, Batch, Metrics
 
 MOST_BATCHES, BATCH_SIZE = 16, 256
@@ -28,20 +28,23 @@ class HeldOut(NamedTuple):
         """Evenly spaced rows of `(rows, ...)`: all of them, if they fill the batches exactly."""
         count = len(transitions.rewards)
         batches = min(-(-count // BATCH_SIZE), MOST_BATCHES)
-        rows = _spread(count, batches * min(count // batches, BATCH_SIZE)).reshape(batches, -1)
+        rows = evenly_spaced(count, batches * min(count // batches, BATCH_SIZE)).reshape(
+            batches, -1
+        )
         starts = np.flatnonzero(np.r_[1, transitions.dones[:-1]])
-        starts = starts[_spread(len(starts), min(len(starts), MOST_BATCHES * BATCH_SIZE))]
+        starts = starts[evenly_spaced(len(starts), min(len(starts), MOST_BATCHES * BATCH_SIZE))]
         return cls(Batch(*(x[rows] for x in transitions)), transitions.observations[starts])
 
 
-def _spread(count: int, wanted: int) -> np.ndarray:
+def evenly_spaced(count: int, wanted: int) -> np.ndarray:
+    """The numbers `(wanted,)` of rows that are spread over all `count`."""
     return np.arange(wanted) * count // wanted
 
 
-def measure(learner: Learner, *, held_out: HeldOut, step: Array, recipe: Recipe) -> Metrics:
+def measure(learner: Learner, *, held_out: HeldOut, step: Array, regime: Regime) -> Metrics:
     """The agent's own metrics, and how far its actions are from the data's, as `validation_...`"""
-    agent, state, spec = _unable_to_learn(learner.agent), learner.state, recipe.spec
-    last_update = recipe.updates_before(step + 1) - 1
+    agent, state, spec = _unable_to_learn(learner.agent), learner.state, regime.spec
+    last_update = regime.updates_before(step + 1) - 1
 
     def on_batch(numbered: tuple[Array, Batch]) -> Metrics:
         number, batch = numbered[0], spec.normalize_batch(numbered[1])

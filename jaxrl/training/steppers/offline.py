@@ -7,27 +7,27 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.plasticity import weights_of
-from jaxrl.storage.folder import Failure
+from jaxrl.storage.run_files import Failure
 from jaxrl.storage.tensors import Arrays
-from jaxrl.training import held_out
 from jaxrl.training import learner as one_run
 from jaxrl.training.learner import Learner
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 from jaxrl.training.run_axis import over_runs
 from jaxrl.training.stack import Stack
-from jaxrl.training.stepper import Pace, failures_at
+from jaxrl.training.steppers import held_out
+from jaxrl.training.steppers.base import Pace, failures_at
 from jaxrl.types import Array, Metrics, Row
 
 
 def _advance(
-    learner: Learner, *, start: Array, stop: Array, recipe: Recipe, dataset: Any
+    learner: Learner, *, start: Array, stop: Array, regime: Regime, dataset: Any
 ) -> tuple[Learner, Metrics, Array]:
     """Also gives the last update's metrics, and the first step that diverged, or 0."""
-    update, blank = one_run.updater(learner, 0, recipe, dataset)
+    update, blank = one_run.updater(learner, 0, regime, dataset)
 
     def one_step(step: Array, carry: Any) -> Any:
         changing, _, failed_at = carry
-        changing, metrics = update(recipe.updates_before(step), changing)
+        changing, metrics = update(regime.updates_before(step), changing)
         changing = one_run.end_step(learner._replace(**changing), step).changing
         failing = (failed_at == 0) & ~one_run.is_healthy(jnp.zeros(0), metrics)
         return changing, metrics, failed_at + failing * step
@@ -42,8 +42,8 @@ def _advance(
     return learner, metrics, failed_at + failing * stop
 
 
-advance = over_runs(_advance, donate=[0], static=["recipe"])
-measure_held_out = over_runs(held_out.measure, static=["recipe"])
+advance = over_runs(_advance, donate=[0], static=["regime"])
+measure_held_out = over_runs(held_out.measure, static=["regime"])
 
 
 class OfflineStepper:
@@ -69,7 +69,7 @@ class OfflineStepper:
             stack.learners,
             start=np.int32(stack.step),
             stop=np.int32(stop),
-            recipe=stack.recipe,
+            regime=stack.regime,
             dataset=stack.dataset,
         )
         self._failures = failures_at(failed_at, stack)
@@ -83,7 +83,7 @@ class OfflineStepper:
     def metric_rows(self) -> dict[int, Row]:
         stack, metrics = self.stack, self._metrics
         if self._validation:
-            shared = {"step": np.int32(stack.step), "recipe": stack.recipe}
+            shared = {"step": np.int32(stack.step), "regime": stack.regime}
             metrics = metrics | measure_held_out(
                 stack.learners, held_out=self._validation, **shared
             )

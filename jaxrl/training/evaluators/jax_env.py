@@ -12,7 +12,7 @@ from jaxrl.agents import Agent
 from jaxrl.envs.jax_task import Episode, JaxTask
 from jaxrl.networks import State
 from jaxrl.streams import Stream, stream_key
-from jaxrl.training.evaluation import Played, Policies, act_and_value, row_of
+from jaxrl.training.evaluators.base import Played, Policies, act_and_value, row_of
 from jaxrl.training.run_axis import over_runs
 from jaxrl.types import Array, Metrics, Row, Spec
 

@@ -15,7 +15,7 @@ from jaxrl.envs.jax_task import JaxTask
 from jaxrl.errors import UserError, describe
 from jaxrl.plugins import is_users_own
 from jaxrl.streams import Stream, stream_key
-from jaxrl.training.policy import Policy
+from jaxrl.training.policies.loading import Policy
 from jaxrl.types import Batch, Spec
 
 LONGEST_EPISODE = 1_000_000

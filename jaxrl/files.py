@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -47,6 +49,23 @@ def write_atomically(path: Path, content: bytes) -> None:
         finally:
             temporary.unlink(missing_ok=True)
         sync(path.parent)
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which appears as `path` only once it is whole."""
+    if path.exists():
+        raise UserError(f"{path} exists already. Choose another folder, or delete that one.")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
+        try:
+            # Within the scratch folder, since only its owner may read that one.
+            (scratch / "whole").mkdir()
+            yield scratch / "whole"
+            (scratch / "whole").rename(path)
+        finally:
+            shutil.rmtree(scratch)
 
 
 def write_json(path: Path, content: Any) -> None:

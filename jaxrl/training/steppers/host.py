@@ -9,20 +9,20 @@ import numpy as np
 from jaxrl.envs import EnvMaker
 from jaxrl.envs.episodes import Episodes
 from jaxrl.envs.simulators import Simulators
-from jaxrl.storage.folder import Failure
+from jaxrl.storage.run_files import Failure
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training import learner as one_run
 from jaxrl.training.learner import Learner
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 from jaxrl.training.run_axis import over_runs
 from jaxrl.training.stack import Stack
-from jaxrl.training.stepper import DIVERGED, episode_row
+from jaxrl.training.steppers.base import DIVERGED, episode_row
 from jaxrl.types import Array, Batch, Metrics, Row
 
 
-def _split(messages: Array, recipe: Recipe) -> tuple[Batch, Array]:
+def _split(messages: Array, regime: Regime) -> tuple[Batch, Array]:
     """Each environment's news travels as one row: the transition, then what to act on next."""
-    fields = [*recipe.spec.blank_transition(), recipe.spec.blank_transition().observations]
+    fields = [*regime.spec.blank_transition(), regime.spec.blank_transition().observations]
     pieces = jnp.split(messages, np.cumsum([field.size for field in fields])[:-1], axis=1)
     shaped = (x.reshape(len(x), *field.shape) for x, field in zip(pieces, fields, strict=True))
     *transitions, observations = shaped
@@ -30,21 +30,21 @@ def _split(messages: Array, recipe: Recipe) -> tuple[Batch, Array]:
 
 
 def _collect(
-    learner: Learner, messages: Array, metrics: Metrics, *, step: Array, recipe: Recipe
+    learner: Learner, messages: Array, metrics: Metrics, *, step: Array, regime: Regime
 ) -> tuple[Learner, Array]:
-    transitions, observations = _split(messages, recipe)
-    learner = one_run.end_step(one_run.remember(learner, transitions, step, recipe), step)
-    return learner, _checked(one_run.next_actions(learner, observations, step, recipe), metrics)
+    transitions, observations = _split(messages, regime)
+    learner = one_run.end_step(one_run.remember(learner, transitions, step, regime), step)
+    return learner, _checked(one_run.next_actions(learner, observations, step, regime), metrics)
 
 
 def _train(
-    learner: Learner, messages: Array, *, step: Array, recipe: Recipe, dataset: Batch | None
+    learner: Learner, messages: Array, *, step: Array, regime: Regime, dataset: Batch | None
 ) -> tuple[Learner, Array, Metrics]:
-    transitions, observations = _split(messages, recipe)
-    learner = one_run.remember(learner, transitions, step, recipe)
-    learner, metrics = one_run.learn(learner, step, step, recipe, dataset)
+    transitions, observations = _split(messages, regime)
+    learner = one_run.remember(learner, transitions, step, regime)
+    learner, metrics = one_run.learn(learner, step, step, regime, dataset)
     learner = one_run.end_step(learner, step)
-    actions = one_run.policy_actions(learner, observations, step, recipe)
+    actions = one_run.policy_actions(learner, observations, step, regime)
     return learner, _checked(actions, metrics), metrics
 
 
@@ -53,10 +53,10 @@ def _checked(actions: Array, metrics: Metrics) -> Array:
     return jnp.where(one_run.is_healthy(actions, metrics), actions, jnp.nan)
 
 
-act = over_runs(one_run.next_actions, static=["recipe"])
-learn = over_runs(one_run.learn, donate=[0], static=["recipe"])
-collect = over_runs(_collect, donate=[0], static=["recipe"])
-train = over_runs(_train, donate=[0], static=["recipe"])
+act = over_runs(one_run.next_actions, static=["regime"])
+learn = over_runs(one_run.learn, donate=[0], static=["regime"])
+collect = over_runs(_collect, donate=[0], static=["regime"])
+train = over_runs(_train, donate=[0], static=["regime"])
 
 
 class HostStepper:
@@ -74,13 +74,13 @@ class HostStepper:
         self._overlap = overlap
         self._episodes = Episodes(simulators)
         self._envs_of: dict[int, list[int]] = {}  # by slot
-        recipe = stack.recipe
-        self._actions = np.zeros((stack.width, recipe.num_envs, recipe.spec.action_dim), np.float32)
+        regime = stack.regime
+        self._actions = np.zeros((stack.width, regime.num_envs, regime.spec.action_dim), np.float32)
         self._metrics: Metrics = {}
         self._failures: dict[int, Failure] = {}
 
     def admit(self, slot: int, saved: Arrays | None) -> bool:
-        seed, places = self.stack.seeds[slot], range(self.stack.recipe.num_envs)
+        seed, places = self.stack.seeds[slot], range(self.stack.regime.num_envs)
         envs = self._envs_of[slot] = [
             self._episodes.add(seed, self._makers[slot], x) for x in places
         ]
@@ -134,8 +134,8 @@ class HostStepper:
     def _step(self) -> None:
         stack, began = self.stack, time.monotonic()
         stack.step += 1
-        shared = {"step": np.int32(stack.step), "recipe": stack.recipe}
-        learning = stack.recipe.has_updates(stack.step)
+        shared = {"step": np.int32(stack.step), "regime": stack.regime}
+        learning = stack.regime.has_updates(stack.step)
         # At step 1 there is nothing yet to learn from ahead of the simulators.
         overlapping = learning and self._overlap and stack.step > 1
         metrics: Metrics = {}
@@ -160,7 +160,7 @@ class HostStepper:
 
     def _simulate(self) -> np.ndarray:
         """Steps the simulators, and returns what `_split` reads, `(width, envs, size)`."""
-        envs, spec = self._live_envs(), self.stack.recipe.spec
+        envs, spec = self._live_envs(), self.stack.regime.spec
         transitions = self._episodes.step({env: self._actions[where] for where, env in envs})
         # A new array each time: on a CPU, JAX may use it in place after this call has returned.
         size = spec.transition_bytes // 4 + spec.observation_dim
@@ -173,13 +173,13 @@ class HostStepper:
 
     def _choose_actions(self) -> np.ndarray:
         stack = self.stack
-        shape = (*self._actions.shape[:2], stack.recipe.spec.observation_dim)
+        shape = (*self._actions.shape[:2], stack.regime.spec.observation_dim)
         observations = np.zeros(shape, np.float32)
         for where, env in self._live_envs():
             if episode := self._episodes.current.get(env):
                 observations[where] = episode.observation
         step = np.int32(stack.step)
-        return np.array(act(stack.learners, observations, step=step, recipe=stack.recipe))
+        return np.array(act(stack.learners, observations, step=step, regime=stack.regime))
 
     def _check(self) -> None:
         diverged = np.flatnonzero(~np.isfinite(self._actions).all(axis=(1, 2)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl.envs.simulators import Crash, Simulators
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.training.evaluation import Played, Policies, act_and_value, row_of
+from jaxrl.training.evaluators.base import Played, Policies, act_and_value, row_of
 from jaxrl.training.run_axis import over_runs
 from jaxrl.types import Row, Spec
 

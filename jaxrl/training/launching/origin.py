@@ -14,7 +14,7 @@ from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import under_prefix
 from jaxrl.training.fresh import state_shapes
 from jaxrl.training.named_arrays import from_named
-from jaxrl.training.recipe import Recipe
+from jaxrl.training.regime import Regime
 from jaxrl.types import Spec
 
 _SAME_BOUND = 1e-3  # of an action's range; bounds that were taken from data are a little narrow
@@ -83,8 +83,8 @@ def _require_apart(source: ResultFolder, target: ResultFolder) -> None:
 
 
 def _updates_until(step: int, config: Mapping[str, Any]) -> int:
-    recipe = Recipe.create(Spec.from_json(config["spec"]), Settings(**config["settings"]))
-    return int((config.get("origin") or {}).get("updates", 0) + recipe.updates_by(step))
+    regime = Regime.create(Spec.from_json(config["spec"]), Settings(**config["settings"]))
+    return int((config.get("origin") or {}).get("updates", 0) + regime.updates_by(step))
 
 
 def _require_same_spaces(folder: ResultFolder, theirs: Spec, ours: Spec) -> None:

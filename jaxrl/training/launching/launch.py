@@ -11,20 +11,20 @@ from jaxrl.console import note
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.machine import Machine, this_machine, unused_gpu
 from jaxrl.settings import Settings
-from jaxrl.storage.folder import provenance
+from jaxrl.storage.provenance import provenance
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
-from jaxrl.training import layout
-from jaxrl.training.experiment import Experiment, folder_for
 from jaxrl.training.fresh import count_weights
 from jaxrl.training.job import run_job
-from jaxrl.training.messages import Report
-from jaxrl.training.monitor import Monitor
-from jaxrl.training.resumption import unfinished_runs
+from jaxrl.training.launching import layout
+from jaxrl.training.launching.experiment import Experiment, folder_for
+from jaxrl.training.launching.monitor import Monitor
+from jaxrl.training.launching.resumption import unfinished_runs
+from jaxrl.training.launching.runtime import adopt_this_process, sparing_the_gpu, worker_environment
+from jaxrl.training.launching.signals import Interrupted, collected_signals
+from jaxrl.training.launching.workers import run_in_workers
+from jaxrl.training.messages import Reporter
 from jaxrl.training.run import Run
-from jaxrl.training.runtime import adopt_this_process, sparing_the_gpu, worker_environment
-from jaxrl.training.signals import Interrupted, collected_signals
-from jaxrl.training.workers import run_in_workers
 
 
 def train(config: ConfigSource | None = None, **overrides: Any) -> Results:
@@ -40,7 +40,7 @@ def train(config: ConfigSource | None = None, **overrides: Any) -> Results:
     return launch(load_config(config, overrides))
 
 
-def launch(config: Config, observer: Report | None = None) -> Results:
+def launch(config: Config, observer: Reporter | None = None) -> Results:
     """Trains what is left to train. An `observer` hears all that the jobs report."""
     machine = this_machine()
     if warning := unused_gpu(machine):
@@ -66,13 +66,13 @@ def _in_this_process(config: Config, machine: Machine) -> Config:
     return config._replace(settings=dataclasses.replace(settings, workers=0, threads=threads))
 
 
-def _launch(experiment: Experiment, machine: Machine, observer: Report | None) -> Results:
+def _launch(experiment: Experiment, machine: Machine, observer: Reporter | None) -> Results:
     folder = experiment.folder
-    if not folder.path.exists():
-        _plan(experiment, None, machine)  # so that a refusal leaves no empty folder behind
+    # A new folder is planned for before it is made, so that a refusal leaves none behind.
+    planned = None if folder.path.exists() else _plan(experiment, None, machine)
     with folder.locked() as lock:
         stored = None if experiment.settings.start_from_scratch else folder.read_config()
-        experiment = _plan(experiment, stored, machine)
+        experiment = planned if planned and not stored else _plan(experiment, stored, machine)
         if stored is None and (aside := folder.move_results_aside()):
             note(f"The earlier results are now in {aside}.")
         runs = unfinished_runs(experiment)
@@ -143,7 +143,7 @@ def _train(
     machine: Machine,
     lock: int,
     signals: list[int],
-    observer: Report | None,
+    observer: Reporter | None,
 ) -> None:
     settings = experiment.settings
     shares = layout.deal(runs, settings, machine)

@@ -74,7 +74,7 @@ def row_of(agent: Agent, episodes: Sequence[Played]) -> Row:
         row |= statistics_row(f"evaluation/{name}", x.mean(), x.std(), x.min(), x.max())
     values = [episode.values.astype(float) for episode in episodes]
     if hasattr(agent, "discount") and not np.isnan(values[0]).all():
-        shaped = [np.asarray(agent.shaped(x)) for x in rewards]
+        shaped = [np.asarray(agent.shape_rewards(x)) for x in rewards]
         row["evaluation_value"] = float(np.concatenate(values).mean())
         row["overestimation"] = overestimation(values, shaped, float(agent.discount))
     return row | own_metrics([episode.metrics for episode in episodes])

@@ -1,0 +1,1 @@
+"""What scores a stack's policies while it trains."""

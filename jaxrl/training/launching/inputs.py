@@ -1,0 +1,58 @@
+"""An experiment's environment and data, made ready for training."""
+
+import json
+from typing import NamedTuple
+
+from jaxrl.agents import Agent
+from jaxrl.envs import EnvMaker, env_maker
+from jaxrl.errors import UserError
+from jaxrl.settings import Settings
+from jaxrl.training.data import Data, read_source
+from jaxrl.training.launching.suitability import require_same_kind_of_action
+from jaxrl.training.regression.data import FamilyData
+from jaxrl.types import Spec
+
+_INPUTS = (
+    *("env_name", "env_kwargs", "action_repeat", "max_episode_steps", "prefill", "dataset"),
+    *("n_trajectories", "data_seed", "validation_fraction", "validation_dataset"),
+    *("normalize_observations", "family", "inputs", "test_fraction", "eval_env_kwargs"),
+)
+
+
+class Inputs(NamedTuple):
+    make_env: EnvMaker | None
+    spec: Spec
+    data: Data | None
+    is_on_host: bool = False  # the environment
+
+
+def inputs_of(settings: Settings) -> str:
+    """Experiments for which this is equal have the same `Inputs`."""
+    return json.dumps([getattr(settings, name) for name in _INPUTS], sort_keys=True)
+
+
+def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
+    if settings.family is not None:
+        family = FamilyData.read(settings)
+        return Inputs(None, family.spec, family)
+    make_env, spec, time_limit, is_on_host = None, None, settings.max_episode_steps, False
+    if settings.env_name is not None:
+        make_env = env_maker(
+            settings.env_name,
+            settings.env_kwargs,
+            settings.action_repeat,
+            settings.max_episode_steps,
+        )
+        spec, time_limit, is_on_host = make_env.try_out()
+        require_same_kind_of_action(algo, agent, spec, settings.env_name)
+        changes = settings.eval_env_kwargs
+        if changes and make_env.changed(changes).try_out().spec != spec:
+            raise UserError("eval_env_kwargs must leave the observations and actions as they are.")
+    data = None
+    if source := read_source(settings, time_limit):
+        if spec is None and source.spec:
+            require_same_kind_of_action(algo, agent, source.spec, source.name)
+        data = Data.prepare(source, settings, spec, agent.discrete, time_limit)
+        spec = data.spec
+    assert spec is not None  # training is online, with an environment, or has a dataset
+    return Inputs(make_env, spec, data, is_on_host)

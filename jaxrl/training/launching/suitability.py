@@ -1,0 +1,74 @@
+"""Refuses an agent that does not suit its settings, its actions or its own parts."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.agents import AGENTS, Agent
+from jaxrl.errors import UserError, describe
+from jaxrl.fields import Choice
+from jaxrl.settings import Settings
+from jaxrl.training import learner
+from jaxrl.training.data import Data
+from jaxrl.training.fresh import learner_shapes
+from jaxrl.training.regime import Regime
+from jaxrl.types import Spec, WeightedBatch
+
+
+def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None:
+    if agent.needs_family and settings.family is None:
+        raise UserError(f"{algo} learns from the experts of many tasks. Use `jaxrl regress`.")
+    if settings.family is not None and not agent.needs_family:
+        able = ", ".join(name for name, cls in AGENTS.items() if cls.needs_family)
+        raise UserError(f"{algo} is no regressor from task parameters. These are: {able}.")
+    if agent.needs_dataset and not (settings.dataset or settings.prefill or settings.init_from):
+        raise UserError(
+            f"{algo} learns from a dataset. Give one to train_offline.py as --dataset, or go "
+            "on online with --init_from or --prefill."
+        )
+    if settings.n_step > 1 and "discount" not in agent.as_dict():
+        raise UserError(f"{algo} has no discount, and so no use for n_step. Leave it out.")
+    if settings.n_step > 1 and agent.shape_rewards(np.zeros(())) != 0:
+        raise UserError(f"{algo} adds a constant to each reward, which n_step would count once.")
+
+
+def example_batch(regime: Regime, data: Data | None) -> Any:
+    """It has the shapes of the batches that the agent will get."""
+    batch = (data.example_batch if data else regime.spec.blank_batch)(regime.batch_size)
+    return WeightedBatch._make([*batch, batch.rewards]) if regime.prioritization else batch
+
+
+def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
+    """Traces an update, unless all is as it is by default, since that takes a second."""
+    values, defaults = agent.as_dict(), {x.name: x.default for x in dataclasses.fields(agent)}
+    parts = {x.name: values[x.name] for x in dataclasses.fields(agent) if x.type is Choice}
+    networks = [x for name, x in parts.items() if name.endswith("_network")]
+    is_idle = networks and all(isinstance(x, dict) and "hidden_dims" in x for x in networks)
+    if is_idle and values.get("hidden_dims") != defaults.get("hidden_dims"):
+        raise UserError("hidden_dims has no effect, since each network has its own. Set those.")
+    chosen = [name for name, x in parts.items() if x != defaults[name]]
+    if not (chosen or regime.prioritization):
+        return
+    try:
+        run = learner_shapes(agent, {}, regime.spec)
+        learner.traced_update.eval_shape(run, batch, np.int32(0), regime)
+        jax.eval_shape(agent.act, run.state, regime.spec.blank_transition().observations)
+    except UserError:
+        raise
+    except Exception as error:
+        names, problem = " and ".join(chosen or ["prioritized"]), describe(error).splitlines()[0]
+        raise UserError(f"The agent fails with this {names}: {problem}") from error
+
+
+def require_same_kind_of_action(algo: str, agent: Agent, spec: Spec, source: str) -> None:
+    if agent.discrete == spec.is_discrete:
+        return
+    kinds = {False: "continuous actions (a Box with finite bounds)", True: "discrete actions"}
+    others = {name: cls for name, cls in AGENTS.items() if not cls.needs_family}
+    able = ", ".join(name for name, cls in others.items() if cls.discrete == spec.is_discrete)
+    raise UserError(
+        f"{algo} needs {kinds[agent.discrete]}, but {source} has {kinds[spec.is_discrete]}. "
+        f"These agents can use those: {able}."
+    )

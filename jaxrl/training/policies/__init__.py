@@ -1,0 +1,1 @@
+"""Stored policies: loading, exporting, scoring, and recording datasets with them."""
