@@ -27,7 +27,7 @@ class Puck(gymnasium.Env):
 def get_config() -> dict:
     return {
         "algo": "sac",
-        "env_name": "examples.custom_environment:Puck",
+        "env_name": Puck,
         "env_kwargs": {"friction": 0.2},
         "max_episode_steps": 50,
     }

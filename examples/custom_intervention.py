@@ -17,7 +17,7 @@ class ClipWeights(Intervention):
 
 def get_config() -> dict:
     clip = {
-        "kind": "examples.custom_intervention:ClipWeights",
+        "kind": ClipWeights,
         "layers": "critic",
         "limit": 0.5,
         "every_steps": 100,

@@ -20,4 +20,4 @@ class HuberSAC(SAC):
 
 
 def get_config() -> dict:
-    return {"algo": "examples.custom_loss:HuberSAC", "delta": 2.0, "env_name": "Pendulum-v1"}
+    return {"algo": HuberSAC, "delta": 2.0, "env_name": "Pendulum-v1"}

@@ -28,6 +28,6 @@ def get_config() -> dict:
     return {
         "algo": "td3",
         "algo_label": "td3_crelu",
-        "critic_network": {"kind": "examples.custom_network:CReLU", "use_bias": False},
+        "critic_network": {"kind": CReLU, "use_bias": False},
         "env_name": "Pendulum-v1",
     }

@@ -4,22 +4,27 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl.analysis.methods import load_results
+    from jaxrl.analysis.methods import Curves, load_results
     from jaxrl.config import read_config
     from jaxrl.errors import UserError
-    from jaxrl.storage.results import Results
+    from jaxrl.storage.results import Results, RunResult
     from jaxrl.studies.running import run_study
+    from jaxrl.studies.status import RunStatus
     from jaxrl.sweeps import choice, grid, log_uniform, uniform, variants
     from jaxrl.training.launching.launch import train
     from jaxrl.training.launching.signals import Interrupted
-    from jaxrl.training.policies.loading import export_policy, load_policy
+    from jaxrl.training.policies.loading import Policy, export_policy, load_policy
     from jaxrl.types import Batch, Spec
 
 __version__ = "0.1.0"
 __all__ = [
     "Batch",
+    "Curves",
     "Interrupted",
+    "Policy",
     "Results",
+    "RunResult",
+    "RunStatus",
     "Spec",
     "UserError",
     "choice",
@@ -40,6 +45,10 @@ _HOMES = {
     "Batch": "jaxrl.types",
     "Interrupted": "jaxrl.training.launching.signals",
     "Results": "jaxrl.storage.results",
+    "Curves": "jaxrl.analysis.methods",
+    "Policy": "jaxrl.training.policies.loading",
+    "RunResult": "jaxrl.storage.results",
+    "RunStatus": "jaxrl.studies.status",
     "Spec": "jaxrl.types",
     "UserError": "jaxrl.errors",
     "export_policy": "jaxrl.training.policies.loading",
@@ -50,7 +59,7 @@ _HOMES = {
     "train": "jaxrl.training.launching.launch",
     **dict.fromkeys(("choice", "grid", "log_uniform", "uniform", "variants"), "jaxrl.sweeps"),
 }
-_PACKAGES = ("agents", "datasets", "envs", "networks", "plasticity", "testing")
+_PACKAGES = ("agents", "datasets", "envs", "fields", "networks", "plasticity", "testing")
 
 
 def __dir__() -> list[str]:

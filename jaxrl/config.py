@@ -2,7 +2,7 @@
 
 import ast
 import os
-import runpy
+import re
 import traceback
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.fields import checked_values
-from jaxrl.plugins import references_in, search_working_directory
+from jaxrl.plugins import reference_to, references_in, run_config_file
 from jaxrl.settings import DEFAULT_ENV, MAX_COUNTER, Settings, fields_for, mode_of
 from jaxrl.streams import MAX_SEED
-from jaxrl.sweeps import parsed, sweeps_in
+from jaxrl.sweeps import Sweep, parsed, sweeps_in
 
 DEFAULT_CONFIGS = {
     "online": "configs/sac_default.py",
@@ -34,6 +34,7 @@ _EXCLUSIVE = (
     ("prioritized", "prefill"),
 )
 
+_NAMES_CODE = re.compile(r"algo|env_name|kind|\w+_network")
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -87,7 +88,16 @@ def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[st
     values |= {key: value for key, value in overrides.items() if "." not in key}
     for key in sorted(key for key in overrides if "." in key):
         values = _with_nested(values, key.split("."), _literal(overrides[key]))
-    return values
+    return {key: _with_code_by_name(key, value) for key, value in values.items()}
+
+
+def _with_code_by_name(key: str, value: Any) -> Any:
+    """A class or a function may be given in place of its `module:name`."""
+    if isinstance(value, Sweep):
+        return replace(value, values=tuple(_with_code_by_name(key, x) for x in value.values))
+    if isinstance(value, Mapping) and not key.endswith("env_kwargs"):
+        return {inner: _with_code_by_name(str(inner), x) for inner, x in value.items()}
+    return reference_to(value) if callable(value) and _NAMES_CODE.fullmatch(key) else value
 
 
 def _with_nested(values: Any, keys: list[str], value: Any) -> dict[str, Any]:
@@ -170,9 +180,8 @@ def _find_file(source: Any) -> Path:
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    search_working_directory()
     try:
-        namespace = runpy.run_path(str(path))
+        namespace = run_config_file(path)
         config = namespace["get_config"]() if "get_config" in namespace else None
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)

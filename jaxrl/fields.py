@@ -18,6 +18,18 @@ import pydantic
 
 from jaxrl.errors import UserError, unknown_name
 
+__all__ = [
+    "Choice",
+    "Count",
+    "CountOrZero",
+    "Finite",
+    "Fraction",
+    "Negative",
+    "NonNegative",
+    "Positive",
+    "such_that",
+]
+
 T = TypeVar("T")
 
 

@@ -4,12 +4,15 @@ import importlib
 import importlib.util
 import itertools
 import os
+import runpy
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import UserError, describe, unknown_name
+
+_FROM_A_CONFIG = "<config> "  # so that a config never stands in for a module of the same name
 
 
 def search_working_directory() -> None:
@@ -76,6 +79,28 @@ def find_class(kind: str, name: str, built_in: Mapping[str, type], *bases: type)
         names = (".".join([*x.__module__.split(".")[:2], x.__name__]) for x in bases)
         raise UserError(f"{kind} {name!r} must be a subclass of {' or '.join(names)}.")
     return cls
+
+
+def run_config_file(path: Path) -> dict[str, Any]:
+    """Its names. What it defines remembers the module that the file is, seen from here."""
+    search_working_directory()
+    module = ".".join(Path(os.path.relpath(path)).with_suffix("").parts)
+    return runpy.run_path(str(path), run_name=_FROM_A_CONFIG + module)
+
+
+def reference_to(own: Any) -> str:
+    """The `module:name` of a class or a function, by which workers and later launches find it."""
+    module = getattr(own, "__module__", "").removeprefix(_FROM_A_CONFIG)
+    name = getattr(own, "__qualname__", f"A {type(own).__name__}")
+    if not all(map(str.isidentifier, (*module.split("."), name))):
+        raise UserError(
+            f"{name} cannot be found again by name. Define it with class or def, at the top of a "
+            "module that is installed or in the working directory."
+        )
+    package = ".".join(module.split(".")[:2])
+    if module.startswith("jaxrl.") and getattr(sys.modules[package], name, None) is own:
+        module = package  # the public name, which stays when files move
+    return f"{module}:{name}"
 
 
 def references_in(value: Any) -> Iterator[str]:

@@ -6,6 +6,7 @@ from jaxrl.plasticity.continual_backprop import ContinualBackprop
 from jaxrl.plasticity.l2_init import L2Init
 from jaxrl.plasticity.redo import ReDo
 from jaxrl.plasticity.resets import OptimizerReset, Reset, ShrinkPerturb
+from jaxrl.plasticity.schedules import Schedule
 from jaxrl.plasticity.weights import Weights, reset_moments, weights_of, with_weights
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "ReDo",
     "Regularizer",
     "Reset",
+    "Schedule",
     "ShrinkPerturb",
     "Weights",
     "reset_moments",

@@ -12,6 +12,7 @@ from jaxrl.errors import UserError
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State, best_action
 from jaxrl.plasticity import weights_of
+from jaxrl.plugins import reference_to
 from jaxrl.storage.results import Results
 from jaxrl.testing.problem import SOLVED, Aim
 from jaxrl.training.launching.launch import train
@@ -30,7 +31,7 @@ def check_agent(algo: str | type[Agent], steps: int = 3000, **hyperparameters: A
     export must work. After `steps` steps both seeds must have solved the problem; with 0, that is
     not asked. `algo` is a class, a built-in name or `module:Class`.
     """
-    name = algo if isinstance(algo, str) else f"{algo.__module__}:{algo.__qualname__}"
+    name = algo if isinstance(algo, str) else reference_to(algo)
     agent = make_agent(name, hyperparameters)
     if agent.needs_family:
         raise UserError("A regressor needs experts to learn from. Use check_functions alone.")
@@ -124,7 +125,7 @@ def _random_batch(spec: Spec, rows: int = 32) -> Batch:
 
 def _setup(agent: Agent, scratch: Path) -> dict[str, Any]:
     flags = {
-        "env_name": f"{Aim.__module__}:Aim",
+        "env_name": Aim,
         "env_kwargs": {"discrete": agent.discrete},
         "interventions": {"reset": {"at_steps": [_RESET]}},
         "batch_size": 64,

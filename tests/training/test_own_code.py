@@ -8,10 +8,13 @@ import sys
 import gymnasium
 import pytest
 
-from jaxrl import UserError
-from jaxrl.agents import SAC, static
+from jaxrl import UserError, grid
+from jaxrl.agents import SAC, agent_class, static
 from jaxrl.config import load_config
 from jaxrl.envs import env_maker
+from jaxrl.networks import MLP
+from jaxrl.plasticity import ReDo
+from jaxrl.studies.study import load_study
 from jaxrl.training.launching.experiment import Experiment
 from tests import toys
 from tests.support import ROOT, train
@@ -51,6 +54,25 @@ def test_an_algorithm_named_alone_gets_its_own_defaults():
     assert Experiment.create(config).agent.tau == 0.05
 
 
+def test_classes_and_functions_stand_for_their_names(tmp_path, monkeypatch):
+    parts = {"critic_network": {"kind": MLP}, "interventions": {"mine": {"kind": ReDo}}}
+    config = load_config({"algo": Faster, "env_name": toys.Drift, **parts}, {})
+    assert (config.algo, config.settings.env_name) == (f"{__name__}:Faster", "tests.toys:Drift")
+    assert config.hyperparameters == {"critic_network": {"kind": "jaxrl.networks:MLP"}}
+    assert config.settings.interventions == {"mine": {"kind": "jaxrl.plasticity:ReDo"}}
+    study = load_study({"algo": grid("sac", Faster)}, {})
+    assert [point.method for point in study.points] == ["sac", f"{__name__}:Faster"]
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    text = "import jaxrl\nclass Mine(jaxrl.agents.SAC): ...\nget_config = lambda: {'algo': Mine}"
+    for name in ("one_file.py", "no module.py"):
+        (tmp_path / name).write_text(text)
+    assert agent_class(load_config("one_file.py", {}).algo).__module__ == "one_file"
+    with pytest.raises(UserError, match="Mine cannot be found again"):
+        load_config("no module.py", {})
+
+
 def test_a_gymnasium_wrapper_around_dm_control_is_a_gymnasium_environment():
     assert env_maker(f"{__name__}:AlsoHasSpecs")().reset(0).shape == (2,)
 
@@ -62,6 +84,8 @@ def test_a_gymnasium_wrapper_around_dm_control_is_a_gymnasium_environment():
         ({"env_name": f"{__name__}:WrongSize"}, "gave 1 observed values, but its spec says 2"),
         ({"algo": f"{__name__}:Unrecordable"}, "to be recorded"),
         ({"algo": "__main__:Agent", "workers": 1}, "Put it in a module"),
+        ({"env_name": lambda: toys.Drift()}, "<lambda> cannot be found again by name"),
+        ({"env_kwargs": {"kind": abs}}, "made of numbers, text"),
     ],
 )
 def test_faults_are_found_before_there_is_a_folder(folder, change, message):
