@@ -9,8 +9,9 @@ install: .venv/.installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)] and \
 		"jaxrl needs Python 3.11 or 3.12. Name one, as in: make demo PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -q jaxrl
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	@# On all cores, unlike pip, and without the libraries' own tests.
+	@$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib jaxrl || true
 	touch $@
 
 demo: install

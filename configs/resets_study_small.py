@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
     config.reset_interval = 2000
     config.start_training = 500
     config.max_steps = 4000
-    config.eval_interval = 500
+    config.eval_interval = config.diagnostics_interval = 500
     config.eval_episodes = 2
     config.num_seeds = 3
     return config

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Annotated, Literal
 
 from jaxrl.fields import Count, CountOrZero, Finite, Fraction, Kwargs, NonNegative, such_that
-from jaxrl.settings import Scores, Seed, Seeds, Steps, flag
+from jaxrl.settings import COLUMNS_HELP, Columns, Scores, Seed, Seeds, Steps, flag
 
 Criterion = Literal["total", "action", "value", "td"]
 Normalize = Annotated[
@@ -19,7 +19,7 @@ Normalize = Annotated[
 @dataclasses.dataclass(frozen=True)
 class EnvFlags:
     env_name: str | None = flag(None, "the environment; by default the run's")
-    env_kwargs: Kwargs | None = flag(None, "arguments for the environment")
+    env_kwargs: Kwargs | None = flag(None, "arguments for the environment, over the run's own")
     action_repeat: Count | None = flag(None, "simulator steps per agent step")
     max_episode_steps: Count | None = flag(None, "a time limit in simulator steps")
 
@@ -31,6 +31,12 @@ class EvaluateSettings(EnvFlags):
     episodes: Count = flag(10, "episodes for each policy")
     episode_seed: Seed = flag(0, "seeds the episodes, which are the same for every policy")
     video: str | None = flag(None, "film each policy's first episode into this .gif or .mp4 file")
+
+
+@dataclasses.dataclass(frozen=True)
+class InspectSettings(EnvFlags):
+    env_name: str | None = flag(None, "the environment whose spaces and time limit apply")
+    columns: Columns | None = flag(None, COLUMNS_HELP)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +62,7 @@ class RecordSettings(EnvFlags):
     explore: bool = flag(False, "act as in training, and not deterministically")
     noise: NonNegative = flag(0.0, "the deviation of Gaussian noise on actions in [-1, 1]")
     epsilon: Fraction = flag(0.0, "the share of uniformly random actions")
-    seed: Seed = flag(0, "seeds the episodes and the noise")
+    episode_seed: Seed = flag(0, "seeds the episodes and the noise")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +78,10 @@ class CompareSettings:
 @dataclasses.dataclass(frozen=True)
 class ReportSettings:
     step: CountOrZero | None = flag(None, "the step to score; by default the latest that most have")
-    metric: str = flag("return", "what is scored")
+    metric: str = flag("return", "what is scored; without an environment, validation_action_error")
+    minimize: bool | None = flag(
+        None, "whether less of it is better; so it is of losses and errors"
+    )
     normalize: Normalize | None = flag(
         None, "LOW,HIGH; reference, for the dataset's; or observed, for each task's range"
     )

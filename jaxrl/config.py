@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.fields import checked_values
+from jaxrl.files import user_path
 from jaxrl.plugins import reference_to, references_in, run_config_file
 from jaxrl.settings import DEFAULT_ENV, MAX_COUNTER, Settings, fields_for, mode_of
 from jaxrl.streams import MAX_SEED
@@ -28,6 +29,7 @@ _NEEDS = {
     "regression": "needs a --family",
 }
 _ABOUT_PRIORITIES = {"priority_exponent", "importance_exponent", "importance_updates"}
+_ABOUT_DATA = {"n_trajectories", "data_seed", "columns"}
 _EXCLUSIVE = (
     ("validation_fraction", "validation_dataset"),
     ("updates_per_step", "updates_per_epoch"),
@@ -125,7 +127,7 @@ def task_of(settings: Settings) -> str:
 
 def task_name(dataset: str) -> str:
     """A short name for a dataset: its file's or its folder's, or all of its id."""
-    path = Path(dataset).expanduser()
+    path = user_path(dataset)
     return path.stem if path.is_file() else path.resolve().name if path.is_dir() else dataset
 
 
@@ -136,14 +138,14 @@ def _settings(flags: dict[str, Any]) -> Settings:
     if misplaced := sorted(given - {field.name for field in fields_for(mode)}):
         home = Settings.__dataclass_fields__[misplaced[0]].metadata["only"][0]
         reason = "has no part in a regression" if mode == "regression" else _NEEDS[home]
-        raise UserError(f"{misplaced[0]} {reason}. Leave it out.")
+        raise UserError(f"{misplaced[0]} {reason}, and would have no effect here.")
     if "prioritized" not in given and (idle := given & _ABOUT_PRIORITIES):
         raise UserError(f"{min(idle)} has no effect without --prioritized.")
     for first, second in _EXCLUSIVE:
         if given >= {first, second} and flags[first] and flags[second]:
             raise UserError(f"Give either {first} or {second}, but not both.")
-    if mode == "online" and "prefill" not in given and given & {"n_trajectories", "data_seed"}:
-        raise UserError("n_trajectories and data_seed need a --dataset, or --prefill.")
+    if mode == "online" and "prefill" not in given and given & _ABOUT_DATA:
+        raise UserError("n_trajectories, data_seed and columns need a --dataset, or --prefill.")
     if flags.get("env_name") is None and mode != "regression":
         flags |= {"env_name": DEFAULT_ENV} if mode == "online" else {"eval_interval": 0}
     settings = Settings(**flags)
@@ -168,7 +170,9 @@ def _with_one_seed_form(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _find_file(source: Any) -> Path:
-    path = Path(source).expanduser()
+    if not isinstance(source, str | os.PathLike):
+        raise UserError(f"A config is a path, a packaged name or a dict, and not {source!r}.")
+    path = Path(os.path.expanduser(source))
     if path.is_file():
         return path
     packaged = packaged_configs()
@@ -183,7 +187,7 @@ def _read_file(path: Path) -> dict[str, Any]:
     try:
         namespace = run_config_file(path)
         config = namespace["get_config"]() if "get_config" in namespace else None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         where = f"{path}, line {lines[-1]}" if lines else path
@@ -194,4 +198,7 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 
 def _as_dict(config: Any) -> dict[str, Any]:
-    return dict(config.to_dict() if hasattr(config, "to_dict") else config)
+    values = dict(config.to_dict() if hasattr(config, "to_dict") else config)
+    for key in (key for key in values if not isinstance(key, str)):
+        raise UserError(f"A config's keys are names, and {key!r} is none.")
+    return values

@@ -1,12 +1,15 @@
 """Output that cannot stop training, although its reader may go: Ctrl-C also ends a `| tee`."""
 
 import contextlib
+import math
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
 import tqdm
+
+LOG_FILE_SECONDS = 30
 
 
 class Forgiving:
@@ -29,6 +32,37 @@ class Forgiving:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
+
+
+class _WholeLines:
+    """Gives each drawing of a bar a line of its own, for a log file."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            Forgiving(sys.stderr).write(f"{text.strip()}\n")
+
+    def flush(self) -> None: ...
+
+
+def progress_bar(shown: bool, **options: Any) -> tqdm.tqdm:
+    """On standard error. Where that is no terminal it is drawn seldom, or it would fill a log."""
+    if sys.stderr.isatty():
+        return tqdm.tqdm(
+            disable=not shown,
+            file=Forgiving(sys.stderr),
+            dynamic_ncols=True,
+            mininterval=0.2,
+            miniters=0,
+            **options,
+        )
+    return tqdm.tqdm(
+        disable=not shown,
+        file=_WholeLines(),
+        mininterval=LOG_FILE_SECONDS,
+        maxinterval=math.inf,
+        miniters=0,
+        **options,
+    )
 
 
 def note(text: str) -> None:

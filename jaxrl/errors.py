@@ -12,6 +12,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str], hint: str = "") -> 
     """The error for a misspelt `name`: it offers the nearest known one, else `hint` or them all."""
     spellings = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), spellings, n=1)
+    nearest += sorted((x for x in spellings if x.startswith(f"{name.lower()}_")), key=len)
     if nearest:
         remedy = f"Did you mean {spellings[nearest[0]]!r}?"
     else:

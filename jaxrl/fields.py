@@ -4,6 +4,7 @@ A dataclass field's annotation is its whole specification, ranges included.
 """
 
 import ast
+import contextlib
 import dataclasses
 import functools
 import json
@@ -16,7 +17,7 @@ from typing import Annotated, Any, TypeVar
 
 import pydantic
 
-from jaxrl.errors import UserError, unknown_name
+from jaxrl.errors import UserError, describe, unknown_name
 
 __all__ = [
     "Choice",
@@ -94,10 +95,12 @@ def checked(cls: type[T], values: Mapping[str, Any], kind: str) -> T:
 def checked_values(cls: type, values: Mapping[str, Any], kind: str) -> dict[str, Any]:
     """Converts `values`, which may be command-line text, to the types of a dataclass's fields."""
     annotations = typing.get_type_hints(cls, include_extras=True)
-    names = [field.name for field in dataclasses.fields(cls)]
-    for name in values:
-        if name not in names:
-            raise unknown_name(kind, name, names)
+    defaults = {field.name: field.default for field in dataclasses.fields(cls)}
+    for name, value in values.items():
+        if name not in defaults:
+            raise unknown_name(kind, name, defaults)
+        if isinstance(value, str) and value == "" and defaults[name] is None:
+            raise UserError(f"{name} cannot be empty. Give it a value, or leave it out.")
     return {name: _convert(name, value, annotations[name]) for name, value in values.items()}
 
 
@@ -114,7 +117,7 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
     problems = []
     for reading in _readings(value):
         try:
-            return adapter.validate_python(reading)
+            return _unless_misread(reading, adapter.validate_python(reading), name)
         except pydantic.ValidationError as error:
             problems.append(error.errors()[0])
     # A reading of the right type that broke a constraint says more than one of the wrong type.
@@ -136,5 +139,28 @@ def _readings(value: Any) -> list[Any]:
     try:
         literal = ast.literal_eval(value.strip())
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        with contextlib.suppress(ValueError, RecursionError):
+            if value.lstrip().startswith("{"):
+                return [value, json.loads(value)]
         return [value, tuple(value.split(","))]
-    return [value, literal, (literal,)]
+    return [value, literal, (literal,), tuple(value.split(","))]
+
+
+def _unless_misread(given: Any, converted: Any, name: str) -> Any:
+    """pydantic would take True for 1, and {256, 256} for one layer."""
+    if isinstance(given, set | frozenset):
+        raise UserError(f"{name} cannot be a set, which keeps neither order nor repeats.")
+    if isinstance(given, bool) and not isinstance(converted, bool):
+        raise UserError(f"{name} cannot be {given}: it must be a number.")
+    if isinstance(given, list | tuple) and isinstance(converted, list | tuple):
+        for pair in zip(given, converted, strict=False):
+            _unless_misread(*pair, name)
+    return converted
+
+
+def problem_in(error: Exception) -> str:
+    """Why a stored file could not be read, in one line that names the key."""
+    if not isinstance(error, pydantic.ValidationError):
+        return describe(error).splitlines()[0]
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}"

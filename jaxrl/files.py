@@ -15,6 +15,13 @@ from jaxrl.errors import UserError
 FORMAT_VERSION = 1
 
 
+def user_path(given: Any) -> Path:
+    """The absolute path that a user means, with `~` as a shell takes it."""
+    if not isinstance(given, str | os.PathLike) or given == "" or "\0" in os.fspath(given):
+        raise UserError(f"{given!r} is no path. Name a file or a folder.")
+    return Path(os.path.expanduser(given)).absolute()
+
+
 def require_known_format(path: Path, version: int) -> None:
     if version > FORMAT_VERSION:
         raise UserError(

@@ -24,6 +24,11 @@ class Machine:
     accelerators: int = 0
     accelerator_bytes: int = 0  # what JAX may use of each; 0 if it does not say
 
+    @property
+    def device_bytes(self) -> int:
+        """The memory in which training happens."""
+        return self.accelerator_bytes if self.accelerators else self.free_bytes
+
 
 def this_machine() -> Machine:
     machine = Machine(usable_cores(), free_bytes())

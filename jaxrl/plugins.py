@@ -117,6 +117,11 @@ def load_object(reference: str) -> Any:
     """The object that `module:name` refers to."""
     module_name, _, name = reference.partition(":")
     module = import_user_module(module_name)
+    if module_name == "__main__" and not hasattr(module, name):
+        raise UserError(
+            f"{name} was defined in a script or a notebook, and only that can use it. Define or "
+            f"import {name} in this one first."
+        )
     if not hasattr(module, name):
         public = [known for known in vars(module) if not known.startswith("_")]
         raise unknown_name(f"name in module {module_name}:", name, public)

@@ -4,23 +4,39 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from jaxrl.fields import Count, CountOrZero, Finite, Fraction, Kwargs, NonNegative, such_that
+from jaxrl.fields import (
+    Count,
+    CountOrZero,
+    Finite,
+    Fraction,
+    Kwargs,
+    NonNegative,
+    checked,
+    such_that,
+)
 from jaxrl.streams import MAX_SEED
 
 T = TypeVar("T")
 
 DEFAULT_ENV = "cheetah-run"
 DORMANT_THRESHOLD = 0.025
+MOST_SEEDS = 100_000
 MAX_COUNTER = 2**31 - 2  # steps and updates are counted in int32 on the device
 Seed = Annotated[int, such_that(lambda n: 0 <= n <= MAX_SEED, f"between 0 and {MAX_SEED}")]
 Seeds = Annotated[
     tuple[Seed, ...],
     such_that(lambda seeds: 0 < len(seeds) == len(set(seeds)), "one or more different seeds"),
 ]
+SeedCount = Annotated[Count, such_that(lambda n: n <= MOST_SEEDS, f"at most {MOST_SEEDS}")]
 Steps = Annotated[CountOrZero, such_that(lambda n: n <= MAX_COUNTER, f"at most {MAX_COUNTER}")]
 Scores = Annotated[
     tuple[Finite, Finite], such_that(lambda pair: pair[0] < pair[1], "a low and a high return")
 ]
+Columns = dict[str, str | tuple[str, ...]]
+COLUMNS_HELP = (
+    "a dataset's own names for its columns, as in "
+    "\"{'observations': ['level', 'goal'], 'actions': 'pump'}\""
+)
 Mode = Literal["online", "offline", "regression"]
 _WITH_ENV: tuple[Mode, ...] = ("online", "offline")
 _FROM_DATA: tuple[Mode, ...] = ("offline", "regression")
@@ -61,6 +77,7 @@ class Settings:
     dataset: str | None = flag(
         None, "an HDF5, npz or CSV file, or a Minari id or folder", only="offline"
     )
+    columns: Columns | None = flag(None, COLUMNS_HELP, only=_WITH_ENV)
     validation_fraction: Fraction | None = flag(
         None,
         "the share of episodes held out: 0.1 if there is no env_name or validation_dataset, and "
@@ -107,7 +124,7 @@ class Settings:
     )
 
     seed: Seed = flag(42, "the first seed")
-    num_seeds: Count = flag(5, "how many consecutive seeds to train")
+    num_seeds: SeedCount = flag(5, "how many consecutive seeds to train")
     seeds: Seeds | None = flag(None, "the seeds, as in 3,7,11, instead of --seed and --num_seeds")
 
     max_steps: Steps = flag(1_000_000, "steps per seed: the agent's online, and updates offline")
@@ -241,3 +258,9 @@ def mode_of(values: Mapping[str, Any]) -> Mode:
 def fields_for(mode: Mode) -> list[dataclasses.Field[Any]]:
     """The settings that have a meaning in this kind of training."""
     return [x for x in dataclasses.fields(Settings) if mode in (x.metadata["only"] or [mode])]
+
+
+def stored_settings(stored: Mapping[str, Any]) -> Settings:
+    """From config.json, checked as flags are. A later release may have written further ones."""
+    known = {name: x for name, x in stored.items() if name in Settings.__dataclass_fields__}
+    return checked(Settings, known, "setting")

@@ -9,7 +9,11 @@ import os
 # JAX 0.10 still has its older code generator, which compiles in half the time.
 _HAS_TWO_GENERATORS = importlib.metadata.version("jax").startswith("0.10.")
 _OLDER_GENERATOR = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-QUICK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "XLA_FLAGS": _OLDER_GENERATOR * _HAS_TWO_GENERATORS}
+QUICK = {
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
+    "XLA_FLAGS": _OLDER_GENERATOR * _HAS_TWO_GENERATORS,
+}
 
 
 def users_environment():

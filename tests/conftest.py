@@ -17,6 +17,7 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # tracing makes many objects, and a test process keeps millions
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
     os.environ["HF_HUB_OFFLINE"] = "1"  # no test may download a dataset
     os.environ["MINARI_DATASETS_PATH"] = str(config.rootpath / ".pytest_cache" / "minari")
@@ -25,6 +26,10 @@ def pytest_configure(config):
     os.environ.update(compiler.QUICK)
     os.environ.update(worker_environment(Machine(1, 0), Settings(), index=0, workers=1))
     os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+
+
+def pytest_unconfigure():
+    gc.freeze()  # or collecting all that JAX has cached delays the exit
 
 
 @pytest.fixture(autouse=True)

@@ -2,11 +2,13 @@
 
 import collections
 import importlib
-import itertools
 import re
 import shlex
+import shutil
 import sys
+from pathlib import Path
 
+import h5py
 import pytest
 
 import jaxrl
@@ -14,7 +16,8 @@ import jaxrl.cli.offline
 from jaxrl import cli
 from jaxrl.agents import make_agent
 from jaxrl.studies.study import load_study
-from tests.support import ROOT, train
+from tests import toys
+from tests.support import ROOT, TINY, random_columns, train
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -66,21 +69,17 @@ def test_the_api_page_lists_exactly_what_is_public():
         assert all(getattr(module, x) is not None for x in names)
 
 
-def commands():
-    """Each of the pages' commands that trains, as its kind and its arguments."""
-    kinds = {"python train_parallel.py": "train", "python train_offline.py": "offline"}
-    kinds |= {f"jaxrl {x}": x for x in ("train", "offline", "study", "regress")}
-    for page in PAGES:
-        blocks = "\n".join(re.findall(r"(?s)```sh\n(.*?)```", page.read_text())).replace("\\\n", "")
-        for line, (start, kind) in itertools.product(blocks.splitlines(), kinds.items()):
-            if line.strip().startswith(start) and not re.search("--status|--compare", line):
-                words = (
-                    line.strip()
-                    .removeprefix(start)
-                    .replace("<algo>", "cql")
-                    .replace("$algo", "maml")
-                )
-                yield kind, shlex.split(words.replace("<updates>", "1"), comments=True)
+def commands(*kinds):
+    """The pages' commands of these kinds, as the arguments of `jaxrl`."""
+    spelt = {"python train_parallel.py": "jaxrl train", "python train_offline.py": "jaxrl offline"}
+    spelt |= {"<algo>": "cql", "$algo": "maml", "<updates>": "1", "\\\n": ""}
+    text = "\n".join(
+        x for page in PAGES for x in re.findall(r"(?s)```sh\n(.*?)```", page.read_text())
+    )
+    for placeholder, value in spelt.items():
+        text = text.replace(placeholder, value)
+    lines = (shlex.split(x, comments=True) for x in text.splitlines() if "jaxrl " in x)
+    return [words[1:] for words in lines if words[0] == "jaxrl" and words[1] in kinds]
 
 
 def test_every_training_command_has_flags_and_hyperparameters_that_exist(monkeypatch):
@@ -92,9 +91,62 @@ def test_every_training_command_has_flags_and_hyperparameters_that_exist(monkeyp
         "jaxrl.studies.running.launch_study",
         lambda study: configs.extend(x.config for x in study.points) or [],
     )
-    every = [(kind, words) for kind, words in commands() if "examples/four_rooms.py" not in words]
+    every = commands("train", "offline", "study", "regress")
+    every = [x for x in every if not {"--status", "--compare", "examples/four_rooms.py"} & set(x)]
     assert len(every) > 20
-    for kind, words in every:
-        assert cli.main([kind, *words]) == 0, words
+    for words in every:
+        assert cli.main(words) == 0, words
     for algo, hyperparameters, _ in configs:
         make_agent(algo, hyperparameters)
+
+
+def test_the_readmes_python_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    short = {k: TINY[k] for k in TINY.keys() - {"algo", "env_name", "seeds"}}
+    real = jaxrl.train
+    monkeypatch.setattr(
+        jaxrl, "train", lambda config, **flags: real(config, **flags | short), False
+    )
+    exec(snippet("../README"), names := {})
+    assert names["results"].returns.shape == (2, 3)
+    assert abs(names["policy"]([1.0, 0.0, 0.0])) <= 2
+
+
+class Short(toys.JaxDrift):
+    time_limit = 5
+
+    def metrics(self, state):
+        return {"solved": 1.0}
+
+
+def test_the_short_commands_run_as_typed(tmp_path, monkeypatch, capsys):
+    """Folders that would take long to train have small stand-ins."""
+    (tmp_path / "short.py").write_text(f"from {__name__} import Short")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("MUJOCO_GL", "off")
+    monkeypatch.setattr("jaxrl.analysis.output.plots_of", lambda report: ())  # tested elsewhere
+    monkeypatch.setattr("jaxrl.studies.running._Launch.run", lambda self: None)
+    train("runs/demo", env_name="Pendulum-v1", seeds=[42], max_steps=100)
+    rare = dict.fromkeys(("eval_interval", "keep_interval", "checkpoint_freq"), 25_000)
+    rare |= {"log_interval": 0, "diagnostics_interval": 0, "start_training": 10**6}
+    train("stand-in", env_name="short:Short", seeds=[42], max_steps=100_000, **rare)
+    with h5py.File("data.hdf5", "w") as file:
+        file.update(random_columns())
+
+    studies = [x for x in commands("study") if "resets_study_small" in x[2]]
+    every = studies + commands("report", "evaluate", "export", "record", "inspect")
+    every = [words for words in every if "mujoco/hopper/medium-v0" not in words]  # a download
+    assert len(every) > 20
+    for words in every:
+        if words[0] == "report":
+            shutil.rmtree("runs/resets_study_small", ignore_errors=True)
+        for folder in words[2 if words[0] == "record" else 1 :]:
+            if (
+                words[0] != "study"
+                and re.fullmatch(r"(runs|results)/[^/]*", folder)
+                and not Path(folder).exists()
+            ):
+                shutil.copytree("stand-in", folder)
+        assert cli.main(words) == 0, (words, capsys.readouterr().err)
+    assert all(Path(x).exists() for x in ("report/report.html", "swing.gif", "data/replay"))

@@ -78,9 +78,11 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     label_axes(figure, axes, unit, label)
 
-    names = [x.name for x in report.plotted]
-    looks = [look(index) for index in range(len(names))]
+    shown = [i for i in range(len(report.plotted)) if any(x.bands[i] for x in content)]
+    names, looks = [report.plotted[i].name for i in shown], [look(i) for i in shown]
     caption = f"{what}, with 95% bootstrap bands where there are several."
+    if absent := [x.name for x in report.plotted if x.name not in names]:
+        caption += f" It was not logged by {'; '.join(absent)}."
     if any((band.runs < band.expected_runs).any() for band in drawn):
         names, looks = [*names, "some runs missing"], [*looks, {"color": "0.3", "linestyle": ":"}]
         caption += " Dotted where runs are missing; curves.csv has their number at each point."

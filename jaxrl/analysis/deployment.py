@@ -27,9 +27,11 @@ class Deployment(NamedTuple):
     expected: np.ndarray  # when they are chosen uniformly
     deviation: np.ndarray
     ranked: dict[str, np.ndarray]  # when they are chosen by each of RANKINGS that all have logged
+    picks: dict[str, str]  # the draw that each of those puts first
+    extremes: tuple[float, float]  # of the draws' scores
 
 
-def deployments(summaries: Sequence[Summary], of_all: bool) -> list[Deployment]:
+def deployments(summaries: Sequence[Summary], of_all: bool, sign: int) -> list[Deployment]:
     """A policy is one draw's mean over seeds. With `of_all`, other methods make a search too."""
     candidates = collections.defaultdict(list)
     for summary in summaries:
@@ -38,19 +40,19 @@ def deployments(summaries: Sequence[Summary], of_all: bool) -> list[Deployment]:
             candidates[search, task].append(summary)
     found = []
     for (search, task), draws in candidates.items():
-        returns = np.array([draw.scores[task].mean() for draw in draws])
-        ranked = {}
-        for title, (names, sign) in RANKINGS.items():
+        gains = sign * np.array([draw.scores[task].mean() for draw in draws])
+        ranked, picks = {}, {}
+        for title, (names, direction) in RANKINGS.items():
             measures = np.array([_measure(x.method.tasks[task], names, x.step) for x in draws])
             if np.isfinite(measures).all():
-                ranked[title] = statistics.best_in_order(returns, sign * measures)
+                ranked[title] = sign * statistics.best_in_order(gains, direction * measures)
+                picks[title] = draws[(direction * measures).argmax()].name
+        best, deviation = statistics.expected_best(gains)
+        low, high = sorted(sign * x for x in (gains.min(), gains.max()))
+        methods = [x.name for x in draws]
         found.append(
             Deployment(
-                str(search),
-                task,
-                [x.name for x in draws],
-                *statistics.expected_best(returns),
-                ranked,
+                str(search), task, methods, sign * best, deviation, ranked, picks, (low, high)
             )
         )
     return found

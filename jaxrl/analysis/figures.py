@@ -66,14 +66,15 @@ def _looks(report: Report) -> dict[str, dict[str, Any]]:
 
 def _intervals(report: Report) -> Plot:
     scored, looks = [x for x in report.summaries if x.scores], _looks(report)
-    names = list(scored[0].estimates)
+    names = report.aggregates
     figure, axes = _ranges([wrapped(x.name, _LABEL_WIDTH) for x in scored], len(names))
     for panel, name in zip(axes, names, strict=True):
         panel.set_title(TITLES[name])
         for row, x in enumerate(scored):
             _draw_estimate(panel, row, x.estimates[name], looks[x.name])
     figure.supxlabel(wrapped(report.heading, 90), fontsize="medium")
-    caption = "Aggregates with 95% stratified bootstrap intervals. Mean and median are over tasks."
+    caption = "Aggregates with 95% stratified bootstrap intervals."
+    caption += " Mean and median are over tasks." * ("median" in names)
     return Plot("intervals", caption, figure)
 
 
@@ -88,7 +89,7 @@ def _improvement(report: Report) -> Plot:
     for row, ((first, _), estimate) in enumerate(report.improvements.items()):
         _draw_estimate(panel, row, estimate, _looks(report)[first])
     panel.axvline(0.5, color="0.3", linewidth=0.8)
-    panel.set(xlim=(-0.03, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1], xlabel="P(left > right)")
+    panel.set(xlim=(-0.03, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1], xlabel="P(left beats right)")
     caption = "The chance that a run of one method beats a run of the other, on the same task."
     return Plot("improvement", caption, figure)
 
@@ -120,7 +121,7 @@ def _deployments(report: Report) -> Plot:
     tasks = {x.task for x in report.deployments}
     for panel, x in zip(axes, report.deployments, strict=True):
         budgets = np.arange(1, len(x.expected) + 1)
-        low, high = x.expected - x.deviation, x.expected + x.deviation
+        low, high = np.clip([x.expected - x.deviation, x.expected + x.deviation], *x.extremes)
         panel.fill_between(budgets, low, high, color=look(0)["color"], alpha=0.18, linewidth=0)
         curves = [x.expected, *(x.ranked.get(title) for title in RANKINGS)]
         for index, best in enumerate(curves):

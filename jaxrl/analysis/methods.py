@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +12,18 @@ import numpy as np
 
 from jaxrl.analysis.returns_file import read_returns
 from jaxrl.errors import UserError, unknown_name
+from jaxrl.files import user_path
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.run_files import RunFiles
 from jaxrl.storage.study_record import PointRecord, StudyRecord
 from jaxrl.types import Row
 
 _RUN = re.compile(r"([0-9]+)\.txt|seed_([0-9]+)")
+_OF_A_TASK = ("env_name", "env_kwargs", "dataset", "family")
+_SOURCES = {
+    r"env/.*": 'an environment gives in the info["metrics"] of an episode\'s last step',
+    r".*/(dormant|dead|\w*rank|\w+_norm)": "is measured every --diagnostics_interval steps",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,9 +55,14 @@ class Method:
     search: str | None = None  # the search that this is one draw of
     values: dict[str, Any] = dataclasses.field(default_factory=dict)  # that a study swept
     max_steps: int | None = None  # that a study asked for
+    folders: dict[str, Path] = dataclasses.field(default_factory=dict)  # by task
+    left_out: tuple[str, ...] = ()  # files and folders that seem to hold runs too
 
     def runs(self) -> Iterator[tuple[str, RunLog]]:
         return ((task, run) for task, runs in self.tasks.items() for run in runs)
+
+    def logs(self, metric: str) -> bool:
+        return any(run.series(metric) for _, run in self.runs())
 
     def curves(self, metric: str) -> Curves:
         series = [[run.series(metric) for run in runs] for runs in self.tasks.values()]
@@ -72,6 +83,8 @@ def load_results(
     The folder holds `<seed>.txt` files, or one such folder per task. It may still be training.
     """
     methods = {x.name: x for x in load_methods([path])}
+    by_folder = {path.parent.name: x.name for x in methods.values() for path in x.folders.values()}
+    method = method if method in methods else by_folder.get(method or "", method)
     if method is None and len(methods) > 1:
         raise UserError(f"{path} is a study. Give one of its methods: {', '.join(methods)}.")
     if method is not None and method not in methods:
@@ -82,19 +95,26 @@ def load_results(
 
 
 def require_metric(methods: Sequence[Method], metric: str) -> None:
-    runs = [run for method in methods for _, run in method.runs()]
-    if any(run.series(metric) for run in runs):
+    if any(method.logs(metric) for method in methods):
         return
+    runs = [run for method in methods for _, run in method.runs()]
     logged = {name for run in runs for row in run.rows for name in row} - {"step", metric}
     if not logged:
         raise UserError(f"No run has logged a {metric} yet.")
+    for pattern, source in _SOURCES.items():
+        if re.fullmatch(pattern, metric) and not any(re.fullmatch(pattern, x) for x in logged):
+            raise UserError(f"No run has logged {metric}, which {source}.")
+    if metric == "return":
+        raise UserError(
+            f"No run has logged a return yet. --metric takes {', '.join(sorted(logged))}."
+        )
     hint = f"No run has logged it. These have been: {', '.join(sorted(logged))}."
-    raise unknown_name("metric", metric, logged if metric != "return" else (), hint)
+    raise unknown_name("metric", metric, logged, hint)
 
 
 def load_methods(paths: Sequence[str | os.PathLike[str]]) -> list[Method]:
     """A study gives all of its methods. Any other folder is one, named by its last path part."""
-    folders = list(dict.fromkeys(Path(os.path.abspath(os.path.expanduser(x))) for x in paths))
+    folders = list(dict.fromkeys(Path(os.path.normpath(user_path(x))) for x in paths))
     found = [(folder, method) for folder in folders for method in _methods_in(folder)]
     methods = []
     for folder, method in found:
@@ -121,7 +141,10 @@ def _with_one_task_name(methods: list[Method]) -> list[Method]:
         return methods
     (name,) = named
     return [
-        dataclasses.replace(x, tasks={name: x.tasks[""]}) if "" in x.tasks else x for x in methods
+        dataclasses.replace(x, tasks={name: x.tasks[""]}, folders={name: x.folders[""]})
+        if "" in x.tasks
+        else x
+        for x in methods
     ]
 
 
@@ -135,20 +158,62 @@ def _methods_in(folder: Path) -> list[Method]:
         methods: dict[str, Method] = {}
         for point in study.points:
             method = Method(point.method, {}, point.search, point.values, point.max_steps)
-            tasks = methods.setdefault(point.method, method).tasks
-            tasks[point.task] = [
+            method = methods.setdefault(point.method, method)
+            _require_its_own_folder(folder, point, study)
+            method.folders[point.task] = folder / point.path
+            method.tasks[point.task] = [
                 _with_job_error(run, point) for run in _runs_in(folder / point.path, point.seeds)
             ]
         return list(methods.values())
     if runs := _runs_in(folder):
         settings = ResultFolder(folder).own_config().get("settings", {})
-        return [Method(folder.name, {str(settings.get("env_name") or ""): runs})]
+        task = str(settings.get("env_name") or "")
+        return [Method(folder.name, {task: runs}, folders={task: folder}, left_out=_strays(folder))]
     inner = sorted(x for x in folder.iterdir() if x.is_dir())
     if tasks := {x.name: runs for x in inner if (runs := _runs_in(x))}:
-        return [Method(folder.name, tasks)]
+        folders = {task: folder / task for task in tasks}
+        _require_one_method(folder, folders.values())
+        strays = tuple(f"{task}/{x}" for task, path in folders.items() for x in _strays(path))
+        return [Method(folder.name, tasks, folders=folders, left_out=strays)]
     is_parent = any(_RUN.fullmatch(path.name) for path in folder.glob("*/*/*"))
     hint = f" It seems to hold several methods; give them all, as in {folder}/*" * is_parent
     raise UserError(f"{folder} has no <seed>.txt files, and no folders of them.{hint}")
+
+
+def _strays(folder: Path) -> tuple[str, ...]:
+    def seems_to_hold_runs(path: Path) -> bool:
+        if path.is_dir():
+            return any(_RUN.fullmatch(x.name) for x in path.glob("*"))
+        return bool(re.fullmatch(r".*\d.*\.txt", path.name, re.IGNORECASE))
+
+    others = (x for x in sorted(folder.iterdir()) if not _RUN.fullmatch(x.name))
+    return tuple(x.name for x in others if seems_to_hold_runs(x))
+
+
+def _require_one_method(folder: Path, tasks: Iterable[Path]) -> None:
+    """`runs/` looks like one method's tasks, but holds whatever was trained."""
+    configs = [config for path in tasks if (config := ResultFolder(path).own_config())]
+    names = {repr([x["settings"].get(key) for key in _OF_A_TASK]) for x in configs}
+    if len({x["algo"] for x in configs}) > 1 or len(names) < len(configs):
+        raise UserError(
+            f"{folder} holds several methods, and not one method's tasks. Give them all, as in "
+            f"{folder}/*"
+        )
+
+
+def _require_its_own_folder(folder: Path, point: PointRecord, study: StudyRecord) -> None:
+    names = (point.method, point.task)
+    if sum(x.path == point.path or (x.method, x.task) == names for x in study.points) > 1:
+        raise UserError(f"study.json in {folder} has {point.path} or its name twice. Remove one.")
+    config = ResultFolder(folder / point.path).own_config()
+    trained = config.get("settings", {}) | config.get("hyperparameters", {})
+    for key, value in point.values.items():
+        is_number = all(isinstance(x, int | float) for x in (value, trained.get(key)))
+        if is_number and value != trained[key] and key != "log_interval":  # that is rounded
+            raise UserError(
+                f"{folder / point.path} was trained with {key} {trained[key]}, but study.json says "
+                f"{value}. Move the folders back to their places."
+            )
 
 
 def _with_job_error(run: RunLog, point: PointRecord) -> RunLog:

@@ -28,7 +28,7 @@ def normalized(
 
     def rescaled(run: RunLog, low: float, high: float) -> RunLog:
         scores = {step: (x - low) / (high - low) for step, x in run.series(source).items()}
-        rows = [row | {metric: scores.get(row["step"])} for row in run.rows]
+        rows = [x | {metric: scores.get(x["step"])} if metric in x else x for x in run.rows]
         return dataclasses.replace(run, rows=rows)
 
     def tasks_of(method: Method) -> Mapping[str, list[RunLog]]:

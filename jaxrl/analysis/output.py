@@ -15,10 +15,12 @@ from jaxrl.analysis import style, tables
 from jaxrl.analysis.figures import plots_of
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.style import Plot
-from jaxrl.console import printable
+from jaxrl.console import note, printable
+from jaxrl.errors import UserError
 from jaxrl.files import write_atomically
 
 DOTS_PER_INCH = 200
+_OURS = re.compile(r"(curves|aggregate|diagnostics|improvement|deployment).*\.(png|pdf|csv)")
 _CSS = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
@@ -54,8 +56,14 @@ def write_report(report: Report, folder: Path) -> Path:
             figures.append(_figure(plot, files[f"{plot.name}.png"]))
     texts["report.html"] = _page(report, every_table, figures)
     files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-    for name, content in files.items():
+    if not (folder / "report.json").exists():
+        for name in (name for name in files if (folder / name).exists()):
+            raise UserError(f"{folder / name} is from no report, and would be lost. Change --out.")
+    for name, content in sorted(files.items(), key=lambda file: file[0] != "report.json"):
         write_atomically(folder / name, content)
+    stale = (x.name for x in folder.iterdir() if _OURS.fullmatch(x.name) and x.name not in files)
+    if listed := ", ".join(sorted(stale)):
+        note(printable(f"These files in {folder} are left from an earlier report: {listed}."))
     return folder / "report.html"
 
 

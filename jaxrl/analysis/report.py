@@ -6,17 +6,16 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from jaxrl.analysis import summary
 from jaxrl.analysis.bands import Band, bands_of
 from jaxrl.analysis.deployment import Deployment, deployments
-from jaxrl.analysis.methods import load_methods, require_metric
+from jaxrl.analysis.methods import Method, load_methods, require_metric
 from jaxrl.analysis.normalization import normalized
 from jaxrl.command_settings import ReportSettings
 from jaxrl.errors import UserError
 
 MOST_CURVES = 8  # as many as there are colours that everyone can tell apart
+_WITHOUT_RETURNS = "validation_action_error"
 _OF_A_NET = r"[^/]+/weight_norm"
 _DIAGNOSTICS = {
     "dormant": "dormant share",
@@ -29,7 +28,14 @@ _DIAGNOSTICS = {
 
 class Report:
     def __init__(self, paths: Sequence[str], settings: ReportSettings) -> None:
-        self.settings, methods = settings, load_methods(paths)
+        methods, remarks = load_methods(paths), []
+        if settings.metric == "return" and _has_only_held_out_measures(methods):
+            settings = dataclasses.replace(settings, metric=_WITHOUT_RETURNS)
+            remarks.append(f"No return was logged, so this scores {_WITHOUT_RETURNS} instead.")
+        self.settings, self.own_names = settings, [method.name for method in methods]
+        is_cost = settings.metric.endswith(("loss", "error"))
+        self.is_minimized = is_cost if settings.minimize is None else settings.minimize
+        sign = -1 if self.is_minimized else 1
         if names := settings.names:
             if not len(set(names)) == len(names) == len(methods):
                 found = "; ".join(method.name for method in methods)
@@ -44,37 +50,51 @@ class Report:
         optimum = settings.optimum
         if settings.normalize:
             methods = normalized(methods, settings.metric, settings.normalize)
-            optimum = 1.0 if optimum is None else optimum
+            optimum = float(not self.is_minimized) if optimum is None else optimum
         steps, notes = summary.choose_steps(methods, settings.metric, settings.step)
         self.summaries = [
-            summary.summarize(method, settings.metric, step, optimum)
+            summary.summarize(method, settings.metric, step, optimum, sign)
             for method, step in zip(methods, steps, strict=True)
         ]
         self.steps = sorted(set(steps))
-        self._general_notes = notes + summary.unequal_tasks(self.summaries)
+        self._general_notes = (
+            remarks
+            + notes
+            + summary.unequal_tasks(self.summaries)
+            + summary.few_runs(self.summaries)
+        )
         self.notes = self._general_notes + [
             f"{x.name}: {y}" for x in self.summaries for y in x.notes
         ]
-        self.improvements = summary.improvements(self.summaries)
-        self.deployments: list[Deployment] = deployments(self.summaries, settings.eop)
+        self.improvements = summary.improvements(self.summaries, sign)
+        self.best_first = summary.best_first(self.summaries, sign)
+        self.deployments: list[Deployment] = deployments(self.summaries, settings.eop, sign)
 
     @property
     def heading(self) -> str:
         when = f"step {self.steps[0]:,}" if len(self.steps) == 1 else "each method's own step"
-        return f"{self.label(self.settings.metric)} at {when}"
+        return (
+            f"{self.label(self.settings.metric)} at {when}{' (less is better)' * self.is_minimized}"
+        )
 
     def label(self, metric: str) -> str:
         is_normalized = metric == self.settings.metric and self.settings.normalize
-        words = ("normalised " if is_normalized else "") + metric.replace("_", " ")
+        words = ("normalised " if is_normalized else "") + metric.replace("_", " ").replace(
+            "/", ": "
+        )
         return words[:1].upper() + words[1:]
+
+    @property
+    def aggregates(self) -> list[str]:
+        """Those worth showing. On one task, the median over tasks is only the mean again."""
+        several = any(len(x.scores) > 1 for x in self.summaries)
+        known = (k for k in summary.TITLES if any(k in x.estimates for x in self.summaries))
+        return [name for name in known if several or name != "median"]
 
     @functools.cached_property
     def plotted(self) -> list[summary.Summary]:
-        """The methods that share a plot: all of them, or of many, those with the highest IQM."""
-        ranked = sorted(
-            self.summaries, key=lambda x: -x.estimates["iqm"].value if x.estimates else np.inf
-        )
-        chosen = {x.name for x in ranked[:MOST_CURVES]}
+        """The methods that share a plot: all of them, or of many, those with the best IQM."""
+        chosen = {x.name for x in self.best_first[:MOST_CURVES]}
         return [x for x in self.summaries if x.name in chosen]
 
     @functools.cached_property
@@ -107,6 +127,8 @@ class Report:
         for name in summary.TITLES:
             entry[name], entry[f"{name}_ci"] = method.estimates.get(name, (None, None))
         entry |= {"runs": method.runs, "missing_runs": method.missing, "step": method.step}
+        entry["metric"] = self.settings.metric
+        entry["folders"] = {task: str(path) for task, path in method.method.folders.items()}
         entry["scores"] = {task: scores.tolist() for task, scores in method.scores.items()}
         entry["improvement"] = {}
         for (first, second), (chance, ends) in self.improvements.items():
@@ -118,3 +140,9 @@ class Report:
         searches = [x for x in self.deployments if method.name in x.draws]
         entry["expected_best"] = {x.task: x.expected.tolist() for x in searches}
         return entry | {"values": method.method.values, "notes": self._general_notes + method.notes}
+
+
+def _has_only_held_out_measures(methods: Sequence[Method]) -> bool:
+    return not any(x.logs("return") for x in methods) and any(
+        x.logs(_WITHOUT_RETURNS) for x in methods
+    )

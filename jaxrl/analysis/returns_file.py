@@ -41,6 +41,7 @@ def read_returns(path: Path) -> list[Row]:
 def _parse(line: str) -> tuple[int, float]:
     cells = re.split(r"[,;]?\s+|;", line)
     step, value = cells if len(cells) > 1 else line.split(",")
-    if not float(step).is_integer() or _THOUSANDS.fullmatch(value):
+    is_in_doubt = _THOUSANDS.fullmatch(value) or _THOUSANDS.fullmatch(step.replace(".", ","))
+    if is_in_doubt or float(step) < 0 or not float(step).is_integer():
         raise ValueError(line)
     return int(float(step)), float(value.replace(",", "."))

@@ -32,9 +32,9 @@ def median(scores: Scores) -> np.ndarray:
     return np.median([task.mean(-1) for task in scores], 0)
 
 
-def optimality_gap(scores: Scores, optimum: float = 1.0) -> np.ndarray:
-    """How far the scores fall short of `optimum`, on average."""
-    return optimum - np.minimum(np.concatenate(scores, -1), optimum).mean(-1)
+def optimality_gap(scores: Scores, optimum: float = 1.0, sign: int = 1) -> np.ndarray:
+    """How far the scores fall short of `optimum`, on average. `sign` is -1 if less is better."""
+    return np.maximum(sign * (optimum - np.concatenate(scores, -1)), 0).mean(-1)
 
 
 def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +11,11 @@ import numpy as np
 from jaxrl.analysis import statistics
 from jaxrl.analysis.methods import Method, RunLog
 from jaxrl.errors import UserError, name_seeds
+from jaxrl.storage.folder import ResultFolder
 
 TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
 MOST_METHODS_IN_PAIRS = 8
+FEW_RUNS = 4  # with no more, a bootstrap interval is little more than their range
 
 
 class Estimate(NamedTuple):
@@ -57,7 +59,7 @@ def choose_steps(
 ) -> tuple[list[int], list[str]]:
     """Each method's step, and notes. Steps differ only where a study's `max_steps` do."""
     common, notes = _choose_step(methods, metric, wanted)
-    lengths = {x.max_steps for x in methods if any(run.series(metric) for _, run in x.runs())}
+    lengths = {x.max_steps for x in methods if x.logs(metric)}
     if wanted is not None or None in lengths or len(lengths) == 1:
         return [common] * len(methods), notes
     steps, notes = {}, ["Methods with different max_steps are scored at different steps."]
@@ -91,7 +93,7 @@ def _choose_step(
     return step, [note] if further else []
 
 
-def summarize(method: Method, metric: str, step: int, optimum: float | None) -> Summary:
+def summarize(method: Method, metric: str, step: int, optimum: float | None, sign: int) -> Summary:
     scores, notes = {}, []
     for task, runs in method.tasks.items():
         values = [x for run in runs if (x := run.series(metric).get(step)) is not None]
@@ -110,7 +112,9 @@ def summarize(method: Method, metric: str, step: int, optimum: float | None) -> 
         "median": statistics.median,
     }
     if optimum is not None:
-        chosen["optimality_gap"] = functools.partial(statistics.optimality_gap, optimum=optimum)
+        chosen["optimality_gap"] = functools.partial(
+            statistics.optimality_gap, optimum=optimum, sign=sign
+        )
     estimates = {k: Estimate.of(x, list(scores.values())) for k, x in chosen.items() if scores}
     if lone := [task for task, values in scores.items() if len(values) == 1]:
         notes.append(
@@ -118,7 +122,22 @@ def summarize(method: Method, metric: str, step: int, optimum: float | None) -> 
             if len(lone) == len(scores)
             else f"the intervals are too narrow, as there is only one seed on {', '.join(lone)}."
         )
-    return Summary(method, step, scores, estimates, notes)
+    if method.left_out:
+        notes.append(
+            f"these are not <seed>.txt files, and are left out: {', '.join(method.left_out)}."
+        )
+    return Summary(method, step, scores, estimates, [*notes, *_mixed_code(method)])
+
+
+def _mixed_code(method: Method) -> Iterator[str]:
+    for task, folder in method.folders.items():
+        versions = ResultFolder(folder).own_config().get("own_code", [])
+        if len(versions) > 1:
+            digests = [x["digests"] for x in versions]
+            names = sorted({k for x in digests for k in x if x[k] != digests[0].get(k)})
+            groups = "; ".join(name_seeds(x["seeds"]) for x in versions)
+            where = f" on {task}" if len(method.tasks) > 1 else ""
+            yield f"its runs{where} had different versions of {', '.join(names)}: {groups}."
 
 
 def _fate(run: RunLog, metric: str, step: int) -> str:
@@ -127,6 +146,9 @@ def _fate(run: RunLog, metric: str, step: int) -> str:
     counted = "counted" if step in steps else "not counted"
     if run.failure:
         return f"({counted}) {run.failure}"
+    lost = [x["step"] for x in run.rows if x["step"] >= step and x.get(metric, 0) is None]
+    if lost:
+        return f"({counted}) has no finite {metric} at step {lost[0]:,}"
     if step in steps:
         return ""
     if not steps:
@@ -146,18 +168,32 @@ def unequal_tasks(summaries: Sequence[Summary]) -> list[str]:
     ]
 
 
-def improvements(summaries: Sequence[Summary]) -> dict[tuple[str, str], Estimate]:
-    """P(first > second) on their common tasks, with the higher IQM first.
+def few_runs(summaries: Sequence[Summary]) -> list[str]:
+    if not any(1 < x.runs <= FEW_RUNS for x in summaries):
+        return []
+    return [
+        f"Intervals from {FEW_RUNS} runs or fewer are far too narrow. Add seeds before a claim."
+    ]
 
-    Among many methods, only the best is compared with the others.
+
+def best_first(summaries: Sequence[Summary], sign: int) -> list[Summary]:
+    """By IQM, with those that have no score last. `sign` is -1 where less is better."""
+    return sorted(summaries, key=lambda x: -sign * x.estimates["iqm"].value if x.scores else np.inf)
+
+
+def improvements(summaries: Sequence[Summary], sign: int) -> dict[tuple[str, str], Estimate]:
+    """P(first beats second) on their common tasks, with the better IQM first.
+
+    Among many methods, or the draws of a search, only the best is compared with the others.
     """
-    ranked = sorted((x for x in summaries if x.scores), key=lambda x: -x.estimates["iqm"].value)
-    firsts = ranked if len(ranked) <= MOST_METHODS_IN_PAIRS else ranked[:1]
+    ranked = [x for x in best_first(summaries, sign) if x.scores]
+    is_crowd = len(ranked) > MOST_METHODS_IN_PAIRS or all(x.method.search for x in ranked)
+    firsts = ranked[:1] if is_crowd else ranked
     found = {}
     for rank, first in enumerate(firsts):
         for second in ranked[rank + 1 :]:
             if tasks := [task for task in first.scores if task in second.scores]:
-                both = [x.scores[task] for x in (first, second) for task in tasks]
+                both = [sign * x.scores[task] for x in (first, second) for task in tasks]
                 estimate = Estimate.of(statistics.improvement, both, statistics.CURVE_REPETITIONS)
                 if any(x.estimates["iqm"].interval is None for x in (first, second)):
                     estimate = estimate._replace(interval=None)

@@ -38,16 +38,14 @@ def tables_of(report: Report, with_tasks: bool) -> list[Table]:
     if report.improvements:
         rows = [[x, y, _with_interval(p, 2)] for (x, y), p in report.improvements.items()]
         title = "The chance that a run of X beats a run of Y on the same task"
-        tables.append(Table(title, [["X", "Y", "P(X > Y)"], *rows], 2))
+        tables.append(Table(title, [["X", "Y", "P(X beats Y)"], *rows], 2))
     if report.deployments:
         tables.append(_deployments(report))
     tasks = list(dict.fromkeys(task for x in report.summaries for task in x.method.tasks))
     if with_tasks and len(tasks) > 1:
         tables.append(_by_task(report, tasks))
-    draws = [x for x in report.summaries if x.method.search]
-    if with_tasks and draws:
-        rows = [[x.name, ", ".join(f"{k}={v}" for k, v in x.method.values.items())] for x in draws]
-        tables.append(Table("What was drawn", [["Method", "Values"], *rows], 2))
+    if any(x.method.search for x in report.summaries):
+        tables.append(_draws(report))
     return tables
 
 
@@ -65,7 +63,7 @@ def _with_interval(estimate: Estimate | None, decimals: int) -> str:
 
 
 def _aggregates(report: Report) -> Table:
-    names = [name for name in TITLES if any(name in x.estimates for x in report.summaries)]
+    names = report.aggregates
     has_steps = len(report.steps) > 1
     rows = [["Method", *["Step"] * has_steps, "Runs", *(TITLES[name] for name in names)]]
     for x in report.summaries:
@@ -73,6 +71,18 @@ def _aggregates(report: Report) -> Table:
         cells = (_with_interval(x.estimates.get(name), _decimals(report)) for name in names)
         rows.append([x.name, *[f"{x.step:,}"] * has_steps, runs, *cells])
     return Table(f"{report.heading}, with 95% stratified bootstrap intervals", rows)
+
+
+def _draws(report: Report) -> Table:
+    rows = [["Method", "Values", "Ranked first by", "IQM"]]
+    for x in (x for x in report.best_first if x.method.search):
+        values = ", ".join(f"{key}={value}" for key, value in x.method.values.items())
+        picks = {
+            k for found in report.deployments for k, name in found.picks.items() if name == x.name
+        }
+        score = _with_interval(x.estimates.get("iqm"), _decimals(report))
+        rows.append([x.name, values, ", ".join(sorted(picks)), score])
+    return Table("What was drawn, best first", rows, 3)
 
 
 def _by_task(report: Report, tasks: Sequence[str]) -> Table:

@@ -38,5 +38,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         return USAGE_ERROR
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"Error: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
+        return USAGE_ERROR
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

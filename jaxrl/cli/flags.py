@@ -2,12 +2,14 @@
 
 import argparse
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from jaxrl.errors import UserError, unknown_name
 
 _OVERRIDE = "--config."
+_BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0", "none")
 
 
 class FlagParser(argparse.ArgumentParser):
@@ -26,16 +28,19 @@ class FlagParser(argparse.ArgumentParser):
     ) -> None:
         super().__init__("jaxrl", usage, description, allow_abbrev=False)
         self._names: list[str] = []
+        self._switches: list[str] = []
         self._elsewhere = elsewhere
         for field in fields:
             self._add_flag(field)
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
         """The arguments that were given."""
-        parsed, unknown = self.parse_known_intermixed_args(arguments)
+        parsed, unknown = self.parse_known_intermixed_args(list(self._unambiguous(arguments)))
         if not unknown:
             return vars(parsed)
         name = unknown[0].partition("=")[0]
+        if name.endswith(".py") and "config" in self._names:
+            self.error(f"{name!r} belongs to no flag; write --config {name}")
         if not name.startswith("-"):
             self.error(f"{name!r} belongs to no flag; write a list without spaces, as in 64,64")
         if name.lstrip("-") in self._elsewhere:
@@ -44,6 +49,21 @@ class FlagParser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See --help.")
+
+    def _unambiguous(self, arguments: Sequence[str]) -> Iterator[str]:
+        """Takes `--dry-run` for `--dry_run`, and settles whether the next word is a value."""
+        words = list(arguments)
+        while words:
+            flag, equals, value = words.pop(0).partition("=")
+            name, following = flag[2:].replace("-", "_"), words[0] if words else ""
+            if flag[:2] != "--" or name not in self._names:
+                yield flag + equals + value
+            elif not equals and name in self._switches and following.lower() not in _BOOLEANS:
+                yield f"--{name}=true"
+            elif not equals and re.match(r"-[\d.]", following):  # as in -2000,0
+                yield f"--{name}={words.pop(0)}"
+            else:
+                yield f"--{name}{equals}{value}"
 
     def _hint(self, unknown_flag: str) -> str:
         return "--help lists the flags."
@@ -57,6 +77,7 @@ class FlagParser(argparse.ArgumentParser):
         if field.type not in (bool, bool | None):
             self.add_argument(f"--{name}", default=unset, metavar="X", help=text)
             return
+        self._switches.append(name)
         self.add_argument(
             f"--{name}", default=unset, nargs="?", const="true", metavar="BOOL", help=text
         )
@@ -94,7 +115,10 @@ class ConfigFlagParser(FlagParser):
             overrides[key] = value if equals else next(words, "--")
             if not equals and overrides[key].startswith("--"):
                 self.error(f"{word} needs a value, as in {word}=0.01")
-        return overrides | super().parse(flags)
+        given = super().parse(flags)
+        for key in (key for key in overrides if given.get(key, overrides[key]) != overrides[key]):
+            self.error(f"give {key} once, as --{key}, and not as {_OVERRIDE}{key}")
+        return overrides | given
 
     def _hint(self, unknown_flag: str) -> str:
         return (

@@ -6,33 +6,36 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl.cli.flags import FlagParser
+from jaxrl.command_settings import InspectSettings
 from jaxrl.console import note, printable, show
-from jaxrl.fields import Count, checked
-from jaxrl.settings import flag
-
-
-@dataclasses.dataclass(frozen=True)
-class Flags:
-    max_episode_steps: Count | None = flag(None, "the time limit, for a file that marks none")
+from jaxrl.fields import checked
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = FlagParser(
         "jaxrl inspect DATASET [--json]",
         "Check a dataset as training would, and summarise it.",
-        dataclasses.fields(Flags),
+        dataclasses.fields(InspectSettings),
     )
     parser.add_argument("dataset", help="an HDF5, npz or CSV file, or a Minari id or folder")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     given = parser.parse(arguments)
     source, as_json = given.pop("dataset"), given.pop("json")
-    flags = checked(Flags, given, "flag")
+    flags = checked(InspectSettings, given, "flag")
 
-    from jaxrl.datasets import read_dataset
+    from jaxrl.datasets import preparation, read_dataset
 
-    dataset = read_dataset(source, flags.max_episode_steps)
+    spec, time_limit = None, flags.max_episode_steps
+    if flags.env_name is not None:
+        from jaxrl.envs import env_maker
+
+        make_env = env_maker(flags.env_name, flags.env_kwargs, flags.action_repeat or 1, time_limit)
+        spec, time_limit, _ = make_env.try_out()
+    dataset = read_dataset(source, time_limit, flags.columns)
     for text in dataset.notes:
         note(text)
+    if spec:
+        preparation.transitions_for(dataset, spec, note)
     show(json.dumps(dataset.summary()) if as_json else as_table(dataset.summary()))
     return 0
 

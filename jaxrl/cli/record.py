@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.cli.inspect import as_table
@@ -10,6 +9,7 @@ from jaxrl.command_settings import RecordSettings
 from jaxrl.console import show
 from jaxrl.errors import UserError
 from jaxrl.fields import checked
+from jaxrl.files import user_path
 from jaxrl.storage.study_record import StudyRecord
 
 _FOR_TRAINED_RUNS = {"seeds", "steps", "replay", "explore", "noise", "epsilon"}
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str]) -> int:
     from jaxrl.training.policies.recording import record
     from jaxrl.training.regression.recording import record_family
 
-    run = Path(settings.run or "").expanduser()
+    run = user_path(settings.run or ".")
     if settings.run is not None and (study := StudyRecord.read(run)):
         path = record_family(output, run, study, settings)
         show(f"The family of {len(study.points)} tasks is in {path}; jaxrl regress learns from it.")

@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
+import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.command_settings import ReportSettings
 from jaxrl.console import note, printable, show
 from jaxrl.fields import checked
+from jaxrl.files import user_path
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -36,8 +37,15 @@ def main(arguments: Sequence[str]) -> int:
     say = note if as_json else show
     if report.notes:
         say("\n" * (not as_json) + "\n".join(map(printable, report.notes)))
+    if settings.names:
+        pairs = zip(settings.names, report.own_names, strict=True)
+        say(printable("; ".join(f"{new} is {old}" for new, old in pairs) + "."))
+    if not as_json and (best := report.best_first[0]).method.search and best.scores:
+        for task, folder in best.method.folders.items():
+            command = ["jaxrl", "export", str(folder), f"--seed={best.method.tasks[task][0].seed}"]
+            say(printable(f"To take out a policy of the best draw: {shlex.join(command)}"))
     if out is not None:
         from jaxrl.analysis.output import write_report
 
-        say(f"\nThe report is {write_report(report, Path(out).expanduser().absolute())}")
+        say(f"\nThe report is {write_report(report, user_path(out))}")
     return 0

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
 from jaxrl.cli.flags import ConfigFlagParser
 from jaxrl.command_settings import StudySettings
 from jaxrl.console import note, show
 from jaxrl.errors import UserError
+from jaxrl.files import user_path
 from jaxrl.settings import Settings
 from jaxrl.studies.status import read_status, status_text
 from jaxrl.studies.study import load_study
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
     given = parser.parse(arguments)
     source, status = given.pop("config"), given.pop("status")
     if status is not None and (folder := status or given.get("save_dir")):
-        show(status_text(read_status(Path(folder).expanduser())))
+        show(status_text(read_status(user_path(folder))))
         return 0
     if source is None:
         raise UserError("A study needs --config, as in --config resets_study_small.")

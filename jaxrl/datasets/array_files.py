@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.datasets.table import Table, find_keys, refusal, require_room, unused_note
+from jaxrl.datasets.table import OwnNames, Table, find_keys, refusal, require_room, unused_note
 
 # The returns of a random and of an expert policy, from Farama-Foundation/D4RL.
 D4RL_SCORES = {
@@ -23,7 +23,7 @@ _D4RL_NAME = re.compile(
 )
 
 
-def read_npz(name: str, path: Path) -> Table:
+def read_npz(name: str, path: Path, named: OwnNames) -> Table:
     with zipfile.ZipFile(path) as archive:
         members = {x.removesuffix(".npy"): x for x in archive.namelist() if x.endswith(".npy")}
         if "xl/workbook.xml" in archive.namelist() or "content.xml" in archive.namelist():
@@ -33,7 +33,7 @@ def read_npz(name: str, path: Path) -> Table:
             if dtype.hasobject:
                 problem = f"{key!r} holds pickled objects, which could run code. Save plain arrays"
                 raise refusal(name, problem)
-        keys, notes = _chosen(name, {key: shape for key, (shape, _) in headers.items()})
+        keys, notes = _chosen(name, {key: shape for key, (shape, _) in headers.items()}, named)
         _require_plain(name, {key: headers[key][1] for key in keys.values()})
         require_room(name, {column: headers[key][0] for column, key in keys.items()})
         columns = {}
@@ -52,13 +52,15 @@ def _npy_header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...],
     return shape, dtype
 
 
-def read_hdf5(name: str, path: Path) -> Table:
+def read_hdf5(name: str, path: Path, named: OwnNames) -> Table:
     import h5py
 
     with h5py.File(path, "r", locking=False) as file:  # clusters' file systems often cannot lock
         if "episode_0" in file:
             raise refusal(name, "it is part of a Minari dataset. Give the folder that holds it")
-        keys, notes = _chosen(name, {key: getattr(file.get(key), "shape", ()) for key in file})
+        keys, notes = _chosen(
+            name, {key: getattr(file.get(key), "shape", ()) for key in file}, named
+        )
         arrays = {column: file[key] for column, key in keys.items()}
         for column, array in arrays.items():
             if not isinstance(array, h5py.Dataset) or array.shape is None:
@@ -76,9 +78,11 @@ def read_hdf5(name: str, path: Path) -> Table:
     )
 
 
-def _chosen(name: str, shapes: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
+def _chosen(
+    name: str, shapes: Mapping[str, Any], named: OwnNames
+) -> tuple[dict[str, str], list[str]]:
     """Each column's key, and a note of the other arrays that have a value for each step."""
-    keys, rows = find_keys(name, shapes), {key: (x or ())[:1] for key, x in shapes.items()}
+    keys, rows = find_keys(name, shapes, named), {key: (x or ())[:1] for key, x in shapes.items()}
     per_step = [key for key in shapes if rows[key] == rows[keys["rewards"]]]
     # These two names are also given to totals, and to arrays with an entry for each episode.
     keys = {k: x for k, x in keys.items() if x in per_step or k not in ("times", "episode_ids")}

@@ -14,10 +14,12 @@ from jaxrl.datasets.table import (
     REQUIRED,
     SPELLINGS,
     VECTORS,
+    OwnNames,
     Table,
     plain,
     refusal,
     require_columns,
+    require_own_names,
     require_room,
     unused_note,
 )
@@ -37,13 +39,13 @@ class _Header(NamedTuple):
     positions: dict[str, list[int]]  # of each column's cells
 
 
-def read_csv(name: str, path: Path) -> Table:
+def read_csv(name: str, path: Path, named: OwnNames) -> Table:
     with path.open("rb") as raw:
         is_wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     # Only numbers are used, so a title in another encoding does no harm.
     encoding = "utf-16" if is_wide else "utf-8-sig"
     with path.open(encoding=encoding, errors="replace", newline="") as file:
-        header = _find_header(name, file)
+        header = _find_header(name, file, named)
         start = file.tell()
         most = sum(1 for _ in file)
         require_room(name, {k: (most, len(x)) for k, x in header.positions.items()})
@@ -60,25 +62,34 @@ def read_csv(name: str, path: Path) -> Table:
     return Table(name, "CSV", columns, keys, lines, notes=notes)
 
 
-def _find_header(name: str, file: TextIO) -> _Header:
+def _find_header(name: str, file: TextIO, named: OwnNames) -> _Header:
     """The first line that names observations, actions and rewards."""
     nearest = _Header(0, "", [], {})
     for number in range(1, LINES_ABOVE_THE_HEADER + 2):
         line = file.readline(_LONGEST_HEADER).replace("\0", "")
         for delimiter in filter(line.__contains__, DELIMITERS):
             titles = [x.strip() for x in next(csv.reader([line], delimiter=delimiter))]
-            header = _Header(number, delimiter, titles, _positions(titles))
+            header = _Header(number, delimiter, titles, _positions_with(named, titles))
             if all(column in header.positions for column in REQUIRED):
-                _require_unambiguous(name, header)
+                require_own_names(name, named, titles)
+                _require_unambiguous(name, header, named)
                 return header
             nearest = max(nearest, header, key=lambda x: len(x.positions))
     if nearest.positions:
+        require_own_names(name, named, nearest.titles)
         require_columns(name, nearest.positions, nearest.titles)
     raise refusal(
         name,
         "it is not HDF5, not npz, and not CSV with a header such as "
         "obs_0,obs_1,action_0,reward,terminal,timeout",
     )
+
+
+def _positions_with(named: OwnNames, titles: Sequence[str]) -> dict[str, list[int]]:
+    own = {k: [titles.index(x) for x in names if x in titles] for k, names in named.items()}
+    taken = {title for names in named.values() for title in names}
+    usual = _positions(["" if title in taken else title for title in titles])
+    return usual | {column: positions for column, positions in own.items() if positions}
 
 
 def _positions(titles: Sequence[str]) -> dict[str, list[int]]:
@@ -110,8 +121,10 @@ def _positions(titles: Sequence[str]) -> dict[str, list[int]]:
     return positions
 
 
-def _require_unambiguous(name: str, header: _Header) -> None:
-    for positions in header.positions.values():
+def _require_unambiguous(name: str, header: _Header, named: OwnNames) -> None:
+    for title in (x for names in named.values() for x in names if header.titles.count(x) > 1):
+        raise refusal(name, f"two columns in line {header.line} are called {title!r}")
+    for positions in (x for column, x in header.positions.items() if column not in named):
         titles = sorted(plain(header.titles[at]) for at in positions)
         if twice := [a for a, b in itertools.pairwise(titles) if a == b]:
             raise refusal(name, f"two columns in line {header.line} are called {twice[0]!r}")
@@ -156,10 +169,11 @@ def _rows(name: str, file: TextIO, header: _Header) -> Iterator[tuple[int, list[
     """The line number and the cells of each row that is not blank."""
     width = max(at for at, title in enumerate(header.titles) if title) + 1
     reader = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
-    for cells in reader:
+    for line, cells in enumerate(reader, start=header.line + 1):
+        if header.line + reader.line_num > line:
+            raise refusal(name, f"a quotation mark in line {line} is not closed in that line")
         if not any(map(str.strip, cells)):
             continue
-        line = header.line + reader.line_num
         if len(cells) < width or any(map(str.strip, cells[width:])):
             cause = "is the file cut short?" if len(cells) < width else "is a comma a decimal mark?"
             problem = f"line {line} has {len(cells)} cells, but the header has {width} ({cause})"

@@ -28,6 +28,8 @@ def find_ends(table: Table, time_limit: int | None) -> tuple[np.ndarray, np.ndar
     elif "next_observations" not in columns:
         ends |= columns.get("timeouts", never)  # whatever follows one is not its next observation
     ends[-1] = True
+    if "times" in columns and "next_observations" not in columns:
+        _require_rows_in_order(table, ends)
     has_both = "dones" in columns and ("terminals" in columns or "masks" in columns)
     if "timeouts" not in columns and not has_both:
         terminals = _without_time_limits(table, terminals, ends, time_limit)
@@ -78,6 +80,28 @@ def _where_time_restarts(table: Table) -> np.ndarray:
         return np.zeros(len(table.columns["rewards"]), bool)
     times = table.columns["times"]
     return np.r_[times[1:] <= times[:-1], False]
+
+
+def _require_rows_in_order(table: Table, ends: np.ndarray) -> None:
+    """Each row's next observation is about to be taken from the row below."""
+    times = table.columns["times"]
+    strides, is_within = np.diff(times), ~ends[:-1]
+    # Two episodes of one step have the same time, but only the earliest.
+    wrong = (is_within & (strides <= 0)) | ((strides == 0) & (times[1:] > times.min()))
+    if wrong.any():
+        raise table.error(
+            f"{table.key('times')} does not rise in {table.place(wrong.argmax() + 1)}. Sort the "
+            "rows by environment and episode, and then by time"
+        )
+    if (
+        is_within.any()
+        and (gaps := is_within & (strides > 1.5 * np.median(strides[is_within]))).any()
+    ):
+        table.notes.append(
+            f"{table.key('times')} jumps {gaps.sum():,} times, first in "
+            f"{table.place(gaps.argmax() + 1)}. If rows are missing there, mark the row before as "
+            "a timeout."
+        )
 
 
 def _with_unmarked_time_limits(table: Table, ends: np.ndarray, limit: int | None) -> np.ndarray:

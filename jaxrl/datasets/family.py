@@ -5,6 +5,7 @@ task_<n>.npz               its rollouts, as any dataset, with a column `values`
 task_<n>.safetensors       its expert, as an exported policy; this may be missing
 """
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,8 +15,8 @@ import pydantic
 
 from jaxrl.datasets.dataset import Dataset
 from jaxrl.datasets.reading import read_dataset
-from jaxrl.errors import UserError, describe
-from jaxrl.fields import Count, Finite, Fraction
+from jaxrl.errors import UserError
+from jaxrl.fields import Count, Finite, Fraction, problem_in
 from jaxrl.files import FORMAT_VERSION, require_known_format
 
 NAME = "family.json"
@@ -25,6 +26,7 @@ class Task(pydantic.BaseModel):
     parameters: dict[str, Finite]  # those of its env_kwargs that are numbers
     env_kwargs: dict[str, Any]
     discount: Fraction  # of the expert's values
+    sha256: str | None = None  # of its rollouts' file, so that tasks cannot be mixed up
 
     @property
     def name(self) -> str:
@@ -48,7 +50,7 @@ class Family(pydantic.BaseModel):
             require_known_format(path, int(content.get("format_version", FORMAT_VERSION)))
             family = cls(**content)
         except (OSError, ValueError, TypeError, AttributeError) as error:
-            problem = " ".join(describe(error).splitlines()[:3])
+            problem = problem_in(error)
             raise UserError(f"{path} is damaged ({problem}).") from error
         if len({frozenset(task.parameters) for task in family.tasks}) > 1:
             raise UserError(f"The tasks in {path} do not all have the same parameters.")
@@ -68,7 +70,12 @@ def expert_path(folder: Path, number: int) -> Path:
     return folder / f"task_{number}.safetensors"
 
 
-def read_rollouts(folder: Path, number: int) -> Rollouts:
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_rollouts(folder: Path, number: int, task: Task) -> Rollouts:
     path = rollouts_path(folder, number)
     dataset = read_dataset(path)
     rows = len(dataset.transitions.rewards)
@@ -79,4 +86,9 @@ def read_rollouts(folder: Path, number: int) -> Rollouts:
         raise UserError(f"{path} needs `values`, a number for each of {rows:,} rows.") from error
     for row in np.flatnonzero(~np.isfinite(values)):
         raise UserError(f"{path} has {values[row]} in `values`, in row {row}.")
+    if task.sha256 not in (None, checksum(path)):
+        raise UserError(
+            f"{path} is not what was recorded for {task.name}, task {number} of {NAME}. Restore "
+            "the order of tasks and files, or if you changed its data, delete the task's sha256."
+        )
     return Rollouts(dataset, values)

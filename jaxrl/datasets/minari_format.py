@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.datasets.table import Table, refusal, require_room
+from jaxrl.datasets.table import OwnNames, Table, refusal, require_room
 from jaxrl.errors import UserError, describe, unknown_name
-from jaxrl.files import new_folder
+from jaxrl.files import new_folder, user_path
 from jaxrl.types import Batch
 
 ID = re.compile(r"(?:\w[\w-]*/)*\w[\w-]*-v\d+")
@@ -47,13 +47,15 @@ def folder_of_id(dataset_id: str) -> Path:
     return path
 
 
-def read_minari(name: str, folder: Path) -> Table:
+def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
     """The dataset in its `data` folder."""
     import minari
     from gymnasium import spaces
 
     from jaxrl.spaces import observation_parts, spec_of
 
+    if named:
+        raise refusal(name, "Minari names its columns itself. Leave out --columns")
     metadata = json.loads((folder / "metadata.json").read_bytes())
     if (version := metadata["minari_version"]) not in minari.supported_dataset_versions:
         problem = f"Minari {minari.__version__} does not support datasets of version {version}"
@@ -100,6 +102,10 @@ def read_minari(name: str, folder: Path) -> Table:
             with np.errstate(over="ignore"):  # validation names the row
                 columns[column][start:stop] = np.reshape(values, (len(values), *shapes[column][1:]))
 
+    if stop < metadata["total_steps"]:
+        raise refusal(
+            name, f"its episodes hold only {stop:,} of the {rows:,} steps that it declares"
+        )
     low, high = (metadata.get(f"ref_{end}_score") for end in ("min", "max"))
     has_scores = low is not None and high is not None and -math.inf < low < high < math.inf
     return Table(
@@ -109,7 +115,7 @@ def read_minari(name: str, folder: Path) -> Table:
         keys={"terminals": "terminations", "timeouts": "truncations"},
         observation_parts=parts,
         spec=spec,
-        env_name=metadata.get(_ENV_NAME) or getattr(dataset.env_spec, "id", None),
+        env_name=str(metadata.get(_ENV_NAME) or getattr(dataset.env_spec, "id", "")) or None,
         reference_scores=(float(low), float(high)) if has_scores else None,
     )
 
@@ -159,7 +165,7 @@ def write_minari(
     import minari
     from minari.dataset.minari_storage import MinariStorage
 
-    path = Path(path).expanduser().absolute()
+    path = user_path(path)
     with new_folder(path) as folder:
         storage = MinariStorage.new(
             folder / "data", observation_space, action_space, env_spec, jpeg_encoding=False

@@ -1,12 +1,12 @@
 """Finds a dataset, tells its format from its content, and hands it to a reader."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from jaxrl.datasets import array_files, csv_files, minari_format
 from jaxrl.datasets.dataset import Dataset
-from jaxrl.datasets.table import Table, refusal
+from jaxrl.datasets.table import OwnNames, Table, own_names, refusal
 from jaxrl.datasets.validation import validate
 from jaxrl.errors import UserError, describe, unknown_name
 
@@ -18,17 +18,21 @@ _UNREAD_KINDS = {
 }
 
 
-def read_dataset(source: str | os.PathLike[str], time_limit: int | None = None) -> Dataset:
+def read_dataset(
+    source: str | os.PathLike[str],
+    time_limit: int | None = None,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+) -> Dataset:
     """Reads and validates a file, a Minari folder, or a Minari id, which may be downloaded.
 
     `time_limit` is the longest episode, in steps. It is used only if the file does not tell time
-    limits from terminations.
+    limits from terminations. `columns` has the file's own names, as in `{"actions": "pump"}`.
     """
-    name = os.fspath(source)
+    name, named = os.fspath(source), own_names(columns or {})
     path = _locate(name)
     try:
         reader, path = _reader_for(name, path)
-        table = reader(name, path)
+        table = reader(name, path, named)
     except UserError:
         raise
     except Exception as error:  # each library has errors of its own for a damaged file
@@ -50,7 +54,7 @@ def _locate(name: str) -> Path:
     raise unknown_name("dataset", name, (str(path.parent / x) for x in neighbours), hint)
 
 
-def _reader_for(name: str, path: Path) -> tuple[Callable[[str, Path], Table], Path]:
+def _reader_for(name: str, path: Path) -> tuple[Callable[[str, Path, OwnNames], Table], Path]:
     import h5py
 
     if path.is_dir():

@@ -3,11 +3,11 @@
 import dataclasses
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jaxrl.errors import UserError
+from jaxrl.errors import UserError, unknown_name
 from jaxrl.machine import free_bytes
 from jaxrl.types import ObservationPart, Spec
 
@@ -36,6 +36,7 @@ SPELLINGS = {
 }
 REQUIRED = ("observations", "actions", "rewards")
 VECTORS = ("observations", "next_observations", "actions")
+OwnNames = Mapping[str, Sequence[str]]  # by the keys of SPELLINGS
 
 
 @dataclasses.dataclass
@@ -72,14 +73,35 @@ def plain(key: str) -> str:
     return re.sub(r"[\W_]+", "_", words.lower()).strip("_")
 
 
-def find_keys(name: str, keys: Iterable[str]) -> dict[str, str]:
+def own_names(columns: Mapping[str, str | Sequence[str]]) -> OwnNames:
+    """The user's names for a file's columns, which may be keyed by any of the usual spellings."""
+    meanings = {x: column for column, spellings in SPELLINGS.items() for x in spellings.split()}
+    for key in columns.keys() - meanings.keys():
+        raise unknown_name("column", key, meanings)
+    named = {meanings[k]: [x] if isinstance(x, str) else list(x) for k, x in columns.items()}
+    for column, names in named.items():
+        if not names or (len(names) > 1 and column not in VECTORS):
+            raise UserError(f"columns gives {len(names)} names for {column}, which needs one.")
+    return named
+
+
+def require_own_names(name: str, named: OwnNames, keys: Sequence[str]) -> None:
+    for key in (key for names in named.values() for key in names if key not in keys):
+        raise unknown_name(f"column of {name}", key, keys)
+
+
+def find_keys(name: str, keys: Iterable[str], named: OwnNames) -> dict[str, str]:
     """The key of each column that a file of arrays has."""
     keys = list(keys)
-    by_spelling = {plain(key): key for key in keys}
+    require_own_names(name, named, keys)
+    if any(len(names) > 1 for names in named.values()):
+        raise refusal(name, "each of its columns must be one array, so give columns one name each")
+    by_spelling = {plain(key): key for key in keys if [key] not in named.values()}
     found = {}
     for column, spellings in SPELLINGS.items():
         if present := [by_spelling[x] for x in spellings.split() if x in by_spelling]:
             found[column] = present[0]
+    found |= {column: names[0] for column, names in named.items()}
     require_columns(name, found, keys)
     return found
 
@@ -95,7 +117,9 @@ def require_columns(name: str, found: Iterable[str], keys: list[str]) -> None:
         shown = ", ".join(map(repr, keys[:12])) + ", ..." * (len(keys) > 12)
         accepted = ", ".join(SPELLINGS[missing[0]].split())
         raise refusal(
-            name, f"it has no {missing[0]}, under any of {accepted}. It holds {shown or 'nothing'}"
+            name,
+            f"it has no {missing[0]}, under any of {accepted}. It holds {shown or 'nothing'}. "
+            f"Name them, as in --columns \"{{'{missing[0]}': ['first', 'second']}}\"",
         )
 
 

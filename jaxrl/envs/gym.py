@@ -30,7 +30,8 @@ class GymAdapter:
 
     def metrics(self) -> dict[str, float]:
         own = self._info.get("metrics")
-        given = own.items() if isinstance(own, Mapping) else ()
+        usual: dict[str, Any] = {"is_success": self._info.get("is_success")}
+        given = (usual | dict(own) if isinstance(own, Mapping) else usual).items()
         return {
             str(name): float(x)
             for name, x in given

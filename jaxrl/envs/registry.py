@@ -127,4 +127,7 @@ def _find(name: str) -> Callable[..., Any]:
         # The spec and not the id, so that workers also know what the user's script registered.
         return functools.partial(gymnasium.make, gymnasium.spec(name))
     known = [*gymnasium.registry, *control_suite.task_names(), *speed_tasks.NAMES, "sokoban"]
-    raise unknown_name("environment", name, known, hint=_FORMS)
+    error = unknown_name("environment", name, known, hint=_FORMS)
+    if re.search(r"-v\d+$", name):
+        raise UserError(f"{error} If a module registers it, write module:{name}.")
+    raise error

@@ -9,10 +9,11 @@ them, so it exists only when it is whole.
 
 import contextlib
 import dataclasses
+import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxrl.errors import UserError
 from jaxrl.files import move_into, writing
@@ -38,6 +39,7 @@ class Checkpoint:
     segments: tuple[Segment, ...]
     # Log rows that waited for an evaluation when a signal stopped the run, oldest first.
     unwritten_rows: tuple[Row, ...]
+    owner: Mapping[str, Any]  # the seed and the hyperparameters of the run that wrote it
 
     @property
     def logged_step(self) -> int:
@@ -46,6 +48,19 @@ class Checkpoint:
 
     def arrays(self) -> Arrays:
         return read_tensors(self.path).arrays
+
+    def require_owner(self, seed: int, hyperparameters: Mapping[str, Any]) -> None:
+        """Refuses one that was copied here from another seed, or from another experiment."""
+        for name, ours in json.loads(json.dumps(owner_of(seed, hyperparameters))).items():
+            if (theirs := self.owner.get(name, ours)) != ours:
+                raise UserError(
+                    f"{self.path} is from a run with {name} {theirs!r}, and not {ours!r}. Move "
+                    f"{self.path.parent.parent.name} back to where it belongs."
+                )
+
+
+def owner_of(seed: int, hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {**hyperparameters, "seed": int(seed)}
 
 
 class Replay(NamedTuple):
@@ -112,6 +127,7 @@ class Checkpoints:
         previous: Checkpoint | None,
         unwritten_rows: Sequence[Row] = (),
         keep: bool = False,
+        owner: Mapping[str, Any] = {},
     ) -> Checkpoint:
         """Writes the transitions since `previous`, then the checkpoint; then prunes old ones."""
         inserted = step * replay.rows_per_step
@@ -126,12 +142,17 @@ class Checkpoints:
         path = self._dir / f"step_{step:09d}{'_kept' if keep else ''}.safetensors"
         if previous and previous.step == step:
             path = previous.path
-        record = {"step": step, "segments": segments, "unwritten_rows": unwritten_rows}
+        record = {
+            "step": step,
+            "segments": segments,
+            "unwritten_rows": unwritten_rows,
+            "owner": owner,
+        }
         write_tensors(path, arrays, record)
         self._segments_of[path] = segments
         with writing(self._dir):
             self.prune()
-        return Checkpoint(path, step, tuple(segments), tuple(unwritten_rows))
+        return Checkpoint(path, step, tuple(segments), tuple(unwritten_rows), owner)
 
     def prune(self) -> None:
         """Deletes all but the newest and the kept checkpoints, and what none of those needs."""
@@ -163,4 +184,6 @@ def read_checkpoint(path: Path) -> Checkpoint:
     """Verifies the file at `path`, though not its replay segments, and returns its record."""
     record = read_tensors(path).record
     segments = tuple(Segment(*segment) for segment in record["segments"])
-    return Checkpoint(path, record["step"], segments, tuple(record["unwritten_rows"]))
+    return Checkpoint(
+        path, record["step"], segments, tuple(record["unwritten_rows"]), record["owner"]
+    )

@@ -13,6 +13,9 @@ import pydantic
 from jaxrl import files
 from jaxrl.console import note
 from jaxrl.errors import UserError, describe, name_seeds
+from jaxrl.fields import problem_in
+from jaxrl.files import user_path
+from jaxrl.settings import stored_settings
 from jaxrl.storage import locks, study_record
 from jaxrl.storage.checkpoints import Checkpoint, read_checkpoint
 from jaxrl.storage.run_files import RunFiles
@@ -26,6 +29,17 @@ class _Launch(pydantic.BaseModel):
     platform: str
 
 
+class _Origin(pydantic.BaseModel, strict=True, extra="forbid"):
+    id: str
+    step: int
+    updates: int
+
+
+class _CodeVersion(pydantic.BaseModel):
+    digests: dict[str, str]
+    seeds: list[int]
+
+
 class _Record(pydantic.BaseModel, strict=True):
     """What is read back from config.json."""
 
@@ -34,8 +48,10 @@ class _Record(pydantic.BaseModel, strict=True):
     hyperparameters: dict[str, Any]
     settings: dict[str, Any]
     spec: dict[str, Any]
-    seeds: list[int]
+    seeds: list[int] = pydantic.Field(min_length=1)
+    origin: _Origin | None = None
     latest_launch: _Launch
+    own_code: list[_CodeVersion] = []
 
     @pydantic.field_validator("spec")
     @classmethod
@@ -50,16 +66,17 @@ class _Record(pydantic.BaseModel, strict=True):
 
     @pydantic.field_validator("settings")
     @classmethod
-    def _has_arguments(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        for name in ("env_kwargs", "eval_env_kwargs"):
-            if not isinstance(settings.get(name), dict | None):
-                raise ValueError(f"{name} is no dict")
-        return settings
+    def _are_within_range(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        try:
+            checked = json.loads(json.dumps(vars(stored_settings(stored))))
+        except UserError as error:
+            raise ValueError(str(error).rstrip(".")) from error
+        return {name: checked.get(name, value) for name, value in stored.items()}
 
 
 class ResultFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = user_path(path)
         self._config_path = self.path / "config.json"
 
     def run(self, seed: int) -> RunFiles:
@@ -79,8 +96,6 @@ class ResultFolder:
     def read_config(self) -> dict[str, Any] | None:
         """The content of config.json, or None if the folder holds no results yet."""
         if not self._config_path.exists():
-            if (self.path / study_record.NAME).exists():
-                raise UserError(f"{self.path} holds a study. Choose another --save_dir.")
             if self._run_paths():
                 raise UserError(
                     f"{self.path} holds results but no config.json, so they cannot be continued. "
@@ -90,16 +105,21 @@ class ResultFolder:
         try:
             config = json.loads(self._config_path.read_bytes())
             files.require_known_format(self._config_path, config["format_version"])
-            _Record(**config)
+            config["settings"] = _Record(**config).settings
         except (OSError, ValueError, KeyError, TypeError) as error:
-            problem = describe(error)
-            if isinstance(error, pydantic.ValidationError):
-                problem = "{loc[0]}: {msg}".format(**error.errors()[0])
             raise UserError(
-                f"{self._config_path} is damaged, or is not jaxrl's ({problem}). Restore it, "
-                "choose another --save_dir, or move the results aside with --start_from_scratch."
+                f"{self._config_path} is damaged, or is not jaxrl's ({problem_in(error)}). "
+                "Restore it, choose another --save_dir, or move the results aside with "
+                "--start_from_scratch."
             ) from error
         return dict(config)
+
+    def config_to_continue(self, anew: bool) -> dict[str, Any] | None:
+        """`read_config` for a launch. Settings with which no run ever began bind nobody."""
+        if (self.path / study_record.NAME).exists():
+            raise UserError(f"{self.path} holds a study. Choose another --save_dir.")
+        config = None if anew else self.read_config()
+        return config if self._run_paths() else None
 
     def own_config(self) -> dict[str, Any]:
         """Empty unless jaxrl wrote the folder's config.json. Other scripts use that name too."""
@@ -133,9 +153,16 @@ class ResultFolder:
 
     def find_checkpoint(self, seed: int, step: int | None = None) -> Checkpoint:
         """The seed's checkpoint at `step`, or its newest intact one. Its replay is not checked."""
-        seeds = self.existing_config()["seeds"]
-        if seed not in seeds:
-            raise UserError(f"{self.path} has no seed {seed!r}, only {name_seeds(seeds)}.")
+        config = self.existing_config()
+        if seed not in config["seeds"]:
+            raise UserError(
+                f"{self.path} has no seed {seed!r}, only {name_seeds(config['seeds'])}."
+            )
+        checkpoint = self._checkpoint(int(seed), step)
+        checkpoint.require_owner(seed, config["hyperparameters"])
+        return checkpoint
+
+    def _checkpoint(self, seed: int, step: int | None) -> Checkpoint:
         checkpoints, whose = self.run(seed).checkpoints, f"Seed {seed} in {self.path}"
         if step is not None:
             paths = {saved: path for path, saved in checkpoints.paths().items()}
@@ -146,7 +173,7 @@ class ResultFolder:
         if checkpoint is None:
             raise UserError(f"{whose} has no checkpoint yet.")
         if damage:
-            warnings.warn(f"{damage[0]}; using the one at step {checkpoint.step:,}.", stacklevel=3)
+            warnings.warn(f"{damage[0]}; using the one at step {checkpoint.step:,}.", stacklevel=4)
         return checkpoint
 
     def write_config(self, config: Mapping[str, Any]) -> None:

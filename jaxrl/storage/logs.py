@@ -129,6 +129,7 @@ def _read_rows(path: Path, strict: bool = True) -> list[Row]:
         try:
             row = json.loads(line)
             operator.index(row["step"])
+            math.fsum(row[name] for name in ("return", "seconds") if row.get(name) is not None)
         except (ValueError, KeyError, TypeError):
             if number == len(lines) or not strict:  # the last may be half-written
                 continue

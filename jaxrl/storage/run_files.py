@@ -1,9 +1,10 @@
 """One seed's files within a result folder."""
 
 import contextlib
-import json
 from pathlib import Path
 from typing import NamedTuple
+
+import pydantic
 
 from jaxrl import files
 from jaxrl.storage import locks
@@ -20,13 +21,17 @@ class Failure(NamedTuple):
     traceback: str = ""
 
 
+_FAILURE = pydantic.TypeAdapter(Failure)
+
+
 class RunFiles:
     """The files of one seed."""
 
     def __init__(self, save_dir: Path, seed: int) -> None:
         self.dir = save_dir / f"seed_{seed}"
         self.checkpoints = Checkpoints(self.dir)
-        self.logs = Logs(self.dir, save_dir / f"{seed}.txt")
+        self.returns_path = save_dir / f"{seed}.txt"
+        self.logs = Logs(self.dir, self.returns_path)
         self._failure_path = self.dir / "failure.json"
         self._lock_path = save_dir / f".lock_{seed}"
 
@@ -54,10 +59,11 @@ class RunFiles:
     def failure(self) -> Failure | None:
         if not self._failure_path.exists():
             return None
-        try:
-            return Failure(**json.loads(self._failure_path.read_bytes()))
-        except (ValueError, TypeError):
-            return Failure(0, f"{self._failure_path} is damaged")
+        with contextlib.suppress(OSError, ValueError):
+            failure = _FAILURE.validate_json(self._failure_path.read_bytes())
+            if failure.reason.strip():
+                return failure
+        return Failure(0, f"{self._failure_path} is damaged")
 
     def record_failure(self, failure: Failure) -> None:
         self.logs.sync()

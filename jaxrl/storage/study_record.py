@@ -7,7 +7,8 @@ from typing import Any, Self
 import pydantic
 
 from jaxrl import files
-from jaxrl.errors import UserError, describe
+from jaxrl.errors import UserError
+from jaxrl.fields import problem_in
 
 NAME = "study.json"
 
@@ -49,7 +50,7 @@ class StudyRecord(pydantic.BaseModel):
             files.require_known_format(path, content["format_version"])
             return cls(**content)
         except (OSError, ValueError, KeyError, TypeError) as error:
-            problem = describe(error).splitlines()[0]
+            problem = problem_in(error)
             raise UserError(
                 f"{path} is damaged ({problem}). Restore it, or delete it and run the study again."
             ) from error

@@ -66,9 +66,7 @@ def _share(machine: Machine, lanes: int) -> Site:
         accelerators=min(machine.accelerators, 1),
         accelerator_bytes=machine.accelerator_bytes // -(-lanes // (machine.accelerators or 1)),
     )
-    return Site(
-        one, lanes, machine.accelerator_bytes if machine.accelerators else machine.free_bytes
-    )
+    return Site(one, lanes, machine.device_bytes)
 
 
 class Local:

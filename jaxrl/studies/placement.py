@@ -29,8 +29,8 @@ def place(
     identities: Sequence[Mapping[str, Any]],
     before: StudyRecord,
     folder: Path,
-) -> StudyRecord:
-    """A record of `points`, in their order, and then of the earlier ones that have results."""
+) -> tuple[list[PointRecord], StudyRecord]:
+    """Each point's record, and the study's, which also has the earlier points with results."""
     records = [_unplaced(point, x) for point, x in zip(points, identities, strict=True)]
     unclaimed = {old.path: _with_started_seeds(old, folder) for old in before.points}
     for likeness in _LIKENESS:
@@ -45,7 +45,10 @@ def place(
         record.path = record.path or _new_path(record, taken)
     kept = [old for old in unclaimed.values() if old.seeds]
     _require_one_meaning(records, kept)
-    return StudyRecord(points=[*records, *kept])
+    # Running a part of a study must not reorder its methods, which --names and colours follow.
+    ranks = {old.path: rank for rank, old in enumerate(before.points) if kept}
+    every = sorted([*records, *kept], key=lambda x: ranks.get(x.path, len(ranks)))
+    return records, StudyRecord(points=every)
 
 
 def _unplaced(point: Point, identity: Mapping[str, Any]) -> PointRecord:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxrl.config import Config
-from jaxrl.console import note
+from jaxrl.console import note, printable
 from jaxrl.errors import UserError
 from jaxrl.settings import Settings
 from jaxrl.storage.provenance import provenance
@@ -19,13 +19,12 @@ from jaxrl.storage.study_record import StudyRecord
 from jaxrl.studies.executors import Site
 from jaxrl.studies.expansion import Point
 from jaxrl.studies.placement import place
+from jaxrl.studies.study import Study
 from jaxrl.training.fresh import count_weights
-from jaxrl.training.launching import layout
+from jaxrl.training.launching import caveats, layout
 from jaxrl.training.launching.experiment import KEPT_BY_THE_FOLDER, Experiment
 from jaxrl.training.launching.inputs import inputs_of
 
-# Parameters, target, two moments, gradients, and the copy that is evaluated.
-BYTES_PER_WEIGHT = 4 * 8
 _OF_EACH_RUN = (
     *("seed", "num_seeds", "seeds", "save_dir", "algo_label", "exp"),
     *("interventions", "resets", "reset_interval"),
@@ -60,12 +59,15 @@ class _Entry:
         return self.experiment.settings
 
 
-def make_plan(points: Sequence[Point], folder: Path, site: Site, anew: bool) -> StudyPlan:
-    """Changes nothing on the disk. With `anew`, it takes the folder to be empty."""
-    entries = _checked(points)
-    before = (None if anew else StudyRecord.read(folder)) or StudyRecord()
-    record = place(points, [entry.experiment.identity() for entry in entries], before, folder)
-    for entry, placed in zip(entries, record.points, strict=False):
+def make_plan(study: Study, site: Site) -> StudyPlan:
+    """Changes nothing on the disk. What is to begin anew is taken to have been moved aside."""
+    folder, anew, entries = study.folder, study.anew, _checked(study.points)
+    before = (None if anew and not study.is_part else StudyRecord.read(folder)) or StudyRecord()
+    records, record = place(
+        study.points, [x.experiment.identity() for x in entries], before, folder
+    )
+    for entry, placed in zip(entries, records, strict=True):
+        placed.seeds = sorted(entry.settings.all_seeds) if anew else placed.seeds
         experiment = entry.experiment.with_settings(
             save_dir=str(folder / placed.path), start_from_scratch=False
         )
@@ -77,14 +79,26 @@ def make_plan(points: Sequence[Point], folder: Path, site: Site, anew: bool) -> 
     for family in families:
         _choose_layout(family, site, lanes)
     pending = {entry.name: _pending_seeds(entry, anew) for entry in entries}
-    entries = [entry for entry in entries if pending[entry.name]]
-    groups = _grouped(entries, lambda x: (_shape(x.experiment), x.experiment.regime))
+    unfinished = [entry for entry in entries if pending[entry.name]]
+    groups = _grouped(unfinished, lambda x: (_shape(x.experiment), x.experiment.regime))
     jobs = [job for group in groups for job in _jobs(group, pending, site, len(groups))]
     launch = provenance(site.machine.platform)
-    configs = {x.experiment.folder.path: x.experiment.record(x.stored, launch) for x in entries}
-    for caveat in {x.experiment.agent.caveat(x.experiment.last_update) for x in entries} - {None}:
-        note(str(caveat))
+    configs = {
+        x.experiment.folder.path: x.experiment.record(x.stored, launch, pending[x.name])
+        for x in unfinished
+    }
+    _note_caveats(entries, pending)
     return StudyPlan(record, configs, jobs)
+
+
+def _note_caveats(entries: Sequence[_Entry], pending: dict[str, list[int]]) -> None:
+    points_of = collections.defaultdict(list)
+    for entry in entries:
+        of_training = caveats.of_training(entry.experiment) if pending[entry.name] else ()
+        for text in (*caveats.of_own_code(entry.experiment, entry.stored), *of_training):
+            points_of[text].append(entry.name)
+    for text, (first, *others) in points_of.items():
+        note(printable(f"{first}{f', and {len(others)} more' * bool(others)}: {text}"))
 
 
 def _checked(points: Sequence[Point]) -> list[_Entry]:
@@ -143,14 +157,14 @@ def _weights(experiment: Experiment) -> int:
 def _bytes(experiment: Experiment, site: Site) -> tuple[int, int]:
     """What each run takes, and what a job takes once."""
     row_bytes = experiment.spec.transition_bytes
-    own = experiment.settings.buffer_capacity * row_bytes + BYTES_PER_WEIGHT * _weights(experiment)
+    own = layout.learning_bytes(_weights(experiment), row_bytes, experiment.settings)
+    own += experiment.settings.buffer_capacity * row_bytes
     process = 0 if site.machine.accelerators else layout.WORKER_BYTES
     return own, process + experiment.dataset_bytes
 
 
 def _room(site: Site) -> int:
-    machine = site.machine
-    return (machine.accelerator_bytes if machine.accelerators else machine.free_bytes) or 2**60
+    return site.machine.device_bytes or 2**60
 
 
 def _pending_seeds(entry: _Entry, anew: bool) -> list[int]:
@@ -175,8 +189,8 @@ def _jobs(
     if (least := shared_bytes + width * run_bytes) > site.most_bytes > 0:
         raise UserError(
             f"A stack of {group[0].name} needs {least:,} bytes ({least / 2**30:,.1f} GiB), but a "
-            f"job has only {site.most_bytes / 2**30:,.1f} GiB. Lower replay_buffer_size or "
-            "vmap_width."
+            f"job has only {site.most_bytes / 2**30:,.1f} GiB. Lower replay_buffer_size, "
+            "hidden_dims, batch_size or vmap_width."
         )
     fitting = max((_room(site) - shared_bytes) // (width * run_bytes), 1)
     count = stacks

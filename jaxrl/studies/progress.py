@@ -4,12 +4,10 @@ import sys
 import time
 from collections.abc import Sequence
 
-import tqdm
-
-from jaxrl.console import Forgiving
+from jaxrl.console import LOG_FILE_SECONDS, progress_bar
 from jaxrl.studies.supervision import StudyJob
 
-_BAR_SECONDS, _LOG_FILE_BAR_SECONDS = 2, 60
+_TERMINAL_SECONDS = 2
 
 
 class ProgressBar:
@@ -18,16 +16,15 @@ class ProgressBar:
     def __init__(self, jobs: Sequence[StudyJob], show_bar: bool) -> None:
         self._runs = [run for job in jobs for run in job.runs()] if show_bar else []
         every = (config.settings for job in jobs for config in job.parts.values())
-        self._every = _BAR_SECONDS if sys.stderr.isatty() else _LOG_FILE_BAR_SECONDS
+        self._every = _TERMINAL_SECONDS if sys.stderr.isatty() else LOG_FILE_SECONDS
         self._drawn = time.monotonic()
-        self._bar = tqdm.tqdm(
-            total=sum(x.max_steps * len(x.all_seeds) for x in every),
+        total = sum(x.max_steps * len(x.all_seeds) for x in every)
+        self._bar = progress_bar(
+            show_bar,
+            total=total,
             initial=self._steps(),
-            disable=not show_bar,
-            file=Forgiving(sys.stderr),
             unit=" seed-steps",
             unit_scale=True,
-            dynamic_ncols=True,
             smoothing=0.05,
         )
 

@@ -7,6 +7,7 @@ import re
 import sys
 import time
 import uuid
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from jaxrl.studies.status import RunStatus, read_status
 from jaxrl.studies.study import Study, load_study
 from jaxrl.studies.supervision import LAUNCH_FILE, StudyJob
 from jaxrl.training.launching.runtime import sparing_the_gpu
-from jaxrl.training.launching.signals import Interrupted, collected_signals
+from jaxrl.training.launching.signals import Interrupted, collected_signals, stopping_note
 from jaxrl.training.launching.workers import Ended
 
 _POLL_SECONDS = 0.2
@@ -51,14 +52,14 @@ def launch_study(study: Study) -> list[RunStatus]:
         if is_locked:  # a new folder is made later, so that a refusal leaves none behind
             resources.enter_context(lock)
         with sparing_the_gpu():
-            plan = make_plan(study.points, folder, executor.site, study.anew)
+            plan = make_plan(study, executor.site)
         if study.settings.dry_run:
             show(plan_text(plan))
             return []
         if not is_locked:
             resources.enter_context(lock)
         if study.anew:
-            _move_aside(folder)
+            _move_aside(folder, plan.configs if study.is_part else None)
         _write(plan, folder)
         with collected_signals(impatient=True) as signals:
             _Launch(plan, study, executor, signals).run()
@@ -83,15 +84,16 @@ def _totals(plan: StudyPlan) -> str:
     return f"{left} of {every} runs are left to train, in {jobs}."
 
 
-def _move_aside(folder: Path) -> None:
-    """Every result folder in a point's place, since study.json may be what is damaged."""
+def _move_aside(folder: Path, only: Container[Path] | None) -> None:
+    """Result folders are found by their place, since study.json may be what is damaged."""
     places = (path.parent for path in sorted(folder.glob("*/*/config.json")))
     points = [x for x in places if x.parent.name != "previous" and ResultFolder(x).own_config()]
+    points = [x for x in points if only is None or x in only]
     aside = files.place_aside(folder)
     with contextlib.ExitStack() as held:
         for point in points:
             held.enter_context(ResultFolder(point).locked())
-        for path in [*points, *folder.glob(study_record.NAME)]:
+        for path in [*points, *(folder.glob(study_record.NAME) if only is None else ())]:
             files.move_into(aside / path.parent.relative_to(folder), path)
     for method in {point.parent for point in points if not any(point.parent.iterdir())}:
         method.rmdir()
@@ -135,7 +137,7 @@ class _Launch:
             launch_file.unlink(missing_ok=True)
             self._progress.close()
         if self._running:
-            note("Saving and stopping. Press Ctrl-C twice more to leave at once.")
+            note(stopping_note(self._signals[0]))
             # Those that still wait in a queue hold no lock, and the executor withdraws them.
             while any(_is_training(job) and not x.done() for x, job, _ in self._running):
                 time.sleep(_POLL_SECONDS)

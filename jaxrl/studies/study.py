@@ -10,6 +10,7 @@ from jaxrl.command_settings import StudySettings
 from jaxrl.config import ConfigSource, merged_values
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import checked_values
+from jaxrl.files import user_path
 from jaxrl.settings import Settings
 from jaxrl.studies.expansion import Point, expand, folder_name
 
@@ -22,12 +23,15 @@ class Study:
     settings: StudySettings
     folder: Path
     anew: bool  # move the folder's results aside
+    is_part: bool  # only some of the file's variants were asked for, and only those begin anew
 
 
 def load_study(source: ConfigSource, overrides: Mapping[str, Any]) -> Study:
     overrides = {key: sweeps.parsed(value) for key, value in overrides.items()}
     in_file = merged_values(source, {})
-    overrides |= {k: _some_variants(k, in_file[k], x) for k, x in overrides.items() if k in in_file}
+    chosen = {k: _some_variants(k, in_file[k], x) for k, x in overrides.items() if k in in_file}
+    is_part = any(x is not overrides[key] for key, x in chosen.items())
+    overrides |= chosen
     values = merged_values(in_file, overrides)
     own = {
         x.name: values.pop(x.name) for x in dataclasses.fields(StudySettings) if x.name in values
@@ -38,15 +42,16 @@ def load_study(source: ConfigSource, overrides: Mapping[str, Any]) -> Study:
     if values.pop("workers", None) is not None:
         raise UserError("A study has no workers. --jobs says how many jobs run at once.")
     settings = StudySettings(**checked_values(StudySettings, own, "setting"))
-    if settings.scheduler and "executor" not in own:
-        settings = dataclasses.replace(settings, executor="dask")
+    for key, executor in (("scheduler", "dask"), ("slurm", "slurm")):
+        if getattr(settings, key) is not None and "executor" not in own:
+            settings = dataclasses.replace(settings, executor=executor)  # type: ignore[arg-type]
     folder = Settings(**checked_values(Settings, about_folder, "setting"))
     name = "study" if hasattr(source, "keys") else folder_name(Path(str(source)).stem)
-    path = Path(folder.save_dir or f"runs/{name}").expanduser().absolute()
+    path = user_path(folder.save_dir or f"runs/{name}")
     points = expand(values, overrides, settings.draws, settings.search_seed)
     if local := [name for point in points for name in point.config.script_classes]:
         raise UserError(f"A study's jobs cannot import {local[0]}. Put it in a module.")
-    return Study(points, settings, path, folder.start_from_scratch)
+    return Study(points, settings, path, folder.start_from_scratch, is_part)
 
 
 def _some_variants(key: str, in_file: Any, override: Any) -> Any:

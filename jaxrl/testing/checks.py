@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxrl.agents import Agent, make_agent
+from jaxrl.console import quiet
 from jaxrl.errors import UserError
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State, best_action
@@ -142,7 +143,8 @@ def _setup(agent: Agent, scratch: Path) -> dict[str, Any]:
 
 
 def _trained(config: dict[str, Any], folder: Path, **flags: Any) -> Results:
-    results = train(config, save_dir=folder, **flags)
+    with quiet():
+        results = train(config, save_dir=folder, **flags)
     for run in results.runs.values():
         _require(not run.failure, f"Seed {run.seed} failed: {run.failure and run.failure.reason}")
         for error in run.series("diagnostics_error").values():

@@ -49,7 +49,7 @@ class Data:
             dataset, fraction, settings.n_trajectories, settings.data_seed
         )
         if settings.validation_dataset is not None:
-            validation = _read(settings.validation_dataset, time_limit)
+            validation = _read(settings.validation_dataset, settings, time_limit)
         transitions = preparation.transitions_for(chosen, spec, note)
         if settings.mode == "offline" and settings.normalize_observations:
             spec = spec.normalized_by(preparation.normalization_of(transitions.observations))
@@ -88,11 +88,11 @@ class Data:
 def read_source(settings: Settings, time_limit: int | None) -> Dataset | None:
     """The dataset to learn from, offline or beside the buffer."""
     source = settings.dataset if settings.mode == "offline" else settings.prefill
-    return None if source is None else _read(source, time_limit)
+    return None if source is None else _read(source, settings, time_limit)
 
 
-def _read(source: str, time_limit: int | None) -> Dataset:
-    dataset = read_dataset(source, time_limit)
+def _read(source: str, settings: Settings, time_limit: int | None) -> Dataset:
+    dataset = read_dataset(source, time_limit, settings.columns)
     for text in dataset.notes:
         note(f"{source}: {text}")
     return dataset

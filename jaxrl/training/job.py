@@ -119,4 +119,6 @@ def _environments(
         makers = [run.make_env or make_env for run in runs]
         return HostStepper(stack, training, makers, bool(settings.overlap))
 
-    return make_stepper, HostEvaluator(evaluation, spec, settings.eval_episodes, changes)
+    return make_stepper, HostEvaluator(
+        evaluation, spec, settings.eval_episodes, changes, env.longest_episode
+    )

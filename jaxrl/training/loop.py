@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from jaxrl.plasticity.schedules import next_multiple
 from jaxrl.settings import Settings
+from jaxrl.storage.checkpoints import owner_of
 from jaxrl.storage.tensors import under_prefix, with_prefix
 from jaxrl.training.diagnosis import diagnose
 from jaxrl.training.interventions import Interventions
@@ -166,6 +167,7 @@ class Loop:
             previous=run.checkpoint,
             unwritten_rows=unwritten_rows,
             keep=self._is_due(self._settings.keep_interval),
+            owner=owner_of(run.seed, run.agent.as_dict()),
         )
 
     def _retire_failed_runs(self) -> None:

@@ -5,8 +5,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl import Batch
+from jaxrl import Batch, Spec
 from jaxrl.buffers import uniform
+from tests.compiler import users_program
 
 insert = jax.jit(uniform.insert)
 sample = jax.jit(uniform.sample, static_argnames="batch_size")
@@ -43,3 +44,19 @@ def test_sampling_is_uniform():
         buffer = insert(buffer, transition(number), number)
     counts = collections.Counter(as_rows(sample(buffer, 5, jax.random.key(0), 20_000)))
     np.testing.assert_allclose(list(counts.values()), [4000] * 5, atol=4 * np.sqrt(3200))
+
+
+def test_1000_inserts_cost_the_same_at_any_capacity():
+    row = Spec.create(2, [-1], [1]).blank_transition()
+
+    def fill(buffer):
+        return jax.lax.fori_loop(0, 1000, lambda n, x: uniform.insert(x, row, n), buffer)
+
+    def cost(capacity):
+        buffer = jax.eval_shape(lambda: uniform.empty(row, capacity))
+        program = users_program(jax.jit(fill, donate_argnums=0).lower(buffer))
+        return program.cost_analysis()[
+            "bytes accessed"
+        ], program.memory_analysis().temp_size_in_bytes
+
+    assert (np.divide(cost(10**6), cost(10**3)) < 1.5).all()

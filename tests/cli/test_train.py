@@ -3,12 +3,19 @@ import os
 import subprocess
 import sys
 
+import gymnasium
+import numpy as np
 import pytest
 
 from jaxrl import cli
 from jaxrl.cli import train
 from jaxrl.training.launching.experiment import Experiment
+from tests import toys
 from tests.support import ROOT, arguments
+
+
+class Unbounded(toys.Drift):
+    action_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
 
 
 def parse(*words):
@@ -49,6 +56,9 @@ def test_the_classic_flags_keep_their_defaults():
         (["--seed", "0", "--num_seeds", "2"], "all_seeds", (0, 1)),
         (["--resets"], "resets", True),
         (["--resets=False"], "resets", False),
+        (["--resets", "false", "--max-steps", "5"], "max_steps", 5),
+        (["--reference_scores", "-2000,0"], "reference_scores", (-2000, 0)),
+        (["--env_kwargs", '{"g": true}'], "env_kwargs", {"g": True}),
         (["--notqdm"], "tqdm", False),
         (["--exp", "None"], "exp", "None"),
         (["--save_dir", "2024"], "save_dir", "2024"),
@@ -90,7 +100,22 @@ def test_a_config_file_may_set_flags_and_the_command_line_wins(tmp_path):
         (["--seeds", "1,2", "--seed", "3"], "not both"),
         (["--seed", "-1"], "between 0 and"),
         (["--precision", "float16"], "bfloat16"),
-        (["--env_name", "CartPole-v1"], "continuous actions"),
+        (["--env_name", "CartPole-v1"], "These agents can use those: dqn"),
+        (["--env_name", f"{__name__}:Unbounded"], "need a Box with finite bounds"),
+        (["--env_name", "Tank-v0"], "write module:Tank-v0"),
+        (["--max_steps", "True"], "must be a number"),
+        (["--config.hidden_dims=64,True"], "must be a number"),
+        (["--config.hidden_dims={64,64}"], "cannot be a set"),
+        (["--config.hidden_dims=1e6,1e6"], "Lower hidden_dims"),
+        (["--batch_size", "1e12"], "--batch_size"),
+        (["--num_seeds", "1e9"], "at most 100000"),
+        (["--prefill", ""], "cannot be empty"),
+        (["--config.config=td3_default"], "give config once"),
+        (["--max_steps=5", "--config.max_steps=7"], "give max_steps once"),
+        (["--config.env=Pendulum-v1"], "Did you mean 'env_name'"),
+        (["--config", "~nobody_here/x.py"], "Unknown config"),
+        (["sac.py"], "write --config sac.py"),
+        (["--save_dir", "x" * 300], "too long"),
         (["--dataset", "data.npz"], "is for train_offline.py"),
         (["--config.dataset=data.npz"], "is for train_offline.py"),
         (["--config", "cql_default"], "cql learns from a dataset"),

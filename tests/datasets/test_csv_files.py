@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxrl import UserError
+from jaxrl import UserError, cli
 from jaxrl.datasets import csv_files, read_dataset
 from tests.datasets.test_validation import content
 
@@ -113,3 +113,37 @@ def test_next_observations_are_matched_by_name_and_other_columns_are_reported(re
 def test_what_cannot_be_read_is_named(read, text, message):
     with pytest.raises(UserError, match=message):
         read(text)
+
+
+def test_a_stray_quotation_mark_swallows_no_rows(read):
+    with pytest.raises(UserError, match="quotation mark in line 3"):
+        read('obs,action,reward,comment\n1,0,1,a\n2,0,1,"5 inch\n3,0,1,b\n4,0,1,c\n')
+
+
+@pytest.mark.parametrize("steps", [(0, 0, 1, 1), (3, 2, 1, 0)], ids=["interleaved", "reversed"])
+def test_rows_out_of_order_make_no_transitions(read, steps):
+    flag = ",timeout" * (steps[0] > 0)
+    rows = (f"{step},{step},0,1{',0' * bool(flag)}" for step in steps)
+    with pytest.raises(UserError, match="'step' does not rise"):
+        read("\n".join([f"step,obs,action,reward{flag}", *rows]))
+
+
+def test_missing_rows_are_noted(read):
+    rows = (f"0,{step},{step},0,1" for step in (0, 1, 50, 51))
+    (note,) = read("\n".join(["episode,step,obs,action,reward", *rows])).notes
+    assert "first in row 2 (line 4)" in note
+
+
+def test_columns_may_have_the_users_own_names(read, tmp_path, capsys):
+    expected, path = content(read(CLEAN)), tmp_path / "data.csv"
+    with pytest.raises(UserError, match="--columns"):
+        read(with_header("level,a,pump,gain,terminal,timeout"))
+    columns = {"obs": ["level", "a"], "actions": "pump", "rewards": "gain"}
+    assert content(read_dataset(path, columns=columns)) == expected
+    with pytest.raises(UserError, match="Did you mean 'level'"):
+        read_dataset(path, columns=columns | {"obs": ["levle", "a"]})
+    assert cli.main(["inspect", str(path), f"--columns={columns}", "--env_name=Pendulum-v1"]) == 2
+    assert "(3,) and (1,) are needed" in capsys.readouterr().err
+    np.savez(tmp_path / "own.npz", x=np.eye(3), u=np.ones(3), r=np.ones(3))
+    own = read_dataset(tmp_path / "own.npz", columns={"obs": "x", "actions": "u"})
+    assert own.transitions.next_observations.tolist() == np.eye(3)[1:].tolist()

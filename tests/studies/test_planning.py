@@ -17,8 +17,8 @@ RATES = grid(*(n / 1000 for n in range(1, 9)))
 
 
 def jobs(tmp_path, site, **config):
-    study = load_study(BASE | {"num_seeds": 4} | config, {})
-    plan = make_plan(study.points, tmp_path / "study", site, anew=False)
+    study = load_study(BASE | {"num_seeds": 4} | config, {"save_dir": tmp_path / "study"})
+    plan = make_plan(study, site)
     planned = [
         (k, s) for job in plan.jobs for k, x in job.parts.items() for s in x.settings.all_seeds
     ]

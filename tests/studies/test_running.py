@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import jaxrl
-from jaxrl import UserError, cli, grid
+from jaxrl import UserError, cli, grid, variants
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.studies import executors
 from jaxrl.studies.planning import make_plan
@@ -73,7 +73,7 @@ def assert_undisturbed(tmp_path_factory):
 def planned_here(folder, **config):
     """The jobs of a study whose folder is ready for them."""
     study = load_study(BASE | config, {"save_dir": folder})
-    plan = make_plan(study.points, folder, executors.Local(1, 1).site, anew=False)
+    plan = make_plan(study, executors.Local(1, 1).site)
     _write(plan, folder)
     return plan.jobs
 
@@ -255,6 +255,21 @@ def test_starting_from_scratch_moves_the_points_aside(folder):
     assert [(run.point.method, run.state) for run in runs] == [("sac", "done")] * 2
     (aside,) = (folder / "previous").iterdir()
     assert {path.relative_to(aside): x for path, x in contents(aside).items()} == before
+
+
+def test_some_variants_begin_anew_without_the_others_and_keep_their_order(folder):
+    config = BASE | {"method": variants(a={"tau": 0.1}, b={"tau": 0.2}), "save_dir": folder}
+    train_here(folder, method=config["method"], max_steps=10)
+    before = contents(folder / "a")
+    config["method"] = variants(a={"tau": 0.1}, b={"tau": 0.3})
+    runs = jaxrl.run_study(config, method="b", max_steps=0, seeds=[5], start_from_scratch=True)
+    assert [(run.point.method, run.seed, run.step) for run in runs] == [
+        ("a", 0, 10),
+        ("a", 1, 10),
+        ("b", 5, 0),
+    ]
+    assert contents(folder / "a") == before
+    assert [path.name for path in folder.glob("previous/*/*")] == ["b"]
 
 
 def test_a_node_without_the_shared_folder_says_so(tmp_path):

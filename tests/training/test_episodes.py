@@ -1,11 +1,17 @@
 """What reaches the buffer and the log when episodes end."""
 
+from typing import ClassVar
+
 import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.envs import env_maker
+from jaxrl.envs.episodes import Episodes
+from jaxrl.envs.simulators import Simulators
 from jaxrl.training.evaluators import host as host_evaluator
-from tests.support import train, transitions
+from tests import toys
+from tests.support import assert_same_outcome, train, transitions
 
 
 def stored(folder, seed):
@@ -66,7 +72,52 @@ def test_episodes_played_in_rounds_give_the_same_scores(tmp_path, monkeypatch):
         np.testing.assert_allclose(in_rounds.curves(name)[1], together.curves(name)[1], rtol=1e-4)
 
 
-def test_an_evaluation_that_may_never_end_says_so(folder, monkeypatch):
-    monkeypatch.setattr(host_evaluator, "SUSPICIOUSLY_LONG", 5)
-    with pytest.warns(UserWarning, match="--max_episode_steps"):
-        train(folder, max_steps=10, eval_interval=10)
+def test_an_evaluation_that_never_ends_is_given_up(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(host_evaluator, "MOST_STEPS", 5)
+    settings = {"env_name": "tests.toys:Clock", "max_steps": 10, "eval_interval": 10}
+    assert train(tmp_path / "endless", **settings).steps.size == 0
+    assert "went on for 5 steps. Give --max_episode_steps" in capsys.readouterr().err
+    assert train(tmp_path / "long", max_episode_steps=8, **settings).returns.tolist() == [[8], [8]]
+
+
+@pytest.mark.parametrize("env_name", ["walker-walk", "reacher-hard", "HalfCheetah-v5"])
+def test_a_checkpoint_at_step_137_of_an_episode(tmp_path, env_name):
+    settings = {"env_name": env_name, "seeds": (0,), "algo": "ddpg", "hidden_dims": ()}
+    settings |= {"start_training": 2000, "replay_buffer_size": 1010, "eval_interval": 0}
+    for name, steps in (("straight", 1010), ("resumed", 137), ("resumed", 1010)):
+        train(tmp_path / name, max_steps=steps, checkpoint_freq=0, **settings)
+    assert_same_outcome(tmp_path / "straight", tmp_path / "resumed", seeds=[0])
+    rows = transitions(tmp_path / "resumed", 0)
+    assert (np.flatnonzero(rows["dones"]).tolist(), rows["masks"].min()) == ([999], 1)
+
+
+def test_a_dm_control_episode_that_ends_with_discount_0_stores_mask_0():
+    episodes = Episodes(Simulators())
+    episodes.start([episodes.add(0, env_maker("tests.envs.test_host:falling_cartpole"))])
+    assert [episodes.step({0: np.zeros(1)})[0].masks for _ in range(4)] == [1, 1, 0, 1]
+
+
+class Noting(toys.Drift):
+    seeds: ClassVar[list[int]] = []
+
+    def reset(self, *, seed=None, options=None):
+        self.seeds.append(seed)
+        return super().reset(seed=seed)
+
+
+def test_no_episode_is_shared_between_launches_or_with_evaluation(tmp_path):
+    for first in (0, 2):
+        train(tmp_path / str(first), env_name=Noting, seeds=(first, first + 1))
+    played = [seed for seed in Noting.seeds if seed != 0]  # that one only tries the environment
+    assert len(set(played)) == len(played) >= 4 * (300 // 60 + 3 * 2)
+
+
+class Succeeding(toys.Drift):
+    def step(self, action):
+        return *super().step(action)[:4], {"is_success": np.True_}
+
+
+def test_the_usual_flag_of_success_is_logged(folder):
+    assert train(folder, env_name=Succeeding, max_steps=100).curves("env/is_success")[
+        1
+    ].tolist() == [[1], [1]]

@@ -43,6 +43,11 @@ def test_a_dead_environment_worker_is_an_error_that_names_its_seed(folder):
     assert "Traceback" not in output
 
 
+def test_an_environment_worker_that_raises_leaves_no_process_behind(folder):
+    process = start(folder, env_kwargs={"trouble": ("raise", 1, 50)}, env_workers=2, workers=0)
+    assert "Seed 1 failed at step 50" in finish(process)
+
+
 def test_a_dead_worker_is_named_and_the_others_finish(folder):
     with pytest.raises(UserError, match="worker training seed 2 was ended by signal 9"):
         train(folder, seeds=(0, 1, 2), env_kwargs={"trouble": ("die", 2, 50)}, workers=2)

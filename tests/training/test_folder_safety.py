@@ -3,12 +3,16 @@
 import errno
 import json
 import os
+import shutil
 
 import pytest
 
+import jaxrl
 from jaxrl import UserError
+from jaxrl.settings import Settings
 from jaxrl.storage import tensors
 from jaxrl.storage.folder import ResultFolder
+from jaxrl.storage.study_record import StudyRecord
 from tests.support import assert_same_outcome, contents, cut_in_half, flip_bit, saved_step, train
 
 NEWEST = "seed_0/checkpoints/step_000000200.safetensors"
@@ -132,7 +136,9 @@ def test_a_second_launch_is_refused(folder):
 
 
 def test_a_buffer_is_only_as_large_as_the_run_can_fill(folder):
-    assert train(folder, max_steps=250, replay_buffer_size=10**12).runs[0].step == 250
+    results = train(folder, max_steps=250, replay_buffer_size=10**12)
+    assert results.curves("buffer_size")[1][:, -1].tolist() == [250, 250]
+    assert Settings(max_steps=1000, replay_buffer_size=10**9).buffer_capacity == 1000
 
 
 def test_a_buffer_that_cannot_fit_is_refused_before_anything_is_written(folder):
@@ -152,9 +158,75 @@ def test_a_shortened_log_is_reported_and_costs_no_return(tmp_path, capsys):
     assert_same_outcome(tmp_path / "clean", tmp_path / "cut", seeds=[1])
 
 
-@pytest.mark.parametrize("change", [{"latest_launch": {}}, {"seeds": "0"}, {"settings": None}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"latest_launch": {}},
+        {"seeds": "0"},
+        {"seeds": []},
+        {"origin": 5},
+        {"settings": None},
+        {"settings": {"vmap_width": -1}},
+        {"settings": {"env_name": 5}},
+    ],
+)
 def test_a_damaged_config_is_refused_by_key(folder, change):
     train(folder, max_steps=10)
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | change))
     assert_refused(folder, f"config.json is damaged.*{next(iter(change))}")
+
+
+def test_a_seeds_checkpoints_are_not_taken_for_anothers(tmp_path):
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    train(ours, max_steps=30)
+    train(theirs, max_steps=30, tau=0.5)
+    shutil.copytree(ours / "seed_0", ours / "seed_2")
+    assert_refused(ours, "with seed 0, and not 2", seeds=(2,))
+    shutil.copytree(theirs / "seed_1", ours / "seed_1", dirs_exist_ok=True)
+    assert_refused(ours, "with tau 0.5, and not 0.005")
+    with pytest.raises(UserError, match=r"with tau 0\.5"):
+        jaxrl.load_policy(ours, 1)
+
+
+def test_returns_without_their_run_are_moved_aside(folder):
+    train(folder, seeds=(0,), max_steps=30)
+    (folder / "1.txt").write_text("100 5.0\n")
+    train(folder, max_steps=30)
+    assert [path.read_text() for path in folder.glob("previous/*/1.txt")] == ["100 5.0\n"]
+
+
+def test_a_study_is_not_taken_over_even_from_scratch(folder):
+    StudyRecord().write(folder)
+    with pytest.raises(UserError, match="holds a study"):
+        train(folder, start_from_scratch=True)
+    assert not (folder / "config.json").exists()
+
+
+def test_settings_with_which_no_run_began_bind_nobody(folder):
+    train(folder, seeds=(0,), max_steps=0)
+    shutil.rmtree(folder / "seed_0")
+    (folder / "0.txt").unlink()
+    assert train(folder, tau=0.5, max_steps=30).runs[0].step == 30
+
+
+def test_a_folder_that_is_older_than_an_option_had_its_default(folder):
+    reset = {"reset": {"at_steps": [25]}}
+    train(folder, max_steps=30, interventions=reset)
+    config = json.loads((folder / "config.json").read_text())
+    options = config["settings"]["interventions"]["reset"]
+    del options["moments"], options["every_updates"], config["hyperparameters"]["tau"]
+    config["settings"]["from_a_later_release"] = 1
+    (folder / "config.json").write_text(json.dumps(config))
+    other = {"reset": reset["reset"] | {"moments": "keep"}}
+    assert_refused(folder, "interventions.reset.moments is 'keep' here", interventions=other)
+    assert train(folder, max_steps=40, interventions=reset).runs[0].step == 40
+
+
+@pytest.mark.parametrize(
+    "content", ['{"step": 3, "reason": ""}', '{"step": "x", "reason": "a"}', "["]
+)
+def test_a_damaged_record_of_a_failure_is_still_a_failure(folder, content):
+    (folder / "seed_0").mkdir(parents=True)
+    (folder / "seed_0/failure.json").write_text(content)
+    assert "is damaged" in ResultFolder(folder).run(0).failure().reason

@@ -190,3 +190,11 @@ def test_agents_and_data_of_the_wrong_kind_are_refused(folder, family, tmp_path)
     np.savez(copy / f"task_{number}.npz", **columns | {"values": columns["values"][1:]})
     with pytest.raises(UserError, match="needs `values`"):
         regress(folder, copy)
+
+
+def test_tasks_that_were_reordered_are_refused(tmp_path, family):
+    copy = shutil.copytree(family, tmp_path / "family")
+    content = json.loads((copy / "family.json").read_text())
+    (copy / "family.json").write_text(json.dumps(content | {"tasks": content["tasks"][1:]}))
+    with pytest.raises(UserError, match="is not what was recorded for"):
+        regress(tmp_path / "out", copy)

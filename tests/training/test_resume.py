@@ -93,7 +93,7 @@ def half_written(folder):
     return list(folder.glob("seed_*/*/.*.tmp"))
 
 
-def test_sigkill_at_random_moments_and_during_saves(tmp_path):
+def test_sigkill_at_random_moments_and_during_saves(tmp_path, capsys):
     settings = {"max_steps": 2000, "checkpoint_freq": 40, **RESET_AT_400}
     straight, killed = tmp_path / "straight", tmp_path / "killed"
     train(straight, **settings)
@@ -107,8 +107,9 @@ def test_sigkill_at_random_moments_and_during_saves(tmp_path):
             time.sleep(moments.uniform(0, 0.05))
             process.kill()  # the launcher alone: its worker must follow it
         finish(process, -signal.SIGKILL)
-    assert saved_step(killed, 0) < 2000
+    assert (step := saved_step(killed, 0)) < 2000
     train(killed, **settings)
+    assert f"from step {step:,}." in capsys.readouterr().err
     assert_same_outcome(straight, killed)
     assert not any(killed.rglob("*.tmp"))
 

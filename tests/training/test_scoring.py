@@ -12,8 +12,10 @@ import pytest
 
 import jaxrl
 from jaxrl import UserError, cli
+from jaxrl.command_settings import EnvFlags
 from jaxrl.storage.tensors import read_tensors
 from jaxrl.streams import Stream, stream_seed
+from jaxrl.training.policies.playing import env_settings
 from tests.support import ROOT, flip_bit, train, train_offline
 from tests.toys import Drift, JaxDrift
 
@@ -110,3 +112,8 @@ def test_without_a_display_mujoco_films_or_says_why_not(folder, tmp_path):
     refused = film(folder, tmp_path / "blind.gif", MUJOCO_GL="off")
     assert (refused.returncode, "cannot be filmed" in refused.stderr) == (2, True), refused.stderr
     assert not list(tmp_path.glob("*blind*"))
+
+
+def test_arguments_for_the_environment_add_to_the_runs_own():
+    stored, flags = {"env_name": "a", "env_kwargs": {"g": 2, "m": 1}}, EnvFlags(env_kwargs={"m": 3})
+    assert env_settings(flags, stored, None).kwargs == {"g": 2, "m": 3}

@@ -2,12 +2,12 @@
 
 import itertools
 import re
-from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
 from jaxrl.errors import UserError
+from jaxrl.files import user_path
 
 _ROW = re.compile(r"[#@+$*.pPbB _-]*#[#@+$*.pPbB _-]*")
 _PLAYER = "@+pP"
@@ -21,7 +21,7 @@ def read_walls(path: str) -> np.ndarray:
     Lines that are not rows of a level, such as titles and comments, separate the levels.
     """
     try:
-        content = Path(path).expanduser().read_bytes()
+        content = user_path(path).read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read the levels in {path}: {error.strerror}.") from error
     is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")

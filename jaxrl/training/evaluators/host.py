@@ -1,6 +1,5 @@
 """Plays evaluation episodes in environments that run on the host."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,8 +13,8 @@ from jaxrl.types import Row, Spec
 
 # A MuJoCo simulator takes about 14 MB, so a wide stack plays its episodes in rounds.
 MOST_ENVIRONMENTS = 16
-SUSPICIOUSLY_LONG = 100_000
-_MAY_NEVER_END = "An evaluation episode may never end. --max_episode_steps gives it a time limit."
+MOST_STEPS = 100_000  # of an episode that has no known time limit
+
 
 act = over_runs(act_and_value, static=["spec"])
 
@@ -34,8 +33,10 @@ class HostEvaluator:
         spec: Spec,
         episodes: int,
         env_changes: Mapping[str, Any] | None = None,
+        time_limit: int | None = None,
     ) -> None:
         self._env_changes = env_changes
+        self._most_steps = max(time_limit or 0, MOST_STEPS)
         self._simulators = simulators
         self._spec = spec
         self._episodes = episodes
@@ -54,6 +55,7 @@ class HostEvaluator:
                     seed, Stream.EVALUATION_EPISODES, policies.step, first + offset
                 )
                 for slot, seed in policies.seeds.items()
+                if slot not in errors
                 for offset in range(min(at_once, self._episodes - first))
             }
             outcomes = self._play(policies, episode_seeds, at_once, cancelled)
@@ -99,8 +101,10 @@ class HostEvaluator:
         while playing:
             if cancelled():
                 return None
-            if len(choices) == SUSPICIOUSLY_LONG:
-                warnings.warn(_MAY_NEVER_END, stacklevel=1)
+            if len(choices) == self._most_steps:
+                endless = f"an episode went on for {len(choices):,} steps. Give --max_episode_steps"
+                outcomes |= dict.fromkeys(playing, Crash(endless, traceback=""))
+                break
             actions = choose()
             results = self._simulators.step({index: actions[index] for index in playing})
             playing = []

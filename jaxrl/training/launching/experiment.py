@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from jaxrl.agents import Agent, agent_class, make_agent
@@ -18,6 +18,7 @@ from jaxrl.storage.folder import ResultFolder
 from jaxrl.training import interventions
 from jaxrl.training.data import Data
 from jaxrl.training.job import Job
+from jaxrl.training.launching import own_code
 from jaxrl.training.launching.description import as_json, defaults_of, departures, differences
 from jaxrl.training.launching.inputs import Inputs, inputs_of, prepare_inputs
 from jaxrl.training.launching.origin import Origin
@@ -167,11 +168,18 @@ class Experiment:
             return [f"the spaces of {settings.env_name or task_of(settings)} have changed"]
         return []
 
-    def record(self, stored: Mapping[str, Any] | None, launch: Mapping[str, Any]) -> dict[str, Any]:
-        """The content of config.json, given what it was before and this launch's `provenance`."""
+    def record(
+        self, stored: Mapping[str, Any] | None, launch: Mapping[str, Any], training: Sequence[int]
+    ) -> dict[str, Any]:
+        """The new config.json, from the old, this launch's `provenance` and the seeds it trains."""
         first = stored or {"id": uuid.uuid4().hex[:8], **launch, "seeds": []}
-        seeds = sorted({*first["seeds"], *self.settings.all_seeds})
-        return {**first, **self._description(), "seeds": seeds, "latest_launch": launch}
+        return {
+            **first,
+            **self._description(),
+            "seeds": sorted({*first["seeds"], *self.settings.all_seeds}),
+            "own_code": own_code.versions(stored, own_code.digests_of(self.config), training),
+            "latest_launch": launch,
+        }
 
     def _description(self) -> dict[str, Any]:
         return as_json(

@@ -16,7 +16,7 @@ from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training.fresh import count_weights
 from jaxrl.training.job import run_job
-from jaxrl.training.launching import layout
+from jaxrl.training.launching import caveats, layout
 from jaxrl.training.launching.experiment import Experiment, folder_for
 from jaxrl.training.launching.monitor import Monitor
 from jaxrl.training.launching.resumption import unfinished_runs
@@ -47,7 +47,11 @@ def launch(config: Config, observer: Reporter | None = None) -> Results:
         note(warning)
     local = config.script_classes
     if local and config.settings.workers:
-        raise UserError(f"Workers cannot import {local[0]}. Put it in a module, or set none.")
+        raise UserError(
+            f"Workers cannot import {local[0]}. Put it in a module, or leave out workers."
+        )
+    if local:
+        note(f"Only this script can load the policies of {local[0]}, unless it moves to a module.")
     if local or config.settings.workers == 0:
         return _launch(Experiment.create(_in_this_process(config, machine)), machine, observer)
     with sparing_the_gpu():  # making an environment may start JAX
@@ -58,9 +62,7 @@ def launch(config: Config, observer: Reporter | None = None) -> Results:
 def _in_this_process(config: Config, machine: Machine) -> Config:
     """Sets JAX up, before the environment can start it."""
     settings = config.settings
-    stored = (
-        None if settings.start_from_scratch else folder_for(config.algo, settings).read_config()
-    )
+    stored = folder_for(config.algo, settings).config_to_continue(settings.start_from_scratch)
     threads = settings.threads or (stored["settings"].get("threads") if stored else None)
     threads = adopt_this_process(machine, threads)
     return config._replace(settings=dataclasses.replace(settings, workers=0, threads=threads))
@@ -71,24 +73,20 @@ def _launch(experiment: Experiment, machine: Machine, observer: Reporter | None)
     # A new folder is planned for before it is made, so that a refusal leaves none behind.
     planned = None if folder.path.exists() else _plan(experiment, None, machine)
     with folder.locked() as lock:
-        stored = None if experiment.settings.start_from_scratch else folder.read_config()
+        stored = folder.config_to_continue(experiment.settings.start_from_scratch)
         experiment = planned if planned and not stored else _plan(experiment, stored, machine)
         if stored is None and (aside := folder.move_results_aside()):
             note(f"The earlier results are now in {aside}.")
         runs = unfinished_runs(experiment)
         _note_resumed(runs)
-        record = experiment.record(stored, provenance(machine.platform))
-        if runs and stored:
-            _note_changed_software(stored["latest_launch"], record["latest_launch"])
-            for name in ("validation_dataset", "reference_scores", "eval_env_kwargs"):
-                if (before := stored["settings"].get(name)) != record["settings"].get(name):
-                    note(f"The rows so far were logged with {name} {before!r}.")
+        record = experiment.record(stored, provenance(machine.platform), [x.seed for x in runs])
+        notes = [*caveats.of_own_code(experiment, stored)]
         if runs:
             folder.write_config(record)
-            if experiment.settings.max_steps and not experiment.last_update:
-                note("With this --max_steps, the runs end before their first update.")
-            if caveat := experiment.agent.caveat(experiment.last_update):
-                note(caveat)
+            notes += caveats.of_resuming(stored, record) if stored else ()
+            notes += caveats.of_training(experiment)
+        for text in notes:
+            note(text)
         with collected_signals(impatient=True) as signals:
             _train(runs, experiment, record, machine, lock, signals, observer)
         results = read_results(folder, experiment.settings.all_seeds)
@@ -109,6 +107,8 @@ def _plan(experiment: Experiment, stored: Mapping[str, Any] | None, machine: Mac
     if stored is None:
         experiment = dataclasses.replace(experiment, settings=settings)
         _require_room(layout.deal(settings.all_seeds, settings, machine), experiment, machine)
+        needed = layout.learning_bytes(weights(), experiment.spec.transition_bytes, settings)
+        layout.require_room_to_learn(needed, settings, machine)
         with _leaving_the_gpu_to_workers(settings):
             return experiment.beginning()
     best_width, experiment = settings.vmap_width or 1, experiment.continuing(stored)
@@ -169,12 +169,3 @@ def _train(
             worker_environment(machine, settings, i, len(jobs)) for i in range(len(jobs))
         ]
         run_in_workers(jobs, environments, lock, monitor, signals)
-
-
-def _note_changed_software(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    old, new = ({**launch["versions"], "device": launch["platform"]} for launch in (before, now))
-    changes = [
-        f"{name} {old.get(name)} to {new[name]}" for name in new if old.get(name) != new[name]
-    ]
-    if changes:
-        note(f"Changed since the last launch, so rounding may differ: {', '.join(changes)}.")

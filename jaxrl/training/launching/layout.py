@@ -17,6 +17,8 @@ NARROWEST_SMALL_STACK, WIDEST_SMALL_STACK = 4, 16
 # With this many stacks per core, one more on some cores wastes too little to matter.
 EVEN_ENOUGH = 8
 WORKER_BYTES = 600 * 2**20
+# Parameters, target, two moments, gradients, and the copy that is evaluated.
+BYTES_PER_WEIGHT = 4 * 8
 
 
 def with_choices_made(
@@ -76,6 +78,23 @@ def deal(runs: Sequence[T], settings: Settings, machine: Machine) -> list[list[l
     return [stacks[i::workers] for i in range(min(workers, len(stacks)))] + extra_workers
 
 
+def learning_bytes(weights: int, transition_bytes: int, settings: Settings) -> int:
+    """The least that one run's networks and batches take."""
+    rows = max(settings.batch_size, settings.diagnostics_samples)
+    return BYTES_PER_WEIGHT * weights + rows * transition_bytes
+
+
+def require_room_to_learn(needed: int, settings: Settings, machine: Machine) -> None:
+    """Refuses a stack that cannot fit even by itself, given each run's `learning_bytes`."""
+    needed *= settings.vmap_width or 1
+    if 0 < machine.device_bytes < needed:
+        raise UserError(
+            f"The networks and batches need {needed:,} bytes ({needed / 2**30:,.1f} GiB), but only "
+            f"{machine.device_bytes / 2**30:,.1f} GiB are free. Lower hidden_dims, --batch_size, "
+            "--diagnostics_samples or --vmap_width."
+        )
+
+
 def require_room(
     shares: Sequence[Sized],
     transition_bytes: int,
@@ -87,7 +106,7 @@ def require_room(
     on_first_device = shares[:: max(machine.accelerators, 1)]  # which never has fewer than another
     slots = sum(map(len, on_first_device)) * (settings.vmap_width or 1)
     needed = slots * settings.buffer_capacity * transition_bytes
-    available = machine.accelerator_bytes if machine.accelerators else machine.free_bytes
+    available = machine.device_bytes
     # The host holds the dataset already, but each worker on an accelerator needs a copy there.
     copies = dataset_bytes * len(on_first_device) if machine.accelerators else 0
     if 0 < available <= copies:

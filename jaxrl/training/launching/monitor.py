@@ -1,14 +1,13 @@
 """What the user sees: one progress bar for all workers, notes, and the closing table."""
 
 import statistics
-import sys
 import time
 from collections import deque
 from collections.abc import Mapping
 
 import tqdm
 
-from jaxrl.console import Forgiving, note
+from jaxrl.console import note, progress_bar
 from jaxrl.storage.results import Results, RunResult
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training.messages import Failed, Logged, Message, Note, Progress, Reporter
@@ -22,7 +21,6 @@ _HEADLINES = (
     "validation_total_loss",
 )
 _SPEED_WINDOW_SECONDS = 20
-_LOG_FILE_REFRESH_SECONDS = 30  # a bar that is not on a terminal fills a cluster's log
 
 
 class Monitor:
@@ -43,15 +41,11 @@ class Monitor:
         self._latest: dict[str, dict[int, float]] = {name: {} for name in _HEADLINES}
         self._steps_made = 0
         self._history: deque[tuple[float, int]] = deque()
-        self._bar = tqdm.tqdm(
+        self._bar = progress_bar(
+            show_bar,
             total=max_steps,
             initial=int(statistics.fmean(steps.values())),
-            disable=not show_bar,
-            file=Forgiving(sys.stderr),
             bar_format="{percentage:3.0f}%|{bar}| step {n:,}/{total:,}{postfix}",
-            dynamic_ncols=True,
-            miniters=0,
-            mininterval=0.2 if sys.stderr.isatty() else _LOG_FILE_REFRESH_SECONDS,
         )
 
     def __call__(self, message: Message) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxrl.agents import Agent
 from jaxrl.console import note
 from jaxrl.errors import UserError
-from jaxrl.settings import MAX_COUNTER, Settings
+from jaxrl.settings import MAX_COUNTER, Settings, stored_settings
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import under_prefix
@@ -83,7 +83,7 @@ def _require_apart(source: ResultFolder, target: ResultFolder) -> None:
 
 
 def _updates_until(step: int, config: Mapping[str, Any]) -> int:
-    regime = Regime.create(Spec.from_json(config["spec"]), Settings(**config["settings"]))
+    regime = Regime.create(Spec.from_json(config["spec"]), stored_settings(config["settings"]))
     return int((config.get("origin") or {}).get("updates", 0) + regime.updates_by(step))
 
 

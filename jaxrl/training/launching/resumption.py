@@ -2,6 +2,7 @@
 
 from jaxrl.console import note
 from jaxrl.errors import UserError, name_seeds
+from jaxrl.files import move_into, place_aside
 from jaxrl.training.launching.experiment import Experiment
 from jaxrl.training.run import Run
 
@@ -21,6 +22,8 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
                 f"{files.dir} has logs but no checkpoint, so it cannot be continued. Restore its "
                 "checkpoints, or move it away to train that seed anew."
             )
+        if checkpoint:
+            checkpoint.require_owner(seed, agent.as_dict())
         run = Run(seed, agent, files, checkpoint, experiment.make_env, experiment.plan, label)
         if checkpoint and damage:
             repairs.append((run, checkpoint, damage))
@@ -32,6 +35,11 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
     for run, checkpoint, damage in repairs:
         note(f"{run.name}: {damage[0]}. Resuming from the checkpoint at step {checkpoint.step:,}.")
         run.files.checkpoints.set_aside_newer(checkpoint, damage)
+    for run in runs:
+        returns = run.files.returns_path
+        if run.checkpoint is None and returns.exists() and returns.stat().st_size:
+            moved = move_into(place_aside(folder.path), returns)
+            note(f"{run.name} begins anew, and its earlier returns are now in {moved}.")
     if failed:
         note(f"Skipping {name_seeds(failed)}, which failed earlier; --retry_failed tries again.")
     return sorted(runs, key=lambda run: run.saved_step)

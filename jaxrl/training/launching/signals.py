@@ -41,6 +41,11 @@ def collected_signals(impatient: bool) -> Iterator[list[int]]:
             signal.signal(number, handler or signal.SIG_DFL)
 
 
+def stopping_note(number: int) -> str:
+    impatient = " Press Ctrl-C twice more to leave at once." * (number == signal.SIGINT)
+    return f"Saving and stopping.{impatient}"
+
+
 def _is_ours(number: int) -> bool:
     """nohup, or the user's own handler, may have a claim on the less usual ones."""
     return number in (signal.SIGINT, signal.SIGTERM) or signal.getsignal(number) == signal.SIG_DFL

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.processes import STOP_SIGNALS, Child
-from jaxrl.training.launching.signals import collected_signals
+from jaxrl.training.launching.signals import collected_signals, stopping_note
 from jaxrl.training.messages import Note, Reporter
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def run_in_workers(
         while running:
             if signals and not asked_to_stop:
                 asked_to_stop = True
-                report(Note("Saving and stopping. Press Ctrl-C twice more to leave at once."))
+                report(Note(stopping_note(signals[0])))
                 for child, _ in running.values():
                     child.process.terminate()
             for connection in wait(list(running), timeout=0.1):

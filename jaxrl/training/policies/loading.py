@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxrl.agents import Agent, make_agent
 from jaxrl.errors import UserError, name_seeds
+from jaxrl.files import user_path
 from jaxrl.networks import State
 from jaxrl.plugins import lies_within, references_in
-from jaxrl.storage.folder import ResultFolder
+from jaxrl.storage.finding import result_folder
 from jaxrl.storage.tensors import read_tensors, under_prefix, write_tensors
 from jaxrl.training.fresh import state_shapes
 from jaxrl.training.named_arrays import from_named, to_named
@@ -75,14 +76,14 @@ def load_policy(
     `save_dir` may also be a file from `jaxrl export`. Only a folder of several seeds needs `seed`.
     For a regressor, `best` chooses the model with the lowest validation loss of that name.
     """
-    folder = ResultFolder(Path(save_dir))
+    folder = result_folder(save_dir)
     if folder.path.is_file() and best is None:
         return _load_exported(folder.path, seed, step)
     config = folder.existing_config()
     if seed is None and len(config["seeds"]) > 1:
-        raise UserError(f"{folder.path} has {name_seeds(config['seeds'])}. Give one as the seed.")
+        raise UserError(f"{folder.path} has {name_seeds(config['seeds'])}. Give one as --seed.")
     seed = config["seeds"][0] if seed is None else seed
-    checkpoint = folder.find_checkpoint(seed, step)
+    checkpoint, seed = folder.find_checkpoint(seed, step), int(seed)
     refuse_code_from(folder.path, config)
     agent, spec = _agent_and_spec(config)
     shapes, arrays, step = state_shapes(agent, spec), checkpoint.arrays(), checkpoint.step
@@ -106,7 +107,11 @@ def load_policy(
 
 def export_policy(policy: Policy, path: str | os.PathLike[str]) -> Path:
     """Writes a new file that holds only what acting needs, and which `load_policy` opens."""
-    path = Path(path).expanduser().absolute()
+    if not isinstance(policy, Policy):
+        raise UserError(
+            "export_policy takes what load_policy returns, and then the new file's path."
+        )
+    path = user_path(path)
     if path.exists():
         raise UserError(f"{path} exists already. Choose another --out, or delete that file.")
     arrays = to_named(_needed_to_act(policy.agent, policy.state, policy.spec))
@@ -115,8 +120,8 @@ def export_policy(policy: Policy, path: str | os.PathLike[str]) -> Path:
 
 
 def _load_exported(path: Path, seed: int | None, step: int | None) -> Policy:
-    file = read_tensors(path)
-    if "policy" not in file.record:
+    file = None if path.suffix in (".json", ".jsonl", ".txt", ".py") else read_tensors(path)
+    if not (file and "policy" in file.record):
         raise UserError(f"{path} is no exported policy. Give a result folder, or export from one.")
     description, saved_step = file.record["policy"], file.record["step"]
     if seed not in (None, description["seed"]) or step not in (None, saved_step):

@@ -40,6 +40,8 @@ def env_settings(flags: EnvFlags, stored: Mapping[str, Any], source: Path | None
         getattr(flags, key) or (stored.get(key) if is_same else None)
         for key in ("env_name", "env_kwargs", "action_repeat", "max_episode_steps")
     )
+    if is_same and flags.env_kwargs:
+        kwargs = (stored.get("env_kwargs") or {}) | flags.env_kwargs
     if name is None:
         raise UserError("There is no environment to play in. Give --env_name.")
     if ":" in name and flags.env_name is None and not is_users_own(name, source):

@@ -14,6 +14,7 @@ from jaxrl.command_settings import RecordSettings
 from jaxrl.datasets import write_minari
 from jaxrl.envs import env_maker
 from jaxrl.errors import UserError
+from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.training.policies import playing
@@ -24,7 +25,7 @@ from jaxrl.types import Batch, Spec
 
 def record(output: str, settings: RecordSettings) -> Path:
     """Writes the dataset into the new folder `output`."""
-    folder = ResultFolder(settings.run) if settings.run is not None else None
+    folder = result_folder(settings.run) if settings.run is not None else None
     config = folder.existing_config() if folder else {"settings": {}}
     if folder and settings.replay:
         spec, env_spec = Spec.from_json(config["spec"]), None
@@ -38,7 +39,10 @@ def record(output: str, settings: RecordSettings) -> Path:
         spec = make_env.try_out().spec
         env_spec = _gymnasium_spec(env_settings, spec)
         actors = itertools.cycle(_actors(folder, settings, spec))
-        seeds = (stream_seed(settings.seed, Stream.RECORDING, n) for n in range(settings.episodes))
+        seeds = (
+            stream_seed(settings.episode_seed, Stream.RECORDING, n)
+            for n in range(settings.episodes)
+        )
         episodes = playing.play(make_env, zip(actors, seeds, strict=False))
     in_env_units = (x._replace(actions=spec.to_env_units(x.actions)) for x in episodes)
     source = "replay buffers" if settings.replay else config.get("algo", "a random policy")

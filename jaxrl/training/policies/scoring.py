@@ -11,7 +11,8 @@ from jaxrl.command_settings import EvaluateSettings
 from jaxrl.envs import env_maker
 from jaxrl.envs.video import Film, drop_a_missing_renderer, require_writable
 from jaxrl.errors import UserError
-from jaxrl.storage.folder import ResultFolder
+from jaxrl.files import user_path
+from jaxrl.storage.finding import result_folder
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.training.evaluators.base import own_metrics, scores
 from jaxrl.training.policies import playing
@@ -21,7 +22,7 @@ from jaxrl.types import Row
 
 def evaluate(source: str, settings: EvaluateSettings) -> Iterator[Row]:
     """A row for each policy of a result folder, or for the one in an exported file."""
-    folder = ResultFolder(source)
+    folder = result_folder(source)
     seeds = settings.seeds or ([None] if folder.path.is_file() else folder.sound_seeds())
     policies = [load_policy(folder.path, seed, settings.step) for seed in seeds]
     if policies[0].agent.needs_family:
@@ -58,8 +59,12 @@ def evaluate(source: str, settings: EvaluateSettings) -> Iterator[Row]:
 def _video_paths(video: str | None, seeds: list[int]) -> list[Path | None]:
     if video is None:
         return [None] * len(seeds)
-    path = Path(video).expanduser().absolute()
-    paths = [path.with_stem(f"{path.stem}_{seed}") for seed in seeds] if seeds[1:] else [path]
+    path = user_path(video)
+    paths = (
+        [path.parent / f"{path.stem}_{seed}{path.suffix}" for seed in seeds]
+        if seeds[1:]
+        else [path]
+    )
     for path in paths:
         require_writable(path)
     return [*paths]

@@ -10,7 +10,8 @@ import numpy as np
 from jaxrl.command_settings import CompareSettings
 from jaxrl.datasets.family import expert_path
 from jaxrl.errors import UserError
-from jaxrl.settings import Settings
+from jaxrl.settings import stored_settings
+from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import read_tensors
 from jaxrl.streams import Stream, stream_seed
@@ -27,7 +28,8 @@ class Comparison(NamedTuple):
 
 def compare(paths: Sequence[str], settings: CompareSettings, family: str | None) -> Comparison:
     """All policies play the same episodes. `family` says where that has moved to."""
-    folders = [ResultFolder(path) for path in paths]
+    paths = list({result_folder(path).path.resolve(): path for path in paths}.values())
+    folders = [result_folder(path) for path in paths]
     every = [_data_of(folder, family) for folder in folders]
     if len({(data.arena.family.model_dump_json(), *data.split.test) for data in every}) > 1:
         raise UserError("These runs have different test tasks. Give them one family and data_seed.")
@@ -45,7 +47,12 @@ def compare(paths: Sequence[str], settings: CompareSettings, family: str | None)
     def expert(number: int) -> playing.Actor:
         path = expert_path(arena.folder, number)
         refuse_code_from(arena.folder, read_tensors(path).record.get("policy", {}))
-        return playing.actor_of(load_policy(path), arena.env_spec)
+        policy = load_policy(path)
+        if (policy.description["settings"]["env_kwargs"] or {}) != arena.family.tasks[
+            number
+        ].env_kwargs:
+            raise UserError(f"{path} is the expert of another task. Record the family again.")
+        return playing.actor_of(policy, arena.env_spec)
 
     returns: dict[str, list[list[float]]] = {}
     for path, folder, data in zip(paths, folders, every, strict=True):
@@ -93,7 +100,7 @@ def _adapted(agent: Any, *inputs: Any) -> Any:
 
 def _data_of(folder: ResultFolder, family: str | None) -> FamilyData:
     config = folder.existing_config()
-    settings = Settings(**config["settings"])
+    settings = stored_settings(config["settings"])
     if settings.mode != "regression":
         raise UserError(f"{folder.path} was not made by `jaxrl regress`.")
     data = FamilyData.read(dataclasses.replace(settings, family=family or settings.family))

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import json
 import math
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from jaxrl.console import note
 from jaxrl.datasets import preparation
 from jaxrl.datasets.family import Family, read_rollouts
 from jaxrl.errors import UserError, unknown_name
+from jaxrl.files import user_path
 from jaxrl.settings import Settings
 from jaxrl.training.data import Data
 from jaxrl.training.evaluators.base import Evaluator
@@ -58,7 +58,7 @@ class FamilyData(Data):
 
     @classmethod
     def read(cls, settings: Settings) -> Self:
-        folder = Path(settings.family or "").expanduser().absolute()
+        folder = user_path(settings.family or "")
         family, fraction = Family.read(folder), settings.validation_fraction
         fraction = DEFAULT_VALIDATION_FRACTION if fraction is None else fraction
         split = Split.draw(len(family.tasks), fraction, settings.test_fraction, settings.data_seed)
@@ -97,7 +97,7 @@ class FamilyData(Data):
 
 def transitions_of(arena: Arena, number: int) -> TaskBatch:
     """One task's `(rows, ...)`, with its parameters before each observation."""
-    dataset, values = read_rollouts(arena.folder, number)
+    dataset, values = read_rollouts(arena.folder, number, arena.family.tasks[number])
     rows = preparation.transitions_for(dataset, arena.env_spec, note)
     first, following = (
         arena.observed(number, x) for x in (rows.observations, rows.next_observations)

@@ -12,6 +12,7 @@ from jaxrl.datasets import family as layout
 from jaxrl.datasets.family import Family, Task
 from jaxrl.envs import env_maker
 from jaxrl.errors import UserError
+from jaxrl.files import user_path
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.streams import Stream, stream_seed
@@ -23,7 +24,7 @@ from jaxrl.types import Batch
 
 def record_family(output: str, study: Path, record: StudyRecord, settings: RecordSettings) -> Path:
     """One expert of each point plays its own task. The folder appears only once it is whole."""
-    path = Path(output).expanduser().absolute()
+    path = user_path(output)
     if settings.replay or settings.env_name or settings.env_kwargs:
         raise UserError(
             "Each of a study's experts plays its own task. Leave out --replay and --env_*."
@@ -49,6 +50,7 @@ def record_family(output: str, study: Path, record: StudyRecord, settings: Recor
         for number, (expert, choice) in enumerate(zip(experts, choices, strict=True)):
             export_policy(expert, layout.expert_path(whole, number))
             np.savez(layout.rollouts_path(whole, number), **_rollouts(expert, choice, settings))
+            family.tasks[number].sha256 = layout.checksum(layout.rollouts_path(whole, number))
         files.write_json(whole / layout.NAME, family.model_dump())
     return path
 
@@ -75,7 +77,9 @@ def _rollouts(
     make_env, spec = env_maker(*choice), expert.spec
     actor = playing.actor_of(expert, spec, settings.explore)
     actor = with_noise(actor, spec, settings.noise, settings.epsilon)
-    seeds = (stream_seed(settings.seed, Stream.RECORDING, n) for n in range(settings.episodes))
+    seeds = (
+        stream_seed(settings.episode_seed, Stream.RECORDING, n) for n in range(settings.episodes)
+    )
     episodes = playing.play(make_env, ((actor, seed) for seed in seeds))
     rows = Batch(*map(np.concatenate, zip(*episodes, strict=True)))
     values = _value(expert.agent, expert.state, spec.normalize(rows.observations), rows.actions)

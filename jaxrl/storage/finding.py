@@ -1,0 +1,33 @@
+"""Finds the result folder that a user means, also by a study's or a method's name."""
+
+import os
+from pathlib import Path
+
+from jaxrl.errors import UserError, unknown_name
+from jaxrl.files import user_path
+from jaxrl.storage.folder import ResultFolder
+from jaxrl.storage.study_record import StudyRecord
+
+_MOST_LISTED = 8
+
+
+def result_folder(given: str | os.PathLike[str]) -> ResultFolder:
+    """A study, or a method of one, stands for its folder if it has only one."""
+    path = user_path(given)
+    if path.is_file() or (path / "config.json").exists():
+        return ResultFolder(path)
+    found = []
+    if study := StudyRecord.read(path):
+        found = [path / x.path for x in study.points]
+    elif study := StudyRecord.read(path.parent):
+        named = (x for x in study.points if path.name in (x.method, Path(x.path).parts[0]))
+        found = [path.parent / x.path for x in named]
+    if len(found) > 1:
+        listed = [*map(str, found[:_MOST_LISTED]), *["..."] * (len(found) > _MOST_LISTED)]
+        raise UserError(
+            "\n  ".join([f"{path} has {len(found)} result folders. Give one:", *listed])
+        )
+    if not (found or path.exists()):
+        nearby = map(str, path.parent.glob("*"))
+        raise unknown_name("folder", str(path), nearby, "There is no such folder or file.")
+    return ResultFolder(found[0] if found else path)

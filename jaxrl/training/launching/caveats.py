@@ -1,0 +1,57 @@
+"""What the user should hear before training, although none of it is a mistake for certain."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from jaxrl.plasticity.schedules import NEVER
+from jaxrl.training.launching import own_code
+from jaxrl.training.launching.experiment import Experiment
+
+_STEPS_SHOWN = 3
+
+
+def of_training(experiment: Experiment) -> Iterator[str]:
+    settings = experiment.settings
+    if settings.max_steps and not experiment.last_update:
+        yield "With this --max_steps, the runs end before their first update."
+        return
+    if settings.eval_interval > settings.max_steps > 0:
+        yield "With this --eval_interval and --max_steps, no return is logged."
+    if caveat := experiment.agent.caveat(experiment.last_update):
+        yield caveat
+    for name in experiment.plan.scheduled:
+        steps = list(itertools.islice(_due_steps(experiment, name), _STEPS_SHOWN + 1))
+        shown = [f"{step:,}" for step in steps[:_STEPS_SHOWN] if step < settings.max_steps]
+        if shown:
+            more = " and so on" * (len(steps) > _STEPS_SHOWN and steps[-1] < settings.max_steps)
+            yield f"{name!r} follows step{'s' * (len(shown) > 1)} {'; '.join(shown)}{more}."
+        elif steps:
+            yield f"{name!r} has no effect within --max_steps: it first follows step {steps[0]:,}."
+    if experiment.plan.by_name and settings.diagnostics_interval > settings.max_steps:
+        yield "With this --diagnostics_interval and --max_steps, no diagnostics are logged."
+
+
+def _due_steps(experiment: Experiment, name: str) -> Iterator[int]:
+    step, schedule = 0, experiment.plan.scheduled[name].schedule
+    while (step := schedule.next_after(step, experiment.regime.updates_by)) < NEVER:
+        yield step
+
+
+def of_own_code(experiment: Experiment, stored: Mapping[str, Any] | None) -> Iterator[str]:
+    if names := own_code.changed(stored, own_code.digests_of(experiment.config)):
+        yield (
+            f"The results so far are from another version of {', '.join(names)}. If the change "
+            "matters, --start_from_scratch trains them again."
+        )
+
+
+def of_resuming(stored: Mapping[str, Any], record: Mapping[str, Any]) -> Iterator[str]:
+    """From the folder's config.json, before and after this launch."""
+    launches = (x["latest_launch"] for x in (stored, record))
+    old, new = ({**launch["versions"], "device": launch["platform"]} for launch in launches)
+    if changes := [f"{x} {old.get(x)} to {new[x]}" for x in new if old.get(x) != new[x]]:
+        yield f"Changed since the last launch, so rounding may differ: {', '.join(changes)}."
+    for name in ("validation_dataset", "reference_scores", "eval_env_kwargs"):
+        if (before := stored["settings"].get(name)) != record["settings"].get(name):
+            yield f"The rows so far were logged with {name} {before!r}."

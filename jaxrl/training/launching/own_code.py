@@ -1,0 +1,61 @@
+"""Notices when the user's own agent, network or environment changes between launches.
+
+It is no reason to refuse a launch, since the edit may be harmless. But the folder remembers which
+seeds trained with which version, so that a report can say so too.
+"""
+
+import ast
+import contextlib
+import hashlib
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl.config import Config
+from jaxrl.errors import UserError
+from jaxrl.files import user_path
+from jaxrl.plugins import references_in
+
+Digests = dict[str, str]  # by a module's name or a file's
+_LARGEST_FILE = 2**26
+
+
+def digests_of(config: Config) -> Digests:
+    """Of the modules that the config names, once they are imported, and of files in env_kwargs."""
+    settings, contents = config.settings, {}
+    named = [config.algo, config.hyperparameters, settings.interventions, settings.env_name]
+    for name in {reference.partition(":")[0] for reference in references_in(named)}:
+        path = getattr(sys.modules.get(name), "__file__", None)
+        if path and name.partition(".")[0] != "jaxrl":
+            with contextlib.suppress(OSError, SyntaxError, ValueError):
+                contents[name] = _code_in(Path(path), is_script=name == "__main__").encode()
+    for value in (settings.env_kwargs or {}).values():
+        with contextlib.suppress(OSError, UserError):
+            if (file := user_path(value)).is_file() and file.stat().st_size < _LARGEST_FILE:
+                contents[value] = file.read_bytes()
+    return {name: hashlib.sha256(x).hexdigest()[:16] for name, x in sorted(contents.items())}
+
+
+def _code_in(path: Path, is_script: bool) -> str:
+    """Without its comments, and without the parts that hold settings, such as the seeds."""
+    kinds = (ast.ClassDef, ast.FunctionDef) if is_script else ast.stmt
+    statements = (x for x in ast.parse(path.read_bytes()).body if isinstance(x, kinds))
+    kept = (x for x in statements if getattr(x, "name", None) not in ("get_config", "main"))
+    return "\n".join(map(ast.unparse, kept))
+
+
+def changed(stored: Mapping[str, Any] | None, digests: Digests) -> list[str]:
+    """The names of what differs from the folder's latest version."""
+    before = stored["own_code"][-1]["digests"] if stored and stored.get("own_code") else {}
+    return [name for name, digest in digests.items() if before.get(name, digest) != digest]
+
+
+def versions(
+    stored: Mapping[str, Any] | None, digests: Digests, seeds: Iterable[int]
+) -> list[dict[str, Any]]:
+    """The folder's versions, the latest last, once `seeds` train with this one."""
+    every = stored.get("own_code", []) if stored else []
+    earlier = [seed for x in every if x["digests"] == digests for seed in x["seeds"]]
+    latest = {"digests": digests, "seeds": sorted({*earlier, *seeds})}
+    return [x for x in every if x["digests"] != digests] + [latest] * bool(digests)
