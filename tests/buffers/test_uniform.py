@@ -1,4 +1,5 @@
 import collections
+import re
 
 import jax
 import numpy as np
@@ -7,7 +8,6 @@ from hypothesis import strategies as st
 
 from jaxrl import Batch, Spec
 from jaxrl.buffers import uniform
-from tests.compiler import users_program
 
 insert = jax.jit(uniform.insert)
 sample = jax.jit(uniform.sample, static_argnames="batch_size")
@@ -52,11 +52,13 @@ def test_1000_inserts_cost_the_same_at_any_capacity():
     def fill(buffer):
         return jax.lax.fori_loop(0, 1000, lambda n, x: uniform.insert(x, row, n), buffer)
 
-    def cost(capacity):
+    def compiled(capacity):
         buffer = jax.eval_shape(lambda: uniform.empty(row, capacity))
-        program = users_program(jax.jit(fill, donate_argnums=0).lower(buffer))
-        return program.cost_analysis()[
-            "bytes accessed"
-        ], program.memory_analysis().temp_size_in_bytes
+        return jax.jit(fill, donate_argnums=0).lower(buffer).compile()
 
-    assert (np.divide(cost(10**6), cost(10**3)) < 1.5).all()
+    small, large = (compiled(x).memory_analysis() for x in (10**3, 10**6))
+    assert large.temp_size_in_bytes == small.temp_size_in_bytes
+    assert large.alias_size_in_bytes == large.argument_size_in_bytes
+    # Whatever gives an array as long as the buffer only passes it on, or writes one row in place.
+    operations = set(re.findall(r"= f32\[1000000[\d,]*\]\S* ([\w-]+)\(", compiled(10**6).as_text()))
+    assert operations - {"parameter", "get-tuple-element", "fusion"} == {"dynamic-update-slice"}

@@ -98,8 +98,9 @@ def test_every_way_of_marking_episodes_agrees(read, ends, stored):
 
 
 def test_flags_outrank_a_clock_and_other_arrays_are_named(read):
-    dataset = read(CLEAN | {"step": [5, 4, 3, 2, 1], "episode": [0, 1], "gameover": np.zeros(5)})
-    assert content(dataset) == content(read(CLEAN))
+    others = {"step": [5, 4, 3, 2, 1], "episode": [0, 1], "gameover": np.zeros(5)}
+    dataset = read(CLEAN | NEXT | others)
+    assert content(dataset) == content(read(CLEAN | NEXT))
     assert dataset.notes == ("These columns are not used: 'gameover'.",)
 
 
@@ -154,6 +155,7 @@ def test_an_unfinished_last_episode_loses_its_last_row(read):
         ({"index": [3, 9]}, "'index' is 9 in row 1"),
         ({"episode": [0, 0, 1, 0, 0]}, "comes back in row 3"),
         ({"episode": [0, 0, 0, 1, 1], "step": [0, 2, 1, 0, 1]}, "does not rise in row 2"),
+        ({"step": [5, 4, 3, 2, 1]}, "does not rise in row 1"),
         ({"timeouts": np.ones(5), "terminals": np.zeros(5)}, "no row has a next observation"),
         ({key: x[:0] for key, x in CLEAN.items()}, "no rows"),
     ],

@@ -74,15 +74,13 @@ class Scanned(nn.Module):
 class MLPWithWeightNorm(nn.Module):
     """With a constant, a flag for its mode, and features that have no slope where they are 0."""
 
-    floor: float = 1e-30  # so small that a gradient may overflow, by the order of its factors
-
     @nn.compact
     def __call__(self, x, train=False):
         x = x * self.variable("constants", "scale", jnp.ones, ()).value
         x = nn.relu(nn.Dense(4, name="hidden")(nn.WeightNorm(nn.Dense(4))(x)))
         x = nn.relu(nn.Dense(4, name="last")(nn.BatchNorm(use_running_average=not train)(x)))
         x = nn.Dropout(0.1)(x, deterministic=False) if train else x
-        return nn.Dense(1, name="out")(x / jnp.sqrt((x**2).sum(-1, keepdims=True) + self.floor))
+        return nn.Dense(1, name="out")(x / jnp.sqrt((x**2).sum(-1, keepdims=True) + 1e-30))
 
 
 class Regressor(Agent):

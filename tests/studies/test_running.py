@@ -158,7 +158,7 @@ def test_parts_of_a_grid_keep_their_names_and_runs_that_never_began_are_forgotte
     for tau in TAUS:
         assert train_here(folder, tau=tau, max_steps=10) == 0
     assert [(x.point.method, x.seed, x.state) for x in read_status(folder)] == [
-        (f"tau={tau}", seed, "done") for tau in TAUS[::-1] for seed in (0, 1)
+        (f"tau={tau}", seed, "done") for tau in TAUS for seed in (0, 1)
     ]
     assert train_here(folder, tau=grid(0.1), max_steps=grid(5, 10)) == 2
     assert saved_step(point(folder, 0.1), 0) == 10

@@ -15,7 +15,6 @@ from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import host as host_stepper
 from jaxrl.training.steppers import jax_env as jax_stepper
-from tests.compiler import users_program
 from tests.support import train, weights
 
 ENVIRONMENTS = ["tests.toys:Drift", "tests.toys:JaxDrift"]
@@ -89,7 +88,7 @@ def test_the_buffer_is_donated_and_never_copied(monkeypatch, env_name, overlap, 
         def call(*per_run, **shared):
             which = (name, shared.get("learning"))
             if which not in programs:
-                programs[which] = users_program(function.lower(*per_run, **shared))
+                programs[which] = function.lower(*per_run, **shared).compile()
             return function(*per_run, **shared)
 
         monkeypatch.setattr(module, name, call)
@@ -158,7 +157,7 @@ def test_a_save_reads_the_buffer_in_small_pieces(monkeypatch):
             stack.learners.buffer, 0, rows, run_axis.take_rows(stack.learners.buffer, 0, rows, 100)
         ),
     ):
-        memory = users_program(program).memory_analysis()
+        memory = program.compile().memory_analysis()
         new_bytes = memory.output_size_in_bytes - memory.alias_size_in_bytes
         assert new_bytes + memory.temp_size_in_bytes < 100_000
 

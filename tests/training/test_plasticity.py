@@ -177,7 +177,7 @@ def test_a_mistake_is_named_before_there_is_a_folder(folder, given, message):
 
 
 def test_a_network_with_a_mode_flag_and_a_constant_trains_in_that_mode(folder):
-    network = {"kind": "tests.plasticity.networks:MLPWithWeightNorm", "floor": 1e-12}
+    network = "tests.plasticity.networks:MLPWithWeightNorm"
     results = train(folder, critic_network=network, max_steps=50)
     assert results.curves("critic_loss")[0].tolist() == [50]
     arrays = weights(folder, 0)

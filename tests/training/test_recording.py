@@ -33,7 +33,7 @@ def test_noise_follows_the_seed(folder, tmp_path, noise):
     train(folder, max_steps=10)
     words = ("--run", folder, "--seeds=1", "--episodes=2", noise)
     first, again, other = (
-        record(tmp_path / name, *words, "--seed", seed).transitions
+        record(tmp_path / name, *words, "--episode_seed", seed).transitions
         for name, seed in (("a", 0), ("b", 0), ("c", 1))
     )
     assert bits(first._asdict()) == bits(again._asdict()) != bits(other._asdict())

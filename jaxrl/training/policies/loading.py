@@ -83,8 +83,8 @@ def load_policy(
     if seed is None and len(config["seeds"]) > 1:
         raise UserError(f"{folder.path} has {name_seeds(config['seeds'])}. Give one as --seed.")
     seed = config["seeds"][0] if seed is None else seed
-    checkpoint, seed = folder.find_checkpoint(seed, step), int(seed)
     refuse_code_from(folder.path, config)
+    checkpoint, seed = folder.find_checkpoint(seed, step), int(seed)
     agent, spec = _agent_and_spec(config)
     shapes, arrays, step = state_shapes(agent, spec), checkpoint.arrays(), checkpoint.step
     if best is not None:
