@@ -239,8 +239,8 @@ class Settings:
 
     @property
     def buffer_capacity(self) -> int:
-        """No more rows than the run can fill."""
-        rows = min(self.replay_buffer_size, max(self.max_steps, 1) * self.num_envs)
+        """No more rows than the run can fill, except that the shortest runs share a compilation."""
+        rows = min(self.replay_buffer_size, max(self.max_steps * self.num_envs, 256))
         return rows if self.mode == "online" else 0
 
     def fixed_names(self) -> list[str]:

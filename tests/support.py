@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 # Tests keep to these shapes where they can, so that they share compilations.
 TINY = {
     "algo": "sac",
-    "hidden_dims": (8, 8),
+    "hidden_dims": (8,),
     "env_name": "tests.toys:Drift",
     "seeds": (0, 1),
     "max_steps": 300,

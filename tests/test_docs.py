@@ -16,7 +16,7 @@ import jaxrl.cli.offline
 from jaxrl import cli
 from jaxrl.agents import make_agent
 from jaxrl.studies.study import load_study
-from tests import toys
+from tests import jax_toys
 from tests.support import ROOT, TINY, random_columns, train
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -112,7 +112,7 @@ def test_the_readmes_python_runs(tmp_path, monkeypatch):
     assert abs(names["policy"]([1.0, 0.0, 0.0])) <= 2
 
 
-class Short(toys.JaxDrift):
+class Short(jax_toys.JaxDrift):
     time_limit = 5
 
     def metrics(self, state):

@@ -20,6 +20,7 @@ FIXTURES = ROOT / "tests" / "fixtures" / "format_1"
 OBSERVATIONS = np.array([[0.3, -0.2], [-0.5, 0.1]])
 ONLINE = TINY | {"seeds": (0,), "eval_interval": 30, "log_interval": 30, "checkpoint_freq": 0}
 ONLINE |= {"interventions": {"l2_init": {}, "reset": {"at_steps": [40]}}, "prioritized": True}
+ONLINE |= {"hidden_dims": (8, 8)}
 OFFLINE = {
     k: ONLINE[k] for k in ONLINE.keys() - {"start_training", "replay_buffer_size", "prioritized"}
 }

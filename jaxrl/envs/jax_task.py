@@ -20,7 +20,10 @@ class Episode(NamedTuple):
 
 
 class JaxTask:
-    """Flat float32 observations, actions in [-1, 1], action repeat and the time limit."""
+    """Flat float32 observations, actions in [-1, 1], action repeat and the time limit.
+
+    It is a static argument. Tasks around the same object are equal, and so share compiled code.
+    """
 
     def __init__(self, env: JaxEnv, action_repeat: int = 1, time_limit: int | None = None) -> None:
         self.spec = env.spec
@@ -28,6 +31,13 @@ class JaxTask:
         self._action_repeat = action_repeat
         self._time_limit = min(env.time_limit, time_limit or env.time_limit)
         self.longest_episode = math.ceil(self._time_limit / action_repeat)  # in agent steps
+        self._identity = (id(env), action_repeat, self._time_limit)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JaxTask) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
     def reset(self, key: Array) -> Episode:
         state, observation = self._env.reset(key)

@@ -15,7 +15,7 @@ from jaxrl.networks import State, best_action
 from jaxrl.plasticity import weights_of
 from jaxrl.plugins import reference_to
 from jaxrl.storage.results import Results
-from jaxrl.testing.problem import SOLVED, Aim
+from jaxrl.testing.problem import SOLVED, aim
 from jaxrl.training.launching.launch import train
 from jaxrl.training.named_arrays import same_form, to_named
 from jaxrl.training.policies.loading import export_policy, load_policy
@@ -60,15 +60,13 @@ def check_agent(algo: str | type[Agent], steps: int = 3000, **hyperparameters: A
 
 def check_functions(agent: Agent) -> None:
     """The quick part of `check_agent`: shapes, bounds, purity, and finite updates."""
-    spec = example_spec(agent)
-    agent, key = with_traced_floats(agent), jax.random.key(0)
-    state = jax.jit(lambda agent: agent.init(key, spec))(agent)
-    batch: Any = _random_batch(spec)
+    agent = with_traced_floats(agent)
+    state = example_state(agent)
+    batch: Any = _random_batch(example_spec(agent))
     _check_actions(agent, state, batch)
     batch = by_task(batch) if agent.needs_family else batch
 
-    update = jax.jit(lambda agent, state, step: agent.update(state, batch, key, step))
-    updated, metrics = update(agent, state, 1)
+    updated, metrics = compiled_update(agent, state, batch, jax.random.key(0), 1)
     _require(same_form(updated, state), "update changes the state's shapes or types.")
     for name, value in (metrics | jax.jit(type(agent).measure)(agent, state, batch)).items():
         _require(np.shape(value) == (), f"The metric {name} is not a scalar.")
@@ -85,6 +83,15 @@ def example_spec(agent: Agent) -> Spec:
     """Three observed values, of which a regressor's first is its task's, and two actions."""
     parts = (ObservationPart(("task",), ()), ObservationPart(("observation",), (2,)))
     return Spec.discrete(parts, 2) if agent.discrete else Spec.create(parts, [-1, -1], [1, 1])
+
+
+@jax.jit
+def example_state(agent: Agent) -> State:
+    """New networks for `example_spec`."""
+    return agent.init(jax.random.key(0), example_spec(agent))
+
+
+compiled_update = jax.jit(lambda agent, *inputs: agent.update(*inputs))
 
 
 def by_task(batch: Batch) -> TaskBatch:
@@ -126,7 +133,7 @@ def _random_batch(spec: Spec, rows: int = 32) -> Batch:
 
 def _setup(agent: Agent, scratch: Path) -> dict[str, Any]:
     flags = {
-        "env_name": Aim,
+        "env_name": aim,
         "env_kwargs": {"discrete": agent.discrete},
         "interventions": {"reset": {"at_steps": [_RESET]}},
         "batch_size": 64,
@@ -138,7 +145,7 @@ def _setup(agent: Agent, scratch: Path) -> dict[str, Any]:
     }
     if not agent.needs_dataset:
         return flags | {"start_training": _WARM_UP, "replay_buffer_size": _BUFFER}
-    np.savez(scratch / "data.npz", **Aim(agent.discrete).demonstrations(episodes=500))
+    np.savez(scratch / "data.npz", **aim(agent.discrete).demonstrations(episodes=500))
     return flags | {"dataset": scratch / "data.npz"}
 
 

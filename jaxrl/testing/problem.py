@@ -1,5 +1,6 @@
 """A small problem that every kind of agent can solve, online or from data."""
 
+import functools
 from typing import Any
 
 import jax
@@ -49,3 +50,9 @@ class Aim:
             name: np.stack(pair, 1).reshape(2 * episodes, *pair[0].shape[1:])
             for name, *pair in zip(names, firsts, seconds, strict=True)
         }
+
+
+@functools.cache
+def aim(discrete: bool) -> Aim:
+    """The same object each time, so that a check's several launches compile once."""
+    return Aim(discrete)

@@ -7,8 +7,11 @@ import pytest
 from jaxrl import Batch
 from jaxrl.agents import AGENTS, make_agent
 from jaxrl.config import load_config
+from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.testing import check_functions
-from jaxrl.testing.checks import by_task, example_spec
+from jaxrl.testing.checks import by_task
+from jaxrl.testing.checks import compiled_update as update
+from jaxrl.testing.checks import example_state as init
 from jaxrl.training.named_arrays import from_named, to_named
 from tests.agents import offline_oracle, oracle, recipe_oracle, regression_oracle
 
@@ -80,17 +83,12 @@ OTHER_PARTS = {
 }
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 every_algo = pytest.mark.parametrize("algo", AGENTS)
-update = jax.jit(lambda agent, *inputs: agent.update(*inputs))
-
-
-@jax.jit
-def init(agent):
-    return agent.init(jax.random.key(0), example_spec(agent))
 
 
 def small_agent(variant):
     algo, changes = VARIANTS[variant]
-    return make_agent(algo, {k: x for k, x in SMALL.items() if hasattr(AGENTS[algo], k)} | changes)
+    own = {k: x for k, x in SMALL.items() if hasattr(AGENTS[algo], k)}
+    return with_traced_floats(make_agent(algo, own | changes))
 
 
 def random_batch(agent, rng, size=32):
@@ -179,7 +177,7 @@ def test_exploration_is_bounded_and_follows_the_key(variant):
     state = init(agent)
     observations = np.random.default_rng(0).normal(0, 3, (200, 3)).astype(np.float32)
     explore = jax.jit(lambda seed: agent.explore(state, observations, jax.random.key(seed)))
-    assert explore(0).shape == agent.act(state, observations).shape == (200, 2)
+    assert explore(0).shape == jax.eval_shape(agent.act, state, observations).shape == (200, 2)
     assert np.abs(explore(0)).max() <= 1
     assert np.array_equal(explore(0), explore(0))
     assert np.array_equal(explore(0), explore(1)) == (variant == "bc" or agent.needs_family)

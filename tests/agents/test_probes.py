@@ -29,7 +29,8 @@ OWN = {
         "critic_lr": 1e-3,
         "keep_interval": 100,
     },
-    "bro": {"critic_network": "bro", "hidden_dims": (32,), "num_quantiles": 5},
+    # With its own, slower networks, BRO learns in tests/testing/test_checks.py.
+    "bro": {"actor_network": "mlp", "critic_network": "mlp", "num_quantiles": 5},
 }
 
 

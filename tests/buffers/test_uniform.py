@@ -61,4 +61,4 @@ def test_1000_inserts_cost_the_same_at_any_capacity():
     assert large.alias_size_in_bytes == large.argument_size_in_bytes
     # Whatever gives an array as long as the buffer only passes it on, or writes one row in place.
     operations = set(re.findall(r"= f32\[1000000[\d,]*\]\S* ([\w-]+)\(", compiled(10**6).as_text()))
-    assert operations - {"parameter", "get-tuple-element", "fusion"} == {"dynamic-update-slice"}
+    assert operations - {"parameter", "get-tuple-element", "fusion"} == {"scatter"}

@@ -17,13 +17,21 @@ def play(task):
 
 
 def test_action_repeat_stops_at_the_time_limit():
-    task = env_maker("tests.toys:JaxClock", action_repeat=2)()
+    task = env_maker("tests.jax_toys:JaxClock", action_repeat=2)()
     assert play(task) == [(2, 6, False), (4, 6, False), (5, 3, False)]
 
 
 def test_action_repeat_stops_at_a_termination():
-    task = env_maker("tests.toys:JaxClock", {"length": 3}, action_repeat=2)()
+    task = env_maker("tests.jax_toys:JaxClock", {"length": 3}, action_repeat=2)()
     assert play(task) == [(2, 6, False), (3, 3, True)]
+
+
+def test_only_tasks_that_step_alike_share_compiled_code():
+    def task(name="JaxDrift", **options):
+        return env_maker(f"tests.jax_toys:{name}", **options)()
+
+    assert len({task(), task(), task(action_repeat=2), task(time_limit=7)}) == 3
+    assert task("JaxClock") != task("JaxClock")  # two objects, which may differ in anything
 
 
 def test_the_time_limit_of_gymnax_is_no_termination():

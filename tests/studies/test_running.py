@@ -85,7 +85,7 @@ def train_here(folder, **config):
     return sum(job.runs for job in jobs)
 
 
-@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.toys:JaxDrift"])
+@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.jax_toys:JaxDrift"])
 def test_rates_and_seeds_share_stacks_and_equal_separate_runs(tmp_path, env_name):
     """Three seeds in stacks of two, so that a stack has two rates, and a job has a seed twice."""
     settings, rates, compiled = {"env_name": env_name, "seeds": (0, 1, 2)}, (1e-3, 2e-3, 3e-3), []
@@ -100,10 +100,7 @@ def test_rates_and_seeds_share_stacks_and_equal_separate_runs(tmp_path, env_name
     in_the_study = len(compiled)
     jax.jit(lambda x: x)(0)
     jax.monitoring.unregister_event_duration_listener(listen)
-    assert len(compiled) > in_the_study
-    # Each JAX environment is its own static argument; the nine runs then compile as one would:
-    # the first episode, the warm-up, learning, and an evaluation's beginning and its stretches.
-    assert in_the_study <= 5 * ("Jax" in env_name)
+    assert len(compiled) > in_the_study == 0
     for rate in rates:
         (folder,) = (tmp_path / "study" / f"actor_lr={rate}").iterdir()
         assert_same_outcome(folder, tmp_path / str(rate), seeds=(0, 1, 2))

@@ -17,8 +17,9 @@ RECIPES = {
     "redq": {"num_critics": 3, "policy_delay": 2},
     "droq": {"policy_delay": 2},
     "crossq": {"critic_network.hidden_dims": (32,)},
-    "simba": {"critic_network.hidden_dims": (16,)},
-    "bro": {"hidden_dims": (16,), "critic_network.hidden_dims": (16,), "num_quantiles": 5},
+    # Their actors have the same kind of trunk as their critics, and one of each kind is enough.
+    "simba": {"actor_network": "mlp", "critic_network.hidden_dims": (16,)},
+    "bro": {"actor_network": "mlp", "critic_network.hidden_dims": (16,), "num_quantiles": 5},
 }
 
 

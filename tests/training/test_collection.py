@@ -108,7 +108,7 @@ def test_each_environment_explores_with_its_own_epsilon(folder):
     assert (strays[0::2].mean(), strays[1::2].mean()) == (pytest.approx(0.25, abs=0.08), 0)
 
 
-@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.toys:JaxDrift"])
+@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.jax_toys:JaxDrift"])
 def test_exploration_statistics_are_those_of_the_steps_since_the_last_row(folder, env_name):
     row = train(folder, env_name=env_name, max_steps=250, log_interval=125).runs[0].rows[-1]
     rows = transitions(folder, 0)
@@ -133,11 +133,13 @@ def test_evaluation_statistics_and_an_environments_own_metrics(folder, capsys):
     assert "solved_boxes_1" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("env_name", "key"), [("Clock", "limit"), ("JaxClock", "length")])
+@pytest.mark.parametrize(
+    ("env_name", "key"), [("toys:Clock", "limit"), ("jax_toys:JaxClock", "length")]
+)
 def test_evaluation_may_have_other_arguments_than_training(folder, env_name, key):
     changes = {"env_kwargs": {key: 2}, "eval_env_kwargs": {key: 4}, "max_steps": 10}
     results = train(
-        folder, env_name=f"tests.toys:{env_name}", eval_interval=10, log_interval=10, **changes
+        folder, env_name=f"tests.{env_name}", eval_interval=10, log_interval=10, **changes
     )
     row = results.runs[0].rows[-1]
     assert (row["exploration/length_max"], row["length"]) == (2, 4)

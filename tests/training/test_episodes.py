@@ -21,14 +21,14 @@ def stored(folder, seed):
     return [tuple(row) for row in np.column_stack([rows[name] for name in names]).tolist()]
 
 
-@pytest.mark.parametrize("env_name", ["tests.toys:Clock", "tests.toys:JaxClock"])
+@pytest.mark.parametrize("env_name", ["tests.toys:Clock", "tests.jax_toys:JaxClock"])
 def test_a_time_limit_stores_the_last_observation_with_mask_1(folder, env_name):
     train(folder, env_name=env_name, max_episode_steps=3, max_steps=15)
     assert stored(folder, 0) == [(0, 1, 1, 0), (1, 2, 1, 0), (2, 3, 1, 1)] * 5
 
 
 def test_a_termination_in_jax_stores_mask_0(folder):
-    train(folder, env_name="tests.toys:JaxClock", env_kwargs={"length": 3}, max_steps=15)
+    train(folder, env_name="tests.jax_toys:JaxClock", env_kwargs={"length": 3}, max_steps=15)
     assert stored(folder, 0) == [(0, 1, 1, 0), (1, 2, 1, 0), (2, 3, 0, 1)] * 5
 
 
@@ -57,7 +57,7 @@ def test_evaluation_runs_to_the_environments_own_limit(folder):
 
 
 def test_evaluation_in_jax_scores_the_deterministic_policy(folder):
-    results = train(folder, env_name="tests.toys:JaxClock", max_steps=15, eval_interval=15)
+    results = train(folder, env_name="tests.jax_toys:JaxClock", max_steps=15, eval_interval=15)
     for seed in (0, 1):
         actions = jaxrl.load_policy(folder, seed)(np.arange(5.0)[:, None])
         assert results.returns[seed, 0] == pytest.approx(actions.sum(), rel=1e-6)

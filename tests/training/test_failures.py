@@ -6,9 +6,9 @@ from jaxrl import UserError
 from tests.support import assert_same_outcome, finish, saved_step, start, train
 
 
-@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.toys:JaxDrift"])
+@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.jax_toys:JaxDrift"])
 def test_nan_in_one_seed(tmp_path, capsys, env_name):
-    poisoned = {"algo": "tests.toys:Poisoned", "env_name": env_name}
+    poisoned = {"algo": "tests.jax_toys:Poisoned", "env_name": env_name}
     results = train(tmp_path / "mixed", **poisoned)
     assert "Seed 1 failed at step 20" in capsys.readouterr().err
     assert "NaN" in results.runs[1].failure.reason

@@ -17,9 +17,9 @@ from jaxrl.training.steppers import host as host_stepper
 from jaxrl.training.steppers import jax_env as jax_stepper
 from tests.support import train, weights
 
-ENVIRONMENTS = ["tests.toys:Drift", "tests.toys:JaxDrift"]
-AGENT = SAC(hidden_dims=(8, 8))
-SPEC = env_maker("tests.toys:JaxDrift")().spec
+ENVIRONMENTS = ["tests.toys:Drift", "tests.jax_toys:JaxDrift"]
+AGENT = SAC(hidden_dims=(8,))
+SPEC = env_maker("tests.jax_toys:JaxDrift")().spec
 REGIME = Regime(SPEC, batch_size=8, updates_per_epoch=1, first_update_step=20, precision="float32")
 
 
@@ -66,7 +66,7 @@ def test_steps_resets_seeds_and_float_hyperparameters_compile_nothing(tmp_path, 
 
 
 def test_a_jax_environment_compiles_nothing_after_its_first_update(traced):
-    stepper = stepper_at_step_30("tests.toys:JaxDrift")
+    stepper = stepper_at_step_30("tests.jax_toys:JaxDrift")
     traced.clear()
     advance(stepper, 137)
     stepper.stack.admit(0, 9, AGENT.replace(tau=0.1), None)
@@ -177,5 +177,5 @@ def test_bfloat16_keeps_float32_weights_close_to_the_usual_ones(tmp_path):
         train(tmp_path / precision, precision=precision, max_steps=25)
     usual, rounded = (weights(tmp_path / name, 0) for name in ("float32", "bfloat16"))
     assert {x.dtype.name for x in rounded.values()} == {"float32", "int32"}
-    moment = "critic/opt_state/0/mu/q1/trunk/hidden_1/kernel"
+    moment = "critic/opt_state/0/mu/q1/trunk/hidden_0/kernel"
     assert 0 < np.abs(usual[moment] - rounded[moment]).max() < 0.05 * np.abs(usual[moment]).max()

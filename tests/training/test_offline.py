@@ -131,7 +131,7 @@ def test_the_policy_takes_raw_observations_without_the_dataset(tmp_path):
         assert np.abs(actions - columns["actions"]).mean() < 0.03
 
 
-@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.toys:JaxDrift"])
+@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.jax_toys:JaxDrift"])
 def test_evaluation_normalises_as_training_did(tmp_path, env_name):
     """The data steer to the origin, but were all taken off-centre."""
     columns = random_columns(episodes=100)
@@ -204,7 +204,7 @@ def test_workers_map_the_same_memory(folder, dataset):
 
 def test_the_command_without_an_environment(tmp_path, dataset, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    words = "--config.hidden_dims=8,8 --batch_size 8 --max_steps 50 --log_interval 50 --workers 0"
+    words = "--config.hidden_dims=8 --batch_size 8 --max_steps 50 --log_interval 50 --workers 0"
     words += " --num_seeds 2 --vmap_width 2"
     assert cli.main(["offline", "--dataset", str(dataset), *words.split()]) == 0
     assert "validation action error" in capsys.readouterr().out

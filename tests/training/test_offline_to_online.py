@@ -38,7 +38,7 @@ def test_each_seed_goes_on_from_its_own_networks(folder, source):
     assert numbers.tolist() == [[100 + 50 - 20]] * 2
 
 
-@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.toys:JaxDrift"])
+@pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.jax_toys:JaxDrift"])
 def test_it_resumes_exactly_once_the_origin_is_gone(tmp_path, source, dataset, env_name):
     settings = {"algo": ALGO, "init_from": source, "prefill": dataset, "env_name": env_name}
     results = train(tmp_path / "straight", log_interval=1, **settings)
@@ -65,7 +65,7 @@ def test_the_dataset_and_the_filled_rows_are_sampled_alike():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"algo": "sac"}, r"those of td3_bc with hidden_dims \[8, 8\]"),
+        ({"algo": "sac"}, r"those of td3_bc with hidden_dims \[8\]"),
         ({"hidden_dims": (4, 4)}, "do not fit this agent"),
         ({"seeds": (0, 5)}, "has no seed 5"),
         ({"env_name": "Pendulum-v1"}, "take 2 observed values"),

@@ -16,7 +16,7 @@ from jaxrl.networks import MLP
 from jaxrl.plasticity import ReDo
 from jaxrl.studies.study import load_study
 from jaxrl.training.launching.experiment import Experiment
-from tests import toys
+from tests import jax_toys, toys
 from tests.support import ROOT, train
 
 
@@ -38,7 +38,7 @@ class OldStyle(toys.Drift):
         return [0, 0]
 
 
-class WrongSize(toys.JaxDrift):
+class WrongSize(jax_toys.JaxDrift):
     def reset(self, key):
         return 0.0, [0.0]
 

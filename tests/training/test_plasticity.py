@@ -58,7 +58,7 @@ def test_all_at_once_resume_exactly_and_diagnostics_change_no_bit(tmp_path, data
     assert marked(results, "shrink_perturb") == [
         x + 19 * (mode == "online") for x in (90, 180, 270)
     ]
-    assert results.curves("critic/q1/trunk/hidden_1/srank")[0].tolist() == [60, 120, 180, 240, 300]
+    assert results.curves("critic/q1/trunk/hidden_0/srank")[0].tolist() == [60, 120, 180, 240, 300]
     assert not unwatched.curves("critic/dormant")[0].size
     for metric in ("redo/recycled", "continual_backprop/replaced", "l2_init/distance"):
         assert results.curves(metric)[1].max() > 0
@@ -108,14 +108,15 @@ class Knowing(SAC):
 @pytest.mark.parametrize(
     ("env_name", "kwargs", "expected"),
     [
-        ("Clock", {"limit": 5}, 2),
-        ("JaxClock", {}, 2),
-        ("JaxClock", {"length": 2}, 8 - (3 + 4.5) / 2),  # it terminates, which the critic ignores
+        ("toys:Clock", {"limit": 5}, 2),
+        ("jax_toys:JaxClock", {}, 2),
+        # It terminates, which the critic ignores.
+        ("jax_toys:JaxClock", {"length": 2}, 8 - (3 + 4.5) / 2),
     ],
 )
 def test_overestimation_against_the_evaluation_episodes(folder, env_name, kwargs, expected):
     changes = {"algo": f"{__name__}:Knowing", "discount": 0.5, "max_steps": 2, "eval_interval": 2}
-    results = train(folder, env_name=f"tests.toys:{env_name}", env_kwargs=kwargs, **changes)
+    results = train(folder, env_name=f"tests.{env_name}", env_kwargs=kwargs, **changes)
     np.testing.assert_allclose(results.curves("overestimation")[1], expected, rtol=1e-6)
     np.testing.assert_allclose(results.curves("evaluation_value")[1], 8)
 

@@ -52,7 +52,9 @@ def test_a_random_policy_in_the_environments_units(tmp_path):
 
 
 def test_a_jax_environment(tmp_path):
-    rows = record(tmp_path / "data", "--env_name=tests.toys:JaxClock", "--episodes=1").transitions
+    rows = record(
+        tmp_path / "data", "--env_name=tests.jax_toys:JaxClock", "--episodes=1"
+    ).transitions
     assert rows.next_observations.ravel().tolist() == [1, 2, 3, 4, 5]
     np.testing.assert_allclose(rows.rewards, rows.actions[:, 0], rtol=1e-6)
 

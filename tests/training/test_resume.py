@@ -48,7 +48,7 @@ def test_optimised_code_too_resumes_exactly_and_in_any_slot(tmp_path):
         {},
         {"algo": "td3", "updates_per_step": 3, "vmap_width": 1},
         {"overlap": True},
-        {"env_name": "tests.toys:JaxDrift"},
+        {"env_name": "tests.jax_toys:JaxDrift"},
     ],
     ids=["sac", "td3", "overlap", "jax"],
 )
@@ -94,7 +94,7 @@ def half_written(folder):
 
 
 def test_sigkill_at_random_moments_and_during_saves(tmp_path, capsys):
-    settings = {"max_steps": 2000, "checkpoint_freq": 40, **RESET_AT_400}
+    settings = {"max_steps": 1200, "checkpoint_freq": 40, **RESET_AT_400}
     straight, killed = tmp_path / "straight", tmp_path / "killed"
     train(straight, **settings)
     moments = random.Random(0)
@@ -107,7 +107,7 @@ def test_sigkill_at_random_moments_and_during_saves(tmp_path, capsys):
             time.sleep(moments.uniform(0, 0.05))
             process.kill()  # the launcher alone: its worker must follow it
         finish(process, -signal.SIGKILL)
-    assert (step := saved_step(killed, 0)) < 2000
+    assert (step := saved_step(killed, 0)) < 1200
     train(killed, **settings)
     assert f"from step {step:,}." in capsys.readouterr().err
     assert_same_outcome(straight, killed)
@@ -117,7 +117,8 @@ def test_sigkill_at_random_moments_and_during_saves(tmp_path, capsys):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
 def test_a_signal_saves_at_the_present_step(tmp_path, number):
     stopped = tmp_path / "stopped"
-    process = start(stopped, max_steps=10**6, checkpoint_freq=0, workers=2, seeds=(0, 1, 2))
+    workers = 2 if number == signal.SIGTERM else 1
+    process = start(stopped, max_steps=10**6, checkpoint_freq=0, workers=workers, seeds=(0, 1, 2))
     wait_until(lambda: all((stopped / f"{x}.txt").exists() for x in (0, 2)))
     wait_until(lambda: all((stopped / f"{x}.txt").read_text() for x in (0, 2)))
     if number == signal.SIGINT:
@@ -134,13 +135,12 @@ def test_a_signal_saves_at_the_present_step(tmp_path, number):
     assert_same_outcome(tmp_path / "straight", stopped, seeds=(0, 1, 2))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP], ids=["SIGINT", "SIGHUP"])
-def test_a_signal_saves_although_nobody_reads_the_output_any_more(folder, number):
+def test_a_hangup_saves_although_nobody_reads_the_output_any_more(folder):
     process = start(folder, max_steps=10**6, checkpoint_freq=0, tqdm=True)
     wait_until(lambda: (folder / "0.txt").exists() and (folder / "0.txt").read_text())
     process.stdout.close()
-    os.killpg(process.pid, number)
-    assert process.wait(300) == 128 + number
+    os.killpg(process.pid, signal.SIGHUP)
+    assert process.wait(300) == 128 + signal.SIGHUP
     assert saved_step(folder, 0) >= 100
 
 

@@ -16,8 +16,9 @@ from jaxrl.command_settings import EnvFlags
 from jaxrl.storage.tensors import read_tensors
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.training.policies.playing import env_settings
+from tests.jax_toys import JaxDrift
 from tests.support import ROOT, flip_bit, train, train_offline
-from tests.toys import Drift, JaxDrift
+from tests.toys import Drift
 
 
 def evaluate(capsys, *words):
@@ -27,7 +28,7 @@ def evaluate(capsys, *words):
 
 
 def test_a_return_that_is_not_finite_is_said_in_the_table(folder, capsys):
-    train(folder, env_name="tests.toys:JaxDrift", max_steps=0)
+    train(folder, env_name="tests.jax_toys:JaxDrift", max_steps=0)
     assert cli.main(["evaluate", str(folder), "--env_name", f"{__name__}:Lavish"]) == 0
     assert "Seed 1 has no score: an episode's return was not finite" in capsys.readouterr().out
 

@@ -7,7 +7,7 @@ import pytest
 from jaxrl.streams import Stream, stream_key, stream_seed
 from tests.support import assert_same_outcome, bits, train, transitions, weights
 
-ENVIRONMENTS = ["tests.toys:Drift", "tests.toys:JaxDrift"]
+ENVIRONMENTS = ["tests.toys:Drift", "tests.jax_toys:JaxDrift"]
 
 
 @pytest.mark.parametrize("env_name", ENVIRONMENTS)
