@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
 
     narrow = {"hidden_dims": (64, 64)}
     config = ConfigDict()
-    config.regime = variants(
+    config.recipe = variants(
         sr_sac=small("sr_sac", 4000, narrow | {"interventions.reset.every_updates": 64_000}),
         redq=small("redq", 4000, narrow),
         droq=small("droq", 4000, narrow),

@@ -92,12 +92,14 @@ def reference_to(own: Any) -> str:
     """The `module:name` of a class or a function, by which workers and later launches find it."""
     module = getattr(own, "__module__", "").removeprefix(_FROM_A_CONFIG)
     name = getattr(own, "__qualname__", f"A {type(own).__name__}")
-    if not all(map(str.isidentifier, (*module.split("."), name))):
+    package = ".".join(module.split(".")[:2])
+    # A config in a clone called jaxrl, seen from the clone's parent, is in no package of ours.
+    is_hidden = package.startswith("jaxrl.") and package not in sys.modules
+    if is_hidden or not all(map(str.isidentifier, (*module.split("."), name))):
         raise UserError(
             f"{name} cannot be found again by name. Define it with class or def, at the top of a "
             "module that is installed or in the working directory."
         )
-    package = ".".join(module.split(".")[:2])
     if module.startswith("jaxrl.") and getattr(sys.modules[package], name, None) is own:
         module = package  # the public name, which stays when files move
     return f"{module}:{name}"

@@ -14,7 +14,7 @@ four_rooms = pytest.importorskip("examples.four_rooms")
     ("name", "metrics"),
     [
         ("loss", ["outliers"]),
-        ("network", ["critic/q2/trunk/positive_1", "critic/q1/trunk/hidden_0/dead"]),
+        ("network", ["critic/q2/trunk/positive_0", "critic/q1/trunk/hidden_0/dead"]),
         ("intervention", ["clip/clipped"]),
         ("environment", ["env/distance", "env/arrived"]),
     ],

@@ -13,6 +13,7 @@ import numpy as np
 from jaxrl.analysis.returns_file import read_returns
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.files import user_path
+from jaxrl.settings import Settings
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.run_files import RunFiles
 from jaxrl.storage.study_record import PointRecord, StudyRecord
@@ -20,6 +21,7 @@ from jaxrl.types import Row
 
 _RUN = re.compile(r"([0-9]+)\.txt|seed_([0-9]+)")
 _OF_A_TASK = ("env_name", "env_kwargs", "dataset", "family")
+_MAY_CHANGE = {x.name for x in dataclasses.fields(Settings) if not x.metadata["fixed"]}
 _SOURCES = {
     r"env/.*": 'an environment gives in the info["metrics"] of an episode\'s last step',
     r".*/(dormant|dead|\w*rank|\w+_norm)": "is measured every --diagnostics_interval steps",
@@ -209,7 +211,7 @@ def _require_its_own_folder(folder: Path, point: PointRecord, study: StudyRecord
     trained = config.get("settings", {}) | config.get("hyperparameters", {})
     for key, value in point.values.items():
         is_number = all(isinstance(x, int | float) for x in (value, trained.get(key)))
-        if is_number and value != trained[key] and key != "log_interval":  # that is rounded
+        if is_number and value != trained[key] and key not in _MAY_CHANGE:
             raise UserError(
                 f"{folder / point.path} was trained with {key} {trained[key]}, but study.json says "
                 f"{value}. Move the folders back to their places."

@@ -56,7 +56,7 @@ def write_report(report: Report, folder: Path) -> Path:
             figures.append(_figure(plot, files[f"{plot.name}.png"]))
     texts["report.html"] = _page(report, every_table, figures)
     files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-    if not (folder / "report.json").exists():
+    if not _holds_a_report(folder):
         for name in (name for name in files if (folder / name).exists()):
             raise UserError(f"{folder / name} is from no report, and would be lost. Change --out.")
     for name, content in sorted(files.items(), key=lambda file: file[0] != "report.json"):
@@ -65,6 +65,14 @@ def write_report(report: Report, folder: Path) -> Path:
     if listed := ", ".join(sorted(stale)):
         note(printable(f"These files in {folder} are left from an earlier report: {listed}."))
     return folder / "report.html"
+
+
+def _holds_a_report(folder: Path) -> bool:
+    try:
+        entries = json.loads((folder / "report.json").read_bytes()).values()
+        return bool(entries) and all("iqm_ci" in entry for entry in entries)
+    except (OSError, ValueError, AttributeError, TypeError):
+        return False
 
 
 def _rendered(plot: Plot, kind: str) -> bytes:

@@ -122,6 +122,13 @@ def _positions(titles: Sequence[str]) -> dict[str, list[int]]:
 
 
 def _require_unambiguous(name: str, header: _Header, named: OwnNames) -> None:
+    pair = {"observations", "next_observations"}
+    if pair <= header.positions.keys() and len(given := pair & named.keys()) == 1:
+        (ours,), (other,) = given, pair - given
+        if len(named[ours]) > 1:
+            raise refusal(
+                name, f"--columns lists the {ours}, so list the {other} too, in that order"
+            )
     for title in (x for names in named.values() for x in names if header.titles.count(x) > 1):
         raise refusal(name, f"two columns in line {header.line} are called {title!r}")
     for positions in (x for column, x in header.positions.items() if column not in named):

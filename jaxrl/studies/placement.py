@@ -29,11 +29,15 @@ def place(
     identities: Sequence[Mapping[str, Any]],
     before: StudyRecord,
     folder: Path,
+    by_name: bool,
 ) -> tuple[list[PointRecord], StudyRecord]:
-    """Each point's record, and the study's, which also has the earlier points with results."""
+    """Each point's record, and the study's, which also has the earlier points with results.
+
+    Points that begin anew are placed `by_name`, or they might displace another's results.
+    """
     records = [_unplaced(point, x) for point, x in zip(points, identities, strict=True)]
     unclaimed = {old.path: _with_started_seeds(old, folder) for old in before.points}
-    for likeness in _LIKENESS:
+    for likeness in _LIKENESS[-1:] if by_name else _LIKENESS:
         candidates: dict[Hashable, list[str]] = {}
         for path, old in unclaimed.items():
             candidates.setdefault(likeness(old), []).append(path)

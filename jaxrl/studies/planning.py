@@ -63,9 +63,8 @@ def make_plan(study: Study, site: Site) -> StudyPlan:
     """Changes nothing on the disk. What is to begin anew is taken to have been moved aside."""
     folder, anew, entries = study.folder, study.anew, _checked(study.points)
     before = (None if anew and not study.is_part else StudyRecord.read(folder)) or StudyRecord()
-    records, record = place(
-        study.points, [x.experiment.identity() for x in entries], before, folder
-    )
+    identities = [x.experiment.identity() for x in entries]
+    records, record = place(study.points, identities, before, folder, by_name=anew)
     for entry, placed in zip(entries, records, strict=True):
         placed.seeds = sorted(entry.settings.all_seeds) if anew else placed.seeds
         experiment = entry.experiment.with_settings(

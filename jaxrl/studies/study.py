@@ -42,9 +42,8 @@ def load_study(source: ConfigSource, overrides: Mapping[str, Any]) -> Study:
     if values.pop("workers", None) is not None:
         raise UserError("A study has no workers. --jobs says how many jobs run at once.")
     settings = StudySettings(**checked_values(StudySettings, own, "setting"))
-    for key, executor in (("scheduler", "dask"), ("slurm", "slurm")):
-        if getattr(settings, key) is not None and "executor" not in own:
-            settings = dataclasses.replace(settings, executor=executor)  # type: ignore[arg-type]
+    if "executor" not in own:
+        settings = _with_implied_executor(settings, overrides)
     folder = Settings(**checked_values(Settings, about_folder, "setting"))
     name = "study" if hasattr(source, "keys") else folder_name(Path(str(source)).stem)
     path = user_path(folder.save_dir or f"runs/{name}")
@@ -52,6 +51,14 @@ def load_study(source: ConfigSource, overrides: Mapping[str, Any]) -> Study:
     if local := [name for point in points for name in point.config.script_classes]:
         raise UserError(f"A study's jobs cannot import {local[0]}. Put it in a module.")
     return Study(points, settings, path, folder.start_from_scratch, is_part)
+
+
+def _with_implied_executor(settings: StudySettings, overrides: Mapping[str, Any]) -> StudySettings:
+    """If a scheduler and Slurm are both given, the one from the command line is meant."""
+    prefers_dask = settings.slurm is None or "scheduler" in overrides
+    if settings.scheduler is not None and prefers_dask:
+        return dataclasses.replace(settings, executor="dask")
+    return settings if settings.slurm is None else dataclasses.replace(settings, executor="slurm")
 
 
 def _some_variants(key: str, in_file: Any, override: Any) -> Any:

@@ -22,7 +22,7 @@ class Unannotated(SAC):
         ("sac", {"hidden_dims": (64, 0)}, "1 or more"),
         ("td3", {"policy_delay": 1.5}, "policy_delay"),
         ("tests.toys:Drift", {}, "subclass of jaxrl.agents.Agent"),
-        ("tests.toys:Poisonde", {}, "Did you mean 'Poisoned'"),
+        ("tests.jax_toys:Poisonde", {}, "Did you mean 'Poisoned'"),
         (f"{__name__}:Unannotated", {}, "sets tau without a type"),
         ("no_such_module:Agent", {}, "Cannot import 'no_such_module'"),
         (f"{__name__}:Untraceable", {}, r"static\('relu'\)"),

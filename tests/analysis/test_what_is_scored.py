@@ -10,7 +10,7 @@ from jaxrl import UserError, choice, cli, grid
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.returns_file import read_returns
 from jaxrl.command_settings import ReportSettings
-from tests.analysis.test_report import write_curves
+from tests.analysis.test_report import write_curves, write_search
 from tests.studies.test_running import train_here
 from tests.support import train
 
@@ -62,6 +62,13 @@ def test_a_search_leads_to_its_best_policy(tmp_path, monkeypatch, capsys):
         jaxrl.load_policy("search", 0)
 
 
+def test_the_policy_to_take_out_is_of_a_run_that_was_scored(tmp_path, capsys):
+    study = write_search(tmp_path / "study", [3], 1, errors={0: "It died."})
+    (study / "0/task/0.txt").write_text("100 1.0\n")
+    assert cli.main(["report", str(study)]) == 0
+    assert capsys.readouterr().out.endswith("--seed=1\n")
+
+
 def test_points_that_were_swapped_are_refused(folder):
     train_here(folder, tau=grid(0.1, 0.2), max_steps=0)
     for source, target in (("0.1", "x"), ("0.2", "0.1"), ("x", "0.2")):
@@ -100,6 +107,10 @@ def test_only_an_earlier_report_is_written_over(tmp_path, capsys):
     assert cli.main(command) == 2
     assert (tmp_path / "tables.tex").read_text() == "mine"
     (tmp_path / "tables.tex").rename(tmp_path / "report.json")
+    for theirs in ("mine", "[]", '{"accuracy": 1}'):
+        (tmp_path / "report.json").write_text(theirs)
+        assert cli.main(command) == 2
+    (tmp_path / "report.json").write_text(json.dumps(report_of(tmp_path / "sac").as_json()))
     (tmp_path / "improvement.png").touch()
     assert cli.main(command) == 0
     assert "left from an earlier report: improvement.png." in capsys.readouterr().err

@@ -147,3 +147,14 @@ def test_columns_may_have_the_users_own_names(read, tmp_path, capsys):
     np.savez(tmp_path / "own.npz", x=np.eye(3), u=np.ones(3), r=np.ones(3))
     own = read_dataset(tmp_path / "own.npz", columns={"obs": "x", "actions": "u"})
     assert own.transitions.next_observations.tolist() == np.eye(3)[1:].tolist()
+
+
+def test_listed_observations_need_their_next_ones_listed_too(tmp_path):
+    path = tmp_path / "data.csv"
+    path.write_text("obs_a,obs_b,action,reward,next_obs_a,next_obs_b\n0,10,0,1,1,11\n")
+    columns = {"obs": ["obs_b", "obs_a"], "next_obs": ["next_obs_b", "next_obs_a"]}
+    for name, titles in columns.items():
+        with pytest.raises(UserError, match="observations too, in that order"):
+            read_dataset(path, columns={name: titles})
+    rows = read_dataset(path, columns=columns).transitions
+    assert (rows.observations.tolist(), rows.next_observations.tolist()) == ([[10, 0]], [[11, 1]])

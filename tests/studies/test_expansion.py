@@ -138,3 +138,10 @@ def test_packaged_studies_expand(name, count):
 def test_mistakes_are_named(make, message):
     with pytest.raises(UserError, match=message):
         make()
+
+
+def test_a_cluster_on_the_command_line_wins_over_the_files():
+    slurm, dask = {"slurm": {"partition": "p"}}, {"scheduler": "tcp://127.0.0.1:1"}
+    cases = [({}, {}), (slurm, {}), (dask, {}), (slurm, dask), (dask, slurm)]
+    chosen = [load_study({"algo": "sac", **x}, flags).settings.executor for x, flags in cases]
+    assert chosen == ["local", "slurm", "dask", "dask", "slurm"]

@@ -36,7 +36,7 @@ from tests.support import (
 )
 
 BASE = {key: value for key, value in TINY.items() if key != "workers"}
-LONG = {"max_steps": 1500, "eval_interval": 500}
+LONG = {"max_steps": 1000, "eval_interval": 500}
 TAUS = (0.1, 0.2)
 
 
@@ -267,6 +267,22 @@ def test_some_variants_begin_anew_without_the_others_and_keep_their_order(folder
     ]
     assert contents(folder / "a") == before
     assert [path.name for path in folder.glob("previous/*/*")] == ["b"]
+
+
+def test_a_variant_that_begins_anew_takes_no_folder_of_a_like_one(folder):
+    lengths = variants(short={"max_steps": 10}, long={"max_steps": 15})
+    train_here(folder, method=variants(short={"max_steps": 10}))
+    config = BASE | {"method": lengths, "save_dir": folder, "start_from_scratch": True}
+    plan = make_plan(load_study(config, {"method": "long"}), executors.Local(1, 1).site)
+    assert [path.parent.name for path in plan.configs] == ["long"]
+    assert [point.method for point in plan.record.points] == ["short", "long"]
+
+
+def test_results_open_after_a_setting_that_may_change_was_swept(folder):
+    train_here(folder, tau=grid(*TAUS), max_steps=100)
+    assert train_here(folder, tau=grid(*TAUS), max_steps=grid(50), eval_episodes=grid(3)) == 0
+    method = StudyRecord.read(folder).points[0].method
+    assert jaxrl.load_results(folder, method=method).steps.tolist() == [100]
 
 
 def test_a_node_without_the_shared_folder_says_so(tmp_path):

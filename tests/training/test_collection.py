@@ -36,15 +36,16 @@ GAME = {
 
 
 @pytest.mark.parametrize(
-    "changes",
+    ("pause", "changes"),
     [
-        {"algo": "td3", "steps_per_epoch": 10, "updates_per_epoch": 7},
-        GAME | {"target_period": 33, "critic_network": {"kind": "conv", "channels": (2,)}},
+        (137, {"algo": "td3", "steps_per_epoch": 10, "updates_per_epoch": 7}),
+        (173, GAME | {"target_period": 33, "critic_network": {"kind": "conv", "channels": (2,)}}),
     ],
+    ids=["the buffer grows", "the buffer is full"],
 )
-def test_all_at_once_resume_exactly_although_the_buffer_grows(tmp_path, changes):
+def test_all_at_once_resume_exactly(tmp_path, pause, changes):
     results = train(tmp_path / "straight", **RICH, **changes)
-    for stop in (137, 300):
+    for stop in (pause, 300):
         train(tmp_path / "resumed", max_steps=stop, seeds=(1, 0), **RICH, **changes)
     assert_same_outcome(tmp_path / "straight", tmp_path / "resumed")
     assert results.curves("buffer_size")[1][0].tolist() == [150, 300, 450, 500, 500, 500]

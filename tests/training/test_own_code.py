@@ -116,3 +116,13 @@ assert "fast_min_max=false" in os.environ["XLA_FLAGS"]
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=clean, check=True)
     settings = json.loads((folder / "config.json").read_text())["settings"]
     assert (settings["workers"], settings["threads"]) == (0, 1)
+
+
+def test_a_config_in_a_folder_that_our_package_hides(tmp_path, monkeypatch):
+    config = tmp_path / "jaxrl/examples/custom_loss.py"
+    config.parent.mkdir(parents=True)
+    config.write_text((ROOT / "examples/custom_loss.py").read_text())
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with pytest.raises(UserError, match="cannot be found again by name"):
+        load_config(config, {})

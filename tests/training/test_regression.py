@@ -59,6 +59,7 @@ class Follow(gymnasium.Env):
 EXPERTS = {"algo": "ddpg", "env_name": ENV, "hidden_dims": (32,), "discount": 0.5, "seeds": (0,)}
 EXPERTS |= {"actor_lr": 3e-3, "critic_lr": 1e-2, "batch_size": 32, "max_steps": 1000}
 EXPERTS |= {"start_training": 200, "eval_interval": 500, "checkpoint_freq": 0, "vmap_width": 3}
+EXPERTS |= {"eval_env_kwargs": {"steps": 5}}  # which the family must not take for its tasks'
 
 
 @pytest.fixture(scope="module")

@@ -48,6 +48,7 @@ def record_family(output: str, study: Path, record: StudyRecord, settings: Recor
     family = Family(env_name=name, action_repeat=repeat, max_episode_steps=limit, tasks=tasks)
     with files.new_folder(path) as whole:
         for number, (expert, choice) in enumerate(zip(experts, choices, strict=True)):
+            expert.description["settings"]["env_kwargs"] = choice.kwargs  # not those of evaluation
             export_policy(expert, layout.expert_path(whole, number))
             np.savez(layout.rollouts_path(whole, number), **_rollouts(expert, choice, settings))
             family.tasks[number].sha256 = layout.checksum(layout.rollouts_path(whole, number))
