@@ -26,7 +26,9 @@ OWN = {
         "critic_network": RENORMALIZED,
         "tau": 0.005,
         "policy_delay": 1,
-        "critic_lr": 1e-3,
+        "critic_lr": 2e-3,
+        "hidden_dims": (16, 16),
+        "batch_size": 256,  # for steadier statistics
         "keep_interval": 100,
     },
     # With its own, slower networks, BRO learns in tests/testing/test_checks.py.

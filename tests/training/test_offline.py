@@ -186,7 +186,8 @@ def test_the_dataset_is_an_argument_and_is_never_copied(tmp_path):
     )
     program = lowered.compile()
     memory, size = program.memory_analysis(), sum(column.nbytes for column in shared)
-    assert size < memory.argument_size_in_bytes < 1.01 * size
+    # Newer versions of JAX leave out the column that no update reads.
+    assert size - shared.dones.nbytes < memory.argument_size_in_bytes < 1.01 * size
     assert memory.temp_size_in_bytes + memory.output_size_in_bytes < 1_000_000
 
 
