@@ -42,9 +42,9 @@ def main(arguments: Sequence[str]) -> int:
         say(printable("; ".join(f"{new} is {old}" for new, old in pairs) + "."))
     if not as_json and (best := report.best_first[0]).method.search and best.scores:
         for task, folder in best.method.folders.items():
-            runs = (run for run in best.method.tasks[task] if not run.failure)
-            for run in [run for run in runs if best.step in run.series(settings.metric)][:1]:
-                command = ["jaxrl", "export", str(folder), f"--seed={run.seed}"]
+            sound = [run for run in best.method.tasks[task] if not run.failure]
+            if scored := [run for run in sound if best.step in run.series(settings.metric)]:
+                command = ["jaxrl", "export", str(folder), f"--seed={scored[0].seed}"]
                 say(printable(f"To take out a policy of the best draw: {shlex.join(command)}"))
     if out is not None:
         from jaxrl.analysis.output import write_report

@@ -83,15 +83,12 @@ def test_an_evaluation_that_never_ends_is_given_up(tmp_path, monkeypatch, capsys
 @pytest.mark.parametrize("env_name", ["walker-walk", "reacher-hard", "HalfCheetah-v5"])
 def test_a_checkpoint_at_step_137_of_an_episode(tmp_path, env_name):
     settings = {"env_name": env_name, "seeds": (0,), "algo": "ddpg", "hidden_dims": ()}
-    settings |= {"start_training": 2000, "replay_buffer_size": 256, "eval_interval": 0}
+    settings |= {"start_training": 2000, "replay_buffer_size": 1010, "eval_interval": 0}
     for name, steps in (("straight", 1010), ("resumed", 137), ("resumed", 1010)):
         train(tmp_path / name, max_steps=steps, checkpoint_freq=0, **settings)
     assert_same_outcome(tmp_path / "straight", tmp_path / "resumed", seeds=[0])
     rows = transitions(tmp_path / "resumed", 0)
-    assert (np.flatnonzero(rows["dones"]).tolist(), rows["masks"].min()) == (
-        [999 - (1010 - 256)],
-        1,
-    )
+    assert (np.flatnonzero(rows["dones"]).tolist(), rows["masks"].min()) == ([999], 1)
 
 
 def test_a_dm_control_episode_that_ends_with_discount_0_stores_mask_0():
