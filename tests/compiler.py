@@ -9,7 +9,7 @@ import os
 QUICK = {
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
     "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
-    "XLA_FLAGS": "--xla_cpu_parallel_codegen_split_count=1 --xla_cpu_opt_preset=FAST_COMPILE",
+    "XLA_FLAGS": "--xla_cpu_parallel_codegen_split_count=1",
 }
 
 
