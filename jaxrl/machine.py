@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.metadata
 import importlib.util
 import os
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -14,6 +16,7 @@ from jaxrl.errors import UserError
 from jaxrl.processes import Child
 
 NVIDIA_DEVICES = Path("/dev")
+_CHOOSE_DEVICES = ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,13 +37,7 @@ def this_machine() -> Machine:
     machine = Machine(usable_cores(), free_bytes())
     if not _may_have_accelerator():
         return machine
-    probe = Child(_send_devices, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
-    try:
-        return dataclasses.replace(machine, **probe.connection.recv())
-    except EOFError:
-        raise UserError("JAX could not start; see above. JAX_PLATFORMS=cpu uses the CPU.") from None
-    finally:
-        probe.close()
+    return dataclasses.replace(machine, **_devices(*map(os.environ.get, _CHOOSE_DEVICES)))
 
 
 def unused_gpu(machine: Machine) -> str | None:
@@ -94,6 +91,17 @@ def _may_have_accelerator() -> bool:
         return False
     packages = map(importlib.util.find_spec, ("jax_plugins", "libtpu"))
     return any(packages) or bool(importlib.metadata.entry_points(group="jax_plugins"))
+
+
+@functools.cache  # since starting JAX on a GPU takes seconds
+def _devices(*choices: str | None) -> dict[str, Any]:
+    probe = Child(_send_devices, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+    try:
+        return dict(probe.connection.recv())
+    except EOFError:
+        raise UserError("JAX could not start; see above. JAX_PLATFORMS=cpu uses the CPU.") from None
+    finally:
+        probe.close()
 
 
 def _send_devices(connection: Connection) -> None:

@@ -5,6 +5,7 @@ never imports the user's script, so that script needs no `__main__` guard.
 """
 
 import contextlib
+import gc
 import os
 import signal
 import subprocess
@@ -73,7 +74,13 @@ class Child:
         return f"exited with status {status}"
 
 
+def collect_garbage_seldom() -> None:
+    """For a process of our own: importing and tracing make millions of objects that all stay."""
+    gc.set_threshold(100_000)
+
+
 def _child_main(descriptor: int) -> None:
+    collect_garbage_seldom()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     connection = Connection(descriptor)
     # Whatever the child starts must not hold this open, or the parent would miss our death.

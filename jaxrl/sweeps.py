@@ -6,6 +6,7 @@ import hashlib
 import math
 import re
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 from jaxrl.errors import UserError, describe
@@ -57,16 +58,24 @@ def choice(*values: Any) -> Sweep:
 
 def uniform(low: float, high: float) -> Sweep:
     """A number from `low` up to, but not including, `high` in each draw."""
-    if not -math.inf < low < high < math.inf:
-        raise UserError(f"uniform({low}, {high}) needs a lower and then a higher number.")
+    if not _rise_from(-math.inf, low, high):
+        raise UserError(f"uniform({low!r}, {high!r}) needs a lower and then a higher number.")
     return Sweep("uniform", (float(low), float(high)))
 
 
 def log_uniform(low: float, high: float) -> Sweep:
     """The same, but uniform in the logarithm."""
-    if not 0 < low < high < math.inf:
-        raise UserError(f"log_uniform({low}, {high}) needs two rising numbers above 0.")
+    if not _rise_from(0, low, high):
+        raise UserError(f"log_uniform({low!r}, {high!r}) needs two rising numbers above 0.")
     return Sweep("log_uniform", (float(low), float(high)))
+
+
+def _rise_from(floor: float, low: Any, high: Any) -> bool:
+    return (
+        isinstance(low, Real)
+        and isinstance(high, Real)
+        and floor < float(low) < float(high) < math.inf
+    )
 
 
 def _listed(kind: str, values: tuple[Any, ...]) -> tuple[Any, ...]:

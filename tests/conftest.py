@@ -7,7 +7,6 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from jaxrl.machine import Machine
 from jaxrl.settings import Settings
 from jaxrl.training.launching.runtime import worker_environment
 from tests import compiler
@@ -23,8 +22,8 @@ def pytest_configure(config):
     os.environ["MINARI_DATASETS_PATH"] = str(config.rootpath / ".pytest_cache" / "minari")
     # Shared by the test processes and their children, and apart from the user's own.
     os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".pytest_cache")
-    os.environ.update(compiler.QUICK)
-    os.environ.update(worker_environment(Machine(1, 0), Settings(), index=0, workers=1))
+    os.environ.update(compiler.FOR_A_GPU if compiler.ON_GPU else compiler.QUICK)
+    os.environ.update(worker_environment(compiler.MACHINE, Settings(), index=0, workers=1))
     os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 
 

@@ -5,11 +5,13 @@ import sys
 
 from benchmarks.work import Reporter
 from jaxrl.config import load_config
+from jaxrl.processes import collect_garbage_seldom
 from jaxrl.training.launching.launch import launch
 from jaxrl.training.messages import Failed, Message, Progress
 
 
 def main() -> None:
+    collect_garbage_seldom()
     config = {"algo": "sac", "max_steps": 10**8, "eval_interval": 0, "tqdm": False}
     config |= json.loads(sys.argv[1])
     if "dataset" not in config:

@@ -92,6 +92,9 @@ def env_maker(
     time_limit: int | None = None,
 ) -> EnvMaker:
     """The maker for `name`. `kwargs` go to the task, to `gymnasium.make` or to the factory."""
+    for key, count in {"action_repeat": action_repeat, "time_limit": time_limit}.items():
+        if count is not None and count < 1:
+            raise UserError(f"{key} is {count}, but must be 1 or more.")
     prepare_mujoco()  # the user's module may import dm_control
     factory = functools.partial(_find(name), **(kwargs or {}))
     return EnvMaker(name, factory, action_repeat, time_limit, repr(kwargs))

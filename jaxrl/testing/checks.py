@@ -107,7 +107,9 @@ def _check_actions(agent: Agent, state: State, batch: Batch) -> None:
         value = agent.value(state, observations, actions)
         return {"act": agent.act(state, observations), "explore": explored, "value": value}
 
-    many, one = (outputs(agent, batch.observations[x], batch.actions[x]) for x in (slice(None), 0))
+    with jax.default_matmul_precision("highest"):  # or a GPU rounds a batch more than one row
+        many = outputs(agent, batch.observations, batch.actions)
+        one = outputs(agent, batch.observations[0], batch.actions[0])
     for name in ("act", "explore"):
         shapes = (many[name].shape, one[name].shape)
         wanted = (batch.actions.shape, batch.actions[0].shape)

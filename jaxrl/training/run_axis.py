@@ -45,31 +45,23 @@ def in_any_run(flag: Array) -> Array:
 
 def blank_stack(one_run: Any, width: int) -> Any:
     """A stack of zeros. Only the shapes and types of `one_run` are used."""
-    leaves, structure = jax.tree.flatten(one_run)
-    return jax.tree.unflatten(
-        structure, _zeros(tuple(((width, *x.shape), x.dtype) for x in leaves))
-    )
+    return jax.tree.map(lambda x: _zeros((width, *x.shape), x.dtype), one_run)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _zeros(layout: tuple[tuple[tuple[int, ...], Any], ...]) -> list[Array]:
-    return [jnp.zeros(shape, dtype) for shape, dtype in layout]
-
-
-@functools.partial(jax.jit, donate_argnums=0)
 def put(stack: Any, slot: int, one_run: Any) -> Any:
     """The stack with `one_run` in `slot`, written in place."""
-    return jax.tree.map(lambda stacked, x: stacked.at[slot].set(x), stack, one_run)
+    return jax.tree.map(lambda stacked, x: _put(stacked, slot, x), stack, one_run)
 
 
 def take(stack: Any, slot: int) -> Any:
     """The run in `slot`, as NumPy arrays."""
-    return jax.device_get(_take(stack, slot))
+    return jax.device_get(jax.tree.map(lambda stacked: _take(stacked, slot), stack))
 
 
-@jax.jit
-def _take(stack: Any, slot: int) -> Any:
-    return jax.tree.map(lambda stacked: stacked[slot], stack)
+# For one array each, so that a shape is compiled once for all agents.
+_zeros = jax.jit(jnp.zeros, static_argnums=(0, 1))
+_put = jax.jit(lambda stacked, slot, x: stacked.at[slot].set(x), donate_argnums=0)
+_take = jax.jit(lambda stacked, slot: stacked[slot])
 
 
 @jax.jit
@@ -85,14 +77,15 @@ def take_rows(stack: Any, slot: int, rows: np.ndarray, chunk: int) -> Any:
 
 
 def put_rows(stack: Any, slot: int, rows: np.ndarray, values: Any, chunk: int) -> Any:
-    """The inverse of `take_rows`, written in place."""
-    values = jax.tree.map(lambda x: _padded(x, chunk), values)
+    """The inverse of `take_rows`, written in place. No row may be named twice."""
+    values = jax.tree.map(lambda x: np.resize(x, (chunk, *x.shape[1:])), values)
     return _put_rows(stack, slot, _padded(rows, chunk), values)
 
 
-def _padded(array: np.ndarray, length: int) -> np.ndarray:
-    # One length means one compilation. Repeating the last row is harmless, read or written.
-    return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1), mode="edge")
+def _padded(rows: np.ndarray, length: int) -> np.ndarray:
+    # One length means one compilation. The added rows are out of range, and all differ: to write
+    # repeated ones in a fixed order, a GPU may copy the whole array.
+    return np.concatenate([rows, np.iinfo(np.int32).max - np.arange(length - len(rows))])
 
 
 @jax.jit
@@ -102,4 +95,7 @@ def _take_rows(stack: Any, slot: int, rows: Array) -> Any:
 
 @functools.partial(jax.jit, donate_argnums=0)
 def _put_rows(stack: Any, slot: int, rows: Array, values: Any) -> Any:
-    return jax.tree.map(lambda stacked, x: stacked.at[slot, rows].set(x), stack, values)
+    def write(stacked: Array, x: Array) -> Array:
+        return stacked.at[slot, rows].set(x, mode="drop", unique_indices=True)
+
+    return jax.tree.map(write, stack, values)

@@ -152,6 +152,7 @@ def test_the_command_without_a_display(tmp_path):
     )
     environment = {k: x for k, x in os.environ.items() if k not in ("DISPLAY", "MUJOCO_GL")}
     changes = {"env_name": "mine:make", "max_episode_steps": 20, "max_steps": 100, "tqdm": True}
+    changes["background_eval"] = True  # so that the return comes after the last step
     done = subprocess.run(
         [sys.executable, ROOT / "train_parallel.py", *arguments("~/a b", workers=1, **changes)],
         cwd=tmp_path,

@@ -45,6 +45,12 @@ def test_action_repeat_sums_rewards_and_stops_with_the_episode():
     assert not steps[-1].terminated
 
 
+@pytest.mark.parametrize("key", ["action_repeat", "time_limit"])
+def test_a_count_of_zero_is_refused(key):
+    with pytest.raises(UserError, match=f"{key} is 0"):
+        env_maker("tests.toys:Clock", **{key: 0})
+
+
 @pytest.mark.parametrize("name", control_suite.task_names())
 def test_every_suite_task_is_determined_by_its_episode_seed(name):
     def trajectory(env, seed):

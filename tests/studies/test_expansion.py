@@ -123,6 +123,8 @@ def test_packaged_studies_expand(name, count):
         (lambda: grid([1, 2]), "one by one"),
         (lambda: grid(choice(1, 2), 3), "another sweep"),
         (lambda: log_uniform(0, 1), "above 0"),
+        (lambda: log_uniform(1, None), "two rising numbers"),
+        (lambda: uniform("0", 1), "higher number"),
         (lambda: points(tau=uniform(0, 1)), "Say how often"),
         (lambda: points(tau=grid(0.1), both=choice({"tau": 0.5}), draws=1), "two sweeps"),
         (lambda: points(draws=3), "to draw from"),

@@ -15,6 +15,7 @@ from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import host as host_stepper
 from jaxrl.training.steppers import jax_env as jax_stepper
+from tests.compiler import WORKSPACE_BYTES
 from tests.support import train, weights
 
 ENVIRONMENTS = ["tests.toys:Drift", "tests.jax_toys:JaxDrift"]
@@ -80,7 +81,7 @@ def test_a_jax_environment_compiles_nothing_after_its_first_update(traced):
     [(ENVIRONMENTS[0], False), (ENVIRONMENTS[0], True), (ENVIRONMENTS[1], False)],
 )
 def test_the_buffer_is_donated_and_never_copied(monkeypatch, env_name, overlap, width):
-    capacity, programs = 1_000_000, {}
+    capacity, programs = 1_000_000 + WORKSPACE_BYTES // 2, {}
 
     def watch(module, name):
         function = getattr(module, name)
@@ -101,7 +102,7 @@ def test_the_buffer_is_donated_and_never_copied(monkeypatch, env_name, overlap, 
     assert len(programs) == 2
     for program in programs.values():
         # The smallest column alone has 4 bytes a row.
-        assert program.memory_analysis().temp_size_in_bytes < capacity
+        assert program.memory_analysis().temp_size_in_bytes < capacity + WORKSPACE_BYTES
         assert not re.search(rf"{capacity}[\d,]*\]\S* copy\(", program.as_text())
     before = stepper.stack.learners.buffer
     addresses = [column.unsafe_buffer_pointer() for column in before]

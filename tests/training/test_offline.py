@@ -20,6 +20,7 @@ from jaxrl.training.launching.experiment import Experiment
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import offline as offline_stepper
 from jaxrl.training.steppers.held_out import HeldOut
+from tests.compiler import ON_GPU
 from tests.support import (
     OFFLINE,
     assert_same_outcome,
@@ -173,6 +174,7 @@ def test_scores_are_normalised_only_where_there_are_references(tmp_path, dataset
     np.testing.assert_allclose(scored.curves("normalized_score")[1], (plain.returns + 100) / 4)
 
 
+@pytest.mark.skipif(ON_GPU, reason="a GPU gets a copy of its own")
 def test_the_dataset_is_an_argument_and_is_never_copied(tmp_path):
     path = save_npz(tmp_path / "data.npz", random_columns(episodes=1000, length=1000))
     experiment = Experiment.create(load_config(OFFLINE, {"dataset": path}))

@@ -72,6 +72,7 @@ class Monitor:
                 note(text)
 
     def close(self) -> None:
+        self._draw()  # an evaluation in the background may have ended after the last step
         self._bar.close()
 
     def _draw(self) -> None:
