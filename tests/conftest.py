@@ -22,7 +22,7 @@ def pytest_configure(config):
     os.environ["MINARI_DATASETS_PATH"] = str(config.rootpath / ".pytest_cache" / "minari")
     # Shared by the test processes and their children, and apart from the user's own.
     os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".pytest_cache")
-    os.environ.update(compiler.FOR_A_GPU if compiler.ON_GPU else compiler.QUICK)
+    os.environ.update(compiler.ENVIRONMENT)
     os.environ.update(worker_environment(compiler.MACHINE, Settings(), index=0, workers=1))
     os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 
@@ -41,6 +41,18 @@ def _room_for_compiled_code():
 
         jax.clear_caches()
         gc.collect()
+
+
+@pytest.fixture
+def optimised():
+    """For tests that run longer than they compile. They must share no network with other tests."""
+    import jax
+
+    name = "jax_disable_most_optimizations"
+    before = jax.config.read(name)
+    jax.config.update(name, False)
+    yield
+    jax.config.update(name, before)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import jaxrl
 from jaxrl.agents import AGENTS, SAC
 from tests.support import train
 
+pytestmark = pytest.mark.usefixtures("optimised")
 DISCOUNT = 0.5
 SEEDS = (0, 1)
 OBSERVATIONS = np.float32([[-1], [1]])
@@ -34,6 +35,12 @@ OWN = {
     # With its own, slower networks, BRO learns in tests/testing/test_checks.py.
     "bro": {"actor_network": "mlp", "critic_network": "mlp", "num_quantiles": 5},
 }
+
+
+@pytest.fixture(scope="module", params=ONLINE)
+def algo(request):
+    """A fixture, so that an agent's tests follow one another and compile once."""
+    return request.param
 
 
 class Probe(gymnasium.Env):
@@ -86,7 +93,6 @@ def learned_policies(folder, algo, kind, **changes):
     return results, [[jaxrl.load_policy(folder, seed, x) for x in steps] for seed in SEEDS]
 
 
-@pytest.mark.parametrize("algo", ONLINE)
 @pytest.mark.parametrize(
     ("kind", "values"),
     [
@@ -106,7 +112,6 @@ def test_critics_learn_the_values(folder, algo, kind, values):
             np.testing.assert_allclose(member, values, atol=0.05)
 
 
-@pytest.mark.parametrize("algo", ONLINE)
 def test_actors_learn_the_best_action_for_each_observation(folder, algo):
     for policies in learned_policies(folder, algo, "aim")[1]:
         actions = np.median([policy(OBSERVATIONS) for policy in policies], 0)

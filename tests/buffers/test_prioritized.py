@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from jaxrl.buffers import prioritized
+from tests.compiler import users_program
 
 CAPACITY, DRAWS = 1100, 2000
 insert, update = jax.jit(prioritized.insert), jax.jit(prioritized.update)
@@ -47,7 +48,7 @@ def test_the_work_grows_with_the_logarithm_of_the_capacity():
 
     def cost(capacity):
         tree = jax.eval_shape(lambda: prioritized.empty(capacity, capacity))
-        program = jax.jit(both, donate_argnums=0).lower(tree, jax.random.key(0)).compile()
+        program = users_program(jax.jit(both, donate_argnums=0).lower(tree, jax.random.key(0)))
         return program.cost_analysis()["flops"], program.memory_analysis().temp_size_in_bytes
 
     assert (np.divide(cost(2**20), cost(2**10)) < 3).all()

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from jaxrl import Batch, Spec
 from jaxrl.buffers import uniform
+from tests.compiler import users_program
 
 insert = jax.jit(uniform.insert)
 sample = jax.jit(uniform.sample, static_argnames="batch_size")
@@ -54,7 +55,7 @@ def test_1000_inserts_cost_the_same_at_any_capacity():
 
     def compiled(capacity):
         buffer = jax.eval_shape(lambda: uniform.empty(row, capacity))
-        return jax.jit(fill, donate_argnums=0).lower(buffer).compile()
+        return users_program(jax.jit(fill, donate_argnums=0).lower(buffer))
 
     small, large = (compiled(x).memory_analysis() for x in (10**3, 10**6))
     assert large.temp_size_in_bytes == small.temp_size_in_bytes

@@ -18,7 +18,7 @@ from jaxrl.training.regime import Prioritization, Regime
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import host as host_stepper
 from jaxrl.types import WeightedBatch
-from tests.compiler import WORKSPACE_BYTES
+from tests.compiler import WORKSPACE_BYTES, users_program
 from tests.support import (
     assert_same_outcome,
     saved_arrays,
@@ -189,7 +189,7 @@ def test_prioritized_replay_copies_neither_buffer_nor_priorities(width):
     learners = Stack(TD3(hidden_dims=(8,)), regime, width, 10**6).learners
     messages = np.zeros((width, 2, 10), np.float32)
     lowered = host_stepper.train.lower(learners, messages, step=5, regime=regime, dataset=None)
-    program = lowered.compile()
+    program = users_program(lowered)
     assert program.memory_analysis().temp_size_in_bytes < 10**6 + WORKSPACE_BYTES
     assert not re.search(r"(31250|1000000)[\d,]*\]\S* copy\(", program.as_text())
 

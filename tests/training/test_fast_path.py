@@ -15,7 +15,7 @@ from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import host as host_stepper
 from jaxrl.training.steppers import jax_env as jax_stepper
-from tests.compiler import WORKSPACE_BYTES
+from tests.compiler import WORKSPACE_BYTES, users_program
 from tests.support import train, weights
 
 ENVIRONMENTS = ["tests.toys:Drift", "tests.jax_toys:JaxDrift"]
@@ -89,8 +89,9 @@ def test_the_buffer_is_donated_and_never_copied(monkeypatch, env_name, overlap, 
         def call(*per_run, **shared):
             which = (name, shared.get("learning"))
             if which not in programs:
-                programs[which] = function.lower(*per_run, **shared).compile()
-            return function(*per_run, **shared)
+                programs[which] = users_program(function.lower(*per_run, **shared))
+            traced = {k: x for k, x in shared.items() if k not in ("regime", "task", "learning")}
+            return programs[which](*per_run, **traced)
 
         monkeypatch.setattr(module, name, call)
 
@@ -158,7 +159,7 @@ def test_a_save_reads_the_buffer_in_small_pieces(monkeypatch):
             stack.learners.buffer, 0, rows, run_axis.take_rows(stack.learners.buffer, 0, rows, 100)
         ),
     ):
-        memory = program.compile().memory_analysis()
+        memory = users_program(program).memory_analysis()
         new_bytes = memory.output_size_in_bytes - memory.alias_size_in_bytes
         assert new_bytes + memory.temp_size_in_bytes < 100_000
 

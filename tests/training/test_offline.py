@@ -20,7 +20,7 @@ from jaxrl.training.launching.experiment import Experiment
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import offline as offline_stepper
 from jaxrl.training.steppers.held_out import HeldOut
-from tests.compiler import ON_GPU
+from tests.compiler import ON_GPU, users_program
 from tests.support import (
     OFFLINE,
     assert_same_outcome,
@@ -186,7 +186,7 @@ def test_the_dataset_is_an_argument_and_is_never_copied(tmp_path):
     lowered = offline_stepper.advance.lower(
         learners, start=0, stop=1, regime=experiment.regime, dataset=shared
     )
-    program = lowered.compile()
+    program = users_program(lowered)
     memory, size = program.memory_analysis(), sum(column.nbytes for column in shared)
     # Newer versions of JAX leave out the column that no update reads.
     assert size - shared.dones.nbytes < memory.argument_size_in_bytes < 1.01 * size
