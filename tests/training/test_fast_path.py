@@ -87,7 +87,7 @@ def test_the_buffer_is_donated_and_never_copied(monkeypatch, env_name, overlap, 
         function = getattr(module, name)
 
         def call(*per_run, **shared):
-            which = (name, shared.get("learning"))
+            which = (name, shared.get("learning"), jax.tree.structure(per_run))
             if which not in programs:
                 programs[which] = users_program(function.lower(*per_run, **shared))
             traced = {k: x for k, x in shared.items() if k not in ("regime", "task", "learning")}
@@ -100,7 +100,7 @@ def test_the_buffer_is_donated_and_never_copied(monkeypatch, env_name, overlap, 
     watch(jax_stepper, "advance")
     stepper = stepper_at_step_30(env_name, width, capacity, overlap)
 
-    assert len(programs) == 2
+    assert len({which[:2] for which in programs}) == 2
     for program in programs.values():
         # The smallest column alone has 4 bytes a row.
         assert program.memory_analysis().temp_size_in_bytes < capacity + WORKSPACE_BYTES
