@@ -45,23 +45,31 @@ def in_any_run(flag: Array) -> Array:
 
 def blank_stack(one_run: Any, width: int) -> Any:
     """A stack of zeros. Only the shapes and types of `one_run` are used."""
-    return jax.tree.map(lambda x: _zeros((width, *x.shape), x.dtype), one_run)
+    leaves, structure = jax.tree.flatten(one_run)
+    return jax.tree.unflatten(
+        structure, _zeros(tuple(((width, *x.shape), x.dtype) for x in leaves))
+    )
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _zeros(layout: tuple[tuple[tuple[int, ...], Any], ...]) -> list[Array]:
+    return [jnp.zeros(shape, dtype) for shape, dtype in layout]
+
+
+@functools.partial(jax.jit, donate_argnums=0)
 def put(stack: Any, slot: int, one_run: Any) -> Any:
     """The stack with `one_run` in `slot`, written in place."""
-    return jax.tree.map(lambda stacked, x: _put(stacked, slot, x), stack, one_run)
+    return jax.tree.map(lambda stacked, x: stacked.at[slot].set(x), stack, one_run)
 
 
 def take(stack: Any, slot: int) -> Any:
     """The run in `slot`, as NumPy arrays."""
-    return jax.device_get(jax.tree.map(lambda stacked: _take(stacked, slot), stack))
+    return jax.device_get(_take(stack, slot))
 
 
-# For one array each, so that a shape is compiled once for all agents.
-_zeros = jax.jit(jnp.zeros, static_argnums=(0, 1))
-_put = jax.jit(lambda stacked, slot, x: stacked.at[slot].set(x), donate_argnums=0)
-_take = jax.jit(lambda stacked, slot: stacked[slot])
+@jax.jit
+def _take(stack: Any, slot: int) -> Any:
+    return jax.tree.map(lambda stacked: stacked[slot], stack)
 
 
 @jax.jit
