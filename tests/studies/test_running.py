@@ -198,12 +198,13 @@ def test_an_offline_grid_over_trajectory_counts(tmp_path, dataset):
 def test_a_killed_worker_is_replaced_and_an_interrupted_study_resumes(folder, assert_undisturbed):
     process = start_study(folder)
     wait_for_a_checkpoint(folder)
+    (worker,) = (x for x in group_members(process) if x.pid != process.pid)
+    worker.suspend()  # or it might finish during the next checks
     assert {run.state for run in read_status(folder)} == {"running"}
     with pytest.raises(UserError, match="already running the study"):
         jaxrl.run_study(BASE, save_dir=folder)
     with pytest.raises(UserError, match="already training"):
         train(point(folder, TAUS[0]), tau=TAUS[0])
-    (worker,) = (x for x in group_members(process) if x.pid != process.pid)
     worker.kill()
     worker.wait()
     killed_at = saved_step(point(folder, TAUS[0]), 0)
