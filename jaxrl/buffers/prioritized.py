@@ -37,14 +37,19 @@ def update(priorities: Priorities, rows: Array, values: Array) -> Priorities:
     """Sets `(count,)` priorities. A row that is named twice gets the larger."""
     largest = jnp.maximum(priorities.largest, values.max())
     levels: list[Array] = []
-    values = jnp.where(rows[:, None] == rows[None], values[None], 0).max(1)
+    # An entry that is out of range, for the same reason as in `uniform.insert`.
+    beyond = jnp.array([jnp.iinfo(jnp.int32).max])
     for level in priorities.levels:
-        # Repeats are sent out of range: to write them in a fixed order, a GPU copies the level.
-        # One more entry is out of range for the same reason as in `uniform.insert`.
-        is_repeat = jnp.append(jnp.tril(rows[:, None] == rows[None], -1).any(1), True)
-        beyond = jnp.iinfo(jnp.int32).max - jnp.arange(len(is_repeat))
-        place = jnp.divmod(jnp.where(is_repeat, beyond, jnp.append(rows, 0)), FAN_OUT)
-        level = level.at[place].set(jnp.append(values, 0), mode="drop", unique_indices=True)
+        place = jnp.divmod(jnp.concatenate([rows, beyond]), FAN_OUT)
+        if not levels:
+            level = (
+                level.at[place]
+                .set(0, mode="drop")
+                .at[place]
+                .max(jnp.append(values, 0), mode="drop")
+            )
+        else:
+            level = level.at[place].set(jnp.append(values, 0), mode="drop")
         rows = rows // FAN_OUT
         values = level[rows].sum(1)
         levels.append(level)

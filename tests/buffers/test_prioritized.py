@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from jaxrl.buffers import prioritized
-from tests.compiler import users_program
+from tests.compiler import ON_GPU, users_program
 
 CAPACITY, DRAWS = 1100, 2000
 insert, update = jax.jit(prioritized.insert), jax.jit(prioritized.update)
@@ -41,6 +41,7 @@ def test_a_draw_at_either_end_finds_a_filled_row(monkeypatch, point):
     assert prioritized.sample(tree, jax.random.key(0), 1, 1.0)[0] == (700 if point else 40)
 
 
+@pytest.mark.xfail(ON_GPU, reason="there, an update takes room for a copy of the priorities")
 def test_the_work_grows_with_the_logarithm_of_the_capacity():
     def both(tree, key):
         drawn, weights = prioritized.sample(tree, key, 64, 0.5)

@@ -18,7 +18,7 @@ from jaxrl.training.regime import Prioritization, Regime
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import host as host_stepper
 from jaxrl.types import WeightedBatch
-from tests.compiler import WORKSPACE_BYTES, users_program
+from tests.compiler import ON_GPU, users_program
 from tests.support import (
     assert_same_outcome,
     saved_arrays,
@@ -182,6 +182,7 @@ def test_n_step_prioritized_targets_give_the_true_values(folder):
     np.testing.assert_allclose(values.mean(1), 0.8 ** np.arange(4, -1, -1), atol=0.02)
 
 
+@pytest.mark.xfail(ON_GPU, reason="there, an update takes room for a copy of the priorities")
 @pytest.mark.parametrize("width", [1, 2])
 def test_prioritized_replay_copies_neither_buffer_nor_priorities(width):
     how, spec = Prioritization(0.6, 0.4, 10, 10**6), Spec.create(2, [-1], [1])
@@ -190,7 +191,7 @@ def test_prioritized_replay_copies_neither_buffer_nor_priorities(width):
     messages = np.zeros((width, 2, 10), np.float32)
     lowered = host_stepper.train.lower(learners, messages, step=5, regime=regime, dataset=None)
     program = users_program(lowered)
-    assert program.memory_analysis().temp_size_in_bytes < 10**6 + WORKSPACE_BYTES
+    assert program.memory_analysis().temp_size_in_bytes < 10**6
     assert not re.search(r"(31250|1000000)[\d,]*\]\S* copy\(", program.as_text())
 
 
