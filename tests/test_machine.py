@@ -27,3 +27,16 @@ def test_an_idle_gpu_is_pointed_out(gpu, folder, capsys, monkeypatch):
 def test_but_not_if_the_user_chose_the_cpu(gpu, monkeypatch, choice):
     monkeypatch.setenv(*choice)
     assert unused_gpu(Machine(1, 0)) is None
+
+
+def test_devices_are_looked_for_once_until_others_are_chosen(monkeypatch):
+    probes, child = [], machine.Child
+    monkeypatch.setattr(machine, "_may_have_accelerator", lambda: True)
+    monkeypatch.setattr(machine, "Child", lambda *inputs: probes.append(inputs) or child(*inputs))
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    counts = []
+    for visible in ("7", "7", "8"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        assert machine.this_machine().platform == "cpu"
+        counts.append(len(probes))
+    assert counts == [1, 1, 2]
