@@ -1,7 +1,7 @@
 """Tests spend most of their time compiling programs that then run only briefly.
 
 So on a CPU they compile in the quickest way, but for those that are about the code that users get.
-With TEST_AS_USERS=1 they all compile as users do, which takes about twice as long.
+With TEST_AS_USERS=1 they all compile as users do.
 """
 
 import importlib.metadata
@@ -25,7 +25,8 @@ _QUICK = {
 }
 # Bounds are for float32, which a GPU's default matmuls fall short of. Processes share the GPU.
 _FOR_A_GPU = {"JAX_DEFAULT_MATMUL_PRECISION": "highest", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-ENVIRONMENT = _FOR_A_GPU if ON_GPU else {} if os.environ.get("TEST_AS_USERS") else _QUICK
+_FOR_A_CPU = {} if os.environ.get("TEST_AS_USERS") else _QUICK
+ENVIRONMENT = _FOR_A_GPU if ON_GPU else _FOR_A_CPU
 
 
 def users_environment():

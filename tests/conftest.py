@@ -7,6 +7,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from jaxrl.processes import collect_garbage_seldom
 from jaxrl.settings import Settings
 from jaxrl.training.launching.runtime import worker_environment
 from tests import compiler
@@ -16,7 +17,7 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    gc.set_threshold(100_000)  # tracing makes many objects, and a test process keeps millions
+    collect_garbage_seldom()
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
     os.environ["HF_HUB_OFFLINE"] = "1"  # no test may download a dataset
     os.environ["MINARI_DATASETS_PATH"] = str(config.rootpath / ".pytest_cache" / "minari")
