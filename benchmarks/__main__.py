@@ -9,75 +9,119 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks import costs
-from benchmarks.cases import CASES, Case, matmul_peak
+from benchmarks.cases import CASES, GPU_CASES, Case
+from benchmarks.launching import matmul_peak
 from benchmarks.race import Result, race
+from jaxrl.files import write_json
 from jaxrl.machine import Machine, this_machine
 from jaxrl.processes import STOP_SIGNALS
 
-COSTS = {"watching": costs.watching, "resume": costs.resume, "study": costs.study}
+COSTS = {
+    "counts": costs.counts,
+    "startup": costs.startup,
+    "resume": costs.resume,
+    "watching": costs.watching,
+    "study": costs.study,
+}
 
 
 def spread(values: Sequence[float], form: str) -> str:
-    """The median, and in brackets the lowest and the highest."""
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+    """The median, and in brackets the lowest and the highest, unless all are the same."""
+    median = f"{statistics.median(values):{form}}"
+    is_steady = min(values) == max(values)
+    return median if is_steady else f"{median} ({min(values):{form}} to {max(values):{form}})"
 
 
-def compare(case: Case, machine: Machine, rounds: int, seconds: float, scratch: Path) -> None:
+def compare(
+    case: Case, machine: Machine, rounds: int, seconds: float, scratch: Path
+) -> dict[str, Any]:
+    """Races a case's contenders, prints their table, and returns every round's figures."""
     print(f"\n{case.title}\n", flush=True)
     contenders = [*case.contenders(case.work, machine, scratch), matmul_peak(machine)]
-    *results, peak = race(contenders, rounds, seconds, scratch)
+    seconds = max(seconds, case.shortest_turn)
+    *results, peak = race(contenders, rounds, seconds, scratch, bool(machine.accelerators))
     print(
-        f"| Contender | Seed-steps/s | {results[0].name} against it | Share of matmul peak "
-        "| Compiling, s | Start-up, s | Peak GB, largest process | Peak GB, all |"
+        f"| Contender | Seed-steps/s | Seed-updates/s | {results[0].name} against it "
+        "| Share of matmul peak | Peak GB, largest process | Peak GB, all |"
     )
-    print("|---" * 8 + "|")
+    print("|---" * 7 + "|")
+    figures = {}
     for result in results:
+        ratios = _ratios(results[0], result)
         share = statistics.median(_ratios(result, peak)) * case.work.flops_per_step()
         cells = (
             result.name,
             spread(result.speeds, ",.0f"),
-            spread(_ratios(results[0], result), ".2f") if result is not results[0] else "",
+            f"{statistics.median(result.speeds) * case.work.updates_per_step:,.0f}",
+            spread(ratios, ".2f") if result is not results[0] else "",
             f"{share:.0%}",
-            f"{result.compile_seconds:.0f}",
-            f"{result.start_seconds:.0f}",
             f"{max(result.peak_bytes) / 1e9:.2f}",
             f"{sum(result.peak_bytes) / 1e9:.2f}",
         )
         print(f"| {' | '.join(cells)} |")
+        figures[result.name] = {
+            "seed_steps_per_second": result.speeds,
+            "first_against_it": ratios,
+            "share_of_matmul_peak": share,
+            "peak_bytes": result.peak_bytes,
+        }
     print(f"\nMatmul peak: {spread([x / 1e9 for x in peak.speeds], ',.0f')} GFLOP/s", flush=True)
+    return {"title": case.title, "contenders": figures, "matmul_flops_per_second": peak.speeds}
 
 
 def _ratios(above: Result, below: Result) -> list[float]:
     return [x / y for x, y in zip(above.speeds, below.speeds, strict=True)]
 
 
-def main() -> None:
-    names = [*CASES, *COSTS]
+def _parse(machine: Machine) -> argparse.Namespace:
+    on_gpu = bool(machine.accelerators)
+    known = [*CASES, *GPU_CASES, *COSTS]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(names)}; all by default")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=3, help="per contender and round")
+    parser.add_argument(
+        "names",
+        nargs="*",
+        default=["default", *GPU_CASES, "counts"] if on_gpu else [*CASES, *COSTS],
+        help=f"any of {', '.join(known)}; on this machine, by default %(default)s",
+    )
+    parser.add_argument("--rounds", type=int, default=3 if on_gpu else 7)
+    parser.add_argument(
+        "--seconds", type=float, default=1 if on_gpu else 3, help="per contender and round"
+    )
+    parser.add_argument("--json", type=Path, help="a file for every figure, kept up to date")
     flags = parser.parse_args()
-    if unknown := set(flags.names) - set(names):
-        parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join(names)}.")
+    if unknown := set(flags.names) - set(known):
+        parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join(known)}.")
+    return flags
+
+
+def main() -> None:
+    machine, cases = this_machine(), CASES | GPU_CASES
+    flags = _parse(machine)
     for number in STOP_SIGNALS:  # unwind, or the paused contenders would stay behind
         signal.signal(number, lambda received, _: sys.exit(128 + received))
-    machine = this_machine()
-    print(
-        f"{machine.cores} cores, {machine.accelerators} accelerators, "
-        f"Python {platform.python_version()}, JAX {importlib.metadata.version('jax')}. "
-        f"Medians (and ranges) of {flags.rounds} rounds."
-    )
-    for name in flags.names or names:
+    setting = {
+        "cores": machine.cores,
+        "accelerators": machine.accelerators,
+        "python": platform.python_version(),
+        "jax": importlib.metadata.version("jax"),
+        "rounds": flags.rounds,
+    }
+    print(", ".join(f"{name} {value}" for name, value in setting.items()) + ". Medians (ranges).")
+    figures: dict[str, Any] = {}
+    for name in flags.names:
         with tempfile.TemporaryDirectory() as scratch:
-            if name in CASES:
-                compare(CASES[name], machine, flags.rounds, flags.seconds, Path(scratch))
-                continue
-            print()
-            for label, values in COSTS[name](flags.rounds, Path(scratch)).items():
-                print(f"{label}: {spread(values, '.2f')}", flush=True)
+            if name in cases:
+                options = (flags.rounds, flags.seconds, Path(scratch))
+                figures[name] = compare(cases[name], machine, *options)
+            else:
+                figures[name] = COSTS[name](flags.rounds, Path(scratch))
+                lines = (f"{label}: {spread(x, '.2f')}" for label, x in figures[name].items())
+                print("", *lines, sep="\n", flush=True)
+        if flags.json:
+            write_json(flags.json, setting | {"figures": figures})
 
 
 if __name__ == "__main__":

@@ -1,88 +1,31 @@
-"""The comparisons, and how each contender is started."""
+"""The comparisons."""
 
 import dataclasses
-import json
-import os
-import subprocess
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from benchmarks.costs import make_filled_folder
+from benchmarks.launching import baseline, ours, peer, study
 from benchmarks.race import Contender
 from benchmarks.work import OfflineWork, Work
 from jaxrl.machine import Machine
+from jaxrl.settings import Settings
 
-# One tuple per `pip install`. torch goes first, so that its version is ours to choose.
-PEERS = {
-    "sbx": [("torch==2.13.0",), ("sbx-rl==0.28.0",)],
-    "rejax": [("rejax==0.1.3", "gymnax==0.0.9")],
-    "d3rlpy": [("torch==2.13.0",), ("d3rlpy==2.8.1",)],
-}
+EQUAL_TASKS = ("walker-stand", "walker-walk", "walker-run")
+UNEQUAL_TASKS = ("walker-walk", "cheetah-run", "quadruped-run")
+PAPERS_TASKS = (
+    *("acrobot-swingup", "cheetah-run", "finger-turn_hard", "fish-swim", "hopper-hop"),
+    *("hopper-stand", "humanoid-run", "humanoid-stand", "humanoid-walk", "pendulum-swingup"),
+    *("quadruped-run", "quadruped-walk", "reacher-hard", "swimmer-swimmer6", "walker-run"),
+)
 
 
 class Case(NamedTuple):
     title: str
     work: Work
     contenders: Callable[[Work, Machine, Path], list[Contender]]  # the first is compared to all
-
-
-def ours(work: Work, folder: Path, name: str = "jaxrl", **flags: Any) -> Contender:
-    config = dataclasses.asdict(work) | {"save_dir": str(folder), **flags}
-    if config.pop("rows", None):
-        config["dataset"] = str(folder.with_suffix(".npz"))
-        np.savez(config["dataset"], **work.dataset())
-    return Contender(
-        name, [[sys.executable, "-m", "benchmarks.contenders.ours", json.dumps(config)]]
-    )
-
-
-def baseline(work: Work) -> Contender:
-    return Contender("baseline", [_command(sys.executable, "baseline", work)])
-
-
-def peer(name: str, work: Work, machine: Machine, per_core: bool) -> Contender:
-    python, module = (
-        _peer_python(name, machine),
-        f"contenders.{name}_{'offline' if name == 'd3rlpy' else 'sac'}",
-    )
-    if not per_core:
-        return Contender(f"{name}, one process", [_command(python, module, work)])
-    processes = min(machine.cores, work.num_seeds)
-    share = dataclasses.replace(work, num_seeds=work.num_seeds // processes)
-    return _on_each_core(f"{name}, a process per core", _command(python, module, share), processes)
-
-
-def matmul_peak(machine: Machine) -> Contender:
-    command = [sys.executable, "-m", "benchmarks.contenders.matmul"]
-    if machine.accelerators:
-        return Contender("matmul", [[*command, "8192"]])
-    return _on_each_core("matmul", [*command, "512"], machine.cores)
-
-
-def _command(python: str, module: str, work: Work) -> list[str]:
-    return [python, "-m", f"benchmarks.{module}", work.to_argument()]
-
-
-def _on_each_core(name: str, command: list[str], processes: int) -> Contender:
-    cores = sorted(os.sched_getaffinity(0))[:processes]
-    one_thread = {"PJRT_NPROC": "1", "OMP_NUM_THREADS": "1"}
-    return Contender(name, [["taskset", "-c", str(core), *command] for core in cores], one_thread)
-
-
-def _peer_python(name: str, machine: Machine) -> str:
-    """Installs the peer into an environment of its own, the first time."""
-    home = Path(__file__).parent / ".peers" / name
-    python = str(home / "bin" / "python")
-    if not (home / ".installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        for packages in PEERS[name] + [("jax[cuda12]",)] * (machine.platform == "gpu"):
-            subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
-        (home / ".installed").touch()
-    return python
+    shortest_turn: float = 0  # in seconds
 
 
 def _against_baseline(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
@@ -139,6 +82,32 @@ def _by_workers(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
     ]
 
 
+def _by_tasks(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
+    return [
+        ours(work, scratch / "a", "one task"),
+        study(work, EQUAL_TASKS, scratch / "b", "3 tasks of one shape", machine),
+        study(work, UNEQUAL_TASKS, scratch / "c", "3 tasks of 3 shapes", machine),
+    ]
+
+
+def _a_papers_table(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
+    return [study(work, PAPERS_TASKS, scratch / "a", "jaxrl", machine)]
+
+
+def _ratio_32(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
+    # XLA's own default, which gives up exact resume.
+    autotuned = {
+        "XLA_FLAGS": "--xla_gpu_autotune_level=4 --xla_gpu_exclude_nondeterministic_ops=false"
+    }
+    tuned = ours(work, scratch / "b", "jaxrl, autotuned")._replace(environment=autotuned)
+    return [*_against_baseline(work, machine, scratch), tuned]
+
+
+def _by_evaluation(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
+    evaluating = ours(work, scratch / "a", "evaluating", eval_interval=Settings.eval_interval)
+    return [evaluating, ours(work, scratch / "b", "not evaluating")]
+
+
 _SMALL = Work(num_seeds=32, hidden_dims=(64, 64), batch_size=64)
 CASES = {
     "default": Case("cheetah-run, 5 seeds, default SAC", Work(), _against_baseline),
@@ -155,11 +124,27 @@ CASES = {
     "cql": Case("CQL, 6 seeds", OfflineWork(num_seeds=6, algo="cql"), _against_d3rlpy),
     "seeds": Case("cheetah-run, default SAC, by number of seeds", Work(), _by_seeds),
     "buffer": Case("cheetah-run, 5 seeds, by size of a full buffer", Work(), _by_buffer),
+    "tasks": Case("12 runs, by their tasks", Work("walker-walk", 12), _by_tasks),
     "workers": Case("cheetah-run, 5 seeds, by layout", Work(), _by_workers),
     "width": Case("cheetah-run, 8 seeds, by width", Work(num_seeds=8), _by_width(2, 4)),
     "small_width": Case(
         "cheetah-run, 32 seeds, 64×64, by width",
         dataclasses.replace(_SMALL, replay_buffer_size=100_000),  # four contenders must fit at once
         _by_width(1, 4, 8),
+    ),
+}
+# With `default`, these are what a machine with a GPU runs. They would take a CPU hours.
+GPU_CASES = {
+    "ratio32": Case(
+        "10 seeds at replay ratio 32", Work(num_seeds=10, updates_per_step=32), _ratio_32
+    ),
+    "many": Case("48 seeds", Work(num_seeds=48, replay_buffer_size=100_000), _against_baseline),
+    "table": Case(
+        "15 tasks × 10 seeds at replay ratio 32",
+        Work(num_seeds=150, updates_per_step=32, replay_buffer_size=100_000),
+        _a_papers_table,
+    ),
+    "evaluation": Case(
+        "5 seeds, with and without evaluation", Work(), _by_evaluation, shortest_turn=8
     ),
 }

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 import jaxrl
-from benchmarks.race import ROOT, peak_bytes
+from benchmarks.launching import baseline, ours
+from benchmarks.race import ROOT, peak_bytes, seconds_to_start
 from benchmarks.work import Work
 from jaxrl.machine import this_machine
 from jaxrl.settings import Settings
@@ -40,6 +41,23 @@ def make_filled_folder(path: Path, rows: int, **flags: Any) -> None:
         first, _ = checkpoints.newest_intact()
         assert first is not None
         checkpoints.save(rows, first.arrays(), Replay(read, rows, 100_000), first)
+
+
+def counts(rounds: int, scratch: Path) -> Samples:
+    """Calls, transfers and host time for each step, and the operations in one update."""
+    return _printed_by("counts", str(rounds))
+
+
+def startup(rounds: int, scratch: Path) -> Samples:
+    """From launch to the steady state of the default work, with an empty compilation cache."""
+    seconds: Samples = {"jaxrl": [], "baseline": []}
+    for number in range(rounds):
+        contenders = [ours(Work(), scratch / str(number)), baseline(Work())]
+        for contender in contenders[:: -1 if number % 2 else 1]:
+            cache = scratch / f"cache_{contender.name}_{number}"
+            seconds[contender.name].append(seconds_to_start(contender, cache))
+    samples = {f"Seconds to the steady state, {name}": x for name, x in seconds.items()}
+    return samples | {"The first against the second": np.divide(*seconds.values()).tolist()}
 
 
 def resume(rounds: int, scratch: Path) -> Samples:
@@ -101,11 +119,16 @@ def study(rounds: int, scratch: Path) -> Samples:
 
 def watching(rounds: int, scratch: Path) -> Samples:
     """Times training and each kind of event in turn, and weighs them by their default intervals."""
-    environment = worker_environment(this_machine(), Settings(), index=0, workers=1)
-    command = [sys.executable, "-m", "benchmarks.contenders.events", str(rounds), str(scratch)]
-    output = subprocess.check_output(command, cwd=ROOT, env={**os.environ, **environment})
-    per_step = {name: np.array(values) for name, values in json.loads(output).items()}
+    printed = _printed_by("events", str(rounds), str(scratch))
+    per_step = {name: np.array(values) for name, values in printed.items()}
     total = sum(per_step.values())
     shares = {name: x / total for name, x in per_step.items() if name != "training"}
     shares["all of those"] = sum(shares.values())
     return {f"Per cent of the time in {name}": (100 * x).tolist() for name, x in shares.items()}
+
+
+def _printed_by(contender: str, *arguments: str) -> Samples:
+    """Runs a contender that prints JSON, in a process that is set up as a worker is."""
+    environment = worker_environment(this_machine(), Settings(), index=0, workers=1)
+    command = [sys.executable, "-m", f"benchmarks.contenders.{contender}", *arguments]
+    return json.loads(subprocess.check_output(command, cwd=ROOT, env={**os.environ, **environment}))

@@ -33,8 +33,6 @@ class Contender(NamedTuple):
 class Result(NamedTuple):
     name: str
     speeds: list[float]  # per round
-    compile_seconds: float  # in JAX's own account, summed over processes
-    start_seconds: float  # from launch to the steady state, with an empty compilation cache
     peak_bytes: list[int]  # of host memory, per process
 
 
@@ -51,7 +49,6 @@ class _Runner:
     def __init__(self, contender: Contender, cache: Path) -> None:
         self._name = contender.name
         self._origin, self._paused_at = time.monotonic(), float("inf")
-        self._start_seconds = 0.0
         self._turns: list[tuple[float, float]] = []
         environment = {
             **os.environ,
@@ -62,10 +59,11 @@ class _Runner:
         }
         self._programs = [self._start(command, environment) for command in contender.commands]
 
-    def warm_up(self) -> None:
+    def warm_up(self) -> float:
+        """Waits for the steady state, and returns the seconds from the launch to that."""
         self._wait_for_reports()
-        self._start_seconds = self._clock()
         self._pause()
+        return max(program.reports[0][0] for program in self._programs)
 
     def take_turn(self, seconds: float) -> None:
         """A turn in which something was compiled is no steady state, and is taken again."""
@@ -85,7 +83,7 @@ class _Runner:
         work = sum(np.interp(turns, *zip(*x.reports, strict=True)) for x in self._programs)
         speeds = (np.diff(work) / np.diff(turns)).ravel().tolist()
         peaks = [peak for x in self._programs for peak in peak_bytes(x.process.pid)]
-        return Result(self._name, speeds, self._compile_seconds(), self._start_seconds, peaks)
+        return Result(self._name, speeds, peaks)
 
     def close(self) -> None:
         self._signal(signal.SIGKILL)
@@ -143,18 +141,32 @@ class _Runner:
 
 
 def race(
-    contenders: Sequence[Contender], rounds: int, seconds: float, scratch: Path
+    contenders: Sequence[Contender],
+    rounds: int,
+    seconds: float,
+    scratch: Path,
+    start_together: bool = False,
 ) -> list[Result]:
+    """With `start_together`, all compile side by side, which saves time if there are many cores."""
     with contextlib.ExitStack() as resources:
         runners = []
         for index, contender in enumerate(contenders):
             runners.append(_Runner(contender, scratch / f"cache_{index}"))
             resources.callback(runners[-1].close)
-            runners[-1].warm_up()
+            if not start_together:
+                runners[-1].warm_up()
+        for runner in runners if start_together else ():
+            runner.warm_up()
         for number in range(rounds):
             for runner in runners[:: -1 if number % 2 else 1]:
                 runner.take_turn(seconds)
         return [runner.result() for runner in runners]
+
+
+def seconds_to_start(contender: Contender, cache: Path) -> float:
+    """Returns the seconds from the launch to the steady state."""
+    with contextlib.closing(_Runner(contender, cache)) as runner:
+        return runner.warm_up()
 
 
 def peak_bytes(pid: int) -> Iterator[int]:

@@ -10,7 +10,12 @@ from typing import Self
 import numpy as np
 
 # (observation_dim, action_dim)
-_SIZES = {"cheetah-run": (17, 6), "Pendulum-v1": (3, 1), "gymnax/Pendulum-v1": (3, 1)}
+_SIZES = {
+    "cheetah-run": (17, 6),
+    "walker-walk": (24, 6),
+    "Pendulum-v1": (3, 1),
+    "gymnax/Pendulum-v1": (3, 1),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,13 +82,13 @@ def _weights(*sizes: int) -> int:
 
 
 class Reporter:
-    """Tells the race how much work is done, at most 20 times a second."""
+    """Tells the race how much work is done, at most 20 times a second unless `at_once`."""
 
     def __init__(self) -> None:
         self._last = 0.0
 
-    def __call__(self, done: int) -> None:
-        if time.monotonic() - self._last > 0.05:
+    def __call__(self, done: int, at_once: bool = False) -> None:
+        if at_once or time.monotonic() - self._last > 0.05:
             self._last = time.monotonic()
             sys.stdout.write(f"done {done}\n")
             sys.stdout.flush()

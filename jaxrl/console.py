@@ -44,10 +44,14 @@ class _WholeLines:
     def flush(self) -> None: ...
 
 
+class _Bar(tqdm.tqdm):
+    monitor_interval = 0  # our bars need no watching thread, which would rule out forking
+
+
 def progress_bar(shown: bool, **options: Any) -> tqdm.tqdm:
     """On standard error. Where that is no terminal it is drawn seldom, or it would fill a log."""
     if sys.stderr.isatty():
-        return tqdm.tqdm(
+        return _Bar(
             disable=not shown,
             file=Forgiving(sys.stderr),
             dynamic_ncols=True,
@@ -55,7 +59,7 @@ def progress_bar(shown: bool, **options: Any) -> tqdm.tqdm:
             miniters=0,
             **options,
         )
-    return tqdm.tqdm(
+    return _Bar(
         disable=not shown,
         file=_WholeLines(),
         mininterval=LOG_FILE_SECONDS,

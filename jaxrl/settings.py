@@ -208,6 +208,9 @@ class Settings:
     env_workers: CountOrZero | None = flag(
         None, "simulator processes per worker; by default 0 on a CPU, the spare cores on a GPU"
     )
+    env_timeout: NonNegative = flag(
+        300.0, "seconds after which one call to a simulator counts as hung; 0 for never"
+    )
     overlap: bool | None = flag(
         None, "update while the simulators step; on by default on a GPU", fixed=True, only="online"
     )

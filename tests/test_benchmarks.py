@@ -17,7 +17,7 @@ from jaxrl.training.steppers import host as host_stepper
 def traced_operations(work, algo):
     regime = Regime(Spec.create(17, -np.ones(6), np.ones(6)), work.batch_size, 1, 1, "float32")
     learners = Stack(make_agent(algo, {"hidden_dims": work.hidden_dims}), regime, 1, 10).learners
-    text = host_stepper.learn.lower(learners, step=1, stored=1, regime=regime).as_text()
+    text = host_stepper.trace(learners, regime, None, overlap=True).lower().as_text()
     traced = 0
     for line in text.splitlines():
         if "stablehlo.dot_general" in line:

@@ -50,10 +50,13 @@ def test_a_released_folder_goes_on_as_it_did(tmp_path, name, capsys):
     jaxrl.train(config, save_dir=folder, max_steps=90)
     notes = capsys.readouterr().err
     assert "Resuming seed 0 from step 60" in notes
+    assert "its bits will differ" in notes
     assert "not exact" not in notes
     ours, released = reached(folder), load_file(CONTINUED / f"{name}.safetensors")
     assert released.keys() <= ours.keys()
     for key, expected in released.items():
+        if expected.size == ours[key].size == 0:  # the actions of an episode that has just begun
+            continue
         assert (ours[key].shape, ours[key].dtype) == (expected.shape, expected.dtype), key
         if expected.dtype.kind == "f":
             # An update moves a weight by about 3e-4, so one wrong batch is well outside this.

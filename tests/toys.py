@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+import traceback
 from typing import ClassVar
 
 import gymnasium
@@ -70,7 +72,13 @@ def cause(trouble):
         from dm_control.rl.control import PhysicsError
 
         raise PhysicsError("the state is invalid")
-    os.kill(os.getpid(), signal.SIGKILL)
+    if trouble == "hang":
+        time.sleep(10**6)
+    is_isolated = any("simulator_process" in x.filename for x in traceback.extract_stack())
+    os.kill(
+        os.getppid() if trouble == "kill the worker" and is_isolated else os.getpid(),
+        signal.SIGKILL,
+    )
 
 
 class Signalling(Drift):
@@ -82,6 +90,14 @@ class Signalling(Drift):
         Signalling.countdown -= 1
         if Signalling.countdown == 0:
             signal.raise_signal(signal.SIGTERM)
+        return super().step(action)
+
+
+class Windy(Drift):
+    """Another task with the same spaces."""
+
+    def step(self, action):
+        self.position = self.position + 0.03
         return super().step(action)
 
 

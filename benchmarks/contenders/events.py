@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jaxrl.config import load_config
-from jaxrl.envs.simulators import Simulators
+from jaxrl.envs.vector import InProcess
 from jaxrl.storage.run_files import RunFiles
 from jaxrl.training.diagnosis import diagnose
 from jaxrl.training.evaluators.host import HostEvaluator
@@ -29,11 +29,11 @@ def main() -> None:
         Run(0, experiment.agent, RunFiles(scratch, 0), None, make_env=experiment.make_env),
     )
     stack = Stack(run.agent, Regime.create(experiment.spec, settings), 1, settings.buffer_capacity)
-    stepper = HostStepper(stack, Simulators(), [experiment.make_env], overlap=False)
+    stepper = HostStepper(stack, InProcess, [experiment.make_env], overlap=False)
     stack.admit(0, run.seed, run.agent, None)
     stepper.admit(0, None)
     run.files.logs.rewind(0)
-    evaluator = HostEvaluator(Simulators(), experiment.spec, settings.eval_episodes)
+    evaluator = HostEvaluator(InProcess, 0, experiment.spec, 1, settings.eval_episodes)
     journal = Journal(stack, [run], evaluator, None, lambda message: None, lambda: False)
 
     def log() -> None:
@@ -46,8 +46,11 @@ def main() -> None:
         arrays = stack.snapshot(0) | stepper.snapshot(0)
         run.checkpoint = run.files.checkpoints.save(step, arrays, stack.replay(0), run.checkpoint)
 
-    events: dict[str, tuple[Callable[[], None], int]] = {
-        "training": (lambda: stepper.advance(stack.step + TRAINING_STEPS, 1e9), TRAINING_STEPS),
+    events: dict[str, tuple[Callable[[], object], int]] = {
+        "training": (
+            lambda: list(stepper.advance(stack.step + TRAINING_STEPS, 1e9)),
+            TRAINING_STEPS,
+        ),
         "logging": (log, settings.log_interval),
         "diagnostics": (lambda: diagnose(stack, settings), settings.diagnostics_interval),
         "evaluation": (lambda: journal.add({0: {"step": 0}}, True), settings.eval_interval),

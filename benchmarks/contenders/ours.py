@@ -3,15 +3,18 @@
 import json
 import sys
 
-from benchmarks.work import Reporter
-from jaxrl.config import load_config
-from jaxrl.processes import collect_garbage_seldom
-from jaxrl.training.launching.launch import launch
-from jaxrl.training.messages import Failed, Message, Progress
+from jaxrl.processes import collect_garbage_seldom, prepare_to_fork
 
 
 def main() -> None:
+    # In the order of jaxrl.cli.main: the process is set up before the libraries are imported.
     collect_garbage_seldom()
+    prepare_to_fork()
+    from benchmarks.work import Reporter
+    from jaxrl.config import load_config
+    from jaxrl.training.launching.launch import launch
+    from jaxrl.training.messages import Failed, Message, Progress
+
     config = {"algo": "sac", "max_steps": 10**8, "eval_interval": 0, "tqdm": False}
     config |= json.loads(sys.argv[1])
     if "dataset" not in config:
@@ -27,7 +30,7 @@ def main() -> None:
                 print("first update", flush=True)
             steps.update(dict.fromkeys(message.seeds, message.step))
             if len(steps) == config["num_seeds"]:
-                report(sum(steps.values()))
+                report(sum(steps.values()), at_once=True)
 
     launch(load_config(config, {}), observe)
 

@@ -1,1 +1,1 @@
-"""Replay buffers: pure functions over arrays on the device, for one run."""
+"""Replay for one run. A `Store` keeps transitions, and a `Sampler` chooses which rows to draw."""

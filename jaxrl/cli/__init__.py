@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from jaxrl import __version__
 from jaxrl.errors import UserError, unknown_name
-from jaxrl.processes import collect_garbage_seldom
+from jaxrl.processes import collect_garbage_seldom, prepare_to_fork
 
 COMMANDS = {
     "train": "train many seeds online, or resume them",
@@ -36,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if command not in COMMANDS:
             raise unknown_name("command", command, COMMANDS)
         collect_garbage_seldom()
+        if command in ("train", "offline", "regress"):
+            prepare_to_fork()
         return int(importlib.import_module(f"jaxrl.cli.{command}").main(rest))
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)

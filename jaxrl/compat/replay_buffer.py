@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.buffers import uniform
+from jaxrl.buffers.rows import PackedRows, count_rows, gather
+from jaxrl.buffers.samplers import Available, Uniform
+from jaxrl.buffers.stores import Ring
 from jaxrl.errors import UserError
 from jaxrl.files import move_into
 from jaxrl.storage.checkpoints import Checkpoint, Checkpoints
@@ -21,15 +23,22 @@ from jaxrl.types import Array, Batch, Spec
 
 
 def _sample(
-    buffer: Batch, seed: Array, *, inserted: Array, first: Array, batch_size: int, batches: int
+    buffer: PackedRows, seed: Array, *, inserted: Array, first: Array, batch_size: int, batches: int
 ) -> Batch:
+    available = Available(buffer=jnp.minimum(inserted, count_rows(buffer)))
+
     def one_batch(number: Array) -> Batch:
-        return uniform.sample(buffer, inserted, stream_key(seed, Stream.REPLAY, number), batch_size)
+        key = stream_key(seed, Stream.REPLAY, number)
+        return gather(buffer, Uniform().draw(None, key, batch_size, available, number).buffer)
 
     return jax.vmap(one_batch)(first + jnp.arange(batches))
 
 
-insert = over_runs(uniform.insert, donate=[0])
+def _insert(buffer: PackedRows, transition: Batch, *, number: Array) -> PackedRows:
+    return Ring().insert(buffer, jax.tree.map(lambda x: x.reshape(1, -1), transition), number)
+
+
+insert = over_runs(_insert, donate=[0])
 sample = over_runs(_sample, static=["batch_size", "batches"])
 
 
@@ -48,10 +57,10 @@ class ParallelReplayBuffer:
         seed: int | None = None,
     ) -> None:
         bound = np.ones(action_dim)
-        transition = Spec.create(observation_space.shape[-1], -bound, bound).blank_transition()
-        shapes = jax.eval_shape(lambda: uniform.empty(transition, capacity))
+        spec = Spec.create(observation_space.shape[-1], -bound, bound)
+        shapes = jax.eval_shape(lambda: Ring().init(spec, capacity))
         self.capacity = capacity
-        self._buffers: Batch = blank_stack(shapes, num_seeds)
+        self._buffers: PackedRows = blank_stack(shapes, num_seeds)
         first_seed = np.random.randint(2**31) if seed is None else seed  # noqa: NPY002
         self._seeds = np.arange(first_seed, first_seed + num_seeds, dtype=np.uint32)
         self._inserted = self._batches_drawn = 0

@@ -1,111 +1,123 @@
 """The training episodes of several runs, which can be saved and restored in mid-episode."""
 
-import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from jaxrl.envs.registry import EnvMaker
-from jaxrl.envs.simulators import Crash, Simulators
+from jaxrl.envs.vector import ActionLog, Crash, MakeVectorEnv, Steps
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.types import Batch
-
-
-@dataclasses.dataclass
-class Episode:
-    """One run's episode so far. Its index and its actions determine the simulator's state."""
-
-    index: int
-    observation: np.ndarray
-    previous_return: float  # of the last episode that ended; NaN until one has
-    total_reward: float = 0.0
-    actions: list[np.ndarray] = dataclasses.field(default_factory=list)
+from jaxrl.types import Batch, Spec
 
 
 class Episodes:
-    """Environments, by their index in `simulators`, that begin an episode as soon as one ends.
+    """Environments that begin an episode as soon as one ends. Arrays have a row for each.
 
-    One that raises moves from `current` to `crashes`.
+    One that crashes stops playing, and appears in `crashes`.
     """
 
-    def __init__(self, simulators: Simulators) -> None:
-        self._simulators = simulators
-        self._owners: dict[int, tuple[int, int]] = {}
-        self.current: dict[int, Episode] = {}
+    def __init__(self, make_vector_env: MakeVectorEnv, spec: Spec, envs: int) -> None:
+        self.observations = np.zeros((envs, spec.observation_dim), np.float32)  # to act on next
+        self.ended = np.zeros(envs, np.int64)  # how many episodes have
+        self.previous_returns = np.full(envs, np.nan)  # of the last that ended
         self.crashes: dict[int, Crash] = {}
+        self._envs = make_vector_env(spec, envs)
+        self._owners: dict[int, tuple[int, int]] = {}
+        self._returns = np.zeros(envs)
+        self._log = ActionLog(envs, spec.action_dim)
+        self._playing = self._stepping = np.zeros(0, int)
+        self._actions = np.zeros((envs, spec.action_dim), np.float32)
 
-    def add(self, seed: int, make_env: EnvMaker, place: int = 0) -> int:
-        """The index of a new environment, which has this `place` among those of its run."""
-        env = self._simulators.reserve(seed, make_env)
+    def assign(self, env: int, seed: int, make_env: EnvMaker, place: int = 0) -> None:
+        """Gives an environment to the run of `seed`, with this `place` among that run's own."""
         self._owners[env] = (seed, place)
-        return env
+        self._envs.assign(env, make_env)
 
-    def start(self, envs: Iterable[int]) -> None:
-        """Begins each environment's first episode."""
-        self._begin(dict.fromkeys(envs, (0, np.nan)))
+    def start(self, envs: Sequence[int]) -> None:
+        """Begins each environment's next episode, which is the first unless some have ended."""
+        seeds = []
+        for env in envs:
+            seed, place = self._owners[env]
+            # A run's first environment plays the same episodes, however many others it has.
+            counters = (int(self.ended[env]), place) if place else (int(self.ended[env]),)
+            seeds.append(stream_seed(seed, Stream.TRAINING_EPISODES, *counters))
+        index = np.array(envs)
+        self._playing = np.union1d(self._playing, index)
+        steps = self._envs.reset(index, np.array(seeds))
+        self.observations[index], self._returns[index] = steps.observations[index], 0
+        self._log.clear(index)
+        self._note_crashes(steps)
 
-    def step(self, actions: Mapping[int, np.ndarray]) -> dict[int, Batch]:
-        """Each environment's transition after its action, `(action_dim,)`."""
-        transitions, next_episodes = {}, {}
-        for env, result in self._simulators.step(actions).items():
-            episode = self.current[env]
-            if isinstance(result, Crash):
-                self._crash(env, result)
-                continue
-            observation, reward, terminated, done, _ = result
-            transitions[env] = Batch(
-                episode.observation, actions[env], reward, not terminated, done, observation
-            )
-            episode.observation = observation
-            episode.total_reward += reward
-            episode.actions.append(actions[env])
-            if done:
-                next_episodes[env] = (episode.index + 1, episode.total_reward)
-        self._begin(next_episodes)
+    def stop(self, envs: Sequence[int]) -> None:
+        """Steps these environments no more."""
+        self._playing = np.setdiff1d(self._playing, envs)
+
+    def send(self, actions: np.ndarray) -> None:
+        """Starts a step of all that are playing, given `(envs, action_dim)` actions."""
+        self._send(self._playing, actions)
+
+    def receive(self) -> Batch:
+        """Returns that step's `(envs, ...)` transitions. Rows of idle environments mean nothing."""
+        steps, before = self._envs.receive(), self.observations.copy()
+        index = self._stepping
+        if steps.crashes:
+            self._note_crashes(steps)
+            index = np.intersect1d(index, self._playing)
+        following, rewards, done = (
+            steps.observations.copy(),
+            steps.rewards.copy(),
+            steps.done.copy(),
+        )
+        transitions = Batch(before, self._actions, rewards, ~steps.terminated, done, following)
+        self.observations[index] = following[index]
+        self._returns[index] += rewards[index]
+        if (ending := index[done[index]]).size:
+            self.ended[ending] += 1
+            self.previous_returns[ending] = self._returns[ending]
+            self.start(ending.tolist())
         return transitions
 
     def snapshot(self, env: int) -> dict[str, np.ndarray]:
-        """What `restore` needs to bring a fresh simulator to this environment's present state."""
-        return {name: np.asarray(value) for name, value in vars(self.current[env]).items()}
+        """Returns what `restore` needs to bring a new simulator to this one's present state."""
+        return {
+            "index": np.array(self.ended[env]),
+            "observation": self.observations[env].copy(),
+            "previous_return": np.array(self.previous_returns[env]),
+            "total_reward": np.array(self._returns[env]),
+            "actions": self._log.of(env),
+        }
 
     def restore(self, env: int, saved: Mapping[str, np.ndarray]) -> bool:
         """Replays the saved episode. If that ends up elsewhere, begins the next and returns False.
 
         Replay, because a simulator's own state leaves out what its task changed in the model.
         """
-        index, previous_return = int(saved["index"]), float(saved["previous_return"])
-        self._begin({env: (index, previous_return)})
+        number, actions = int(saved["index"]), np.zeros_like(self._actions)
+        self.ended[env] = number
+        self.start([env])
         for action in saved["actions"]:
-            if env not in self.current or self.current[env].index != index:
+            if env in self.crashes or self.ended[env] != number:
                 break
-            self.step({env: action})
-        replayed = self.current.get(env)
+            actions[env] = action
+            self._send(np.array([env]), actions)
+            self.receive()
+        self.previous_returns[env] = saved["previous_return"]
         if (
-            replayed is not None
-            and (replayed.index, replayed.total_reward) == (index, saved["total_reward"])
-            and np.array_equal(replayed.observation, saved["observation"])
+            self.crashes.pop(env, None) is None
+            and (self.ended[env], self._returns[env]) == (number, saved["total_reward"])
+            and np.array_equal(self.observations[env], saved["observation"])
         ):
             return True
-        self.crashes.pop(env, None)
-        self._begin({env: (index + 1, previous_return)})
+        self.ended[env] = number + 1
+        self.start([env])
         return False
 
-    def _begin(self, episodes: Mapping[int, tuple[int, float]]) -> None:
-        if not episodes:
-            return
-        episode_seeds = {}
-        for env, (index, _) in episodes.items():
-            seed, place = self._owners[env]
-            # A run's first environment plays the same episodes, however many others it has.
-            counters = (index, place) if place else (index,)
-            episode_seeds[env] = stream_seed(seed, Stream.TRAINING_EPISODES, *counters)
-        for env, result in self._simulators.reset(episode_seeds).items():
-            if isinstance(result, Crash):
-                self._crash(env, result)
-            else:
-                index, previous_return = episodes[env]
-                self.current[env] = Episode(index, result, previous_return)
+    def _send(self, index: np.ndarray, actions: np.ndarray) -> None:
+        self._stepping, self._actions = index, actions
+        self._envs.send(index, actions)
+        self._log.append(index, actions)
 
-    def _crash(self, env: int, crash: Crash) -> None:
-        self.current.pop(env, None)
-        self.crashes[env] = crash
+    def _note_crashes(self, steps: Steps) -> None:
+        if steps.crashes:
+            self.crashes |= steps.crashes
+            self.stop(list(steps.crashes))

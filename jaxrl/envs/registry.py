@@ -67,6 +67,11 @@ class EnvMaker:
         factory = functools.partial(self.factory, **(kwargs or {}))
         return dataclasses.replace(self, factory=factory, variant=f"{self.variant} {kwargs}")
 
+    def makes_the_same_as(self, other: "EnvMaker") -> bool:
+        """Whether two makers of one job have the same task and arguments."""
+        ours, theirs = (dataclasses.replace(x, factory=self.factory) for x in (self, other))
+        return ours == theirs
+
     def try_out(self) -> "Tried":
         """What the environment is like, once a step has shown that the interface is kept to."""
         with contextlib.closing(self()) as env:

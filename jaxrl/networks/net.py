@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl.networks.gradient_norms import gradient_norm
 from jaxrl.streams import named_key
 from jaxrl.types import Array, Metrics
 
@@ -112,7 +113,7 @@ def descend(
     if net.gradients is not None:
         net = net.replace(gradients=grads)
     state = {key: _with_next_dropout(x) for key, x in {**state, name: net}.items()}
-    return state, {**metrics, f"{name}_gnorm": optax.tree.norm(grads)}
+    return state, {**metrics, f"{name}_gnorm": gradient_norm(grads)}
 
 
 @dataclasses.dataclass(eq=False)

@@ -7,6 +7,8 @@ import subprocess
 from typing import Any
 
 _LIBRARIES = ("jaxrl", "jax", "flax", "optax", "numpy", "gymnasium", "dm_control", "mujoco")
+# Raise it with any change that may round differently. A launch that recorded none had 1.
+ARITHMETIC = 2
 
 
 def provenance(device: str) -> dict[str, Any]:
@@ -20,4 +22,9 @@ def provenance(device: str) -> dict[str, Any]:
         commit = subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
     except OSError:
         commit = ""
-    return {"versions": versions, "git_commit": commit or None, "platform": device}
+    return {
+        "versions": versions,
+        "git_commit": commit or None,
+        "platform": device,
+        "arithmetic": ARITHMETIC,
+    }

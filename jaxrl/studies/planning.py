@@ -2,13 +2,10 @@
 
 import collections
 import dataclasses
-import json
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import jax
 
 from jaxrl.config import Config
 from jaxrl.console import note, printable
@@ -19,22 +16,18 @@ from jaxrl.storage.study_record import StudyRecord
 from jaxrl.studies.executors import Site
 from jaxrl.studies.expansion import Point
 from jaxrl.studies.placement import place
+from jaxrl.studies.sharing import grouped, job_key, stack_key
 from jaxrl.studies.study import Study
 from jaxrl.training.fresh import count_weights
 from jaxrl.training.launching import caveats, layout
 from jaxrl.training.launching.experiment import KEPT_BY_THE_FOLDER, Experiment
 from jaxrl.training.launching.inputs import inputs_of
 
-_OF_EACH_RUN = (
-    *("seed", "num_seeds", "seeds", "save_dir", "algo_label", "exp"),
-    *("interventions", "resets", "reset_interval"),
-)
-
 
 class JobPlan(NamedTuple):
     parts: dict[str, Config]  # by the point's name, each with this job's seeds of it
     stacks: int
-    width: int
+    width: int  # of the widest
     memory: int  # in bytes, estimated
 
     @property
@@ -73,28 +66,31 @@ def make_plan(study: Study, site: Site) -> StudyPlan:
         entry.stored = None if anew else experiment.folder.read_config()
         entry.experiment = experiment if entry.stored else experiment.beginning()
 
-    families = _grouped(entries, lambda x: _shape(x.experiment))
+    families = grouped(entries, lambda x: stack_key(x.experiment))
     lanes = site.lanes and max(site.lanes // len(families), 1)
     for family in families:
         _choose_layout(family, site, lanes)
     pending = {entry.name: _pending_seeds(entry, anew) for entry in entries}
     unfinished = [entry for entry in entries if pending[entry.name]]
-    groups = _grouped(unfinished, lambda x: (_shape(x.experiment), x.experiment.regime))
+    groups = grouped(unfinished, lambda x: job_key(x.experiment))
     jobs = [job for group in groups for job in _jobs(group, pending, site, len(groups))]
     launch = provenance(site.machine.platform)
     configs = {
         x.experiment.folder.path: x.experiment.record(x.stored, launch, pending[x.name])
         for x in unfinished
     }
-    _note_caveats(entries, pending)
+    _note_caveats(entries, configs)
     return StudyPlan(record, configs, jobs)
 
 
-def _note_caveats(entries: Sequence[_Entry], pending: dict[str, list[int]]) -> None:
+def _note_caveats(entries: Sequence[_Entry], configs: dict[Path, dict[str, Any]]) -> None:
     points_of = collections.defaultdict(list)
     for entry in entries:
-        of_training = caveats.of_training(entry.experiment) if pending[entry.name] else ()
-        for text in (*caveats.of_own_code(entry.experiment, entry.stored), *of_training):
+        texts = [*caveats.of_own_code(entry.experiment, entry.stored)]
+        if record := configs.get(entry.experiment.folder.path):
+            texts += caveats.of_resuming(entry.stored, record) if entry.stored else ()
+            texts += caveats.of_training(entry.experiment)
+        for text in texts:
             points_of[text].append(entry.name)
     for text, (first, *others) in points_of.items():
         note(printable(f"{first}{f', and {len(others)} more' * bool(others)}: {text}"))
@@ -103,7 +99,7 @@ def _note_caveats(entries: Sequence[_Entry], pending: dict[str, list[int]]) -> N
 def _checked(points: Sequence[Point]) -> list[_Entry]:
     """Each environment is tried, and each dataset read, once for all the points that share it."""
     entries = {}
-    for alike in _grouped(points, lambda x: inputs_of(x.config.settings)):
+    for alike in grouped(points, lambda x: inputs_of(x.config.settings)):
         experiment = None
         for point in alike:
             try:
@@ -112,22 +108,6 @@ def _checked(points: Sequence[Point]) -> list[_Entry]:
                 raise UserError(f"In {point.name}: {error}") from error
             entries[point.name] = _Entry(point.name, experiment.without_arrays())
     return [entries[point.name] for point in points]
-
-
-def _grouped(items: Sequence[Any], key: Any) -> list[list[Any]]:
-    groups = collections.defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
-
-
-def _shape(experiment: Experiment) -> Hashable:
-    """Runs may share a stack if this is equal: all but what each has of its own."""
-    settings = dataclasses.asdict(experiment.settings) | dict.fromkeys(_OF_EACH_RUN)
-    if experiment.env_is_on_host and not experiment.data:  # then each run has its own simulators
-        settings["env_kwargs"] = None
-    compiled = jax.tree.structure((experiment.agent, experiment.plan.regularizers))
-    return compiled, experiment.spec.normalized_by(None), json.dumps(settings, sort_keys=True)
 
 
 def _choose_layout(family: Sequence[_Entry], site: Site, lanes: int | None) -> None:
@@ -178,30 +158,63 @@ def _pending_seeds(entry: _Entry, anew: bool) -> list[int]:
     return [seed for seed in settings.all_seeds if anew or is_pending(seed)]
 
 
+class _Stack(NamedTuple):
+    runs: list[tuple[_Entry, int]]  # each with its seed
+    width: int
+    memory: int
+
+
 def _jobs(
-    group: Sequence[_Entry], pending: dict[str, list[int]], site: Site, groups: int
+    entries: Sequence[_Entry], pending: dict[str, list[int]], site: Site, groups: int
 ) -> Iterator[JobPlan]:
-    runs = [(entry, seed) for entry in group for seed in pending[entry.name]]
-    width = group[0].settings.vmap_width or 1
-    stacks = math.ceil(len(runs) / width)
-    run_bytes, shared_bytes = _bytes(group[0].experiment, site)
-    if (least := shared_bytes + width * run_bytes) > site.most_bytes > 0:
-        raise UserError(
-            f"A stack of {group[0].name} needs {least:,} bytes ({least / 2**30:,.1f} GiB), but a "
-            f"job has only {site.most_bytes / 2**30:,.1f} GiB. Lower replay_buffer_size, "
-            "hidden_dims, batch_size or vmap_width."
-        )
-    fitting = max((_room(site) - shared_bytes) // (width * run_bytes), 1)
-    count = stacks
+    """Deals out entries that may share a process. The study has `groups` such sets."""
+    alike = grouped(entries, lambda x: (stack_key(x.experiment), x.experiment.regime))
+    kinds = [_stacks(kind, pending, site) for kind in alike]
+    _, shared_bytes = _bytes(entries[0].experiment, site)
+    count = stacks = sum(map(len, kinds))
     if site.lanes:
         # Enough jobs to keep all lanes busy to the end, and no more, since each has to start up.
         is_even = groups >= layout.EVEN_ENOUGH * site.lanes
         even = 1 if is_even else site.lanes // math.gcd(site.lanes, groups)
-        count = min(even * math.ceil(stacks / (even * fitting)), stacks)
-    for number in range(count):
-        first, stop = (stacks * n // count for n in (number, number + 1))
+        room = _room(site) - shared_bytes
+        counts = range(even, stacks, even)
+        count = next((n for n in counts if max(map(_memory, _dealt(kinds, n))) <= room), stacks)
+    for share in _dealt(kinds, count):
         parts = {}
-        for alike in _grouped(runs[first * width : stop * width], lambda run: run[0].name):
-            entry, seeds = alike[0][0], tuple(seed for _, seed in alike)
+        for runs in grouped([run for x in share for run in x.runs], lambda run: run[0].name):
+            entry, seeds = runs[0][0], tuple(seed for _, seed in runs)
             parts[entry.name] = entry.experiment.with_settings(seeds=seeds).config
-        yield JobPlan(parts, stop - first, width, shared_bytes + (stop - first) * width * run_bytes)
+        widest = max(stack.width for stack in share)
+        yield JobPlan(parts, len(share), widest, shared_bytes + _memory(share))
+
+
+def _stacks(entries: Sequence[_Entry], pending: dict[str, list[int]], site: Site) -> list[_Stack]:
+    """Fills stacks with the runs of entries that may share one."""
+    settings = entries[0].settings
+    width = settings.vmap_width or 1
+    run_bytes, shared_bytes = _bytes(entries[0].experiment, site)
+    if (least := shared_bytes + width * run_bytes) > site.most_bytes > 0:
+        raise UserError(
+            f"A stack of {entries[0].name} needs {least:,} bytes ({least / 2**30:,.1f} GiB), but a "
+            f"job has only {site.most_bytes / 2**30:,.1f} GiB. Lower replay_buffer_size, "
+            "hidden_dims, batch_size or vmap_width."
+        )
+    runs = [(entry, seed) for entry in entries for seed in pending[entry.name]]
+    return [_Stack(x, width, width * run_bytes) for x in layout.stacked(runs, settings)]
+
+
+def _dealt(kinds: Sequence[Sequence[_Stack]], jobs: int) -> list[list[_Stack]]:
+    """Gives each job an even share of every kind of stack, since tasks differ in their cost."""
+    shares: list[list[_Stack]] = [[] for _ in range(jobs)]
+    dealt = 0
+    for stacks in kinds:
+        # Sorted, so that neighbouring stacks, which share their folders, stay together.
+        takers = sorted((dealt + number) % jobs for number in range(len(stacks)))
+        for taker, stack in zip(takers, stacks, strict=True):
+            shares[taker].append(stack)
+        dealt += len(stacks)
+    return shares
+
+
+def _memory(stacks: Sequence[_Stack]) -> int:
+    return sum(stack.memory for stack in stacks)

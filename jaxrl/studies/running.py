@@ -60,7 +60,7 @@ def launch_study(study: Study) -> list[RunStatus]:
             resources.enter_context(lock)
         if study.anew:
             _move_aside(folder, plan.configs if study.is_part else None)
-        _write(plan, folder)
+        write_plan(plan, folder)
         with collected_signals(impatient=True) as signals:
             _Launch(plan, study, executor, signals).run()
     if signals:
@@ -101,7 +101,8 @@ def _move_aside(folder: Path, only: Container[Path] | None) -> None:
         note(f"The earlier results are now in {aside}.")
 
 
-def _write(plan: StudyPlan, folder: Path) -> None:
+def write_plan(plan: StudyPlan, folder: Path) -> None:
+    """Writes study.json and each point's config.json, which the jobs need."""
     plan.record.write(folder)
     for path, config in plan.configs.items():
         with ResultFolder(path).locked(shared=True):

@@ -14,15 +14,15 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from jaxrl.config import Config
+from jaxrl.console import note
+from jaxrl.envs.beacon import Beacon
 from jaxrl.machine import Machine, this_machine
-from jaxrl.processes import Child
 from jaxrl.storage import study_record
 from jaxrl.storage.run_files import RunFiles
 from jaxrl.training.launching.runtime import worker_environment
-from jaxrl.training.launching.workers import Ended, serve
+from jaxrl.training.launching.workers import POLL_SECONDS, Ended, Worker, serve
 
 LAUNCH_FILE = ".launch"
-_POLL_SECONDS = 0.2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +36,14 @@ class StudyJob:
     def runs(self) -> list[RunFiles]:
         every = (config.settings for config in self.parts.values())
         return [RunFiles(Path(x.save_dir or ""), seed) for x in every for seed in x.all_seeds]
+
+    def with_isolated_simulators(self) -> "StudyJob":
+        """Returns this job, to go on with its simulators in a process of their own."""
+        parts = {
+            name: config._replace(settings=dataclasses.replace(config.settings, env_workers=1))
+            for name, config in self.parts.items()
+        }
+        return dataclasses.replace(self, parts=parts)
 
     def is_wanted(self) -> bool:
         """A file, because that reaches every node, and outlives the process that started it."""
@@ -54,7 +62,8 @@ class Supervisor:
         self, job: StudyJob, machine: Machine | None = None, lane: int = 0, lanes: int = 1
     ) -> None:
         self._job, self._machine, self._lane, self._lanes = job, machine, lane, lanes
-        self._child: Child | None = None
+        self._child: Worker | None = None
+        self._is_stopping = False
 
     def __call__(self) -> Ended:
         job = self._job
@@ -66,37 +75,48 @@ class Supervisor:
                 )
         if not job.is_wanted():
             return Ended()
+        return self._run(job)
+
+    def _run(self, job: StudyJob) -> Ended:
         settings = next(iter(job.parts.values())).settings
         machine = self._machine or this_machine()
         environment = worker_environment(machine, settings, self._lane, self._lanes)
-        child = self._child = Child(functools.partial(_work, job), environment)
+        main = functools.partial(_work, job)
+        child = self._child = Worker(main, environment, settings.env_timeout)
         try:
-            while not child.connection.poll(_POLL_SECONDS):
+            while not child.connection.poll(POLL_SECONDS):
+                child.end_if_hung()
                 if not job.is_wanted():
-                    child.process.terminate()
+                    child.terminate()
             ended: Ended = child.connection.recv()
         except (EOFError, ConnectionError):
-            return Ended(f"Its process {child.close()}.")
+            how = child.close()
+            trouble = child.simulator_trouble(f"the job of {next(iter(job.parts))}")
+            if self._is_stopping or not (trouble and job.is_wanted()):
+                return Ended(f"Its process {how}.")
+            note(trouble)
+            return self._run(job.with_isolated_simulators())
         except BaseException:
-            child.process.kill()
+            child.kill()
             raise
         child.close()
         return ended
 
     def stop(self) -> None:
         """Returns once the job has saved. It may be called from a signal handler."""
+        self._is_stopping = True
         if self._child:
-            self._child.process.terminate()
+            self._child.terminate()
             with contextlib.suppress(OSError):
                 self._child.connection.poll(None)
 
 
-def _work(job: StudyJob, connection: Connection) -> None:
+def _work(job: StudyJob, beacon: Beacon, connection: Connection) -> None:
     os.chdir(job.working_directory)
 
     def train(should_stop: Callable[[], bool]) -> None:
         from jaxrl.studies.training import train_parts
 
-        train_parts(job.parts, should_stop)
+        train_parts(job.parts, should_stop, beacon)
 
     serve(connection, train)

@@ -1,30 +1,43 @@
 """What a study's job does in its process: trains runs of several folders in shared stacks."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 
 from jaxrl.config import Config
 from jaxrl.console import note, quiet
+from jaxrl.envs.beacon import Beacon
 from jaxrl.errors import UserError
 from jaxrl.storage.wandb_mirror import WandbMirror
-from jaxrl.training.job import run_job
+from jaxrl.studies.sharing import grouped, stack_key
+from jaxrl.training.job import Group, Job, run_job
 from jaxrl.training.launching import layout
 from jaxrl.training.launching.experiment import Experiment
 from jaxrl.training.launching.resumption import unfinished_runs
-from jaxrl.training.messages import Failed, Logged, Message, Note
+from jaxrl.training.messages import Failed, Logged, Message, Note, Reporter
 from jaxrl.training.run import Run
 
 # The jobs of an earlier launch stop when they see the new one, but may take this long to save.
 HANDOVER_SECONDS = 300
 
 
-def train_parts(parts: Mapping[str, Config], should_stop: Callable[[], bool]) -> None:
-    """The configs may differ only in seeds, folders, traced hyperparameters and interventions."""
-    runs: list[Run] = []
+def train_parts(
+    parts: Mapping[str, Config],
+    should_stop: Callable[[], bool],
+    beacon: Beacon | None = None,
+    observer: Reporter | None = None,
+) -> None:
+    """Trains configs, by their points' names, whose `job_key` is the same.
+
+    `should_stop` and `beacon` are as for `run_job`. An `observer` hears all that the job reports.
+    """
+    runs: list[tuple[Experiment, Run]] = []
     refusals: list[str] = []
     mirrors: dict[str, WandbMirror] = {}
 
     def report(message: Message) -> None:
+        if observer:
+            observer(message)
         match message:
             case Logged(seed, row, label) if label in mirrors:
                 mirrors[label].log(seed, row)
@@ -46,15 +59,24 @@ def train_parts(parts: Mapping[str, Config], should_stop: Callable[[], bool]) ->
             experiment = experiment.continuing(stored)
             for seed in settings.all_seeds:
                 try:
-                    runs += unfinished_runs(experiment.with_settings(seeds=(seed,)), label)
+                    left = unfinished_runs(experiment.with_settings(seeds=(seed,)), label)
+                    runs += [(experiment, run) for run in left]
                 except UserError as error:  # one seed's damage must not hold up the others
                     refusals.append(str(error))
             if settings.wandb:
                 mirrors[label] = WandbMirror(folder, stored, settings.all_seeds)
                 resources.callback(mirrors[label].close)
-        for run in runs:
+        for _, run in runs:
             run.files.clear_failure()
-        if stacks := layout.stacked(sorted(runs, key=lambda run: run.saved_step), settings):
-            run_job(experiment.job(stacks), report, should_stop)
+        if kinds := grouped(runs, lambda x: (stack_key(x[0]), x[0].regime)):
+            run_job(Job([_group(kind) for kind in kinds]), report, should_stop, beacon)
     if refusals:
         raise UserError(" ".join(refusals))
+
+
+def _group(alike: Sequence[tuple[Experiment, Run]]) -> Group:
+    """Stacks up runs that may share a stack, whatever their tasks."""
+    experiments, runs = zip(*alike, strict=True)
+    stacks = layout.stacked(sorted(runs, key=lambda run: run.saved_step), experiments[0].settings)
+    longest = max(experiment.time_limit or 0 for experiment in experiments)
+    return dataclasses.replace(experiments[0].group(stacks), time_limit=longest)

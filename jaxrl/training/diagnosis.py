@@ -10,7 +10,7 @@ from jaxrl.networks import State
 from jaxrl.plasticity import diagnostics
 from jaxrl.settings import Settings
 from jaxrl.streams import Stream
-from jaxrl.training import learner
+from jaxrl.training import updates
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
@@ -25,7 +25,7 @@ def _examine(
         # Of the training's batch size, which the size of gradients depends on.
         rows = jax.tree.map(lambda x: x[: regime.batch_size], batch)
         number = regime.updates_before(step + 1) + later
-        return learner.agent_update(run._replace(state=state), rows, number, regime)[0]
+        return updates.agent_update(run._replace(state=state), rows, number, regime)[0]
 
     rows = jax.tree.map(lambda x: x[:samples], batch)
     return diagnostics.examine(run.agent, run.state, rows, update)

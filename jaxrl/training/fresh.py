@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from jaxrl.agents import Agent
-from jaxrl.buffers import prioritized, uniform
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State
 from jaxrl.plasticity import Memory, Regularizer
@@ -50,10 +49,9 @@ def stored_shapes(
     """With its replay, unless `capacity` is 0."""
 
     def empty() -> dict[str, Any]:
-        how = regime.prioritization
         return {
-            "buffer": uniform.empty(regime.spec.blank_transition(), capacity),
-            "priorities": how and prioritized.empty(capacity, how.largest_capacity),
+            "buffer": regime.store().init(regime.spec, capacity),
+            "priorities": regime.sampler.init(capacity),
             "tally": tally.empty(regime.num_envs),
         }
 

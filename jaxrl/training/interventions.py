@@ -19,7 +19,7 @@ from jaxrl.plasticity import Intervention, weights_of
 from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import NEVER
 from jaxrl.streams import Stream, named_key, stream_key
-from jaxrl.training import learner
+from jaxrl.training import updates
 from jaxrl.training.fresh import fresh_memories, learner_shapes, state_shapes
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import same_form
@@ -122,7 +122,7 @@ def check(plan: Plan, agent: Agent, regime: Regime, batch: Any) -> None:
                 after, metrics = _apply.eval_shape(with_traced_floats(intervention), *inputs)
             else:
                 run = learner_shapes(agent, {name: plan.regularizers[name]}, regime.spec)
-                updated, _ = learner.traced_update.eval_shape(run, batch, np.int32(0), regime)
+                updated, _ = updates.traced_update.eval_shape(run, batch, np.int32(0), regime)
                 after, metrics = updated.state, {}
             _require_same_form(state, after, metrics)
         except UserError as error:

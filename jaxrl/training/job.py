@@ -3,122 +3,190 @@
 import concurrent.futures
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import jax
+
 from jaxrl.envs import EnvMaker
-from jaxrl.envs.jax_task import JaxTask
-from jaxrl.envs.simulators import Simulators
+from jaxrl.envs.beacon import Beacon
 from jaxrl.settings import Settings
+from jaxrl.training import compiling, run_axis
 from jaxrl.training.data import Data
 from jaxrl.training.evaluators.base import Evaluator, with_normalized_scores
-from jaxrl.training.evaluators.host import HostEvaluator, episodes_at_once
+from jaxrl.training.evaluators.host import HostEvaluator
 from jaxrl.training.evaluators.jax_env import JaxEvaluator
+from jaxrl.training.fresh import stored_shapes
 from jaxrl.training.journal import Journal
 from jaxrl.training.loop import Loop
 from jaxrl.training.messages import Reporter
 from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
+from jaxrl.training.simulators import Simulators, start_simulators
 from jaxrl.training.stack import Stack
+from jaxrl.training.steppers import host as host_stepper
 from jaxrl.training.steppers.base import Stepper
-from jaxrl.training.steppers.host import HostStepper
 from jaxrl.training.steppers.jax_env import JaxStepper
 
-MakeStepper = Callable[[Stack, Sequence[Run]], Stepper]
+# A core runs the updates of this many stacks back to back, and then all of their simulators.
+# More would push each other's weights out of the cache.
+STACKS_TOGETHER_ON_A_CPU = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class Group:
+    """Stacks that share their settings and their compiled code."""
+
     stacks: list[list[Run]]
     settings: Settings  # with nothing left to choose
     regime: Regime
     make_env: EnvMaker | None
+    env_is_on_host: bool
+    time_limit: int | None  # the longest of its tasks' episodes, if that is known
     data: Data | None
 
     @property
+    def width(self) -> int:
+        return self.settings.vmap_width or max(map(len, self.stacks))
+
+    @property
+    def trains_on_host(self) -> bool:
+        return self.env_is_on_host and self.settings.mode == "online"
+
+    @property
+    def updates_on_host(self) -> bool:
+        """Whether the runs will reach the program of `trace_updates`."""
+        return self.trains_on_host and self.regime.updates_by(self.settings.max_steps) > 0
+
+    def trace_updates(self) -> Any:
+        """Traces the program that makes a host stack's updates. It computes nothing."""
+        run, settings = self.stacks[0][0], self.settings
+        one_run = stored_shapes(
+            run.agent, run.plan.regularizers, self.regime, settings.buffer_capacity
+        )
+        learners = run_axis.stacked_shapes(one_run, self.width)
+        dataset = self.data.training.shapes() if self.data and self.data.training else None
+        return host_stepper.trace(learners, self.regime, dataset, bool(settings.overlap))
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Its groups differ only in their tasks' shapes, and so in their widths."""
+
+    groups: list[Group]
+
+    @property
     def seeds(self) -> list[int]:
-        return [run.seed for stack in self.stacks for run in stack]
+        return [run.seed for group in self.groups for stack in group.stacks for run in stack]
+
+    @property
+    def descriptors(self) -> list[int]:
+        """The open files that its worker must inherit."""
+        return [x for group in self.groups if group.data for x in group.data.descriptors]
 
 
-def run_job(job: Job, report: Reporter, should_stop: Callable[[], bool]) -> None:
-    """Trains until every run has finished or failed, or until `should_stop`, and then saves."""
-    settings = job.settings
-    dataset = job.data.training.on_device() if job.data and job.data.training else None
-    closing = False
+def run_job(
+    job: Job, report: Reporter, should_stop: Callable[[], bool], beacon: Beacon | None = None
+) -> None:
+    """Trains until every run has finished or failed, or until `should_stop`, and then saves.
+
+    Args:
+        job: The runs to train.
+        report: Hears the progress, the logged rows and the failures.
+        should_stop: Is asked several times a second.
+        beacon: A worker's, which its parent watches. Only in a worker is JAX set up for the job.
+    """
+    settings, closing = job.groups[0].settings, False
 
     def cancelled() -> bool:
         return closing or should_stop()
 
     with contextlib.ExitStack() as resources:
-        make_stepper, evaluator = _steppers_and_evaluator(job, resources)
+        # These come first, because they can be forked only until JAX has started.
+        simulators = start_simulators(settings, *_count_environments(job), beacon, resources)
+        if beacon:
+            compiling.set_up_worker(job.groups[0].regime, settings)
+        accelerated = is_accelerated()
         background = None
         if settings.background_eval:
             background = resources.enter_context(concurrent.futures.ThreadPoolExecutor(1))
         try:
             loops = []
-            for runs in job.stacks:
-                width = settings.vmap_width or len(runs)
-                agent, capacity = runs[0].agent, settings.buffer_capacity
-                stack = Stack(
-                    agent, job.regime, width, capacity, dataset, runs[0].plan.regularizers
-                )
-                journal = Journal(stack, runs, evaluator, background, report, cancelled)
-                loops.append(Loop(runs, make_stepper(stack, runs), journal, settings, report))
-            _take_turns(loops, should_stop)
+            for group in job.groups:
+                regime = dataclasses.replace(group.regime, accelerated=accelerated)
+                group = dataclasses.replace(group, regime=regime)
+                steppers, evaluator = _steppers_and_evaluator(group, simulators, bool(beacon))
+                for runs, stepper in zip(group.stacks, steppers, strict=True):
+                    journal = Journal(stepper.stack, runs, evaluator, background, report, cancelled)
+                    loops.append(Loop(runs, stepper, journal, group.settings, report))
+            _take_turns(loops, len(loops) if accelerated else STACKS_TOGETHER_ON_A_CPU, should_stop)
         finally:
             closing = True
 
 
-def _take_turns(loops: list[Loop], should_stop: Callable[[], bool]) -> None:
+def is_accelerated() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def _take_turns(loops: list[Loop], together: int, should_stop: Callable[[], bool]) -> None:
+    """Advances the loops that are furthest behind, `together` at a time and piece by piece."""
     while loops and not should_stop():
-        loop = min(loops, key=lambda loop: loop.step)
-        loop.turn()
-        if loop.finished:
-            loops.remove(loop)
+        turns = [loop.turn() for loop in sorted(loops, key=lambda loop: loop.step)[:together]]
+        for _ in itertools.zip_longest(*turns):
+            pass
+        loops = [loop for loop in loops if not loop.finished]
     for loop in loops:
         loop.save()
 
 
+def _count_environments(job: Job) -> tuple[int, int]:
+    """Returns how many host environments the job trains in, and its widest evaluation plays."""
+    settings, groups = job.groups[0].settings, [x for x in job.groups if x.env_is_on_host]
+    runs = sum(len(stack) for x in groups if x.trains_on_host for stack in x.stacks)
+    widest = max((x.width for x in groups), default=0) if settings.eval_interval else 0
+    return runs * settings.num_envs, widest * settings.eval_episodes
+
+
 def _steppers_and_evaluator(
-    job: Job, resources: contextlib.ExitStack
-) -> tuple[MakeStepper, Evaluator | None]:
-    settings, data = job.settings, job.data
-    make_stepper, evaluator = None, None
-    if job.make_env:
-        make_stepper, evaluator = _environments(job, job.make_env, resources)
+    group: Group, simulators: Simulators, compile_ahead: bool
+) -> tuple[Sequence[Stepper], Evaluator | None]:
+    settings, data, spec = group.settings, group.data, group.regime.spec
+    compiled = None
+    if compile_ahead and group.updates_on_host:
+        compiled = compiling.in_background(group.trace_updates)
+    task: Any = group.make_env() if group.make_env and not group.env_is_on_host else None
+    steppers: list[Stepper] = []
+    for runs, stack in zip(group.stacks, _stacks(group), strict=True):
+        if group.trains_on_host:
+            makers: Any = [run.make_env for run in runs]
+            options = (bool(settings.overlap), compiled)
+            steppers.append(
+                host_stepper.HostStepper(stack, simulators.for_training, makers, *options)
+            )
+        elif settings.mode == "online":
+            steppers.append(JaxStepper(stack, task))
+        else:
+            assert data is not None  # since training is not online
+            steppers.append(data.stepper(stack, settings))
+
+    changes, episodes = settings.eval_env_kwargs, settings.eval_episodes
+    if not group.make_env:
+        return steppers, data.evaluator(settings) if data else None
+    evaluator: Evaluator
+    if task:
+        scored: Any = group.make_env.changed(changes)() if changes else task
+        evaluator = JaxEvaluator(scored, spec, episodes)
+    else:
+        places = (simulators.for_evaluation, simulators.evaluation_processes)
+        evaluator = HostEvaluator(*places, spec, group.width, episodes, changes, group.time_limit)
     references = settings.reference_scores or (data.reference_scores if data else None)
-    if evaluator and references:
-        evaluator = with_normalized_scores(evaluator, references)
-    if make_stepper and settings.mode == "online":
-        return make_stepper, evaluator
-    assert data is not None  # since training is not online
-    return lambda stack, runs: data.stepper(stack, settings), evaluator or data.evaluator(settings)
+    return steppers, with_normalized_scores(evaluator, references) if references else evaluator
 
 
-def _environments(
-    job: Job, make_env: EnvMaker, resources: contextlib.ExitStack
-) -> tuple[MakeStepper, Evaluator]:
-    settings, spec, changes = job.settings, job.regime.spec, job.settings.eval_env_kwargs
-    env = make_env()
-    env.close()
-    if isinstance(env, JaxTask):
-        scored: Any = make_env.changed(changes)() if changes else env
-        evaluator = JaxEvaluator(scored, spec, settings.eval_episodes)
-        return lambda stack, runs: JaxStepper(stack, env), evaluator
-
-    def simulators(at_most: int) -> Simulators:
-        processes = min(settings.env_workers or 0, at_most)
-        return resources.enter_context(contextlib.closing(Simulators(processes)))
-
-    width = max(map(len, job.stacks))
-    training = simulators(at_most=width * settings.num_envs if settings.mode == "online" else 0)
-    at_once = episodes_at_once(settings.vmap_width or width, settings.eval_episodes)
-    evaluation = simulators(at_most=width * at_once if settings.eval_interval else 0)
-
-    def make_stepper(stack: Stack, runs: Sequence[Run]) -> Stepper:
-        makers = [run.make_env or make_env for run in runs]
-        return HostStepper(stack, training, makers, bool(settings.overlap))
-
-    return make_stepper, HostEvaluator(
-        evaluation, spec, settings.eval_episodes, changes, env.longest_episode
-    )
+def _stacks(group: Group) -> Iterator[Stack]:
+    data, capacity = group.data, group.settings.buffer_capacity
+    dataset = data.training.on_device() if data and data.training else None
+    for first, *_ in group.stacks:
+        regularizers = first.plan.regularizers
+        yield Stack(first.agent, group.regime, group.width, capacity, dataset, regularizers)

@@ -1,6 +1,6 @@
 """The one training loop. It names no algorithm and no environment."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jaxrl.plasticity.schedules import next_multiple
 from jaxrl.settings import Settings
@@ -45,19 +45,20 @@ class Loop:
     def finished(self) -> bool:
         return not (self._not_joined or self._stack.seeds)
 
-    def turn(self) -> None:
-        """Advances towards the next event, and runs the events that are then due."""
+    def turn(self) -> Iterator[None]:
+        """Advances towards the next event, and runs those then due. Yields as its stepper does."""
         stack, settings = self._stack, self._settings
         self._admit_runs()
         if stack.seeds and stack.step < settings.max_steps:
             with stack.stopwatch.phase("interventions"):
                 if changed := self._interventions.apply():
                     self._stepper.networks_changed(changed)
-            with stack.stopwatch.phase("training"):
-                self._stepper.advance(self._next_event(), TURN_SECONDS)
+            steps = self._stepper.advance(self._next_event(), TURN_SECONDS)
+            yield from stack.stopwatch.timing("training", steps)
             self._retire_failed_runs()
             self._log_and_evaluate()
-            self._report(Progress(tuple(stack.seeds.values()), stack.step))
+            labels = tuple(self._runs[slot].label for slot in stack.seeds)
+            self._report(Progress(tuple(stack.seeds.values()), stack.step, labels))
         at_end = stack.step >= settings.max_steps
         if at_end or self._is_due(settings.checkpoint_freq) or self._is_due(settings.keep_interval):
             self.save()

@@ -9,6 +9,7 @@ from jaxrl.types import Row
 class Progress(NamedTuple):
     seeds: tuple[int, ...]
     step: int
+    labels: tuple[str, ...]  # of those runs
 
 
 class Logged(NamedTuple):

@@ -4,17 +4,11 @@ import contextlib
 import dataclasses
 from typing import Any, Self
 
+from jaxrl.buffers.samplers import ByTask, Pooled, Prioritized, Sampler, Uniform
+from jaxrl.buffers.stores import NStep, Ring, Store
 from jaxrl.networks.precision import bfloat16_matmuls
 from jaxrl.settings import Settings
 from jaxrl.types import Array, Spec
-
-
-@dataclasses.dataclass(frozen=True)
-class Prioritization:
-    exponent: float
-    importance_exponent: float  # at first
-    importance_updates: int  # until that has risen to 1
-    largest_capacity: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,16 +25,11 @@ class Regime:
     steps_per_epoch: int = 1
     num_envs: int = 1
     n_step: int = 1
-    prioritization: Prioritization | None = None
+    sampler: Sampler = Uniform()  # noqa: RUF009 (it is immutable)
+    accelerated: bool = False  # whether the code is for a GPU or TPU. The job sets it
 
     @classmethod
     def create(cls, spec: Spec, settings: Settings, earlier_updates: int = 0) -> Self:
-        prioritization = Prioritization(
-            settings.priority_exponent,
-            settings.importance_exponent,
-            settings.importance_updates,
-            settings.replay_buffer_size,
-        )
         return cls(
             spec,
             settings.batch_size,
@@ -52,8 +41,12 @@ class Regime:
             settings.steps_per_epoch,
             settings.num_envs,
             settings.n_step,
-            prioritization if settings.prioritized else None,
+            _sampler_for(settings),
         )
+
+    def store(self, stride: int | None = None) -> Store:
+        """Returns the buffer's store, or with `stride`, one for rows that lie so far apart."""
+        return Ring() if self.n_step == 1 else NStep(self.n_step, stride or self.num_envs)
 
     def updates_before(self, step: Array) -> Array:
         length = self.steps_per_epoch
@@ -65,8 +58,28 @@ class Regime:
         """Those of this run alone, by the end of `step`."""
         return int(self.updates_before(step + 1) - self.earlier_updates)
 
+    @property
+    def updates_follow_every_step(self) -> bool:
+        """Whether each step from `first_update_step` on makes the same number of updates."""
+        return self.steps_per_epoch == 1 and not self.priming_updates
+
     def has_updates(self, step: int) -> bool:
         return step >= self.first_update_step and step % self.steps_per_epoch == 0
 
     def matmul_precision(self) -> contextlib.AbstractContextManager[Any]:
         return bfloat16_matmuls() if self.precision == "bfloat16" else contextlib.nullcontext()
+
+
+def _sampler_for(settings: Settings) -> Sampler:
+    if settings.family is not None:
+        return ByTask()
+    if settings.prefill is not None:
+        return Pooled()
+    if settings.prioritized:
+        return Prioritized(
+            settings.priority_exponent,
+            settings.importance_exponent,
+            settings.importance_updates,
+            settings.replay_buffer_size,
+        )
+    return Uniform()

@@ -4,9 +4,10 @@ A *stack* is a pytree whose arrays have a leading axis of `width` slots, one run
 operation mixes slots, so a slot that holds no run, or a failed one, cannot disturb the others.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -38,9 +39,46 @@ def over_runs(
     return jax.jit(stacked, donate_argnums=tuple(donate), static_argnames=tuple(static))
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Flat:
+    """A stack as a list of arrays, which JAX takes apart and rebuilds without calling Python."""
+
+    leaves: list[Array]
+    structure: Any = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, stack: Any) -> Self:
+        return cls(*jax.tree.flatten(stack))
+
+    def tree(self) -> Any:
+        return jax.tree.unflatten(self.structure, self.leaves)
+
+
+def stepwise(function: Callable[..., tuple[Any, Any]]) -> Any:
+    """Compiles `function(run, ..., step=, regime=) -> (run, results)` to be called at every step.
+
+    The compiled function takes a `Flat` stack, which is donated. It returns the new stack, the
+    results and `step + 1`, so that the host never has to send the count.
+    """
+    for_stack = over_runs(function, static=["regime"])
+
+    def stepped(flat: Flat, *per_run: Any, step: Array, **shared: Any) -> tuple[Flat, Any, Array]:
+        stack, results = for_stack(flat.tree(), *per_run, step=step, **shared)
+        return Flat(flat.structure.flatten_up_to(stack), flat.structure), results, step + 1
+
+    stepped.__name__ = function.__name__
+    return jax.jit(stepped, donate_argnums=0, static_argnames="regime")
+
+
 def in_any_run(flag: Array) -> Array:
     """Within `over_runs`: whether any run's `flag` is set, as one value that all of them share."""
     return jax.lax.psum(flag.astype(jnp.int32), _AXIS) > 0
+
+
+def stacked_shapes(one_run: Any, width: int) -> Any:
+    """Returns the shapes and types of a stack, given those of `one_run`."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype), one_run)
 
 
 def blank_stack(one_run: Any, width: int) -> Any:

@@ -4,7 +4,6 @@ import dataclasses
 import math
 import mmap
 import os
-import tempfile
 import weakref
 from collections.abc import Sequence
 from typing import Any, Self
@@ -13,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxrl.errors import UserError
+from jaxrl.processes import shared_memory_file
 
 _ALIGNMENT = 64  # XLA uses a host array in place only if it starts on such a boundary
 
@@ -33,7 +33,7 @@ class SharedArrays:
         arrays, structure = jax.tree.flatten(tree)
         layout = []
         try:
-            with _nameless_file() as file:
+            with open(shared_memory_file("jaxrl-dataset"), "wb") as file:
                 for array in arrays:
                     file.write(bytes(-file.tell() % _ALIGNMENT))
                     layout.append((file.tell(), array.shape))
@@ -54,12 +54,10 @@ class SharedArrays:
         )
         return jax.tree.unflatten(self.structure, views)
 
+    def shapes(self) -> Any:
+        """Returns the arrays' shapes and types, for tracing."""
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self.on_host())
+
     def on_device(self) -> Any:
         """On a CPU, these are the shared bytes themselves."""
         return jax.device_put(self.on_host(), may_alias=True)
-
-
-def _nameless_file() -> Any:
-    if hasattr(os, "memfd_create"):  # in memory, since a cluster's /tmp is often small
-        return open(os.memfd_create("jaxrl-dataset"), "wb")
-    return tempfile.TemporaryFile()

@@ -59,6 +59,7 @@ class Stack:
         self.dataset = dataset
         self.width = width
         self.step = 0
+        self._capacity = capacity
         self.stopwatch = Stopwatch()
         self.seeds: dict[int, int] = {}
         self._agents: dict[int, Agent] = {}
@@ -159,7 +160,7 @@ class Stack:
         moments = np.array(self.learners.tally.moments)
         cleared = self.learners.tally._replace(moments=jax.device_put(np.zeros_like(moments)))
         self.learners = self.learners._replace(tally=cleared)
-        size = min(self.step * self.regime.num_envs, self.learners.buffer.rewards.shape[1])
+        size = min(self.step * self.regime.num_envs, self._capacity)
         return {slot: {"buffer_size": size} | tally.row_of(moments[slot]) for slot in self.seeds}
 
     def _put_field(self, slot: int, name: str, value: Any) -> None:

@@ -16,6 +16,15 @@ class Stopwatch:
         yield
         self.seconds[name] += time.monotonic() - began
 
+    def timing(self, name: str, work: Iterator[None]) -> Iterator[None]:
+        """Runs `work` as a phase, without counting what others do while it has yielded."""
+        while True:
+            with self.phase(name):
+                has_ended = next(work, True)
+            if has_ended:
+                return
+            yield
+
     def take(self) -> dict[str, float]:
         """Those since the last call."""
         seconds, self.seconds = self.seconds, collections.defaultdict(float)

@@ -4,12 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl import Batch
-from jaxrl.buffers import n_step, uniform
+from jaxrl import Batch, Spec
+from jaxrl.agents import SAC
+from jaxrl.buffers.stores import NStep, Ring
 
 CAPACITY, DISCOUNT = 11, 0.9
-insert = jax.jit(uniform.insert)
-take = jax.jit(n_step.take, static_argnames=["steps", "stride"])
+insert = jax.jit(Ring().insert)
+take = jax.jit(NStep.take, static_argnums=0)
 endings = st.sampled_from(["none", "none", "none", "time limit", "termination"])
 
 
@@ -20,16 +21,11 @@ def test_windows_match_following_each_environment_by_hand(steps, envs, ends):
         Batch(*np.float32([n, -n, n**2 % 7, end != "termination", end != "none", n + 0.5]))
         for n, end in enumerate(ends[: len(ends) // envs * envs])
     ]
-    buffer = uniform.empty(history[0], CAPACITY)
+    buffer = Ring().init(Spec.create(1, [-1], [1]), CAPACITY)
     for first in range(0, len(history), envs):
         buffer = insert(buffer, Batch(*np.array(history[first : first + envs]).T), first)
     windows = take(
-        buffer,
-        np.arange(CAPACITY),
-        inserted=len(history),
-        steps=steps,
-        stride=envs,
-        discount=DISCOUNT,
+        NStep(steps, envs), buffer, np.arange(CAPACITY), len(history), SAC(discount=DISCOUNT)
     )
     for number in range(max(len(history) - CAPACITY, 0), len(history)):
         total, weight = 0, 1
@@ -39,4 +35,4 @@ def test_windows_match_following_each_environment_by_hand(steps, envs, ends):
                 break
         mask = weight * last.masks / DISCOUNT
         expected = (*history[number][:2], total, mask, last.dones, last.next_observations)
-        assert np.array(windows)[:, number % CAPACITY] == pytest.approx(expected, rel=1e-5)
+        assert np.column_stack(windows)[number % CAPACITY] == pytest.approx(expected, rel=1e-5)

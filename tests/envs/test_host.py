@@ -8,7 +8,7 @@ import pytest
 from jaxrl import UserError
 from jaxrl.envs import control_suite, env_maker
 from jaxrl.envs.episodes import Episodes
-from jaxrl.envs.simulators import Simulators
+from jaxrl.envs.vector import InProcess
 
 
 def falling_cartpole():
@@ -64,20 +64,30 @@ def test_every_suite_task_is_determined_by_its_episode_seed(name):
     np.testing.assert_array_equal(trajectory(env, 1), first)
 
 
+def one_episode(name, seed):
+    episodes = Episodes(InProcess, env_maker(name)().spec, envs=1)
+    episodes.assign(0, seed, env_maker(name))
+    return episodes
+
+
+def step_of(episodes, actions):
+    episodes.send(actions)
+    return episodes.receive()
+
+
 @pytest.mark.parametrize("name", ["walker-walk", "reacher-hard", "HalfCheetah-v5"])
 def test_an_episode_is_restored_at_step_137(name):
-    original, restored = Episodes(Simulators()), Episodes(Simulators())
-    assert [x.add(7, env_maker(name)) for x in (original, restored)] == [0, 0]
-    shape = (2005, env_maker(name)().spec.action_dim)
+    original, restored = one_episode(name, seed=7), one_episode(name, seed=7)
+    shape = (2005, 1, env_maker(name)().spec.action_dim)
     actions = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
     original.start([0])
     # In the second episode, so that whatever the first one leaves in the simulator would show.
     for action in actions[:1137]:
-        original.step({0: action})
+        step_of(original, action)
     assert restored.restore(0, original.snapshot(0))
     for step, action in enumerate(actions[1137:], start=1138):
-        ours, theirs = restored.step({0: action})[0], original.step({0: action})[0]
-        assert np.hstack(ours).tobytes() == np.hstack(theirs).tobytes()
+        ours, theirs = step_of(restored, action), step_of(original, action)
+        assert np.column_stack(ours).tobytes() == np.column_stack(theirs).tobytes()
         assert (ours.dones, ours.masks) == (step == 2000, 1)
 
 

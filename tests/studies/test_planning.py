@@ -39,12 +39,27 @@ def test_traced_values_are_laid_out_like_plain_seeds(tmp_path):
         {"hidden_dims": grid((8,), (4,))},
         {"batch_size": grid(8, 16)},
         {"target_entropy": grid(None, -1.0)},
-        {"env_name": grid("tests.toys:Drift", "tests.toys:Unrepeatable")},
+        {"env_name": grid("tests.toys:Drift", "tests.jax_toys:JaxDrift")},
     ],
     ids=lambda sweep: next(iter(sweep)),
 )
 def test_other_values_get_jobs_of_their_own(tmp_path, sweep):
     assert jobs(tmp_path, ONE_GPU, tau=grid(0.1, 0.2), **sweep) == [(8, 1, 8)] * 2
+
+
+def test_tasks_of_one_shape_share_a_stack_and_the_others_its_gpu(tmp_path):
+    alike = ("tests.toys:Drift", "tests.toys:Windy")
+    assert jobs(tmp_path, ONE_GPU, env_name=grid(*alike)) == [(8, 1, 8)]
+    assert jobs(tmp_path, ONE_GPU, env_name=grid(*alike, "tests.toys:Clock")) == [(12, 2, 8)]
+
+
+def test_each_core_gets_its_share_of_every_task(tmp_path):
+    tasks = grid("tests.toys:Drift", "tests.toys:Clock", "Pendulum-v1")
+    study = load_study(
+        BASE | {"env_name": tasks, "num_seeds": 4, "vmap_width": 1}, {"save_dir": tmp_path}
+    )
+    for job in make_plan(study, TWO_CORES).jobs:
+        assert [len(x.settings.all_seeds) for x in job.parts.values()] == [2, 2, 2]
 
 
 def test_stacks_are_split_to_fit_memory(tmp_path):

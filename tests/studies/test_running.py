@@ -4,10 +4,12 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import psutil
@@ -18,7 +20,7 @@ from jaxrl import UserError, cli, grid, variants
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.studies import executors
 from jaxrl.studies.planning import make_plan
-from jaxrl.studies.running import _write
+from jaxrl.studies.running import write_plan
 from jaxrl.studies.status import read_status
 from jaxrl.studies.study import load_study
 from jaxrl.studies.supervision import LAUNCH_FILE, StudyJob, Supervisor
@@ -74,7 +76,7 @@ def planned_here(folder, **config):
     """The jobs of a study whose folder is ready for them."""
     study = load_study(BASE | config, {"save_dir": folder})
     plan = make_plan(study, executors.Local(1, 1).site)
-    _write(plan, folder)
+    write_plan(plan, folder)
     return plan.jobs
 
 
@@ -211,7 +213,7 @@ def test_a_killed_worker_is_replaced_and_an_interrupted_study_resumes(folder, as
     wait_until(lambda: saved_step(point(folder, TAUS[0]), 0) > killed_at)
     process.terminate()
     output = finish(process, 128 + signal.SIGTERM)
-    assert "signal 9 (Killed). Trying again." in output
+    assert re.search(r"signal 9 \(Killed\)(\. Trying again| while a simulator)", output)
     assert "waiting" in output.splitlines()[-2]
     assert "4 runs: 4 done." in finish(start_study(folder))
     assert_undisturbed(folder)
@@ -220,7 +222,10 @@ def test_a_killed_worker_is_replaced_and_an_interrupted_study_resumes(folder, as
 def test_a_failing_job_is_retried_then_reported_and_stops_no_other(folder, capsys):
     tasks = jaxrl.variants(
         survived={"env_kwargs": {"trouble": grid(None, ["raise", 1, 5])}},
-        fatal={"env_kwargs": {"trouble": ["die", 0, 5]}, "eval_episodes": 1},  # a job of its own
+        fatal={
+            "env_kwargs": {"trouble": ["kill the worker", 0, 5]},
+            "eval_episodes": 1,
+        },  # a job of its own
     )
     runs = jaxrl.run_study(BASE, save_dir=folder, task=tasks, retries=1)
     assert [run.state for run in runs] == ["done"] * 3 + ["failed"] * 3
@@ -231,6 +236,27 @@ def test_a_failing_job_is_retried_then_reported_and_stops_no_other(folder, capsy
     assert "seed 1: its environment raised PhysicsError" in status
     assert "seeds 0, 1: Its process was ended by signal 9" in status
     assert "6 runs: 3 done, 3 failed." in status
+
+
+def test_a_simulator_that_ends_its_job_takes_only_its_own_run_down(folder, capfd):
+    runs = jaxrl.run_study(BASE, save_dir=folder, env_kwargs={"trouble": ["die", 0, 5]}, retries=0)
+    assert [run.state for run in runs] == ["failed", "done"]
+    assert "its environment crashed: its process was ended by signal 9" in capfd.readouterr().err
+
+
+def test_tasks_share_stacks_and_a_process_and_each_run_is_its_own_tasks_run(tmp_path):
+    tasks = {
+        "drift": {"env_name": "tests.toys:Drift"},
+        "short": {"env_name": "tests.toys:Drift", "max_episode_steps": 7, "action_repeat": 2},
+        "windy": {"env_name": "tests.toys:Windy"},
+        "other_shape": {"env_name": "tests.toys:Clock", "env_kwargs": {"limit": 9}},
+    }
+    (job,) = planned_here(tmp_path / "study", task=jaxrl.variants(**tasks), seeds=(0,))
+    assert (job.runs, job.stacks, job.width) == (4, 3, 2)
+    train_parts(job.parts, lambda: False)
+    for config, (name, task) in zip(job.parts.values(), tasks.items(), strict=True):
+        train(tmp_path / name, seeds=(0,), **task)
+        assert_same_outcome(Path(config.settings.save_dir), tmp_path / name, seeds=[0])
 
 
 def test_a_dry_run_and_a_mistake_leave_no_folder(folder, capsys):

@@ -13,8 +13,9 @@ import jaxrl
 from jaxrl import Spec, UserError, cli
 from jaxrl.agents import DQN, TD3
 from jaxrl.agents.losses import TD_ERRORS, squared_error
+from jaxrl.buffers.samplers import Prioritized
 from jaxrl.datasets import read_dataset
-from jaxrl.training.regime import Prioritization, Regime
+from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import host as host_stepper
 from jaxrl.types import WeightedBatch
@@ -185,12 +186,10 @@ def test_n_step_prioritized_targets_give_the_true_values(folder):
 @pytest.mark.xfail(ON_GPU, reason="there, an update takes room for a copy of the priorities")
 @pytest.mark.parametrize("width", [1, 2])
 def test_prioritized_replay_copies_neither_buffer_nor_priorities(width):
-    how, spec = Prioritization(0.6, 0.4, 10, 10**6), Spec.create(2, [-1], [1])
-    regime = Regime(spec, 8, 2, 1, "float32", num_envs=2, n_step=3, prioritization=how)
+    how, spec = Prioritized(0.6, 0.4, 10, 10**6), Spec.create(2, [-1], [1])
+    regime = Regime(spec, 8, 2, 1, "float32", num_envs=2, n_step=3, sampler=how)
     learners = Stack(TD3(hidden_dims=(8,)), regime, width, 10**6).learners
-    messages = np.zeros((width, 2, 10), np.float32)
-    lowered = host_stepper.train.lower(learners, messages, step=5, regime=regime, dataset=None)
-    program = users_program(lowered)
+    program = users_program(host_stepper.trace(learners, regime, None, overlap=False).lower())
     assert program.memory_analysis().temp_size_in_bytes < 10**6
     assert not re.search(r"(31250|1000000)[\d,]*\]\S* copy\(", program.as_text())
 

@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.envs import env_maker
-from jaxrl.envs.episodes import Episodes
-from jaxrl.envs.simulators import Simulators
 from jaxrl.training.evaluators import host as host_evaluator
 from tests import toys
+from tests.envs.test_host import one_episode, step_of
 from tests.support import assert_same_outcome, train, transitions
 
 
@@ -66,10 +64,10 @@ def test_evaluation_in_jax_scores_the_deterministic_policy(folder):
 def test_episodes_played_in_rounds_give_the_same_scores(tmp_path, monkeypatch):
     settings = {"max_steps": 10, "eval_interval": 10, "eval_episodes": 5}
     together = train(tmp_path / "together", **settings)
-    monkeypatch.setattr(host_evaluator, "MOST_ENVIRONMENTS", 4)
+    monkeypatch.setattr(host_evaluator, "ENVIRONMENTS_PER_PROCESS", 4)
     in_rounds = train(tmp_path / "rounds", **settings)
     for name in ("return", "return_std", "length"):
-        np.testing.assert_allclose(in_rounds.curves(name)[1], together.curves(name)[1], rtol=1e-4)
+        np.testing.assert_array_equal(in_rounds.curves(name)[1], together.curves(name)[1])
 
 
 def test_an_evaluation_that_never_ends_is_given_up(tmp_path, monkeypatch, capsys):
@@ -92,9 +90,9 @@ def test_a_checkpoint_at_step_137_of_an_episode(tmp_path, env_name):
 
 
 def test_a_dm_control_episode_that_ends_with_discount_0_stores_mask_0():
-    episodes = Episodes(Simulators())
-    episodes.start([episodes.add(0, env_maker("tests.envs.test_host:falling_cartpole"))])
-    assert [episodes.step({0: np.zeros(1)})[0].masks for _ in range(4)] == [1, 1, 0, 1]
+    episodes = one_episode("tests.envs.test_host:falling_cartpole", seed=0)
+    episodes.start([0])
+    assert [step_of(episodes, np.zeros((1, 1))).masks[0] for _ in range(4)] == [1, 1, 0, 1]
 
 
 class Noting(toys.Drift):

@@ -36,11 +36,33 @@ def test_a_failed_seed_is_tried_again_only_on_request(folder, capsys):
     assert "Seed 0 failed at step 50" in capsys.readouterr().err
 
 
-def test_a_dead_environment_worker_is_an_error_that_names_its_seed(folder):
-    process = start(folder, env_kwargs={"trouble": ("die", 1, 50)}, env_workers=2)
-    output = finish(process, status=2)
-    assert "environment worker of seed 1 was ended by signal 9" in output
+@pytest.mark.parametrize("env_workers", [None, 1], ids=["in the worker", "in their own process"])
+@pytest.mark.parametrize(
+    ("trouble", "reason"),
+    [
+        ("die", "crashed: its process was ended by signal 9"),
+        ("hang", "hung: it gave no answer for 5"),
+    ],
+)
+def test_a_simulator_that_dies_or_hangs_takes_only_its_own_run_down(
+    tmp_path, env_workers, trouble, reason
+):
+    changes = {"env_kwargs": {"trouble": (trouble, 1, 50)}, "env_timeout": 5}
+    output = finish(start(tmp_path / "mixed", env_workers=env_workers, seeds=(0, 1, 2), **changes))
+    assert f"Seed 1 failed at step 50 and was stopped: its environment {reason}" in output
     assert "Traceback" not in output
+    train(tmp_path / "clean", seeds=(0, 2))
+    assert_same_outcome(tmp_path / "mixed", tmp_path / "clean", seeds=[0, 2])
+
+
+@pytest.mark.parametrize("cause", ["simulator", "divergence"])
+def test_a_failure_while_the_next_updates_are_queued(tmp_path, cause):
+    poisoned = {"algo": "tests.jax_toys:Poisoned"} if cause == "divergence" else {}
+    trouble = {"env_kwargs": {"trouble": ("raise", 1, 30)}} if cause == "simulator" else {}
+    results = train(tmp_path / "mixed", overlap=True, **poisoned, **trouble)
+    assert results.runs[1].failure.step == (20 if poisoned else 30)
+    train(tmp_path / "clean", seeds=(0, 2), overlap=True, **poisoned)
+    assert_same_outcome(tmp_path / "mixed", tmp_path / "clean", seeds=[0])
 
 
 def test_an_environment_worker_that_raises_leaves_no_process_behind(folder):
@@ -50,5 +72,7 @@ def test_an_environment_worker_that_raises_leaves_no_process_behind(folder):
 
 def test_a_dead_worker_is_named_and_the_others_finish(folder):
     with pytest.raises(UserError, match="worker training seed 2 was ended by signal 9"):
-        train(folder, seeds=(0, 1, 2), env_kwargs={"trouble": ("die", 2, 50)}, workers=2)
+        train(
+            folder, seeds=(0, 1, 2), env_kwargs={"trouble": ("kill the worker", 2, 50)}, workers=2
+        )
     assert [saved_step(folder, seed) for seed in (0, 1, 2)] == [300, 300, 0]

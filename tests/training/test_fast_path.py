@@ -1,7 +1,10 @@
 """What keeps training fast, checked without a clock."""
 
+import contextlib
 import dataclasses
+import os
 import re
+import sys
 
 import jax
 import numpy as np
@@ -9,14 +12,16 @@ import pytest
 
 from jaxrl.agents import SAC
 from jaxrl.envs import env_maker
-from jaxrl.envs.simulators import Simulators
-from jaxrl.training import replay_transfer, run_axis
+from jaxrl.envs.shared_memory import SimulatorPool
+from jaxrl.envs.vector import InProcess
+from jaxrl.training import compiling, replay_transfer, run_axis
+from jaxrl.training.fresh import stored_shapes
 from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import host as host_stepper
 from jaxrl.training.steppers import jax_env as jax_stepper
-from tests.compiler import WORKSPACE_BYTES, users_program
-from tests.support import train, weights
+from tests.compiler import ON_GPU, WORKSPACE_BYTES, users_program
+from tests.support import finish, start, train, weights
 
 ENVIRONMENTS = ["tests.toys:Drift", "tests.jax_toys:JaxDrift"]
 AGENT = SAC(hidden_dims=(8,))
@@ -24,12 +29,18 @@ SPEC = env_maker("tests.jax_toys:JaxDrift")().spec
 REGIME = Regime(SPEC, batch_size=8, updates_per_epoch=1, first_update_step=20, precision="float32")
 
 
-def stepper_at_step_30(env_name, width=2, capacity=250, overlap=False):
-    stack, make_env = Stack(AGENT, REGIME, width, capacity), env_maker(env_name)
+def stepper_at_step_30(env_name, width=2, capacity=250, overlap=False, make_vector_env=InProcess):
+    make_env = env_maker(env_name)
+    stack = Stack(
+        AGENT,
+        dataclasses.replace(REGIME, spec=SPEC if "Drift" in env_name else make_env().spec),
+        width,
+        capacity,
+    )
     if "Jax" in env_name:
         stepper = jax_stepper.JaxStepper(stack, make_env())
     else:
-        stepper = host_stepper.HostStepper(stack, Simulators(), [make_env] * width, overlap)
+        stepper = host_stepper.HostStepper(stack, make_vector_env, [make_env] * width, overlap)
     for slot in range(width):
         stack.admit(slot, slot, AGENT, None)
         stepper.admit(slot, None)
@@ -39,7 +50,7 @@ def stepper_at_step_30(env_name, width=2, capacity=250, overlap=False):
 
 def advance(stepper, until):
     while stepper.stack.step < until:
-        stepper.advance(until, seconds=1e3)
+        list(stepper.advance(until, seconds=1e3))
 
 
 @pytest.fixture
@@ -95,21 +106,20 @@ def test_the_buffer_is_donated_and_never_copied(monkeypatch, env_name, overlap, 
 
         monkeypatch.setattr(module, name, call)
 
-    for name in ("collect", "learn", "train"):
+    for name in ("collect", "learn_ahead", "train"):
         watch(host_stepper, name)
     watch(jax_stepper, "advance")
     stepper = stepper_at_step_30(env_name, width, capacity, overlap)
 
     assert len({which[:2] for which in programs}) == 2
     for program in programs.values():
-        # The smallest column alone has 4 bytes a row.
         assert program.memory_analysis().temp_size_in_bytes < capacity + WORKSPACE_BYTES
         assert not re.search(rf"{capacity}[\d,]*\]\S* copy\(", program.as_text())
-    before = stepper.stack.learners.buffer
-    addresses = [column.unsafe_buffer_pointer() for column in before]
+    before = stepper.stack.learners.buffer.values
+    address = before.unsafe_buffer_pointer()
     advance(stepper, 33)
-    assert all(column.is_deleted() for column in before)
-    assert [x.unsafe_buffer_pointer() for x in stepper.stack.learners.buffer] == addresses
+    assert before.is_deleted()
+    assert stepper.stack.learners.buffer.values.unsafe_buffer_pointer() == address
 
 
 @pytest.mark.parametrize("env_name", ENVIRONMENTS)
@@ -134,9 +144,13 @@ def test_only_actions_and_observations_cross_between_events(monkeypatch, env_nam
         return x.array if isinstance(x, OnDevice) else x
 
     def seal(function):
-        return lambda *per_run, **shared: jax.tree.map(
-            OnDevice, function(*jax.tree.map(unwrap, per_run), **shared)
-        )
+        def call(*per_run, **shared):
+            if "step" in shared:  # a host stepper's count stays on the device
+                shared["step"] = unwrap(shared["step"])
+                assert all(isinstance(shared[x], jax.Array) for x in ("step", "until"))
+            return jax.tree.map(OnDevice, function(*jax.tree.map(unwrap, per_run), **shared))
+
+        return call
 
     monkeypatch.setattr(host_stepper, "train", seal(host_stepper.train))
     monkeypatch.setattr(jax_stepper, "advance", seal(jax_stepper.advance))
@@ -146,6 +160,82 @@ def test_only_actions_and_observations_cross_between_events(monkeypatch, env_nam
         assert crossings == [("to host", (2,))]  # whether each run has failed
     else:
         assert crossings == [("to device", (2, 1, 11)), ("to host", (2, 1, 2))] * 100
+
+
+def test_with_overlap_the_next_updates_are_queued_before_the_actions_are_read(monkeypatch):
+    stepper, events = stepper_at_step_30(ENVIRONMENTS[0], overlap=True), []
+
+    def noting(owner, name):
+        function = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: events.append(name) or function(*a, **k))
+
+    for owner, name in [(host_stepper, "learn_ahead"), (host_stepper, "collect")]:
+        noting(owner, name)
+    noting(stepper._episodes, "send")
+    noting(stepper, "_check")  # which follows the reading
+    advance(stepper, 32)
+    assert events == [
+        "learn_ahead",
+        "send",
+        "collect",
+        "learn_ahead",
+        "_check",
+        "send",
+        "collect",
+        "_check",
+    ]
+
+
+def test_the_host_runs_as_many_lines_for_a_step_of_8_runs_as_of_2():
+    def lines(width):
+        with contextlib.closing(SimulatorPool(1, timeout=0)) as pool:
+            stepper = stepper_at_step_30("tests.toys:Clock", width, make_vector_env=pool.vector_env)
+            count = 0
+
+            def trace(frame, event, _):
+                nonlocal count
+                count += event == "line" and "/jaxrl/" in frame.f_code.co_filename
+                return trace
+
+            sys.settrace(trace)
+            advance(stepper, 40)
+            sys.settrace(None)
+        return count
+
+    assert 0 < lines(8) <= 1.02 * lines(2)  # a slow reply takes a line or two more
+
+
+def test_compiling_ahead_leaves_nothing_for_the_first_update():
+    agent = AGENT.replace(hidden_dims=(3,))
+    stack = Stack(agent, REGIME, 2, 250)
+    shapes = run_axis.stacked_shapes(stored_shapes(agent, {}, REGIME, 250), 2)
+    compiling.in_background(lambda: host_stepper.trace(shapes, REGIME, None, False)).join()
+    stepper = host_stepper.HostStepper(stack, InProcess, [env_maker(ENVIRONMENTS[0])], False)
+    stack.admit(0, 0, agent, None)
+    stepper.admit(0, None)
+    advance(stepper, 19)
+    compiled = []
+
+    def listen(event, seconds, **_):
+        compiled.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    advance(stepper, 22)
+    at_the_update = len(compiled)
+    jax.jit(lambda x: x)(0)
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(compiled) > at_the_update == 0
+
+
+def test_workers_compile_each_program_once_between_them(folder, tmp_path):
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
+    settings = {"workers": 2, "seeds": (0, 1, 2, 3), "max_steps": 25, "algo": "ddpg"}
+    output = finish(start(folder, os.environ | cache, **settings))
+    for name in ("_train", "fresh_state"):
+        assert output.count(f"Finished XLA compilation of jit({name})") == 2
+        assert output.count(f"cache hit for 'jit_{name}'") == 1
+    # The workers were forked, and have inherited what their launcher traced.
+    assert ON_GPU or output.count("Finished tracing _train for jit") == 1
 
 
 def test_a_save_reads_the_buffer_in_small_pieces(monkeypatch):
@@ -168,7 +258,7 @@ def test_bfloat16_reaches_every_matmul_of_an_update():
     learners = Stack(AGENT, REGIME, 2, 250).learners
     for precision in ("float32", "bfloat16"):
         regime = dataclasses.replace(REGIME, precision=precision)
-        text = host_stepper.learn.lower(learners, step=20, stored=20, regime=regime).as_text()
+        text = host_stepper.trace(learners, regime, None, overlap=True).lower().as_text()
         matmuls = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
         assert len(matmuls) > 30
         assert {"bf16" in line for line in matmuls} == {precision == "bfloat16"}

@@ -9,9 +9,11 @@ import pytest
 
 from jaxrl import Batch, Spec
 from jaxrl.agents import SAC, TD3
-from jaxrl.buffers import uniform
+from jaxrl.buffers.rows import gather
+from jaxrl.networks import move_targets
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import learner as one_run
+from jaxrl.training import updates
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.run_axis import over_runs, take
@@ -19,7 +21,7 @@ from jaxrl.training.stack import Stack
 
 REGIME = Regime(Spec.create(2, [-1, -1], [1, 1]), 4, 1, first_update_step=10, precision="float32")
 ROWS = 1000
-learn = over_runs(one_run.learn, static=["regime"])
+learn = over_runs(updates.learn, static=["regime"])
 
 
 class Spy(TD3):
@@ -51,17 +53,41 @@ def test_seeds_draw_their_own_rows_and_noise():
     assert [x["step"].tolist() for x in seen] == [[0, 0], [1, 1]]
 
 
-def test_replay_ratio_4_is_four_updates_on_four_batches():
+@pytest.mark.parametrize("batches_ahead", [1, 3, 4])
+def test_replay_ratio_4_is_four_updates_on_four_batches(monkeypatch, batches_ahead):
+    monkeypatch.setattr(
+        updates, "MOST_BYTES_AHEAD", batches_ahead * 4 * REGIME.spec.transition_bytes
+    )
+    learn = over_runs(updates.learn, static=["regime"])
     learners = two_learners(SAC(hidden_dims=(8,), actor_lr=0.01, critic_lr=0.01))
     regime = dataclasses.replace(REGIME, updates_per_epoch=4)
     together, _ = learn(learners, step=11, stored=ROWS, regime=regime)
     agent, seed, state, _, _, buffer, *_ = jax.device_put(take(learners, 1))
     update = jax.jit(SAC.update)
     for number in (4, 5, 6, 7):
-        batch = uniform.sample(buffer, ROWS, stream_key(seed, Stream.REPLAY, number), 4)
+        batch = gather(
+            buffer, jax.random.randint(stream_key(seed, Stream.REPLAY, number), (4,), 0, ROWS)
+        )
         state, _ = update(agent, state, batch, stream_key(seed, Stream.UPDATE, number), number)
     for ours, theirs in zip(*map(jax.tree.leaves, (take(together.state, 1), state)), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
+
+
+class Cautious(SAC):
+    """Trains on a gradient norm, and logs it too."""
+
+    def update(self, state, batch, key, step):
+        state, metrics = super().update(state, batch, key, step)
+        return move_targets(state, 1 / (1 + metrics["critic_gnorm"])), metrics
+
+
+def test_gradient_norms_are_skipped_only_as_metrics_that_nobody_logs():
+    learners = two_learners(Cautious(hidden_dims=(8,)))
+    (logged, full), (unlogged, lean) = (
+        learn(learners, step=10, stored=ROWS, regime=REGIME, is_logged=x) for x in (True, False)
+    )
+    assert (full["critic_gnorm"].min() > 0, lean["critic_gnorm"].max()) == (True, 0)
+    jax.tree.map(np.testing.assert_array_equal, logged.state, unlogged.state)
 
 
 def test_runs_in_a_stack_may_differ_in_float_hyperparameters():

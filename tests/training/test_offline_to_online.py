@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl import Batch, UserError
+from jaxrl import Batch, Spec, UserError
 from jaxrl.agents import TD3
-from jaxrl.buffers import uniform
+from jaxrl.buffers.rows import PackedRows
+from jaxrl.buffers.samplers import Pooled
+from jaxrl.training.learner import Learner, sample
+from jaxrl.training.regime import Regime
 from tests.support import assert_same_outcome, bits, train, train_offline, transitions, weights
 
 
@@ -54,9 +57,16 @@ def test_it_resumes_exactly_once_the_origin_is_gone(tmp_path, source, dataset, e
 
 
 def test_the_dataset_and_the_filled_rows_are_sampled_alike():
-    dataset, buffer = Batch(*[np.arange(3.0)] * 6), Batch(*[10 + np.arange(5.0)] * 6)
-    dataset, buffer = jax.device_put((dataset, buffer))
-    drawn = uniform.sample_together(dataset, buffer, 2, jax.random.key(0), 5000).rewards
+    dataset, regime = (
+        Batch(*[np.arange(3.0)] * 6),
+        Regime(Spec.create(1, [-1], [1]), 8, 1, 1, "float32", sampler=Pooled()),
+    )
+    dataset = dataset._replace(
+        **dict.fromkeys(("observations", "actions", "next_observations"), np.zeros((3, 1)))
+    )
+    buffer = PackedRows.pack(Batch(*[10 + np.arange(5.0)] * 6))
+    run = Learner(None, 0, {}, {}, {}, jax.device_put(buffer))
+    drawn = sample(run, jax.random.key(0), 2, 5000, regime, jax.device_put(dataset)).rewards
     values, counts = np.unique(drawn, return_counts=True)
     assert values.tolist() == [0, 1, 2, 10, 11]
     np.testing.assert_allclose(counts, 1000, atol=100)

@@ -10,11 +10,10 @@ import pytest
 
 import jaxrl
 from jaxrl import UserError, cli, grid
-from jaxrl.buffers.by_task import TaskRows
+from jaxrl.buffers.samplers import Available, ByTask
 from jaxrl.datasets import read_dataset
 from jaxrl.studies.training import train_parts
 from jaxrl.training.regression.data import Split
-from jaxrl.types import TaskBatch
 from tests.studies.test_running import planned_here
 from tests.support import assert_same_outcome, train
 
@@ -127,8 +126,8 @@ def test_the_split_is_by_task_and_a_batch_has_as_many_rows_of_each():
         [13, 3, 4],
     )
     assert list(map(len, Split.draw(3, 0.15, 0.15, seed=0))) == [1, 1, 1]
-    rows = TaskRows(TaskBatch(*[np.arange(6.0)] * 6), np.float32([1, 3, 2]))
-    drawn = jax.jit(lambda rows: rows.sample(jax.random.key(0), 150))(rows).values
+    available = Available(dataset=np.float32([1, 3, 2]))
+    drawn = ByTask().draw(None, jax.random.key(0), 150, available, 0).dataset
     assert [set(x.tolist()) for x in drawn] == [{0}, {1, 2, 3}, {4, 5}]
 
 

@@ -4,7 +4,9 @@ import jax
 import numpy as np
 import pytest
 
+from jaxrl import load_policy
 from jaxrl.streams import Stream, stream_key, stream_seed
+from jaxrl.training import job
 from tests.support import assert_same_outcome, bits, train, transitions, weights
 
 ENVIRONMENTS = ["tests.toys:Drift", "tests.jax_toys:JaxDrift"]
@@ -53,6 +55,20 @@ def test_where_the_work_is_done_changes_nothing(tmp_path, layout):
     train(tmp_path / "a", seeds=(0, 1, 2))
     train(tmp_path / "b", seeds=(0, 1, 2), **layout)
     assert_same_outcome(tmp_path / "a", tmp_path / "b", seeds=(0, 1, 2))
+
+
+def test_the_layout_of_a_gpu_trains_and_resumes_here(tmp_path, monkeypatch):
+    """With its code too: a count of updates known when compiling, and no `cond` on logging."""
+    train(tmp_path / "cpu", overlap=True, max_steps=60)
+    monkeypatch.setattr(job, "is_accelerated", lambda: True)
+    train(tmp_path / "plain", overlap=True, seeds=(0, 1, 2), keep_interval=60)
+    for stop in (137, 300):
+        layout = {"overlap": True, "env_workers": 2, "background_eval": True}
+        train(tmp_path / "spread", seeds=(2, 1, 0), max_steps=stop, **layout)
+    assert_same_outcome(tmp_path / "plain", tmp_path / "spread", seeds=(0, 1, 2))
+    ours, theirs = (load_policy(tmp_path / x, 0, step=60).state for x in ("plain", "cpu"))
+    for pair in zip(*map(jax.tree.leaves, (ours, theirs)), strict=True):
+        np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-5)
 
 
 def test_each_reset_gives_new_weights_and_keeps_the_buffer(tmp_path):

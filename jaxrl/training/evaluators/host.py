@@ -5,23 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.envs.simulators import Crash, Simulators
+from jaxrl.envs.vector import Crash, MakeVectorEnv
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.training.evaluators.base import Played, Policies, act_and_value, row_of
 from jaxrl.training.run_axis import over_runs
 from jaxrl.types import Row, Spec
 
 # A MuJoCo simulator takes about 14 MB, so a wide stack plays its episodes in rounds.
-MOST_ENVIRONMENTS = 16
+ENVIRONMENTS_PER_PROCESS = 16
+# A policy always acts on this many rows, or on one for each episode if that is fewer. So its
+# rounding does not depend on how many episodes there are processes for.
+MOST_COLUMNS = 16
 MOST_STEPS = 100_000  # of an episode that has no known time limit
 
 
 act = over_runs(act_and_value, static=["spec"])
-
-
-def episodes_at_once(width: int, episodes: int) -> int:
-    """How many of a run's episodes are played side by side."""
-    return min(episodes, max(MOST_ENVIRONMENTS // width, 1))
 
 
 class HostEvaluator:
@@ -29,24 +27,31 @@ class HostEvaluator:
 
     def __init__(
         self,
-        simulators: Simulators,
+        make_vector_env: MakeVectorEnv,
+        processes: int,
         spec: Spec,
+        width: int,
         episodes: int,
         env_changes: Mapping[str, Any] | None = None,
         time_limit: int | None = None,
     ) -> None:
+        """Serves any stack of `width` slots. The more `processes` step, the more play at once."""
         self._env_changes = env_changes
         self._most_steps = max(time_limit or 0, MOST_STEPS)
-        self._simulators = simulators
         self._spec = spec
         self._episodes = episodes
+        self._columns = min(episodes, MOST_COLUMNS)
+        room = ENVIRONMENTS_PER_PROCESS * max(processes, 1) // width
+        rounds = -(-episodes // min(max(room, 1), self._columns))
+        self._at_once = -(-episodes // rounds)  # of each slot's episodes
+        self._envs = make_vector_env(spec, width * self._at_once)
 
     def __call__(self, policies: Policies, cancelled: Callable[[], bool]) -> dict[int, Row] | None:
-        at_once = episodes_at_once(policies.width, self._episodes)
-        for slot, seed in policies.seeds.items():
+        at_once = self._at_once
+        for slot in policies.seeds:
             make_env = policies.makers[slot].changed(self._env_changes)
             for offset in range(at_once):
-                self._simulators.assign(slot * at_once + offset, seed, make_env)
+                self._envs.assign(slot * at_once + offset, make_env)
         played: dict[int, list[Played]] = {slot: [] for slot in policies.seeds}
         errors: dict[int, str] = {}
         for first in range(0, self._episodes, at_once):
@@ -58,12 +63,14 @@ class HostEvaluator:
                 if slot not in errors
                 for offset in range(min(at_once, self._episodes - first))
             }
-            outcomes = self._play(policies, episode_seeds, at_once, cancelled)
+            if not episode_seeds:
+                break
+            outcomes = self._play(policies, episode_seeds, first, cancelled)
             if outcomes is None:
                 return None
             for index, outcome in sorted(outcomes.items()):
                 if isinstance(outcome, Crash):
-                    errors.setdefault(index // at_once, outcome.reason)
+                    errors.setdefault(index // at_once, f"its environment {outcome.reason}")
                 else:
                     played[index // at_once].append(outcome)
         return {
@@ -77,52 +84,50 @@ class HostEvaluator:
         self,
         policies: Policies,
         episode_seeds: Mapping[int, int],
-        at_once: int,
+        first_episode: int,
         cancelled: Callable[[], bool],
     ) -> dict[int, Played | Crash] | None:
-        """One episode in each of the environments named."""
-        observations = np.zeros((policies.width * at_once, self._spec.observation_dim), np.float32)
-        rewards: dict[int, list[float]] = {index: [] for index in episode_seeds}
+        """Plays one episode in each of the environments named. Returns None if cancelled."""
+        playing = np.array(list(episode_seeds))
+        steps = self._envs.reset(playing, np.array(list(episode_seeds.values())))
         outcomes: dict[int, Played | Crash] = {}
-        playing, endings, choices = [], {}, []
-
-        def choose() -> np.ndarray:
-            stacked = observations.reshape(policies.width, at_once, -1)
-            chosen = act(policies.agents, policies.states, stacked, spec=self._spec)
-            choices.append(np.array(chosen).reshape(len(observations), -1))
-            return choices[-1][:, :-1]
-
-        for index, first in self._simulators.reset(episode_seeds).items():
-            if isinstance(first, Crash):
-                outcomes[index] = first
-            else:
-                observations[index] = first
-                playing.append(index)
-        while playing:
+        endings: dict[int, tuple[int, bool, Mapping[str, float]]] = {}
+        choices: list[np.ndarray] = []  # for each step, of all environments
+        rewards: list[np.ndarray] = []
+        while True:
+            # The last turn only gives the values of the last observations.
+            choices.append(self._choose(policies, steps.observations, first_episode))
+            if steps.crashes:
+                outcomes |= steps.crashes
+                playing = np.setdiff1d(playing, list(steps.crashes))
+            if rewards and (has_ended := steps.done[playing]).any():
+                for env in playing[has_ended].tolist():
+                    endings[env] = (len(rewards), steps.terminated[env], steps.metrics.get(env, {}))
+                playing = playing[~has_ended]
+            if len(rewards) == self._most_steps:
+                endless = (
+                    f"has an episode that went on for {len(rewards):,} steps. "
+                    "Give --max_episode_steps"
+                )
+                outcomes |= dict.fromkeys(playing.tolist(), Crash(endless))
+                break
+            if not playing.size:
+                break
             if cancelled():
                 return None
-            if len(choices) == self._most_steps:
-                endless = f"an episode went on for {len(choices):,} steps. Give --max_episode_steps"
-                outcomes |= dict.fromkeys(playing, Crash(endless, traceback=""))
-                break
-            actions = choose()
-            results = self._simulators.step({index: actions[index] for index in playing})
-            playing = []
-            for index, result in results.items():
-                if isinstance(result, Crash):
-                    outcomes[index] = result
-                    continue
-                observations[index] = result.observation
-                rewards[index].append(result.reward)
-                if result.done:
-                    endings[index] = result
-                else:
-                    playing.append(index)
-        choose()  # for the values of the last observations
-        every = np.stack(choices, axis=1)
-        for index, ending in endings.items():
-            steps = len(rewards[index])
-            values = every[index, : steps + (not ending.terminated), -1]
-            actions = every[index, :steps, :-1]
-            outcomes[index] = Played(np.array(rewards[index]), actions, values, ending.metrics)
+            self._envs.send(playing, choices[-1][:, :-1])
+            steps = self._envs.receive()
+            rewards.append(steps.rewards.copy())
+        chosen, earned = np.stack(choices, axis=1), np.array(rewards).T
+        for env, (length, terminated, metrics) in endings.items():
+            values = chosen[env, : length + (not terminated), -1]
+            outcomes[env] = Played(earned[env, :length], chosen[env, :length, :-1], values, metrics)
         return outcomes
+
+    def _choose(self, policies: Policies, observations: np.ndarray, first: int) -> np.ndarray:
+        """Returns each environment's action, with its value behind it: `(envs, action_dim + 1)`."""
+        columns = (first + np.arange(self._at_once)) % self._columns
+        stacked = np.zeros((policies.width, self._columns, observations.shape[1]), np.float32)
+        stacked[:, columns] = observations.reshape(policies.width, self._at_once, -1)
+        chosen = act(policies.agents, policies.states, stacked, spec=self._spec)
+        return np.asarray(chosen)[:, columns].reshape(len(observations), -1)

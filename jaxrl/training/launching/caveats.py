@@ -52,6 +52,11 @@ def of_resuming(stored: Mapping[str, Any], record: Mapping[str, Any]) -> Iterato
     old, new = ({**launch["versions"], "device": launch["platform"]} for launch in launches)
     if changes := [f"{x} {old.get(x)} to {new[x]}" for x in new if old.get(x) != new[x]]:
         yield f"Changed since the last launch, so rounding may differ: {', '.join(changes)}."
+    if stored["latest_launch"].get("arithmetic", 1) != record["latest_launch"]["arithmetic"]:
+        yield (
+            "This folder was last trained by a jaxrl whose code rounds differently. Training goes "
+            "on with the same random draws, but its bits will differ from that version's."
+        )
     for name in ("validation_dataset", "reference_scores", "eval_env_kwargs"):
         if (before := stored["settings"].get(name)) != record["settings"].get(name):
             yield f"The rows so far were logged with {name} {before!r}."

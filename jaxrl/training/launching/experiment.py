@@ -17,7 +17,7 @@ from jaxrl.settings import Settings, fields_for, mode_of
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.training import interventions
 from jaxrl.training.data import Data
-from jaxrl.training.job import Job
+from jaxrl.training.job import Group
 from jaxrl.training.launching import own_code
 from jaxrl.training.launching.description import as_json, defaults_of, departures, differences
 from jaxrl.training.launching.inputs import Inputs, inputs_of, prepare_inputs
@@ -44,6 +44,7 @@ class Experiment:
     spec: Spec
     data: Data | None
     env_is_on_host: bool
+    time_limit: int | None
     plan: Plan
     origin: Origin | None = None
 
@@ -65,7 +66,9 @@ class Experiment:
         settings = dataclasses.replace(settings, interventions=plan.description or None)
         is_alike = like and inputs_of(like.settings) == inputs_of(settings)
         if like and is_alike and like.agent.discrete == agent.discrete:
-            inputs = Inputs(like.make_env, like.spec, like.data, like.env_is_on_host)
+            inputs = Inputs(
+                like.make_env, like.spec, like.data, like.env_is_on_host, like.time_limit
+            )
         else:
             inputs = prepare_inputs(algo, agent, settings)
         experiment = cls(algo, agent, settings, *inputs, plan)
@@ -105,8 +108,9 @@ class Experiment:
     def dataset_bytes(self) -> int:
         return self.spec.transition_bytes * self.data.description["transitions"] if self.data else 0
 
-    def job(self, stacks: list[list[Run]]) -> Job:
-        return Job(stacks, self.settings, self.regime, self.make_env, self.data)
+    def group(self, stacks: list[list[Run]]) -> Group:
+        environment = (self.make_env, self.env_is_on_host, self.time_limit)
+        return Group(stacks, self.settings, self.regime, *environment, self.data)
 
     @property
     def last_update(self) -> int:

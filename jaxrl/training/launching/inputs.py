@@ -25,6 +25,7 @@ class Inputs(NamedTuple):
     spec: Spec
     data: Data | None
     is_on_host: bool = False  # the environment
+    time_limit: int | None = None  # of its episodes, if that is known
 
 
 def inputs_of(settings: Settings) -> str:
@@ -56,4 +57,4 @@ def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
         data = Data.prepare(source, settings, spec, agent.discrete, time_limit)
         spec = data.spec
     assert spec is not None  # training is online, with an environment, or has a dataset
-    return Inputs(make_env, spec, data, is_on_host)
+    return Inputs(make_env, spec, data, is_on_host, time_limit)

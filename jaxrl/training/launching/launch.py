@@ -10,12 +10,13 @@ from jaxrl.config import Config, ConfigSource, load_config
 from jaxrl.console import note
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.machine import Machine, this_machine, unused_gpu
+from jaxrl.processes import can_fork
 from jaxrl.settings import Settings
 from jaxrl.storage.provenance import provenance
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.training.fresh import count_weights
-from jaxrl.training.job import run_job
+from jaxrl.training.job import Job, run_job
 from jaxrl.training.launching import caveats, layout
 from jaxrl.training.launching.experiment import Experiment, folder_for
 from jaxrl.training.launching.monitor import Monitor
@@ -148,7 +149,7 @@ def _train(
     settings = experiment.settings
     shares = layout.deal(runs, settings, machine)
     _require_room(shares, experiment, machine)
-    jobs = [experiment.job(stacks) for stacks in shares]
+    jobs = [Job([experiment.group(stacks)]) for stacks in shares]
     with contextlib.ExitStack() as resources:
         mirror = None
         if settings.wandb:
@@ -165,7 +166,21 @@ def _train(
         if settings.workers == 0:
             run_job(jobs[0], monitor, lambda: bool(signals))
             return
+        isolated = functools.partial(_with_isolated_simulators, experiment)
+        may_fork = not machine.accelerators and settings.threads == 1 and can_fork()
+        if may_fork and jobs[0].groups[0].updates_on_host:
+            with contextlib.suppress(Exception):  # the workers will meet it again, and report it
+                jobs[0].groups[0].trace_updates()  # once for all, since they inherit it
         environments = [
             worker_environment(machine, settings, i, len(jobs)) for i in range(len(jobs))
         ]
-        run_in_workers(jobs, environments, lock, monitor, signals)
+        run_in_workers(jobs, environments, lock, monitor, signals, may_fork, isolated)
+
+
+def _with_isolated_simulators(experiment: Experiment, lost: Job) -> Job | None:
+    """Returns what is left of a job whose worker a simulator has ended, to be started again."""
+    experiment = experiment.with_settings(
+        seeds=tuple(lost.seeds), env_workers=1, retry_failed=False
+    )
+    stacks = layout.stacked(unfinished_runs(experiment), experiment.settings)
+    return Job([experiment.group(stacks)]) if stacks else None

@@ -49,7 +49,7 @@ def with_choices_made(
         "vmap_width": width,
         "overlap": accelerated,
         "background_eval": accelerated,
-        "env_workers": spare_cores if accelerated and spare_cores > 1 else 0,
+        "env_workers": max(spare_cores, 0) if accelerated else 0,
     }
     unset = {name: value for name, value in chosen.items() if getattr(settings, name) is None}
     return dataclasses.replace(settings, **unset)  # type: ignore[arg-type]

@@ -9,17 +9,19 @@ from pathlib import Path
 
 from jaxrl.errors import UserError
 from jaxrl.machine import Machine
+from jaxrl.processes import BLAS_THREADS
 from jaxrl.settings import Settings
 
 _CPU_FLAGS = (
     # By default max() may drop a NaN, which would hide a broken weight behind each ReLU.
     "--xla_cpu_enable_fast_min_max=false "
     # JAX 0.10 draws random bits in short loops. This compiles each into one kernel.
-    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
+    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000 "
+    # Each layer's activations are used while they are still in the cache.
+    "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
 )
 # Autotuning picks kernels by timing them, so two launches could round differently.
 _GPU_FLAGS = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
-_BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def worker_environment(
@@ -32,7 +34,7 @@ def worker_environment(
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
     flags = _CPU_FLAGS
-    variables = dict.fromkeys(("PJRT_NPROC", *_BLAS_THREADS), str(threads))
+    variables = dict.fromkeys(("PJRT_NPROC", *BLAS_THREADS), str(threads))
     if machine.platform == "gpu":
         flags += f" {_GPU_FLAGS}"
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")

@@ -10,7 +10,7 @@ from jaxrl.agents import AGENTS, Agent
 from jaxrl.errors import UserError, describe
 from jaxrl.fields import Choice
 from jaxrl.settings import Settings
-from jaxrl.training import learner
+from jaxrl.training import updates
 from jaxrl.training.data import Data
 from jaxrl.training.fresh import learner_shapes
 from jaxrl.training.regime import Regime
@@ -37,7 +37,7 @@ def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None
 def example_batch(regime: Regime, data: Data | None) -> Any:
     """It has the shapes of the batches that the agent will get."""
     batch = (data.example_batch if data else regime.spec.blank_batch)(regime.batch_size)
-    return WeightedBatch._make([*batch, batch.rewards]) if regime.prioritization else batch
+    return WeightedBatch._make([*batch, batch.rewards]) if regime.sampler.needs_feedback else batch
 
 
 def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
@@ -49,11 +49,11 @@ def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
     if is_idle and values.get("hidden_dims") != defaults.get("hidden_dims"):
         raise UserError("hidden_dims has no effect, since each network has its own. Set those.")
     chosen = [name for name, x in parts.items() if x != defaults[name]]
-    if not (chosen or regime.prioritization):
+    if not (chosen or regime.sampler.needs_feedback):
         return
     try:
         run = learner_shapes(agent, {}, regime.spec)
-        learner.traced_update.eval_shape(run, batch, np.int32(0), regime)
+        updates.traced_update.eval_shape(run, batch, np.int32(0), regime)
         jax.eval_shape(agent.act, run.state, regime.spec.blank_transition().observations)
     except UserError:
         raise

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxrl.buffers.by_task import TaskRows, batch_shape
+from jaxrl.buffers.rows import TaskRows
+from jaxrl.buffers.samplers import ByTask
 from jaxrl.console import note
 from jaxrl.datasets import preparation
 from jaxrl.datasets.family import Family, read_rollouts
@@ -82,7 +83,7 @@ class FamilyData(Data):
         return cls(spec, next(shared), next(shared), None, description, arena, split)
 
     def example_batch(self, batch_size: int) -> Any:
-        shape = batch_shape(len(self.split.training), batch_size)
+        shape = ByTask.shape(len(self.split.training), batch_size)
         blank = self.spec.blank_transition()
         fields = (*blank[:4], blank.next_observations, blank.rewards)
         return TaskBatch(*(np.zeros(shape + x.shape, x.dtype) for x in fields))

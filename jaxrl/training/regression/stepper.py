@@ -1,5 +1,6 @@
 """An offline stepper that also keeps each run's best networks, by four validation losses."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -38,9 +39,9 @@ class RegressionStepper(OfflineStepper):
         self._best[slot] = {x: under_prefix(f"best/{x}", saved or {}) for x in CRITERIA}
         return True
 
-    def advance(self, until: int, seconds: float) -> None:
+    def advance(self, until: int, seconds: float) -> Iterator[None]:
         stack = self.stack
-        super().advance(min(until, next_multiple(stack.step, self._interval)), seconds)
+        yield from super().advance(min(until, next_multiple(stack.step, self._interval)), seconds)
         if stack.step % self._interval:
             return
         for slot, own in self._validation_losses().items():

@@ -1,6 +1,7 @@
 """What the loop needs from whatever advances a stack."""
 
 import time
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -22,14 +23,17 @@ class Stepper(Protocol):
     def networks_changed(self, slots: list[int]) -> None:
         """Tells the stepper that an intervention has changed the networks in these slots."""
 
-    def advance(self, until: int, seconds: float) -> None:
-        """Makes one step or more. Stops at step `until`, after about `seconds`, or on failure."""
+    def advance(self, until: int, seconds: float) -> Iterator[None]:
+        """Makes one step or more. Stops at step `until`, after about `seconds`, or on failure.
+
+        It yields wherever it would wait, so that other stacks can queue their work meanwhile.
+        """
 
     def take_failures(self) -> dict[int, Failure]:
         """The slots that have failed since the last call."""
 
     def metric_rows(self) -> dict[int, Row]:
-        """Each live slot's training metrics at this step."""
+        """Each live slot's training metrics, once `advance` has reached its `until`."""
 
     def snapshot(self, slot: int) -> Arrays:
         """The state of the slot's environment."""

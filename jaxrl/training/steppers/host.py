@@ -1,20 +1,25 @@
-"""Advances a stack whose environments run on the host, with one compiled call per step."""
+"""Advances a stack whose environments run on the host."""
 
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.buffers.rows import PackedRows
 from jaxrl.envs import EnvMaker
 from jaxrl.envs.episodes import Episodes
-from jaxrl.envs.simulators import Simulators
+from jaxrl.envs.vector import MakeVectorEnv
 from jaxrl.storage.run_files import Failure
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training import learner as one_run
+from jaxrl.training import updates
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
-from jaxrl.training.run_axis import over_runs
+from jaxrl.training.run_axis import Flat, over_runs, stepwise
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers.base import DIVERGED, episode_row
 from jaxrl.types import Array, Batch, Metrics, Row
@@ -22,30 +27,42 @@ from jaxrl.types import Array, Batch, Metrics, Row
 
 def _split(messages: Array, regime: Regime) -> tuple[Batch, Array]:
     """Each environment's news travels as one row: the transition, then what to act on next."""
-    fields = [*regime.spec.blank_transition(), regime.spec.blank_transition().observations]
-    pieces = jnp.split(messages, np.cumsum([field.size for field in fields])[:-1], axis=1)
-    shaped = (x.reshape(len(x), *field.shape) for x, field in zip(pieces, fields, strict=True))
-    *transitions, observations = shaped
-    return Batch(*transitions), observations
+    size = regime.spec.observation_dim
+    return PackedRows(messages[:, :-size], size).unpack(), messages[:, -size:]
 
 
 def _collect(
     learner: Learner, messages: Array, metrics: Metrics, *, step: Array, regime: Regime
 ) -> tuple[Learner, Array]:
+    """Stores a step's transitions, and chooses the next actions."""
     transitions, observations = _split(messages, regime)
     learner = one_run.end_step(one_run.remember(learner, transitions, step, regime), step)
     return learner, _checked(one_run.next_actions(learner, observations, step, regime), metrics)
 
 
+def _learn_ahead(
+    learner: Learner, *, step: Array, until: Array, regime: Regime, dataset: Batch | None
+) -> tuple[Learner, Metrics]:
+    """Makes a step's updates before its transitions are stored."""
+    return updates.learn(learner, step, step - 1, regime, dataset, is_logged=step == until)
+
+
 def _train(
-    learner: Learner, messages: Array, *, step: Array, regime: Regime, dataset: Batch | None
-) -> tuple[Learner, Array, Metrics]:
+    learner: Learner,
+    messages: Array,
+    *,
+    step: Array,
+    until: Array,
+    regime: Regime,
+    dataset: Batch | None,
+) -> tuple[Learner, tuple[Array, Metrics]]:
+    """Stores a step's transitions, makes its updates, and chooses the next actions."""
     transitions, observations = _split(messages, regime)
     learner = one_run.remember(learner, transitions, step, regime)
-    learner, metrics = one_run.learn(learner, step, step, regime, dataset)
+    learner, metrics = updates.learn(learner, step, step, regime, dataset, is_logged=step == until)
     learner = one_run.end_step(learner, step)
     actions = one_run.policy_actions(learner, observations, step, regime)
-    return learner, _checked(actions, metrics), metrics
+    return learner, (_checked(actions, metrics), metrics)
 
 
 def _checked(actions: Array, metrics: Metrics) -> Array:
@@ -54,58 +71,122 @@ def _checked(actions: Array, metrics: Metrics) -> Array:
 
 
 act = over_runs(one_run.next_actions, static=["regime"])
-learn = over_runs(one_run.learn, donate=[0], static=["regime"])
-collect = over_runs(_collect, donate=[0], static=["regime"])
-train = over_runs(_train, donate=[0], static=["regime"])
+collect, learn_ahead, train = stepwise(_collect), stepwise(_learn_ahead), stepwise(_train)
+
+
+def trace(learners: Learner, regime: Regime, dataset: Any, overlap: bool) -> Any:
+    """Traces the program that makes the updates, from only the shapes of its arguments."""
+    spec, counter = regime.spec, np.int32(0)
+    shared = {"step": counter, "until": counter, "regime": regime, "dataset": dataset}
+    if overlap:
+        return learn_ahead.trace(Flat.of(learners), **shared)
+    shape = (
+        *learners.seed.shape,
+        regime.num_envs,
+        spec.transition_bytes // 4 + spec.observation_dim,
+    )
+    return train.trace(Flat.of(learners), np.zeros(shape, np.float32), **shared)
 
 
 class HostStepper:
     """A `Stepper`. Between steps it holds the actions that the last call chose for the next.
 
-    With `overlap`, a step's updates start before its simulators do, and run beside them. They
-    cannot sample that one step's transitions, and the step takes a second call.
+    Without `overlap`, a step is one compiled call. With it, a step's updates are queued before
+    the host has read the actions of that step, and run beside its simulators. They cannot sample
+    that one step's transitions, and a second call stores those.
+
+    Either way one array goes to the device and one comes back, and the host loops over no runs.
     """
 
     def __init__(
-        self, stack: Stack, simulators: Simulators, makers: Sequence[EnvMaker], overlap: bool
+        self,
+        stack: Stack,
+        make_vector_env: MakeVectorEnv,
+        makers: Sequence[EnvMaker],
+        overlap: bool,
+        compiling: threading.Thread | None = None,
     ) -> None:
+        """`makers` has each slot's task. The first update waits for the `compiling` thread."""
         self.stack = stack
-        self._makers = makers  # by slot
+        self._makers = makers
+        self._compiling = compiling
         self._overlap = overlap
-        self._episodes = Episodes(simulators)
-        self._envs_of: dict[int, list[int]] = {}  # by slot
-        regime = stack.regime
-        self._actions = np.zeros((stack.width, regime.num_envs, regime.spec.action_dim), np.float32)
+        spec, self._num_envs = stack.regime.spec, stack.regime.num_envs
+        self._episodes = Episodes(make_vector_env, spec, stack.width * self._num_envs)
+        self._actions = np.zeros((stack.width, self._num_envs, spec.action_dim), np.float32)
+        self._is_live = np.zeros(stack.width, bool)
         self._metrics: Metrics = {}
         self._failures: dict[int, Failure] = {}
 
     def admit(self, slot: int, saved: Arrays | None) -> bool:
-        seed, places = self.stack.seeds[slot], range(self.stack.regime.num_envs)
-        envs = self._envs_of[slot] = [
-            self._episodes.add(seed, self._makers[slot], x) for x in places
-        ]
+        envs, is_exact = self._envs_of(slot), saved is None
+        self._is_live[slot] = True
+        for place, env in enumerate(envs):
+            self._episodes.assign(env, self.stack.seeds[slot], self._makers[slot], place)
         if saved is None:
             self._episodes.start(envs)
         else:
             repeated = [
-                self._episodes.restore(envs[x], under_prefix(str(x), saved)) for x in places
+                self._episodes.restore(env, under_prefix(str(place), saved))
+                for place, env in enumerate(envs)
             ]
             if all(repeated):
                 self._actions[slot] = saved["next_actions"]
                 return True
-        self._actions[slot] = self._choose_actions()[slot]
-        self._check()
-        return saved is None
+        self.networks_changed([slot])
+        return is_exact
 
     def networks_changed(self, slots: list[int]) -> None:
-        self._actions[slots] = self._choose_actions()[slots]
+        stack = self.stack
+        observations = self._episodes.observations.reshape(stack.width, self._num_envs, -1).copy()
+        actions = act(stack.learners, observations, step=np.int32(stack.step), regime=stack.regime)
+        self._actions[slots] = np.asarray(actions)[slots]
+        self._check(stack.step)
 
-    def advance(self, until: int, seconds: float) -> None:
+    def advance(self, until: int, seconds: float) -> Iterator[None]:
+        stack, regime, watch = self.stack, self.stack.regime, self.stack.stopwatch
+        if stack.step + 1 < regime.first_update_step:
+            until = min(until, regime.first_update_step - 1)
+        elif self._compiling:
+            self._compiling.join()
         deadline = time.monotonic() + seconds
+        # Until this returns, the learners stay flat and the step is counted on the device.
+        learners = Flat.of(stack.learners)
+        step, last = jax.device_put((np.int32(stack.step + 1), np.int32(until)))
+        shared = {"until": last, "regime": regime, "dataset": stack.dataset}
+        ahead: Metrics | None = None  # of the coming step's updates, if those are queued
+        if self._learns_ahead(stack.step + 1):
+            learners, ahead, _ = learn_ahead(learners, step=step, **shared)
         while True:
-            self._step()
-            self._check()
-            if self.stack.step >= until or self._failures or time.monotonic() > deadline:
+            stack.step += 1
+            is_learning = regime.has_updates(stack.step)
+            with watch.phase("training/simulating"):
+                self._episodes.send(self._actions.reshape(-1, regime.spec.action_dim))
+            yield
+            with watch.phase("training/simulating"):
+                messages = self._messages(self._episodes.receive())
+            yield
+            phase = "training/updating" if is_learning else "training/acting"
+            with watch.phase(phase):
+                if is_learning and ahead is None:
+                    learners, (actions, self._metrics), step = train(
+                        learners, messages, step=step, **shared
+                    )
+                else:
+                    self._metrics, ahead = ahead or {}, None
+                    learners, actions, step = collect(
+                        learners, messages, self._metrics, step=step, regime=regime
+                    )
+                goes_on = stack.step < until and time.monotonic() < deadline
+                if goes_on and not self._failures and self._learns_ahead(stack.step + 1):
+                    learners, ahead, _ = learn_ahead(learners, step=step, **shared)
+            yield
+            with watch.phase(phase):
+                self._actions = np.array(actions)
+            self._check(stack.step)
+            # Updates that are queued cannot be taken back, so their step is completed.
+            if ahead is None and (self._failures or not goes_on):
+                stack.learners = learners.tree()
                 return
 
     def take_failures(self) -> dict[int, Failure]:
@@ -113,79 +194,45 @@ class HostStepper:
         return failures
 
     def metric_rows(self) -> dict[int, Row]:
-        rows = self.stack.metric_rows(self._metrics)
+        rows, episodes = self.stack.metric_rows(self._metrics), self._episodes
         for slot, exploration in self.stack.exploration_rows().items():
-            episodes = [self._episodes.current[env] for env in self._envs_of[slot]]
-            counts, returns = zip(*((x.index, x.previous_return) for x in episodes), strict=True)
-            rows[slot] |= episode_row(counts, returns) | exploration
+            envs = self._envs_of(slot)
+            rows[slot] |= episode_row(episodes.ended[envs], episodes.previous_returns[envs])
+            rows[slot] |= exploration
         return rows
 
     def snapshot(self, slot: int) -> Arrays:
         arrays = {"next_actions": self._actions[slot]}
-        for place, env in enumerate(self._envs_of[slot]):
+        for place, env in enumerate(self._envs_of(slot)):
             arrays |= with_prefix(str(place), self._episodes.snapshot(env))
         return arrays
 
-    def _live_envs(self) -> list[tuple[tuple[int, int], int]]:
-        """Each environment, after its slot and its place there."""
-        live = ((slot, envs) for slot, envs in self._envs_of.items() if slot in self.stack.seeds)
-        return [((slot, place), env) for slot, envs in live for place, env in enumerate(envs)]
+    def _envs_of(self, slot: int) -> list[int]:
+        return list(range(slot * self._num_envs, (slot + 1) * self._num_envs))
 
-    def _step(self) -> None:
-        stack, began = self.stack, time.monotonic()
-        stack.step += 1
-        shared = {"step": np.int32(stack.step), "regime": stack.regime}
-        learning = stack.regime.has_updates(stack.step)
+    def _learns_ahead(self, step: int) -> bool:
         # At step 1 there is nothing yet to learn from ahead of the simulators.
-        overlapping = learning and self._overlap and stack.step > 1
-        metrics: Metrics = {}
-        if overlapping:
-            stored = np.int32(stack.step - 1)
-            stack.learners, metrics = learn(
-                stack.learners, stored=stored, dataset=stack.dataset, **shared
-            )
-        messages, simulated = self._simulate(), time.monotonic()
-        if learning and not overlapping:
-            stack.learners, actions, metrics = train(
-                stack.learners, messages, dataset=stack.dataset, **shared
-            )
-        else:
-            stack.learners, actions = collect(stack.learners, messages, metrics, **shared)
-        self._actions, self._metrics = np.array(actions), metrics
-        seconds = stack.stopwatch.seconds
-        seconds["training/simulating"] += simulated - began
-        seconds["training/updating" if learning else "training/acting"] += (
-            time.monotonic() - simulated
-        )
+        return self._overlap and step > 1 and self.stack.regime.has_updates(step)
 
-    def _simulate(self) -> np.ndarray:
-        """Steps the simulators, and returns what `_split` reads, `(width, envs, size)`."""
-        envs, spec = self._live_envs(), self.stack.regime.spec
-        transitions = self._episodes.step({env: self._actions[where] for where, env in envs})
-        # A new array each time: on a CPU, JAX may use it in place after this call has returned.
-        size = spec.transition_bytes // 4 + spec.observation_dim
-        messages = np.zeros((*self._actions.shape[:2], size), np.float32)
-        for where, env in envs:
-            if episode := self._episodes.current.get(env):
-                fields = (*transitions[env], episode.observation)
-                np.concatenate(fields, axis=None, out=messages[where])
-        return messages
+    def _messages(self, transitions: Batch) -> np.ndarray:
+        """Returns what `_split` reads, `(width, envs, size)`."""
+        # A new array each time: on a CPU, JAX may use it in place after the call has returned.
+        fields = (*transitions, self._episodes.observations)
+        columns = [x.reshape(len(x), -1) for x in fields]
+        messages = np.concatenate(columns, axis=1, dtype=np.float32)
+        return messages.reshape(self.stack.width, self._num_envs, -1)
 
-    def _choose_actions(self) -> np.ndarray:
-        stack = self.stack
-        shape = (*self._actions.shape[:2], stack.regime.spec.observation_dim)
-        observations = np.zeros(shape, np.float32)
-        for where, env in self._live_envs():
-            if episode := self._episodes.current.get(env):
-                observations[where] = episode.observation
-        step = np.int32(stack.step)
-        return np.array(act(stack.learners, observations, step=step, regime=stack.regime))
-
-    def _check(self) -> None:
-        diverged = np.flatnonzero(~np.isfinite(self._actions).all(axis=(1, 2)))
-        for (slot, _), env in self._live_envs():
-            if crash := self._episodes.crashes.get(env):
-                reason = f"its environment raised {crash.reason}"
-                self._failures[slot] = Failure(self.stack.step, reason, crash.traceback)
-            elif diverged.size and slot in diverged:
-                self._failures.setdefault(slot, Failure(self.stack.step, DIVERGED))
+    def _check(self, step: int) -> None:
+        """Stops the runs whose environment has crashed, or whose actions are not finite."""
+        failures = {}
+        if not np.isfinite(self._actions).all():
+            diverged = self._is_live & ~np.isfinite(self._actions).all(axis=(1, 2))
+            failures = dict.fromkeys(np.flatnonzero(diverged).tolist(), Failure(step, DIVERGED))
+        while self._episodes.crashes:
+            env, crash = self._episodes.crashes.popitem()
+            failure = Failure(step, f"its environment {crash.reason}", crash.traceback)
+            failures[env // self._num_envs] = failure
+        for slot in sorted(failures):
+            if self._is_live[slot]:
+                self._failures[slot], self._is_live[slot] = failures[slot], False
+                self._episodes.stop(self._envs_of(slot))

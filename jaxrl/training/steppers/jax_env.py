@@ -1,6 +1,7 @@
 """Advances a stack whose environments are written in JAX, in one compiled loop."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jaxrl.storage.run_files import Failure
 from jaxrl.storage.tensors import Arrays
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import learner as one_run
-from jaxrl.training import run_axis
+from jaxrl.training import run_axis, updates
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.regime import Regime
@@ -83,7 +84,7 @@ def _advance(
         rollout, transitions = _interact(rollout, actions, learner.seed, step, task)
         learner = one_run.remember(learner, transitions, step, regime)
         if learning:
-            learner, metrics = one_run.learn(learner, step, step, regime, dataset)
+            learner, metrics = updates.learn(learner, step, step, regime, dataset, step == stop)
         learner = one_run.end_step(learner, step)
         observed = jnp.concatenate([jnp.ravel(field) for field in transitions])
         failing = (rollout.failed_at == 0) & ~one_run.is_healthy(observed, metrics)
@@ -95,7 +96,7 @@ def _advance(
 
 first_rollout = jax.jit(_first_rollout, static_argnames=["task", "envs"])
 advance = run_axis.over_runs(_advance, donate=[0, 1], static=["task", "regime", "learning"])
-_learn = run_axis.over_runs(one_run.learn, static=["regime"])
+_learn = run_axis.over_runs(updates.learn, static=["regime"])
 
 
 class JaxStepper:
@@ -121,7 +122,7 @@ class JaxStepper:
     def networks_changed(self, slots: list[int]) -> None:
         """Actions are chosen within the step that takes them, so none is out of date."""
 
-    def advance(self, until: int, seconds: float) -> None:
+    def advance(self, until: int, seconds: float) -> Iterator[None]:
         stack = self.stack
         learning = stack.step + 1 >= stack.regime.first_update_step
         if not learning:
@@ -140,6 +141,7 @@ class JaxStepper:
             dataset=stack.dataset,
             learning=learning,
         )
+        yield
         jax.block_until_ready(self._rollouts)
         self._pace.end(seconds)
         stack.step = stop

@@ -1,5 +1,6 @@
 """Advances a stack that learns from a dataset alone, in one compiled loop. A step is an update."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from jaxrl.training.run_axis import over_runs
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import held_out
 from jaxrl.training.steppers.base import Pace, failures_at
+from jaxrl.training.updates import Updater
 from jaxrl.types import Array, Metrics, Row
 
 
@@ -23,17 +25,18 @@ def _advance(
     learner: Learner, *, start: Array, stop: Array, regime: Regime, dataset: Any
 ) -> tuple[Learner, Metrics, Array]:
     """Also gives the last update's metrics, and the first step that diverged, or 0."""
-    update, blank = one_run.updater(learner, 0, regime, dataset)
+    updater = Updater(learner, 0, regime, dataset)
 
     def one_step(step: Array, carry: Any) -> Any:
         changing, _, failed_at = carry
-        changing, metrics = update(regime.updates_before(step), changing)
+        number = regime.updates_before(step)
+        changing, metrics = updater.update_once(changing, number, step == stop, None)
         changing = one_run.end_step(learner._replace(**changing), step).changing
         failing = (failed_at == 0) & ~one_run.is_healthy(jnp.zeros(0), metrics)
         return changing, metrics, failed_at + failing * step
 
     changed, metrics, failed_at = jax.lax.fori_loop(
-        start + 1, stop + 1, one_step, (learner.changing, blank, jnp.int32(0))
+        start + 1, stop + 1, one_step, (learner.changing, updater.blank_metrics(), jnp.int32(0))
     )
     learner = learner._replace(**changed)
     # An update that skips a net, as TD3's does, would not show that net's NaN in its losses.
@@ -62,7 +65,7 @@ class OfflineStepper:
     def networks_changed(self, slots: list[int]) -> None:
         """Nothing is kept that depends on them."""
 
-    def advance(self, until: int, seconds: float) -> None:
+    def advance(self, until: int, seconds: float) -> Iterator[None]:
         stack = self.stack
         stop = self._pace.begin(stack.step, until)
         stack.learners, self._metrics, failed_at = advance(
@@ -72,6 +75,7 @@ class OfflineStepper:
             regime=stack.regime,
             dataset=stack.dataset,
         )
+        yield
         self._failures = failures_at(failed_at, stack)
         self._pace.end(seconds)
         stack.step = stop

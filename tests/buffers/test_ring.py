@@ -1,4 +1,5 @@
 import collections
+import functools
 import re
 
 import jax
@@ -7,11 +8,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxrl import Batch, Spec
-from jaxrl.buffers import uniform
+from jaxrl.buffers.rows import count_rows
+from jaxrl.buffers.samplers import Available, Uniform
+from jaxrl.buffers.stores import Ring
 from tests.compiler import users_program
 
-insert = jax.jit(uniform.insert)
-sample = jax.jit(uniform.sample, static_argnames="batch_size")
+SPEC = Spec.create(2, [-1], [1])
+
+
+@jax.jit
+def insert(buffer, one, number):
+    return Ring().insert(buffer, jax.tree.map(lambda x: x[None], one), number)
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def sample(buffer, inserted, key, size):
+    available = Available(buffer=jax.numpy.minimum(inserted, count_rows(buffer)))
+    return Ring().take(buffer, Uniform().draw(None, key, size, available, 0).buffer, inserted, None)
 
 
 def transition(value):
@@ -32,7 +45,7 @@ def as_rows(batch):
     seed=st.integers(0, 2**31 - 1),
 )
 def test_samples_are_exactly_the_newest_transitions(capacity, values, seed):
-    buffer, oracle = uniform.empty(transition(0), capacity), collections.deque(maxlen=capacity)
+    buffer, oracle = Ring().init(SPEC, capacity), collections.deque(maxlen=capacity)
     for number, value in enumerate(values):
         buffer = insert(buffer, transition(value), number)
         oracle.append(tuple(np.hstack(transition(value))))
@@ -40,7 +53,7 @@ def test_samples_are_exactly_the_newest_transitions(capacity, values, seed):
 
 
 def test_sampling_is_uniform():
-    buffer = uniform.empty(transition(0), 7)
+    buffer = Ring().init(SPEC, 7)
     for number in range(5):
         buffer = insert(buffer, transition(number), number)
     counts = collections.Counter(as_rows(sample(buffer, 5, jax.random.key(0), 20_000)))
@@ -48,13 +61,13 @@ def test_sampling_is_uniform():
 
 
 def test_1000_inserts_cost_the_same_at_any_capacity():
-    row = Spec.create(2, [-1], [1]).blank_transition()
+    row = SPEC.blank_batch(1)
 
     def fill(buffer):
-        return jax.lax.fori_loop(0, 1000, lambda n, x: uniform.insert(x, row, n), buffer)
+        return jax.lax.fori_loop(0, 1000, lambda n, x: Ring().insert(x, row, n), buffer)
 
     def compiled(capacity):
-        buffer = jax.eval_shape(lambda: uniform.empty(row, capacity))
+        buffer = jax.eval_shape(lambda: Ring().init(SPEC, capacity))
         return users_program(jax.jit(fill, donate_argnums=0).lower(buffer))
 
     small, large = (compiled(x).memory_analysis() for x in (10**3, 10**6))

@@ -37,7 +37,7 @@ def update(priorities: Priorities, rows: Array, values: Array) -> Priorities:
     """Sets `(count,)` priorities. A row that is named twice gets the larger."""
     largest = jnp.maximum(priorities.largest, values.max())
     levels: list[Array] = []
-    # An entry that is out of range, for the same reason as in `uniform.insert`.
+    # An entry that is out of range, for the same reason as in `Ring.insert`.
     beyond = jnp.array([jnp.iinfo(jnp.int32).max])
     for level in priorities.levels:
         place = jnp.divmod(jnp.concatenate([rows, beyond]), FAN_OUT)

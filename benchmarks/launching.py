@@ -1,0 +1,107 @@
+"""How each contender is started."""
+
+import dataclasses
+import json
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.race import Contender
+from benchmarks.work import Work
+from jaxrl import grid
+from jaxrl.machine import Machine
+from jaxrl.studies.executors import Local
+from jaxrl.studies.planning import make_plan
+from jaxrl.studies.running import write_plan
+from jaxrl.studies.study import load_study
+from jaxrl.training.launching.runtime import worker_environment
+
+# One tuple per `pip install`. torch goes first, so that its version is ours to choose.
+PEERS = {
+    "sbx": [("torch==2.13.0",), ("sbx-rl==0.28.0",)],
+    "rejax": [("rejax==0.1.3", "gymnax==0.0.9")],
+    "d3rlpy": [("torch==2.13.0",), ("d3rlpy==2.8.1",)],
+}
+
+
+def ours(work: Work, folder: Path, name: str = "jaxrl", **flags: Any) -> Contender:
+    config = dataclasses.asdict(work) | {"save_dir": str(folder), **flags}
+    if config.pop("rows", None):
+        config["dataset"] = str(folder.with_suffix(".npz"))
+        np.savez(config["dataset"], **work.dataset())
+    return Contender(
+        name, [[sys.executable, "-m", "benchmarks.contenders.ours", json.dumps(config)]]
+    )
+
+
+def study(work: Work, tasks: Sequence[str], folder: Path, name: str, machine: Machine) -> Contender:
+    """The jobs that `jaxrl study` would start here, for the work's seeds split over the tasks."""
+    config = dataclasses.asdict(work) | {"algo": "sac", "max_steps": 10**7, "start_training": 1}
+    config |= {"env_name": grid(*tasks), "num_seeds": work.num_seeds // len(tasks)}
+    site = Local(lanes=None, threads=1).site
+    plan = make_plan(load_study(config, {"save_dir": folder, "eval_interval": 0}), site)
+    if len(plan.jobs) > (site.lanes or 1):
+        raise SystemExit(f"The jobs of {name} would not all run at once on this machine.")
+    write_plan(plan, folder)
+    commands = []
+    for number, job in enumerate(plan.jobs):
+        (parts := folder / f"job_{number}").write_bytes(pickle.dumps(job.parts))
+        settings = next(iter(job.parts.values())).settings
+        variables = worker_environment(machine, settings, number, len(plan.jobs))
+        del variables["JAX_COMPILATION_CACHE_DIR"]  # the race gives each contender its own
+        words = [f"{key}={value}" for key, value in variables.items()]
+        commands.append(
+            ["env", *words, sys.executable, "-m", "benchmarks.contenders.study_job", str(parts)]
+        )
+    return Contender(name, commands)
+
+
+def baseline(work: Work) -> Contender:
+    return Contender("baseline", [_command(sys.executable, "baseline", work)])
+
+
+def peer(name: str, work: Work, machine: Machine, per_core: bool) -> Contender:
+    python, module = (
+        _peer_python(name, machine),
+        f"contenders.{name}_{'offline' if name == 'd3rlpy' else 'sac'}",
+    )
+    if not per_core:
+        return Contender(f"{name}, one process", [_command(python, module, work)])
+    processes = min(machine.cores, work.num_seeds)
+    share = dataclasses.replace(work, num_seeds=work.num_seeds // processes)
+    return _on_each_core(f"{name}, a process per core", _command(python, module, share), processes)
+
+
+def matmul_peak(machine: Machine) -> Contender:
+    command = [sys.executable, "-m", "benchmarks.contenders.matmul"]
+    if machine.accelerators:
+        return Contender("matmul", [[*command, "8192"]])
+    return _on_each_core("matmul", [*command, "512"], machine.cores)
+
+
+def _command(python: str, module: str, work: Work) -> list[str]:
+    return [python, "-m", f"benchmarks.{module}", work.to_argument()]
+
+
+def _on_each_core(name: str, command: list[str], processes: int) -> Contender:
+    cores = sorted(os.sched_getaffinity(0))[:processes]
+    one_thread = {"PJRT_NPROC": "1", "OMP_NUM_THREADS": "1"}
+    return Contender(name, [["taskset", "-c", str(core), *command] for core in cores], one_thread)
+
+
+def _peer_python(name: str, machine: Machine) -> str:
+    """Installs the peer into an environment of its own, the first time."""
+    home = Path(__file__).parent / ".peers" / name
+    python = str(home / "bin" / "python")
+    if not (home / ".installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        for packages in PEERS[name] + [("jax[cuda12]",)] * (machine.platform == "gpu"):
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+        (home / ".installed").touch()
+    return python

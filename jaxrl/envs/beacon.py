@@ -1,0 +1,52 @@
+"""Shows a parent which simulator its child is running, in case that one crashes or hangs."""
+
+import mmap
+import os
+import weakref
+
+from jaxrl.processes import shared_memory_file
+
+IDLE = -1
+_BYTES = 3 * 8  # a group, an environment and a count of calls
+
+
+class Beacon:
+    """A few numbers in shared memory. A child that inherits `descriptor` can be sent this."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        self.descriptor = (
+            shared_memory_file("jaxrl-beacon", _BYTES) if descriptor is None else descriptor
+        )
+        self._numbers = memoryview(mmap.mmap(self.descriptor, _BYTES)).cast("q")
+        self._calls_seen, self._seconds_stalled = 0, 0.0
+        if descriptor is None:
+            weakref.finalize(self, os.close, self.descriptor)
+            self.announce(IDLE)
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Beacon, (self.descriptor,)
+
+    def announce(self, env: int, group: int = 0) -> None:
+        """In the child: says that a call to this environment begins, or with `IDLE`, none."""
+        numbers = self._numbers
+        numbers[0], numbers[1], numbers[2] = group, env, numbers[2] + 1
+
+    def running(self) -> tuple[int, int] | None:
+        """Returns the group and the environment whose call has not ended, if there is one."""
+        group, env, _ = self._numbers
+        return None if env == IDLE else (group, env)
+
+    def has_hung(self, waited: float, timeout: float) -> bool:
+        """Whether one call has taken `timeout` seconds, given those `waited` since the last look.
+
+        Waits are added up, and the clock is not read, so a job that was suspended has not hung.
+        A `timeout` of 0 never passes.
+        """
+        is_stalled = self._numbers[2] == self._calls_seen and self.running()
+        self._calls_seen = self._numbers[2]
+        self._seconds_stalled = self._seconds_stalled + waited if is_stalled else 0
+        return 0 < timeout <= self._seconds_stalled
+
+
+def hang_reason(timeout: float) -> str:
+    return f"hung: it gave no answer for {timeout:g} seconds (--env_timeout)"

@@ -1,0 +1,167 @@
+"""A process that steps simulators, seen from both sides.
+
+Results travel through shared memory. The pipe only wakes the other side, and carries what is rare:
+an environment's maker, an episode's seed, a crash.
+"""
+
+import collections
+import contextlib
+import functools
+import mmap
+import os
+import select
+from collections.abc import Mapping
+from multiprocessing import reduction
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl.envs.beacon import Beacon, hang_reason
+from jaxrl.envs.vector import Crash, InProcess, board_layout
+from jaxrl.processes import Child
+from jaxrl.types import Spec
+
+_POLL_SECONDS = 0.5
+
+News = tuple[dict[int, Crash], dict[int, Mapping[str, float]]]  # crashes and metrics
+
+
+class Replay(NamedTuple):
+    """An episode to be played again in a new process."""
+
+    seed: int
+    actions: np.ndarray  # (steps, action_dim)
+    known_steps: int  # after this many, it gave `observation`; -1 if it has given none
+    observation: np.ndarray
+
+
+class ProcessLost(Exception):
+    """The process has ended, or has been ended because it hung."""
+
+    def __init__(self, reason: str, culprit: tuple[int, int] | None) -> None:
+        super().__init__(reason)
+        self.culprit = culprit  # the group and the environment that it was running, if any
+
+
+def mapped(descriptor: int, layout: np.dtype) -> np.ndarray:
+    """Returns the shared file as one writable record."""
+    return np.ndarray((), layout, mmap.mmap(descriptor, layout.itemsize))
+
+
+class SimulatorProcess:
+    """Answers requests in order. Each request is for one group of environments, by its number."""
+
+    def __init__(self, timeout: float, niceness: int) -> None:
+        """A call that takes over `timeout` seconds is a hang; 0 waits for ever."""
+        self._timeout = timeout
+        self._beacon = Beacon()
+        main = functools.partial(_serve, self._beacon, niceness)
+        # An environment that uses JAX must leave the accelerator's memory to the learner.
+        self._child = Child(
+            main, {"JAX_PLATFORMS": "cpu"}, [self._beacon.descriptor], may_fork=True
+        )
+        self._poller = select.poll()
+        self._poller.register(self._child.connection, select.POLLIN)
+        self._unanswered: collections.deque[int] = collections.deque()
+        self._replies: dict[int, News] = {}
+
+    def attach(self, group: int, spec: Spec, envs: int, own: np.ndarray, board: int) -> None:
+        """Shares a group's `board`, an open file. The process runs its `own` environments."""
+        self.tell(group, "attach", spec, envs, own)
+        with contextlib.suppress(ConnectionError):
+            reduction.send_handle(self._child.connection, board, None)
+
+    def tell(self, group: int, command: str, *arguments: Any) -> None:
+        """Sends a command that has no reply."""
+        self._child.send((group, command, arguments))
+
+    def ask(self, group: int, command: str, *arguments: Any) -> None:
+        """Sends a command whose reply `news` will wait for."""
+        self._unanswered.append(group)
+        self.tell(group, command, *arguments)
+
+    def news(self, group: int) -> News:
+        """Waits for the group's reply, if one is due. Raises `ProcessLost`."""
+        while group in self._unanswered:
+            reply = self._next_reply()
+            self._replies[self._unanswered.popleft()] = reply
+        return self._replies.pop(group, ({}, {}))
+
+    def hang_up(self) -> None:
+        """Lets the process close its environments and end, without waiting for that."""
+        self._child.connection.close()
+
+    def close(self) -> str:
+        return self._child.close()
+
+    def _next_reply(self) -> News:
+        while not self._poller.poll(1000 * _POLL_SECONDS):
+            if self._beacon.has_hung(_POLL_SECONDS, self._timeout):
+                self._child.kill()
+                self.close()
+                raise ProcessLost(hang_reason(self._timeout), self._beacon.running())
+        try:
+            reply: News = self._child.connection.recv()
+        except (EOFError, ConnectionError):
+            reason = f"crashed: its process {self.close()}"
+            raise ProcessLost(reason, self._beacon.running()) from None
+        return reply
+
+
+class _Group:
+    """The process's share of one group's environments."""
+
+    def __init__(self, board: int, announce: Any, spec: Spec, envs: int, own: np.ndarray) -> None:
+        self._own, self._board = own, mapped(board, board_layout(spec, envs))
+        os.close(board)
+        self.envs = InProcess(spec, envs, announce, self._board)
+
+    def reset(self, index: np.ndarray, seeds: np.ndarray) -> News:
+        return self.envs.reset(index, seeds)[-2:]
+
+    def step(self) -> News:
+        self.envs.send(self._own[self._board["stepping"][self._own]], self._board["actions"])
+        return self.envs.receive()[-2:]
+
+    def replay(self, episodes: Mapping[int, Replay]) -> News:
+        crashes: dict[int, Crash] = {}
+        metrics: dict[int, Mapping[str, float]] = {}
+        actions = np.zeros_like(self._board["actions"])
+        for env, episode in episodes.items():
+            index = np.array([env])
+            steps = self.envs.reset(index, np.array([episode.seed]))
+            for number in range(len(episode.actions) + 1):
+                is_known = number == episode.known_steps and not steps.crashes
+                if is_known and not np.array_equal(steps.observations[env], episode.observation):
+                    steps.crashes[env] = Crash(
+                        "was restarted when a process that it shared was lost, and did not "
+                        "repeat its episode"
+                    )
+                if steps.crashes or number == len(episode.actions):
+                    break
+                actions[env] = episode.actions[number]
+                self.envs.send(index, actions)
+                steps = self.envs.receive()
+            crashes |= steps.crashes
+            metrics |= steps.metrics
+        return crashes, metrics
+
+
+def _serve(beacon: Beacon, niceness: int, connection: Connection) -> None:
+    os.nice(niceness)
+    groups: dict[int, _Group] = {}
+    try:
+        while True:
+            group, command, arguments = connection.recv()
+            if command == "attach":
+                board = reduction.recv_handle(connection)
+                announce = functools.partial(beacon.announce, group=group)
+                groups[group] = _Group(board, announce, *arguments)
+            elif command == "assign":
+                groups[group].envs.assign(*arguments)
+            else:
+                connection.send(getattr(groups[group], command)(*arguments))
+    finally:
+        for shared in groups.values():
+            shared.envs.close()

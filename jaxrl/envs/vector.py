@@ -1,0 +1,158 @@
+"""Many host environments behind one interface of arrays, and those that run in this process."""
+
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from jaxrl.envs.beacon import IDLE
+from jaxrl.envs.registry import EnvMaker
+from jaxrl.errors import describe
+from jaxrl.types import Spec
+
+
+class Crash(NamedTuple):
+    """Why an environment gave no result."""
+
+    reason: str  # continues "Its environment ...", as in "raised ValueError: ..."
+    traceback: str = ""
+
+
+class Steps(NamedTuple):
+    """The latest result of every environment. The next call overwrites the arrays."""
+
+    observations: np.ndarray  # (envs, observation_dim); at an episode's end, its last one
+    rewards: np.ndarray  # (envs,), float64
+    terminated: np.ndarray  # (envs,)
+    done: np.ndarray  # (envs,), terminated or cut off
+    crashes: dict[int, Crash]  # by environment, each reported once
+    metrics: dict[int, Mapping[str, float]]  # the environments' own, of episodes that just ended
+
+
+class VectorEnv(Protocol):
+    """Environments of one `Spec`, which are known by their index and made on first use."""
+
+    def assign(self, index: int, make_env: EnvMaker) -> None:
+        """Sets an environment's task. It is made anew only if that is another one."""
+
+    def reset(self, index: np.ndarray, seeds: np.ndarray) -> Steps:
+        """Starts an episode in the `(count,)` environments named, from their `(count,)` seeds."""
+
+    def send(self, index: np.ndarray, actions: np.ndarray) -> None:
+        """Starts a step of the environments named. `actions` is `(envs, action_dim)`, of all."""
+
+    def receive(self) -> Steps:
+        """Waits for the step that `send` started."""
+
+    def close(self) -> None: ...
+
+
+MakeVectorEnv = Callable[[Spec, int], VectorEnv]  # from a spec and a number of environments
+
+
+def board_layout(spec: Spec, envs: int) -> np.dtype:
+    """Describes the one block of memory through which `envs` environments are stepped."""
+    fields = [
+        ("rewards", np.float64, (envs,)),
+        ("observations", np.float32, (envs, spec.observation_dim)),
+        ("actions", np.float32, (envs, spec.action_dim)),
+        *((name, bool, (envs,)) for name in ("terminated", "done", "stepping")),
+    ]
+    return np.dtype(fields, align=True)
+
+
+def blank_steps(board: np.ndarray) -> Steps:
+    """Returns views of the board's results, with no crashes or metrics."""
+    return Steps._make([*(board[name] for name in Steps._fields[:4]), {}, {}])
+
+
+class InProcess:
+    """A `VectorEnv` that steps its environments one after another, within `receive`.
+
+    It survives an environment that raises, but not one that hangs or ends the process.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        envs: int,
+        announce: Callable[[int], None] = lambda env: None,
+        board: np.ndarray | None = None,
+    ) -> None:
+        """`announce` hears of each call, as a `Beacon` does. A shared `board` gets the results."""
+        self._steps = blank_steps(
+            np.zeros((), board_layout(spec, envs)) if board is None else board
+        )
+        self._announce = announce
+        self._makers: dict[int, EnvMaker] = {}
+        self._envs: dict[int, Any] = {}
+        self._sent = np.zeros(0, int), np.zeros(0)
+
+    def assign(self, index: int, make_env: EnvMaker) -> None:
+        if index in self._envs and not self._makers[index].makes_the_same_as(make_env):
+            self._envs.pop(index).close()
+        self._makers[index] = make_env
+
+    def reset(self, index: np.ndarray, seeds: np.ndarray) -> Steps:
+        steps = self._steps._replace(crashes={}, metrics={})
+        for env, seed in zip(index.tolist(), seeds.tolist(), strict=True):
+            self._announce(env)
+            try:
+                if env not in self._envs:
+                    self._envs[env] = self._makers[env]()
+                steps.observations[env] = self._envs[env].reset(seed)
+            except Exception as error:
+                steps.crashes[env] = self._give_up(env, error)
+        self._announce(IDLE)
+        return steps
+
+    def send(self, index: np.ndarray, actions: np.ndarray) -> None:
+        self._sent = index, actions[index]
+
+    def receive(self) -> Steps:
+        steps = self._steps._replace(crashes={}, metrics={})
+        index, actions = self._sent
+        for env, action in zip(index.tolist(), actions, strict=True):
+            self._announce(env)
+            try:
+                step = self._envs[env].step(action)
+            except Exception as error:
+                steps.crashes[env] = self._give_up(env, error)
+                continue
+            steps.observations[env], steps.rewards[env] = step.observation, step.reward
+            steps.terminated[env], steps.done[env] = step.terminated, step.done
+            if step.metrics:
+                steps.metrics[env] = step.metrics
+        self._announce(IDLE)
+        return steps
+
+    def close(self) -> None:
+        while self._envs:
+            self._envs.popitem()[1].close()
+
+    def _give_up(self, env: int, error: Exception) -> Crash:
+        self._envs.pop(env, None)  # it may be in any state, so never use it again
+        return Crash(f"raised {describe(error)}", traceback.format_exc())
+
+
+class ActionLog:
+    """The actions of each environment's episode so far. With its seed, they determine its state."""
+
+    def __init__(self, envs: int, action_dim: int) -> None:
+        self._actions = np.zeros((1024, envs, action_dim), np.float32)
+        self._lengths = np.zeros(envs, int)
+
+    def clear(self, index: np.ndarray) -> None:
+        self._lengths[index] = 0
+
+    def append(self, index: np.ndarray, actions: np.ndarray) -> None:
+        """Logs the named environments' rows of `(envs, action_dim)` actions."""
+        if self._lengths.max() == len(self._actions):
+            self._actions = np.concatenate([self._actions, np.zeros_like(self._actions)])
+        self._actions[self._lengths[index], index] = actions[index]
+        self._lengths[index] += 1
+
+    def of(self, env: int) -> np.ndarray:
+        """Returns a copy of one environment's actions, `(steps, action_dim)`."""
+        return self._actions[: self._lengths[env], env].copy()

@@ -1,0 +1,51 @@
+"""Which of a study's runs may share a stack, and which stacks may share a process."""
+
+import collections
+import dataclasses
+import json
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+import jax
+
+from jaxrl.training.launching.experiment import Experiment
+
+T = TypeVar("T")
+
+_OF_EACH_RUN = (
+    *("seed", "num_seeds", "seeds", "save_dir", "algo_label", "exp"),
+    *("interventions", "resets", "reset_interval"),
+)
+# A run whose environments are on the host has simulators of its own, and so may have its own task.
+_OF_EACH_TASK = ("env_name", "env_kwargs", "action_repeat", "max_episode_steps")
+
+
+def stack_key(experiment: Experiment) -> Hashable:
+    """Runs may share a stack if this is equal: all but what each run has of its own."""
+    return experiment.spec.normalized_by(None), _compiled_and_set(experiment)
+
+
+def job_key(experiment: Experiment) -> Hashable:
+    """Stacks may share a process if this is equal. Tasks of other shapes may, if on the host."""
+    if _has_own_task(experiment):
+        return _compiled_and_set(experiment, "vmap_width")
+    return stack_key(experiment), experiment.regime
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """Returns the items with equal keys together, in the order in which they first appear."""
+    groups = collections.defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _has_own_task(experiment: Experiment) -> bool:
+    return experiment.env_is_on_host and not experiment.data
+
+
+def _compiled_and_set(experiment: Experiment, *ignored: str) -> Hashable:
+    own = (*_OF_EACH_RUN, *(_OF_EACH_TASK if _has_own_task(experiment) else ()), *ignored)
+    settings = dataclasses.asdict(experiment.settings) | dict.fromkeys(own)
+    compiled = jax.tree.structure((experiment.agent, experiment.plan.regularizers))
+    return compiled, _has_own_task(experiment), json.dumps(settings, sort_keys=True)

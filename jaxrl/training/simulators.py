@@ -1,0 +1,54 @@
+"""Where a job's host environments run: in its own process, or in pools of others."""
+
+import contextlib
+from typing import NamedTuple
+
+from jaxrl.envs.beacon import Beacon
+from jaxrl.envs.shared_memory import SimulatorPool
+from jaxrl.envs.vector import InProcess, MakeVectorEnv, VectorEnv
+from jaxrl.settings import Settings
+from jaxrl.types import Spec
+
+# Background evaluation takes the cores only while the training simulators leave them.
+EVALUATION_NICENESS = 10
+
+
+class Simulators(NamedTuple):
+    for_training: MakeVectorEnv
+    for_evaluation: MakeVectorEnv
+    evaluation_processes: int
+
+
+def start_simulators(
+    settings: Settings,
+    trained: int,
+    evaluated: int,
+    beacon: Beacon | None,
+    resources: contextlib.ExitStack,
+) -> Simulators:
+    """Starts as many processes as `env_workers` allows and the environments can keep busy.
+
+    Args:
+        settings: The job's.
+        trained: How many environments it trains in.
+        evaluated: How many episodes one of its evaluations plays.
+        beacon: Announces the calls to environments that run in this process.
+        resources: Closes the environments and ends the processes.
+    """
+
+    def in_this_process(spec: Spec, envs: int) -> VectorEnv:
+        made = InProcess(spec, envs, beacon.announce) if beacon else InProcess(spec, envs)
+        return resources.enter_context(contextlib.closing(made))
+
+    def start(envs: int, niceness: int = 0) -> tuple[MakeVectorEnv, int]:
+        processes = min(settings.env_workers or 0, envs)
+        if not processes:
+            return in_this_process, 0
+        pool = SimulatorPool(processes, settings.env_timeout, niceness)
+        resources.callback(pool.close)
+        return pool.vector_env, processes
+
+    if settings.background_eval:
+        return Simulators(start(trained)[0], *start(evaluated, EVALUATION_NICENESS))
+    shared, processes = start(max(trained, evaluated))
+    return Simulators(shared, shared, processes)

@@ -1,0 +1,145 @@
+"""One run's updates: a single one, and all that follow a step."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.losses import TD_ERRORS
+from jaxrl.buffers.samplers import Draw
+from jaxrl.errors import UserError
+from jaxrl.networks import State
+from jaxrl.networks.gradient_norms import with_norms_only_if
+from jaxrl.plasticity.base import regularized
+from jaxrl.streams import Stream, named_key, stream_key
+from jaxrl.training.learner import Changing, Learner, batch_of, rows_available
+from jaxrl.training.regime import Regime
+from jaxrl.types import Array, Metrics, WeightedBatch
+
+# The batches that one run gathers ahead of its updates take at most this much memory.
+MOST_BYTES_AHEAD = 2**22
+
+
+def agent_update(
+    learner: Learner, batch: Any, number: Array, regime: Regime
+) -> tuple[State, Metrics]:
+    """Runs the agent's own update, with any penalties. `number` updates came before it."""
+    agent, key = learner.agent, stream_key(learner.seed, Stream.UPDATE, number)
+
+    def update(state: State) -> tuple[State, Metrics]:
+        return agent.update(state, batch, key, number)
+
+    with regime.matmul_precision():
+        return regularized(update, agent, learner.state, learner.regularizers, learner.memories)
+
+
+def update_on(
+    learner: Learner, batch: Any, number: Array, regime: Regime
+) -> tuple[Learner, Metrics]:
+    """Updates the agent on one batch, then lets each regularizer edit the weights."""
+    state, metrics = agent_update(learner, batch, number, regime)
+    if isinstance(batch, WeightedBatch) and TD_ERRORS not in metrics:
+        raise UserError(
+            f"{type(learner.agent).__name__} gives no TD errors for --prioritized. Its critic's "
+            "loss must be reduced with jaxrl.agents.mean_over_rows, and return its metrics."
+        )
+    memories, key = dict(learner.memories), stream_key(learner.seed, Stream.REGULARIZERS, number)
+    for name, regularizer in learner.regularizers.items():
+        context = regularizer.context(learner.agent, state, named_key(key, name), batch)
+        state, memories[name] = regularizer.after_update(state, memories[name], context)
+    return learner._replace(state=state, memories=memories), metrics
+
+
+traced_update = jax.jit(update_on, static_argnames="regime")  # for checks, which only trace it
+
+
+class Updater:
+    """Draws and updates for one run within a compiled loop, once `stored` steps were stored.
+
+    The loop carries only `Learner.changing`: one that carried the buffer too might copy it.
+    """
+
+    def __init__(self, learner: Learner, stored: Array, regime: Regime, dataset: Any) -> None:
+        self._learner, self._stored, self._regime, self._dataset = learner, stored, regime, dataset
+        # Jitted so that it is traced once, although its shapes are asked for first.
+        self.update_once = jax.jit(self._update_once)
+
+    def draw(self, number: Array, memory: Any = None) -> tuple[Draw, Any]:
+        """Returns the rows and the batch of update `number`, given the sampler's memory."""
+        learner, regime, sources = self._learner, self._regime, (self._regime, self._dataset)
+        key = stream_key(learner.seed, Stream.REPLAY, number)
+        available = rows_available(learner, self._stored, *sources)
+        own_number = number - regime.earlier_updates
+        draw = regime.sampler.draw(memory, key, regime.batch_size, available, own_number)
+        return draw, batch_of(learner, draw, self._stored, *sources)
+
+    def blank_metrics(self, batch: Any = None) -> Metrics:
+        """Returns zeros like the metrics of `update_once`, which a loop starts with."""
+        arguments = (self._learner.changing, jnp.int32(0), jnp.bool_(False), batch)
+        return dict(jax.tree.map(jnp.zeros_like, self.update_once.eval_shape(*arguments)[1]))
+
+    def _update_once(
+        self, changing: Changing, number: Array, is_logged: Array, batch: Any
+    ) -> tuple[Changing, Metrics]:
+        """Makes update `number` on `batch`, or if that is None, on a batch that it draws."""
+        learner, regime = self._learner._replace(**changing), self._regime
+        if batch is None:
+            draw, batch = self.draw(number, learner.priorities)
+        update = functools.partial(update_on, learner, batch, number, regime)
+        # An accelerator would wait for the host to read the condition, which costs it more.
+        learner, metrics = update() if regime.accelerated else with_norms_only_if(is_logged, update)
+        if regime.sampler.needs_feedback:
+            memory = regime.sampler.feedback(learner.priorities, draw, metrics.pop(TD_ERRORS))
+            learner = learner._replace(priorities=memory)
+        return learner.changing, metrics
+
+
+def learn(
+    learner: Learner,
+    step: Array,
+    stored: Array,
+    regime: Regime,
+    dataset: Any = None,
+    is_logged: Array = True,
+) -> tuple[Learner, Metrics]:
+    """Makes the updates that follow `step`, once `stored` steps were stored.
+
+    Returns:
+        The updated learner, and the last update's metrics. Unless `is_logged`, the gradient norms
+        among them may be 0.
+    """
+    updater, size = Updater(learner, stored, regime, dataset), _block_size(regime)
+    first, stop = (jnp.int32(regime.updates_before(x)) for x in (step, step + 1))
+
+    def draw_ahead(numbers: Array) -> Any:
+        is_possible = size > 1 and not regime.sampler.needs_feedback
+        return jax.vmap(updater.draw)(numbers)[1] if is_possible else None
+
+    def one_update(carry: Any, numbered: tuple[Array, Any]) -> tuple[Any, None]:
+        number, batch = numbered
+        return updater.update_once(carry[0], number, is_logged & (number == stop - 1), batch), None
+
+    def one_block(block: Array, carry: Any) -> Any:
+        if size == 1:
+            return one_update(carry, (first + block, None))[0]
+        numbers = first + block * size + jnp.arange(size)
+        return jax.lax.scan(one_update, carry, (numbers, draw_ahead(numbers)))[0]
+
+    batches = jax.eval_shape(draw_ahead, jnp.zeros(1, jnp.int32))
+    example = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batches)
+    carry = (learner.changing, updater.blank_metrics(example))
+    # A count that is known when compiling lets a GPU go on without asking the host. On a CPU, XLA
+    # would unroll a lone update, and then copy the weights.
+    is_static = regime.updates_follow_every_step and (regime.accelerated or size > 1)
+    blocks = regime.updates_per_epoch // size if is_static else (stop - first) // size
+    changed, metrics = jax.lax.fori_loop(0, blocks, one_block, carry)
+    return learner._replace(**changed), metrics
+
+
+def _block_size(regime: Regime) -> int:
+    """Returns how many updates have their batches drawn together. It divides each step's count."""
+    common = math.gcd(regime.updates_per_epoch, regime.priming_updates)
+    fitting = max(MOST_BYTES_AHEAD // (regime.batch_size * regime.spec.transition_bytes), 1)
+    return max(size for size in range(1, min(common, fitting) + 1) if common % size == 0)
