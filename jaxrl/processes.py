@@ -7,6 +7,7 @@ which spares the child seconds of importing.
 """
 
 import contextlib
+import ctypes
 import gc
 import os
 import signal
@@ -110,13 +111,21 @@ def prepare_to_fork() -> None:
     """Lets a launcher of our own fork its workers. It only can if NumPy is not imported yet."""
     global _harmless_threads
     if "numpy" not in sys.modules:
-        os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))  # as in a worker
+        if not os.environ.keys() & BLAS_THREADS:  # or NumPy would start threads of its own
+            os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
         _harmless_threads = 1
 
 
 def can_fork() -> bool:
     """Whether no library has started a thread here, as JAX does with its first computation."""
     return sys.platform == "linux" and psutil.Process().num_threads() <= _harmless_threads
+
+
+def be_killed_with_parent() -> None:
+    """For a child that may hang in native code, where no thread of its own could end it."""
+    if sys.platform == "linux":
+        set_parent_death_signal = 1  # from <linux/prctl.h>
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
 
 
 def shared_memory_file(name: str, size: int = 0) -> int:

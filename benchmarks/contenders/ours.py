@@ -29,7 +29,7 @@ def main() -> None:
             if not steps:
                 print("first update", flush=True)
             steps.update(dict.fromkeys(message.seeds, message.step))
-            if len(steps) == config["num_seeds"]:
+            if len(steps) == config["num_seeds"] and min(steps.values()) > 1:
                 report(sum(steps.values()), at_once=True)
 
     launch(load_config(config, {}), observe)

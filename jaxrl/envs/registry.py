@@ -67,11 +67,6 @@ class EnvMaker:
         factory = functools.partial(self.factory, **(kwargs or {}))
         return dataclasses.replace(self, factory=factory, variant=f"{self.variant} {kwargs}")
 
-    def makes_the_same_as(self, other: "EnvMaker") -> bool:
-        """Whether two makers of one job have the same task and arguments."""
-        ours, theirs = (dataclasses.replace(x, factory=self.factory) for x in (self, other))
-        return ours == theirs
-
     def try_out(self) -> "Tried":
         """What the environment is like, once a step has shown that the interface is kept to."""
         with contextlib.closing(self()) as env:
@@ -103,6 +98,20 @@ def env_maker(
     prepare_mujoco()  # the user's module may import dm_control
     factory = functools.partial(_find(name), **(kwargs or {}))
     return EnvMaker(name, factory, action_repeat, time_limit, repr(kwargs))
+
+
+def make_the_same(first: EnvMaker, second: EnvMaker) -> bool:
+    """Whether two makers of one job have the same task and arguments."""
+    return dataclasses.replace(first, factory=second.factory) == second
+
+
+def is_built_in(make_env: EnvMaker) -> bool:
+    """Whether the environment is one of ours, dm_control's or Gymnasium's own."""
+    if ":" in make_env.name:
+        return False
+    specs = getattr(make_env.factory, "args", ())
+    entry_points = (str(x.entry_point) for x in specs if hasattr(x, "entry_point"))
+    return all(x.startswith("gymnasium.") for x in entry_points)
 
 
 def _find(name: str) -> Callable[..., Any]:

@@ -22,15 +22,18 @@ MOST_UNEXPLAINED_LOSSES = 2
 class SimulatorPool:
     """Processes that any number of `SharedMemory` groups share. Only one thread may use it."""
 
-    def __init__(self, processes: int, timeout: float, niceness: int = 0) -> None:
+    def __init__(
+        self, processes: int, timeout: float, niceness: int = 0, may_fork: bool = False
+    ) -> None:
         """Starts the processes.
 
         Args:
             processes: How many.
             timeout: The seconds after which one environment's call counts as hung; 0 for never.
             niceness: How far below this process's priority they run.
+            may_fork: Whether they may be forked from this process.
         """
-        self._options = timeout, niceness
+        self._options = timeout, niceness, may_fork
         self.processes = [SimulatorProcess(*self._options) for _ in range(processes)]
         self._groups: list[SharedMemory] = []
         self._dealt = 0
@@ -68,7 +71,7 @@ class SimulatorPool:
         while self.processes:
             self.processes.pop().close()
         while self._groups:
-            self._groups.pop().close()
+            os.close(self._groups.pop().file)
 
 
 class SharedMemory:
@@ -79,8 +82,8 @@ class SharedMemory:
         self._pool, self._number, self._spec, self._homes = pool, number, spec, homes
         self._ranks = np.unique(homes).tolist()
         layout = board_layout(spec, len(homes))
-        self._file: int | None = shared_memory_file("jaxrl-simulators", layout.itemsize)
-        self._board = mapped(self._file, layout)
+        self.file = shared_memory_file("jaxrl-simulators", layout.itemsize)
+        self._board = mapped(self.file, layout)
         self._steps = blank_steps(self._board)
         # All that a new process needs to bring the environments back.
         self._makers: dict[int, EnvMaker] = {}
@@ -99,6 +102,8 @@ class SharedMemory:
 
     def reset(self, index: np.ndarray, seeds: np.ndarray) -> Steps:
         self._seeds.update(zip(index.tolist(), seeds.tolist(), strict=True))
+        for env in index.tolist():  # a replay may have lost an episode that was over anyway
+            self._steps.crashes.pop(env, None)
         self._actions.clear(index)
         self._known_steps[index], self._asked = -1, index
         for rank in np.unique(self._homes[index]):
@@ -111,7 +116,7 @@ class SharedMemory:
         self._board["actions"], stepping[:], stepping[index] = actions, False, True
         self._actions.append(index, actions)
         self._asked = index
-        for rank in self._ranks:
+        for rank in np.unique(self._homes[index]).tolist():
             self._pool.processes[rank].ask(self._number, "step")
 
     def receive(self) -> Steps:
@@ -126,9 +131,9 @@ class SharedMemory:
         return steps
 
     def close(self) -> None:
-        if self._file is not None:
-            os.close(self._file)
-            self._file = None
+        self._seeds.clear()
+        for rank in self._ranks:
+            self._pool.processes[rank].tell(self._number, "close")
 
     def note(self, news: News) -> None:
         """Keeps crashes and metrics for the next `receive`."""
@@ -156,8 +161,7 @@ class SharedMemory:
         self.note(process.news(self._number))
 
     def _attach(self, rank: int) -> None:
-        assert self._file is not None
         own = np.flatnonzero(self._homes == rank)
         self._pool.processes[rank].attach(
-            self._number, self._spec, len(self._homes), own, self._file
+            self._number, self._spec, len(self._homes), own, self.file
         )

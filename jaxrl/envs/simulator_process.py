@@ -19,7 +19,7 @@ import numpy as np
 
 from jaxrl.envs.beacon import Beacon, hang_reason
 from jaxrl.envs.vector import Crash, InProcess, board_layout
-from jaxrl.processes import Child
+from jaxrl.processes import Child, be_killed_with_parent
 from jaxrl.types import Spec
 
 _POLL_SECONDS = 0.5
@@ -52,15 +52,13 @@ def mapped(descriptor: int, layout: np.dtype) -> np.ndarray:
 class SimulatorProcess:
     """Answers requests in order. Each request is for one group of environments, by its number."""
 
-    def __init__(self, timeout: float, niceness: int) -> None:
+    def __init__(self, timeout: float, niceness: int, may_fork: bool) -> None:
         """A call that takes over `timeout` seconds is a hang; 0 waits for ever."""
         self._timeout = timeout
         self._beacon = Beacon()
         main = functools.partial(_serve, self._beacon, niceness)
         # An environment that uses JAX must leave the accelerator's memory to the learner.
-        self._child = Child(
-            main, {"JAX_PLATFORMS": "cpu"}, [self._beacon.descriptor], may_fork=True
-        )
+        self._child = Child(main, {"JAX_PLATFORMS": "cpu"}, [self._beacon.descriptor], may_fork)
         self._poller = select.poll()
         self._poller.register(self._child.connection, select.POLLIN)
         self._unanswered: collections.deque[int] = collections.deque()
@@ -150,6 +148,7 @@ class _Group:
 
 def _serve(beacon: Beacon, niceness: int, connection: Connection) -> None:
     os.nice(niceness)
+    be_killed_with_parent()
     groups: dict[int, _Group] = {}
     try:
         while True:
@@ -158,8 +157,8 @@ def _serve(beacon: Beacon, niceness: int, connection: Connection) -> None:
                 board = reduction.recv_handle(connection)
                 announce = functools.partial(beacon.announce, group=group)
                 groups[group] = _Group(board, announce, *arguments)
-            elif command == "assign":
-                groups[group].envs.assign(*arguments)
+            elif command in ("assign", "close"):
+                getattr(groups[group].envs, command)(*arguments)
             else:
                 connection.send(getattr(groups[group], command)(*arguments))
     finally:

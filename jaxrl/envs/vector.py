@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from jaxrl.envs.beacon import IDLE
-from jaxrl.envs.registry import EnvMaker
+from jaxrl.envs.registry import EnvMaker, make_the_same
 from jaxrl.errors import describe
 from jaxrl.types import Spec
 
@@ -45,7 +45,8 @@ class VectorEnv(Protocol):
     def receive(self) -> Steps:
         """Waits for the step that `send` started."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Closes the environments. One that is reset after this is made anew."""
 
 
 MakeVectorEnv = Callable[[Spec, int], VectorEnv]  # from a spec and a number of environments
@@ -90,7 +91,7 @@ class InProcess:
         self._sent = np.zeros(0, int), np.zeros(0)
 
     def assign(self, index: int, make_env: EnvMaker) -> None:
-        if index in self._envs and not self._makers[index].makes_the_same_as(make_env):
+        if index in self._envs and not make_the_same(self._makers[index], make_env):
             self._envs.pop(index).close()
         self._makers[index] = make_env
 

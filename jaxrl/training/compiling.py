@@ -1,6 +1,7 @@
 """Compiles each program once for all workers, and the updates while the warm-up steps run."""
 
 import contextlib
+import contextvars
 import fcntl
 import hashlib
 import threading
@@ -12,29 +13,33 @@ from typing import IO, Any
 import jax
 
 from jaxrl.settings import Settings
-from jaxrl.training.regime import Regime
 
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 # Another worker may have been suspended while compiling, so nobody waits for it longer than this.
 _PATIENCE_SECONDS, _POLL_SECONDS = 120, 0.02
+_work = contextvars.ContextVar("work", default="")
 
 
-def set_up_worker(regime: Regime, settings: Settings) -> None:
-    """Prepares JAX, which must not have started yet, in a process that exists only to train."""
+def set_up_worker(settings: Settings, work: str) -> None:
+    """Prepares JAX, which must not have started yet, in a process that exists only to train.
+
+    Workers that give the same description of their `work` share their compilations.
+    """
     if not (settings.overlap or settings.background_eval):
         # Nothing could run meanwhile, so handing each call to another thread would only cost time.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
     if (cache := jax.config.values["jax_compilation_cache_dir"]) and "://" not in cache:
-        work = hashlib.sha256(repr((regime, settings.vmap_width)).encode()).hexdigest()[:12]
-        turns = _CompileTurns(Path(cache) / "locks" / work)
+        _work.set(work)
+        turns = _CompileTurns(Path(cache) / "locks")
         jax.monitoring.register_scalar_listener(turns.begin)
         jax.monitoring.register_event_duration_secs_listener(turns.end)
 
 
-def in_background(trace: Callable[[], Any]) -> threading.Thread:
+def in_background(trace: Callable[[], Any], work: str = "") -> threading.Thread:
     """Compiles what `trace` returns. JAX then has it ready when the function is first called."""
 
     def compile_it() -> None:
+        _work.set(work)
         with contextlib.suppress(Exception):  # the first call will raise it again, in its place
             trace().lower().compile()
 
@@ -44,7 +49,7 @@ def in_background(trace: Callable[[], Any]) -> threading.Thread:
 
 
 class _CompileTurns(threading.local):
-    """Lets one process at a time compile a function. The others then find it in the cache."""
+    """Lets the first process compile a function alone. The others wait, and find it cached."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -56,10 +61,14 @@ class _CompileTurns(threading.local):
         # Where files cannot be written or locked, each worker compiles for itself.
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._held = (self._folder / str(fun_name)).open("a")
+            name = hashlib.sha256(f"{_work.get()} {fun_name}".encode()).hexdigest()[:16]
+            self._held = (self._folder / name).open("a+")
+            # Those who waited only share the lock, so that they all read the cache at once.
+            kind = fcntl.LOCK_EX
             for _poll in range(int(_PATIENCE_SECONDS / _POLL_SECONDS)):
                 with contextlib.suppress(BlockingIOError):
-                    return fcntl.flock(self._held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    return fcntl.flock(self._held, kind | fcntl.LOCK_NB)
+                kind = fcntl.LOCK_SH
                 time.sleep(_POLL_SECONDS)
 
     def end(self, event: str, duration_secs: float, **_: Any) -> None:

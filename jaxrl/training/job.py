@@ -4,13 +4,14 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 
 from jaxrl.envs import EnvMaker
 from jaxrl.envs.beacon import Beacon
+from jaxrl.envs.registry import is_built_in
 from jaxrl.settings import Settings
 from jaxrl.training import compiling, run_axis
 from jaxrl.training.data import Data
@@ -59,6 +60,19 @@ class Group:
         """Whether the runs will reach the program of `trace_updates`."""
         return self.trains_on_host and self.regime.updates_by(self.settings.max_steps) > 0
 
+    @property
+    def description(self) -> str:
+        """Text that is equal in any process for groups that compile the same programs."""
+        run = self.stacks[0][0]
+        parts = jax.tree.map(lambda _: 0.0, (run.agent, run.plan.regularizers))
+        return repr((parts, self.regime, self.width, self.settings.buffer_capacity))
+
+    @property
+    def may_fork(self) -> bool:
+        """Whether processes can share what is imported. A user's module may hold a connection."""
+        makers = (run.make_env for stack in self.stacks for run in stack)
+        return all(is_built_in(x) for x in makers if x)
+
     def trace_updates(self) -> Any:
         """Traces the program that makes a host stack's updates. It computes nothing."""
         run, settings = self.stacks[0][0], self.settings
@@ -104,25 +118,29 @@ def run_job(
 
     with contextlib.ExitStack() as resources:
         # These come first, because they can be forked only until JAX has started.
-        simulators = start_simulators(settings, *_count_environments(job), beacon, resources)
+        may_fork = all(group.may_fork for group in job.groups)
+        simulators = start_simulators(
+            settings, *_count_environments(job), beacon, may_fork, resources
+        )
         if beacon:
-            compiling.set_up_worker(job.groups[0].regime, settings)
+            compiling.set_up_worker(settings, " ".join(x.description for x in job.groups))
         accelerated = is_accelerated()
-        background = None
-        if settings.background_eval:
-            background = resources.enter_context(concurrent.futures.ThreadPoolExecutor(1))
+        background = concurrent.futures.ThreadPoolExecutor(1) if settings.background_eval else None
         try:
             loops = []
             for group in job.groups:
                 regime = dataclasses.replace(group.regime, accelerated=accelerated)
                 group = dataclasses.replace(group, regime=regime)
-                steppers, evaluator = _steppers_and_evaluator(group, simulators, bool(beacon))
-                for runs, stepper in zip(group.stacks, steppers, strict=True):
+                task = group.make_env() if group.make_env and not group.env_is_on_host else None
+                evaluator = _evaluator(group, task, simulators, is_alone=len(job.groups) == 1)
+                for runs, stepper in _steppers(group, task, simulators, bool(beacon)):
                     journal = Journal(stepper.stack, runs, evaluator, background, report, cancelled)
                     loops.append(Loop(runs, stepper, journal, group.settings, report))
             _take_turns(loops, len(loops) if accelerated else STACKS_TOGETHER_ON_A_CPU, should_stop)
         finally:
             closing = True
+            if background:  # before the environments that it steps are closed
+                background.shutdown()
 
 
 def is_accelerated() -> bool:
@@ -148,45 +166,53 @@ def _count_environments(job: Job) -> tuple[int, int]:
     return runs * settings.num_envs, widest * settings.eval_episodes
 
 
-def _steppers_and_evaluator(
-    group: Group, simulators: Simulators, compile_ahead: bool
-) -> tuple[Sequence[Stepper], Evaluator | None]:
-    settings, data, spec = group.settings, group.data, group.regime.spec
+def _steppers(
+    group: Group, jax_task: Any, simulators: Simulators, compile_ahead: bool
+) -> Iterator[tuple[list[Run], Stepper]]:
+    """Yields each stack's runs, with a stepper for a blank stack."""
+    settings, data = group.settings, group.data
     compiled = None
     if compile_ahead and group.updates_on_host:
-        compiled = compiling.in_background(group.trace_updates)
-    task: Any = group.make_env() if group.make_env and not group.env_is_on_host else None
-    steppers: list[Stepper] = []
-    for runs, stack in zip(group.stacks, _stacks(group), strict=True):
+        compiled = compiling.in_background(group.trace_updates, group.description)
+    dataset = data.training.on_device() if data and data.training else None
+    for runs in group.stacks:
+        agent, regularizers = runs[0].agent, runs[0].plan.regularizers
+        stack = Stack(
+            agent, group.regime, group.width, settings.buffer_capacity, dataset, regularizers
+        )
         if group.trains_on_host:
             makers: Any = [run.make_env for run in runs]
             options = (bool(settings.overlap), compiled)
-            steppers.append(
-                host_stepper.HostStepper(stack, simulators.for_training, makers, *options)
-            )
+            yield runs, host_stepper.HostStepper(stack, simulators.for_training, makers, *options)
         elif settings.mode == "online":
-            steppers.append(JaxStepper(stack, task))
+            yield runs, JaxStepper(stack, jax_task)
         else:
             assert data is not None  # since training is not online
-            steppers.append(data.stepper(stack, settings))
+            yield runs, data.stepper(stack, settings)
 
+
+def _evaluator(
+    group: Group, jax_task: Any, simulators: Simulators, is_alone: bool
+) -> Evaluator | None:
+    """Returns the evaluator for all of a group's stacks. `is_alone` if its job has no other."""
+    settings, data, spec = group.settings, group.data, group.regime.spec
     changes, episodes = settings.eval_env_kwargs, settings.eval_episodes
     if not group.make_env:
-        return steppers, data.evaluator(settings) if data else None
+        return data.evaluator(settings) if data else None
     evaluator: Evaluator
-    if task:
-        scored: Any = group.make_env.changed(changes)() if changes else task
+    if jax_task:
+        scored: Any = group.make_env.changed(changes)() if changes else jax_task
         evaluator = JaxEvaluator(scored, spec, episodes)
     else:
-        places = (simulators.for_evaluation, simulators.evaluation_processes)
-        evaluator = HostEvaluator(*places, spec, group.width, episodes, changes, group.time_limit)
+        evaluator = HostEvaluator(
+            simulators.for_evaluation,
+            simulators.evaluation_processes,
+            spec,
+            group.width,
+            episodes,
+            changes,
+            group.time_limit,
+            keeps_environments=is_alone,  # or their memory would grow with the number of tasks
+        )
     references = settings.reference_scores or (data.reference_scores if data else None)
-    return steppers, with_normalized_scores(evaluator, references) if references else evaluator
-
-
-def _stacks(group: Group) -> Iterator[Stack]:
-    data, capacity = group.data, group.settings.buffer_capacity
-    dataset = data.training.on_device() if data and data.training else None
-    for first, *_ in group.stacks:
-        regularizers = first.plan.regularizers
-        yield Stack(first.agent, group.regime, group.width, capacity, dataset, regularizers)
+    return with_normalized_scores(evaluator, references) if references else evaluator

@@ -1,6 +1,7 @@
 """Where a job's host environments run: in its own process, or in pools of others."""
 
 import contextlib
+import functools
 from typing import NamedTuple
 
 from jaxrl.envs.beacon import Beacon
@@ -24,6 +25,7 @@ def start_simulators(
     trained: int,
     evaluated: int,
     beacon: Beacon | None,
+    may_fork: bool,
     resources: contextlib.ExitStack,
 ) -> Simulators:
     """Starts as many processes as `env_workers` allows and the environments can keep busy.
@@ -33,22 +35,24 @@ def start_simulators(
         trained: How many environments it trains in.
         evaluated: How many episodes one of its evaluations plays.
         beacon: Announces the calls to environments that run in this process.
+        may_fork: Whether the processes may be forked from this one.
         resources: Closes the environments and ends the processes.
     """
 
-    def in_this_process(spec: Spec, envs: int) -> VectorEnv:
+    def in_this_process(beacon: Beacon | None, spec: Spec, envs: int) -> VectorEnv:
         made = InProcess(spec, envs, beacon.announce) if beacon else InProcess(spec, envs)
         return resources.enter_context(contextlib.closing(made))
 
-    def start(envs: int, niceness: int = 0) -> tuple[MakeVectorEnv, int]:
+    def start(envs: int, in_background: bool = False) -> tuple[MakeVectorEnv, int]:
         processes = min(settings.env_workers or 0, envs)
-        if not processes:
-            return in_this_process, 0
-        pool = SimulatorPool(processes, settings.env_timeout, niceness)
+        if not processes:  # a beacon follows only one thread
+            return functools.partial(in_this_process, None if in_background else beacon), 0
+        niceness = EVALUATION_NICENESS if in_background else 0
+        pool = SimulatorPool(processes, settings.env_timeout, niceness, may_fork)
         resources.callback(pool.close)
         return pool.vector_env, processes
 
     if settings.background_eval:
-        return Simulators(start(trained)[0], *start(evaluated, EVALUATION_NICENESS))
+        return Simulators(start(trained)[0], *start(evaluated, in_background=True))
     shared, processes = start(max(trained, evaluated))
     return Simulators(shared, shared, processes)

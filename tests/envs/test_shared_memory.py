@@ -67,3 +67,13 @@ def test_an_episode_that_cannot_be_replayed_is_not_passed_off_as_the_same(pool):
     reasons = [crash.reason for crash in envs.receive().crashes.values()]
     assert len(reasons) == 3
     assert all("did not repeat its episode" in reason for reason in reasons)
+
+
+def test_closed_environments_are_made_anew_and_forget_what_was_lost(pool):
+    envs = started(pool.vector_env, "Unrepeatable")
+    other = started(pool.vector_env)
+    pool.processes[0]._child.kill()
+    other.send(EVERY, ACTIONS[0])
+    assert other.receive().crashes == {}
+    envs.close()
+    assert envs.reset(EVERY, SEEDS).crashes == {}

@@ -75,7 +75,7 @@ def test_an_epoch_collects_with_one_policy_and_is_scored_alike_in_the_background
     phases = json.loads((tmp_path / name / "seed_0/timing.jsonl").read_text().splitlines()[-1])
     parts = [phases[f"time/training/{x}"] for x in ("simulating", "acting", "updating")]
     assert 0 < min(parts) < sum(parts) <= phases["time/training"] + 1e-3
-    assert jaxrl.load_results(tmp_path / name, "time/evaluation").values.shape == (2, 1, 2)
+    assert jaxrl.load_results(tmp_path / name, "time/evaluation").values.shape == (2, 1, 3)
 
 
 def test_training_every_10_steps_and_copying_every_501_gives_4_copies_in_2004(folder):

@@ -1,9 +1,21 @@
 """A run that fails is reported and stopped, and takes no other with it."""
 
+import signal
+
+import psutil
 import pytest
 
 from jaxrl import UserError
-from tests.support import assert_same_outcome, finish, saved_step, start, train
+from tests.compiler import ON_GPU
+from tests.support import (
+    assert_same_outcome,
+    finish,
+    group_members,
+    saved_step,
+    start,
+    train,
+    wait_until,
+)
 
 
 @pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.jax_toys:JaxDrift"])
@@ -63,6 +75,20 @@ def test_a_failure_while_the_next_updates_are_queued(tmp_path, cause):
     assert results.runs[1].failure.step == (20 if poisoned else 30)
     train(tmp_path / "clean", seeds=(0, 2), overlap=True, **poisoned)
     assert_same_outcome(tmp_path / "mixed", tmp_path / "clean", seeds=[0])
+
+
+def test_forked_workers_and_simulators_save_on_a_signal_and_keep_their_bits(tmp_path):
+    settings = {"env_name": "Pendulum-v1", "algo": "ddpg", "eval_interval": 0}
+    process = start(tmp_path / "forked", env_workers=1, **settings | {"max_steps": 10**6})
+    wait_until(lambda: saved_step(tmp_path / "forked", 1) >= 100)
+    (worker,) = psutil.Process(process.pid).children()
+    assert ON_GPU or {tuple(x.cmdline()) for x in group_members(process)} == {tuple(process.args)}
+    worker.send_signal(signal.SIGUSR1)
+    finish(process, status=128 + signal.SIGUSR1)
+    settings["max_steps"] = saved_step(tmp_path / "forked", 0) + 300
+    for name in ("forked", "straight"):
+        train(tmp_path / name, **settings)
+    assert_same_outcome(tmp_path / "forked", tmp_path / "straight")
 
 
 def test_an_environment_worker_that_raises_leaves_no_process_behind(folder):

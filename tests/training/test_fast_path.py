@@ -5,6 +5,7 @@ import dataclasses
 import os
 import re
 import sys
+import types
 
 import jax
 import numpy as np
@@ -18,6 +19,7 @@ from jaxrl.training import compiling, replay_transfer, run_axis
 from jaxrl.training.fresh import stored_shapes
 from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
+from jaxrl.training.steppers import base
 from jaxrl.training.steppers import host as host_stepper
 from jaxrl.training.steppers import jax_env as jax_stepper
 from tests.compiler import ON_GPU, WORKSPACE_BYTES, users_program
@@ -230,12 +232,23 @@ def test_compiling_ahead_leaves_nothing_for_the_first_update():
 def test_workers_compile_each_program_once_between_them(folder, tmp_path):
     cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
     settings = {"workers": 2, "seeds": (0, 1, 2, 3), "max_steps": 25, "algo": "ddpg"}
+    settings["env_name"] = "Pendulum-v1"  # a built-in one, so that the workers are forked
     output = finish(start(folder, os.environ | cache, **settings))
     for name in ("_train", "fresh_state"):
         assert output.count(f"Finished XLA compilation of jit({name})") == 2
         assert output.count(f"cache hit for 'jit_{name}'") == 1
     # The workers were forked, and have inherited what their launcher traced.
     assert ON_GPU or output.count("Finished tracing _train for jit") == 1
+
+
+def test_a_stack_is_not_charged_for_the_time_that_others_take(monkeypatch):
+    clock = iter([0, 1, 10, 10])  # its call takes a second, and the other stacks nine
+    monkeypatch.setattr(base, "time", types.SimpleNamespace(monotonic=lambda: next(clock, 99)))
+    pace = base.Pace()
+    pace.begin(0, until=100)
+    list(pace.letting_others_go())
+    pace.end(seconds=5)
+    assert pace.begin(0, until=100) == 5
 
 
 def test_a_save_reads_the_buffer_in_small_pieces(monkeypatch):

@@ -34,10 +34,12 @@ class HostEvaluator:
         episodes: int,
         env_changes: Mapping[str, Any] | None = None,
         time_limit: int | None = None,
+        keeps_environments: bool = True,
     ) -> None:
         """Serves any stack of `width` slots. The more `processes` step, the more play at once."""
         self._env_changes = env_changes
         self._most_steps = max(time_limit or 0, MOST_STEPS)
+        self._keeps_environments = keeps_environments
         self._spec = spec
         self._episodes = episodes
         self._columns = min(episodes, MOST_COLUMNS)
@@ -73,6 +75,8 @@ class HostEvaluator:
                     errors.setdefault(index // at_once, f"its environment {outcome.reason}")
                 else:
                     played[index // at_once].append(outcome)
+        if not self._keeps_environments:
+            self._envs.close()
         return {
             slot: {"evaluation_error": errors[slot]}
             if slot in errors
@@ -98,7 +102,7 @@ class HostEvaluator:
             # The last turn only gives the values of the last observations.
             choices.append(self._choose(policies, steps.observations, first_episode))
             if steps.crashes:
-                outcomes |= steps.crashes
+                outcomes |= {k: x for k, x in steps.crashes.items() if k in playing}
                 playing = np.setdiff1d(playing, list(steps.crashes))
             if rewards and (has_ended := steps.done[playing]).any():
                 for env in playing[has_ended].tolist():

@@ -167,10 +167,11 @@ def _train(
             run_job(jobs[0], monitor, lambda: bool(signals))
             return
         isolated = functools.partial(_with_isolated_simulators, experiment)
-        may_fork = not machine.accelerators and settings.threads == 1 and can_fork()
-        if may_fork and jobs[0].groups[0].updates_on_host:
+        group = jobs[0].groups[0]
+        may_fork = group.may_fork and not machine.accelerators and settings.threads == 1
+        if may_fork and can_fork() and group.updates_on_host:
             with contextlib.suppress(Exception):  # the workers will meet it again, and report it
-                jobs[0].groups[0].trace_updates()  # once for all, since they inherit it
+                group.trace_updates()  # once for all, since they inherit it
         environments = [
             worker_environment(machine, settings, i, len(jobs)) for i in range(len(jobs))
         ]

@@ -111,7 +111,11 @@ def run_in_workers(
                     "command goes on from the last checkpoint."
                 )
             report(Note(trouble))
-            if rest := isolated(job):
+            try:
+                rest = isolated(job)
+            except UserError as error:
+                return Ended(str(error))
+            if rest:
                 start(rest, environment).send(rest)
             return Ended()
         if isinstance(message, Ended):

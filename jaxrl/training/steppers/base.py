@@ -50,6 +50,12 @@ class Pace:
         self._steps, self._began = min(self._steps, until - step), time.monotonic()
         return step + self._steps
 
+    def letting_others_go(self) -> Iterator[None]:
+        """Yields once. What other stacks do meanwhile does not count as this call's time."""
+        paused = time.monotonic()
+        yield
+        self._began += time.monotonic() - paused
+
     def end(self, seconds: float) -> None:
         """The call has ended, and the next should take about `seconds`."""
         self._steps = max(int(self._steps * seconds / (time.monotonic() - self._began)), 1)

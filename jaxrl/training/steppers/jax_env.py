@@ -141,7 +141,7 @@ class JaxStepper:
             dataset=stack.dataset,
             learning=learning,
         )
-        yield
+        yield from self._pace.letting_others_go()
         jax.block_until_ready(self._rollouts)
         self._pace.end(seconds)
         stack.step = stop
@@ -161,5 +161,7 @@ class JaxStepper:
 
     def _blank_metrics(self) -> Metrics:
         step, learn = np.int32(1), functools.partial(_learn, regime=self.stack.regime)
-        _, shapes = jax.eval_shape(learn, self.stack.learners, step=step, stored=step)
+        _, shapes = jax.eval_shape(
+            learn, self.stack.learners, step=step, stored=step, dataset=self.stack.dataset
+        )
         return jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), shapes)

@@ -75,7 +75,7 @@ class OfflineStepper:
             regime=stack.regime,
             dataset=stack.dataset,
         )
-        yield
+        yield from self._pace.letting_others_go()
         self._failures = failures_at(failed_at, stack)
         self._pace.end(seconds)
         stack.step = stop
