@@ -126,7 +126,7 @@ CASES = {
     "buffer": Case("cheetah-run, 5 seeds, by size of a full buffer", Work(), _by_buffer),
     "tasks": Case("12 runs, by their tasks", Work("walker-walk", 12), _by_tasks),
     "workers": Case("cheetah-run, 5 seeds, by layout", Work(), _by_workers),
-    "width": Case("cheetah-run, 8 seeds, by width", Work(num_seeds=8), _by_width(2, 4)),
+    "width": Case("cheetah-run, 8 seeds, by width", Work(num_seeds=8), _by_width(1, 4)),
     "small_width": Case(
         "cheetah-run, 32 seeds, 64×64, by width",
         dataclasses.replace(_SMALL, replay_buffer_size=100_000),  # four contenders must fit at once

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -121,8 +122,12 @@ def _choose_layout(family: Sequence[_Entry], site: Site, lanes: int | None) -> N
     run_bytes, shared_bytes = _bytes(first.experiment, site)
     fitting = max((_room(site) - shared_bytes) // run_bytes, 1)
     per_lane = math.ceil(per_lane / math.ceil(per_lane / fitting))
-    one_lane = dataclasses.replace(first.settings, seeds=None, num_seeds=per_lane, workers=1)
-    chosen = layout.with_choices_made(one_lane, site.machine, lambda: _weights(first.experiment))
+    weights = functools.partial(_weights, first.experiment)
+    width = first.settings.vmap_width or layout.default_width(
+        runs, math.ceil(runs / per_lane), first.settings, site.machine, weights
+    )
+    one_lane = dataclasses.replace(first.settings, vmap_width=width, workers=1)
+    chosen = layout.with_choices_made(one_lane, site.machine, weights)
     for entry in family:
         unset = (*KEPT_BY_THE_FOLDER, "background_eval", "env_workers")
         choices = {x: getattr(chosen, x) for x in unset if getattr(entry.settings, x) is None}

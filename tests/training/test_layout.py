@@ -25,6 +25,18 @@ def test_five_large_runs_keep_two_cores_busy_to_the_end():
     assert (settings.overlap, settings.background_eval, settings.env_workers) == (False, False, 0)
 
 
+@pytest.mark.parametrize(
+    ("seeds", "width"), [(2, 1), (3, 1), (4, 2), (6, 3), (7, 1), (8, 2), (10, 1), (12, 2)]
+)
+def test_default_networks_share_a_stack_if_no_slot_or_core_stays_idle(seeds, width):
+    assert planned(TWO_CORES, num_seeds=seeds)[0].vmap_width == width
+
+
+def test_offline_runs_and_huge_networks_get_a_stack_each():
+    assert planned(TWO_CORES, num_seeds=8, dataset="rows.npz")[0].vmap_width == 1
+    assert planned(TWO_CORES, 20 * LARGE, num_seeds=8)[0].vmap_width == 1
+
+
 def test_small_runs_share_wide_stacks():
     _, workers = planned(TWO_CORES, SMALL, num_seeds=32, batch_size=64)
     assert workers == [[list(range(16))], [list(range(16, 32))]]

@@ -14,6 +14,8 @@ T = TypeVar("T")
 # Above this many weights × batch rows, one run's update fills a core's cache by itself.
 SMALL_UPDATE = 4_000_000
 NARROWEST_SMALL_STACK, WIDEST_SMALL_STACK = 4, 16
+# Up to this many, the host's work in a step is still worth sharing between two or three runs.
+MEDIUM_UPDATE = 100_000_000
 # With this many stacks per core, one more on some cores wastes too little to matter.
 EVEN_ENOUGH = 8
 WORKER_BYTES = 600 * 2**20
@@ -25,24 +27,13 @@ def with_choices_made(
     settings: Settings, machine: Machine, count_weights: Callable[[], int]
 ) -> Settings:
     """Fills in the settings that were left to the machine, except `workers`."""
-
-    def is_small() -> bool:
-        return count_weights() * settings.batch_size <= SMALL_UPDATE
-
     accelerated = machine.accelerators > 0
     threads = settings.threads or 1
     lanes = settings.workers or _lanes(machine, threads)
     if settings.workers == 0:
         lanes = 1
-    width = settings.vmap_width
-    if width is None:
-        runs_per_lane = math.ceil(len(settings.all_seeds) / lanes)
-        if accelerated:
-            width = runs_per_lane
-        elif runs_per_lane < NARROWEST_SMALL_STACK or not is_small():
-            width = 1
-        else:
-            width = math.ceil(runs_per_lane / math.ceil(runs_per_lane / WIDEST_SMALL_STACK))
+    runs = len(settings.all_seeds)
+    width = settings.vmap_width or default_width(runs, lanes, settings, machine, count_weights)
     spare_cores = machine.cores // lanes - 1
     chosen = {
         "threads": threads,
@@ -53,6 +44,22 @@ def with_choices_made(
     }
     unset = {name: value for name, value in chosen.items() if getattr(settings, name) is None}
     return dataclasses.replace(settings, **unset)  # type: ignore[arg-type]
+
+
+def default_width(
+    runs: int, lanes: int, settings: Settings, machine: Machine, count_weights: Callable[[], int]
+) -> int:
+    """Returns how many of the `runs` share a stack, if `lanes` workers compute at once."""
+    each = math.ceil(runs / lanes)
+    if machine.accelerators or each == 1:
+        return each
+    if each >= NARROWEST_SMALL_STACK and count_weights() * settings.batch_size <= SMALL_UPDATE:
+        return math.ceil(each / math.ceil(each / WIDEST_SMALL_STACK))
+    # The gain is about a tenth, which one empty slot or one idle core would undo.
+    width = next((x for x in (2, 3) if runs % (x * lanes) == 0), 1)
+    if width == 1 or settings.mode != "online":  # offline, the host does nothing in a step
+        return 1
+    return width if count_weights() * settings.batch_size <= MEDIUM_UPDATE else 1
 
 
 def stacked(runs: Sequence[T], settings: Settings) -> list[list[T]]:
