@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jaxrl import _moved
+
 if TYPE_CHECKING:
     from jaxrl.analysis.methods import Curves, load_results
     from jaxrl.config import read_config
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from jaxrl.training.launching.signals import Interrupted
     from jaxrl.training.policies.loading import Policy, export_policy, load_policy
     from jaxrl.types import Batch, Spec
+
+_moved.install_import_hook()
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,7 +1,6 @@
 """One algorithm per file, each written for a single run."""
 
-from typing import Any
-
+from jaxrl._moved import moved_names
 from jaxrl.agents.base import Agent
 from jaxrl.agents.bc import BC, DiscreteBC
 from jaxrl.agents.bro import BRO
@@ -52,11 +51,4 @@ __all__ = [
     "static",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    # The object API is built on this package, so it can only be imported afterwards.
-    if name in ("SACLearner", "DDPGLearner"):
-        from jaxrl.compat import learners
-
-        return getattr(learners, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = moved_names(__name__)

@@ -1,7 +1,6 @@
 """Offline datasets: reading, validating, and writing them. It imports no JAX."""
 
-from typing import Any
-
+from jaxrl._moved import moved_names
 from jaxrl.datasets.dataset import Dataset
 from jaxrl.datasets.minari_format import write_minari
 from jaxrl.datasets.reading import read_dataset
@@ -9,11 +8,4 @@ from jaxrl.types import Batch
 
 __all__ = ["Batch", "Dataset", "ParallelReplayBuffer", "read_dataset", "write_minari"]
 
-
-def __getattr__(name: str) -> Any:
-    # The replay buffer of the object API, under the name that its scripts import.
-    if name == "ParallelReplayBuffer":
-        from jaxrl.compat.replay_buffer import ParallelReplayBuffer
-
-        return ParallelReplayBuffer
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = moved_names(__name__)

@@ -1,0 +1,56 @@
+"""The one table of old names, and the import hook that keeps them working."""
+
+import importlib
+import importlib.abc
+import importlib.machinery
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+# Each old module with its new one. A package takes its modules along, unless they are listed too.
+MODULES = {
+    "jaxrl.buffers.by_task": "jaxrl.buffers.samplers",
+    "jaxrl.buffers.n_step": "jaxrl.buffers.stores",
+    "jaxrl.buffers.prioritized": "jaxrl.buffers.sum_tree",
+    "jaxrl.buffers.uniform": "jaxrl.buffers.stores",
+    "jaxrl.envs.simulators": "jaxrl.envs.vector",
+}  # end of MODULES
+# Names that scripts for the object API import from packages that `jaxrl.compat` is built on.
+NAMES = {
+    "jaxrl.agents.DDPGLearner": "jaxrl.compat.learners",
+    "jaxrl.agents.SACLearner": "jaxrl.compat.learners",
+    "jaxrl.datasets.ParallelReplayBuffer": "jaxrl.compat.replay_buffer",
+}
+
+
+def install_import_hook() -> None:
+    """Makes each old module name import the new module itself, so patches and pickles work."""
+    sys.meta_path.insert(0, _OldModules())
+
+
+def moved_names(package: str) -> Callable[[str], Any]:
+    """Returns a `__getattr__` for `package`, which imports its `NAMES` on first use."""
+
+    def find(name: str) -> Any:
+        if home := NAMES.get(f"{package}.{name}"):
+            return getattr(importlib.import_module(home), name)
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find
+
+
+def _new_name(old: str) -> str | None:
+    package, _, module = old.rpartition(".")
+    if old not in MODULES and package in MODULES:
+        return f"{MODULES[package]}.{module}"
+    return MODULES.get(old)
+
+
+class _OldModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(self, fullname: str, *_: Any, **__: Any) -> importlib.machinery.ModuleSpec | None:
+        return importlib.machinery.ModuleSpec(fullname, self) if _new_name(fullname) else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        # Python gives the importer whatever it finds in sys.modules afterwards.
+        sys.modules[module.__name__] = importlib.import_module(str(_new_name(module.__name__)))
