@@ -15,9 +15,9 @@ from benchmarks import costs
 from benchmarks.cases import CASES, GPU_CASES, Case
 from benchmarks.launching import matmul_peak
 from benchmarks.race import Result, race
-from jaxrl.files import write_json
-from jaxrl.machine import Machine, this_machine
-from jaxrl.processes import STOP_SIGNALS
+from jaxrl.system.files import write_json
+from jaxrl.system.machine import Machine, this_machine
+from jaxrl.system.processes import STOP_SIGNALS
 
 COSTS = {
     "counts": costs.counts,

@@ -9,8 +9,8 @@ from benchmarks.costs import make_filled_folder
 from benchmarks.launching import baseline, ours, peer, study
 from benchmarks.race import Contender
 from benchmarks.work import OfflineWork, Work
-from jaxrl.machine import Machine
 from jaxrl.settings import Settings
+from jaxrl.system.machine import Machine
 
 EQUAL_TASKS = ("walker-stand", "walker-walk", "walker-run")
 UNEQUAL_TASKS = ("walker-walk", "cheetah-run", "quadruped-run")

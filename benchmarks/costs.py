@@ -17,10 +17,10 @@ import jaxrl
 from benchmarks.launching import baseline, ours
 from benchmarks.race import ROOT, peak_bytes, seconds_to_start
 from benchmarks.work import Work
-from jaxrl.machine import this_machine
 from jaxrl.settings import Settings
 from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.folder import ResultFolder
+from jaxrl.system.machine import this_machine
 from jaxrl.training.launching.runtime import worker_environment
 from jaxrl.types import Spec
 

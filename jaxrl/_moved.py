@@ -15,6 +15,11 @@ MODULES = {
     "jaxrl.buffers.prioritized": "jaxrl.buffers.sum_tree",
     "jaxrl.buffers.uniform": "jaxrl.buffers.stores",
     "jaxrl.envs.simulators": "jaxrl.envs.vector",
+    "jaxrl.console": "jaxrl.system.console",
+    "jaxrl.files": "jaxrl.system.files",
+    "jaxrl.machine": "jaxrl.system.machine",
+    "jaxrl.plugins": "jaxrl.system.plugins",
+    "jaxrl.processes": "jaxrl.system.processes",
 }  # end of MODULES
 # Names that scripts for the object API import from packages that `jaxrl.compat` is built on.
 NAMES = {

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.fields import checked_values
-from jaxrl.files import user_path
-from jaxrl.plugins import reference_to, references_in, run_config_file
 from jaxrl.settings import DEFAULT_ENV, MAX_COUNTER, Settings, fields_for, mode_of
 from jaxrl.streams import MAX_SEED
 from jaxrl.sweeps import Sweep, parsed, sweeps_in
+from jaxrl.system.files import user_path
+from jaxrl.system.plugins import reference_to, references_in, run_config_file
 
 DEFAULT_CONFIGS = {
     "online": "configs/sac_default.py",

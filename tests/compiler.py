@@ -7,7 +7,7 @@ With TEST_AS_USERS=1 they all compile as users do.
 import importlib.metadata
 import os
 
-from jaxrl.machine import this_machine
+from jaxrl.system.machine import this_machine
 
 MACHINE = this_machine()
 ON_GPU = MACHINE.platform == "gpu"

@@ -1,7 +1,7 @@
 import pytest
 
-from jaxrl import machine
-from jaxrl.machine import Machine, unused_gpu
+from jaxrl.system import machine
+from jaxrl.system.machine import Machine, unused_gpu
 from tests.support import train
 
 

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from jaxrl.processes import collect_garbage_seldom, prepare_to_fork
+from jaxrl.system.processes import collect_garbage_seldom, prepare_to_fork
 
 
 def main() -> None:

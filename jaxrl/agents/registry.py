@@ -20,7 +20,7 @@ from jaxrl.agents.oac import OAC
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.td3 import TD3
 from jaxrl.agents.td3_bc import TD3BC
-from jaxrl.plugins import find_class
+from jaxrl.system.plugins import find_class
 
 AGENTS: dict[str, type[Agent]] = {
     "sac": SAC,

@@ -12,11 +12,11 @@ import numpy as np
 
 from jaxrl.analysis.returns_file import read_returns
 from jaxrl.errors import UserError, unknown_name
-from jaxrl.files import user_path
 from jaxrl.settings import Settings
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.run_files import RunFiles
 from jaxrl.storage.study_record import PointRecord, StudyRecord
+from jaxrl.system.files import user_path
 from jaxrl.types import Row
 
 _RUN = re.compile(r"([0-9]+)\.txt|seed_([0-9]+)")

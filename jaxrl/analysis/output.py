@@ -15,9 +15,9 @@ from jaxrl.analysis import style, tables
 from jaxrl.analysis.figures import plots_of
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.style import Plot
-from jaxrl.console import note, printable
 from jaxrl.errors import UserError
-from jaxrl.files import write_atomically
+from jaxrl.system.console import note, printable
+from jaxrl.system.files import write_atomically
 
 DOTS_PER_INCH = 200
 _OURS = re.compile(r"(curves|aggregate|diagnostics|improvement|deployment).*\.(png|pdf|csv)")

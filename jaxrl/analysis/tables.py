@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl.analysis import statistics
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.summary import TITLES, Estimate
-from jaxrl.console import aligned, printable
+from jaxrl.system.console import aligned, printable
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from jaxrl import __version__
 from jaxrl.errors import UserError, unknown_name
-from jaxrl.processes import collect_garbage_seldom, prepare_to_fork
+from jaxrl.system.processes import collect_garbage_seldom, prepare_to_fork
 
 COMMANDS = {
     "train": "train many seeds online, or resume them",

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.command_settings import ExportSettings
-from jaxrl.console import show
 from jaxrl.fields import checked
+from jaxrl.system.console import show
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -7,8 +7,8 @@ from typing import Any
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.command_settings import InspectSettings
-from jaxrl.console import note, printable, show
 from jaxrl.fields import checked
+from jaxrl.system.console import note, printable, show
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from jaxrl.cli.flags import FlagParser
 from jaxrl.cli.inspect import as_table
 from jaxrl.command_settings import RecordSettings
-from jaxrl.console import show
 from jaxrl.errors import UserError
 from jaxrl.fields import checked
-from jaxrl.files import user_path
 from jaxrl.storage.study_record import StudyRecord
+from jaxrl.system.console import show
+from jaxrl.system.files import user_path
 
 _FOR_TRAINED_RUNS = {"seeds", "steps", "replay", "explore", "noise", "epsilon"}
 _FOR_REPLAY = {"run", "seeds", "steps", "replay"}

@@ -7,9 +7,9 @@ from typing import Any
 
 from jaxrl.cli import train
 from jaxrl.command_settings import CompareSettings
-from jaxrl.console import aligned, show
 from jaxrl.errors import UserError
 from jaxrl.fields import checked
+from jaxrl.system.console import aligned, show
 
 
 def main(arguments: Sequence[str]) -> int:

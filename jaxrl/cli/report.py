@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.command_settings import ReportSettings
-from jaxrl.console import note, printable, show
 from jaxrl.fields import checked
-from jaxrl.files import user_path
+from jaxrl.system.console import note, printable, show
+from jaxrl.system.files import user_path
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from jaxrl.cli.flags import ConfigFlagParser
 from jaxrl.command_settings import StudySettings
-from jaxrl.console import note, show
 from jaxrl.errors import UserError
-from jaxrl.files import user_path
 from jaxrl.settings import Settings
 from jaxrl.studies.status import read_status, status_text
 from jaxrl.studies.study import load_study
+from jaxrl.system.console import note, show
+from jaxrl.system.files import user_path
 
 DESCRIPTION = (
     "Run a grid or a random search. The same command trains only what is left. Any value may be a "

@@ -65,7 +65,7 @@ def _misplaced(name: str, home: Mode, mode: Mode) -> str:
 
 def run(config: Config) -> int:
     # These import JAX, which a mistyped flag should not have to wait for.
-    from jaxrl.console import note, show
+    from jaxrl.system.console import note, show
     from jaxrl.training.launching.launch import launch
     from jaxrl.training.launching.monitor import closing_table
     from jaxrl.training.launching.signals import Interrupted

@@ -13,10 +13,10 @@ from jaxrl.buffers.rows import PackedRows, count_rows, gather
 from jaxrl.buffers.samplers import Available, Uniform
 from jaxrl.buffers.stores import Ring
 from jaxrl.errors import UserError
-from jaxrl.files import move_into
 from jaxrl.storage.checkpoints import Checkpoint, Checkpoints
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.streams import Stream, stream_key
+from jaxrl.system.files import move_into
 from jaxrl.training import replay_transfer
 from jaxrl.training.run_axis import blank_stack, over_runs
 from jaxrl.types import Array, Batch, Spec

@@ -17,7 +17,7 @@ from jaxrl.datasets.dataset import Dataset
 from jaxrl.datasets.reading import read_dataset
 from jaxrl.errors import UserError
 from jaxrl.fields import Count, Finite, Fraction, problem_in
-from jaxrl.files import FORMAT_VERSION, require_known_format
+from jaxrl.system.files import FORMAT_VERSION, require_known_format
 
 NAME = "family.json"
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxrl.datasets.table import OwnNames, Table, refusal, require_room
 from jaxrl.errors import UserError, describe, unknown_name
-from jaxrl.files import new_folder, user_path
+from jaxrl.system.files import new_folder, user_path
 from jaxrl.types import Batch
 
 ID = re.compile(r"(?:\w[\w-]*/)*\w[\w-]*-v\d+")

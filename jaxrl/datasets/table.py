@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from jaxrl.errors import UserError, unknown_name
-from jaxrl.machine import free_bytes
+from jaxrl.system.machine import free_bytes
 from jaxrl.types import ObservationPart, Spec
 
 MOST_ROWS = 500_000_000

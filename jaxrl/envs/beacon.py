@@ -4,7 +4,7 @@ import mmap
 import os
 import weakref
 
-from jaxrl.processes import shared_memory_file
+from jaxrl.system.processes import shared_memory_file
 
 IDLE = -1
 _BYTES = 3 * 8  # a group, an environment and a count of calls

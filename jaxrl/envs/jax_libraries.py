@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxrl.errors import unknown_name
-from jaxrl.plugins import import_extra
+from jaxrl.system.plugins import import_extra
 from jaxrl.types import Array, Spec
 
 

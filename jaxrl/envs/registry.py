@@ -13,7 +13,7 @@ from jaxrl.envs.host import HostEnv
 from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.envs.protocols import JaxEnv
 from jaxrl.errors import UserError, describe, unknown_name
-from jaxrl.plugins import import_user_module, load_object
+from jaxrl.system.plugins import import_user_module, load_object
 from jaxrl.types import Spec
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from jaxrl.envs.registry import EnvMaker
 from jaxrl.envs.simulator_process import News, ProcessLost, Replay, SimulatorProcess, mapped
 from jaxrl.envs.vector import ActionLog, Crash, Steps, blank_steps, board_layout
 from jaxrl.errors import UserError
-from jaxrl.processes import shared_memory_file
+from jaxrl.system.processes import shared_memory_file
 from jaxrl.types import Spec
 
 # A process may be killed from outside, but one that keeps ending by itself cannot be used.

@@ -19,7 +19,7 @@ import numpy as np
 
 from jaxrl.envs.beacon import Beacon, hang_reason
 from jaxrl.envs.vector import Crash, InProcess, board_layout
-from jaxrl.processes import Child, be_killed_with_parent
+from jaxrl.system.processes import Child, be_killed_with_parent
 from jaxrl.types import Spec
 
 _POLL_SECONDS = 0.5

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import UserError, describe
-from jaxrl.plugins import import_extra
+from jaxrl.system.plugins import import_extra
 
 # Viewers show a GIF's frames for at least 20 ms, so a faster simulator's are thinned out.
 SHORTEST_FRAME_SECONDS = 0.03

@@ -22,7 +22,7 @@ from jaxrl.fields import (
     such_that,
 )
 from jaxrl.networks.normalization import BatchRenorm, RunningNorm
-from jaxrl.plugins import find_class
+from jaxrl.system.plugins import find_class
 from jaxrl.types import Array
 
 Rate = Annotated[float, such_that(lambda x: 0 <= x < 1, "0 or more, and below 1")]

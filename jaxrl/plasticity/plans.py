@@ -13,8 +13,8 @@ from jaxrl.plasticity.l2_init import L2Init
 from jaxrl.plasticity.redo import ReDo
 from jaxrl.plasticity.resets import OptimizerReset, Reset, ShrinkPerturb
 from jaxrl.plasticity.schedules import AtEvaluations, Schedule
-from jaxrl.plugins import find_class
 from jaxrl.settings import Settings
+from jaxrl.system.plugins import find_class
 
 INTERVENTIONS: dict[str, type[Selective]] = {
     "reset": Reset,

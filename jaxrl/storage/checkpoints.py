@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.errors import UserError
-from jaxrl.files import move_into, writing
 from jaxrl.storage.tensors import Arrays, DamagedFile, read_tensors, write_tensors
+from jaxrl.system.files import move_into, writing
 from jaxrl.types import Row
 
 NEWEST_KEPT = 2

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from jaxrl.errors import UserError, unknown_name
-from jaxrl.files import user_path
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.study_record import StudyRecord
+from jaxrl.system.files import user_path
 
 _MOST_LISTED = 8
 

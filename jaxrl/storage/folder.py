@@ -10,15 +10,15 @@ from typing import Any
 
 import pydantic
 
-from jaxrl import files
-from jaxrl.console import note
 from jaxrl.errors import UserError, describe, name_seeds
 from jaxrl.fields import problem_in
-from jaxrl.files import user_path
 from jaxrl.settings import stored_settings
 from jaxrl.storage import locks, study_record
 from jaxrl.storage.checkpoints import Checkpoint, read_checkpoint
 from jaxrl.storage.run_files import RunFiles
+from jaxrl.system import files
+from jaxrl.system.console import note
+from jaxrl.system.files import user_path
 from jaxrl.types import Spec
 
 _RUN_FILE = re.compile(r"\d+\.txt|seed_\d+")

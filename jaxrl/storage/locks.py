@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxrl import files
 from jaxrl.errors import UserError
+from jaxrl.system import files
 
 # The workers of a launch that was just killed take a moment to notice, and hold the lock too.
 PATIENCE_SECONDS = 1.0

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jaxrl.errors import UserError
-from jaxrl.files import sync, write_atomically, writing
+from jaxrl.system.files import sync, write_atomically, writing
 from jaxrl.types import Row
 
 

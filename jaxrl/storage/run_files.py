@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pydantic
 
-from jaxrl import files
 from jaxrl.storage import locks
 from jaxrl.storage.checkpoints import Checkpoints, read_checkpoint
 from jaxrl.storage.logs import Logs
 from jaxrl.storage.tensors import DamagedFile
+from jaxrl.system import files
 
 
 class Failure(NamedTuple):

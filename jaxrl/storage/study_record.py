@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import pydantic
 
-from jaxrl import files
 from jaxrl.errors import UserError
 from jaxrl.fields import problem_in
+from jaxrl.system import files
 
 NAME = "study.json"
 

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from jaxrl.errors import UserError
-from jaxrl.files import FORMAT_VERSION, require_known_format, write_atomically
+from jaxrl.system.files import FORMAT_VERSION, require_known_format, write_atomically
 
 Arrays = dict[str, np.ndarray]
 _LENGTH_BYTES = 8  # a safetensors file begins with its header's length

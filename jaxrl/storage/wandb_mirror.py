@@ -9,9 +9,9 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from jaxrl.console import note
 from jaxrl.errors import UserError, describe
 from jaxrl.storage.folder import ResultFolder
+from jaxrl.system.console import note
 from jaxrl.types import Row
 
 

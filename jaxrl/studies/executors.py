@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from jaxrl.command_settings import StudySettings
-from jaxrl.console import note
 from jaxrl.errors import UserError, describe
-from jaxrl.machine import Machine, this_machine, unused_gpu
-from jaxrl.plugins import import_extra
 from jaxrl.studies.supervision import StudyJob, Supervisor
+from jaxrl.system.console import note
+from jaxrl.system.machine import Machine, this_machine, unused_gpu
+from jaxrl.system.plugins import import_extra
 from jaxrl.training.launching.workers import Ended
 
 SLURM_DEFAULTS: dict[str, Any] = {"time": 24 * 60, "cpus_per_task": 1, "job_name": "jaxrl"}

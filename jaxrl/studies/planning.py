@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.config import Config
-from jaxrl.console import note, printable
 from jaxrl.errors import UserError
 from jaxrl.settings import Settings
 from jaxrl.storage.provenance import provenance
@@ -19,6 +18,7 @@ from jaxrl.studies.expansion import Point
 from jaxrl.studies.placement import place
 from jaxrl.studies.sharing import grouped, job_key, stack_key
 from jaxrl.studies.study import Study
+from jaxrl.system.console import note, printable
 from jaxrl.training.fresh import count_weights
 from jaxrl.training.launching import caveats, layout
 from jaxrl.training.launching.experiment import KEPT_BY_THE_FOLDER, Experiment

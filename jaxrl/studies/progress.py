@@ -4,8 +4,8 @@ import sys
 import time
 from collections.abc import Sequence
 
-from jaxrl.console import LOG_FILE_SECONDS, progress_bar
 from jaxrl.studies.supervision import StudyJob
+from jaxrl.system.console import LOG_FILE_SECONDS, progress_bar
 
 _TERMINAL_SECONDS = 2
 

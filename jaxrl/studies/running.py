@@ -11,9 +11,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from jaxrl import files
 from jaxrl.config import ConfigSource
-from jaxrl.console import aligned, note, show
 from jaxrl.errors import UserError, describe, name_seeds
 from jaxrl.storage import locks, study_record
 from jaxrl.storage.folder import ResultFolder
@@ -24,6 +22,8 @@ from jaxrl.studies.progress import ProgressBar
 from jaxrl.studies.status import RunStatus, read_status
 from jaxrl.studies.study import Study, load_study
 from jaxrl.studies.supervision import LAUNCH_FILE, StudyJob
+from jaxrl.system import files
+from jaxrl.system.console import aligned, note, show
 from jaxrl.training.launching.runtime import sparing_the_gpu
 from jaxrl.training.launching.signals import Interrupted, collected_signals, stopping_note
 from jaxrl.training.launching.workers import Ended

@@ -10,9 +10,9 @@ from jaxrl.command_settings import StudySettings
 from jaxrl.config import ConfigSource, merged_values
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import checked_values
-from jaxrl.files import user_path
 from jaxrl.settings import Settings
 from jaxrl.studies.expansion import Point, expand, folder_name
+from jaxrl.system.files import user_path
 
 _ABOUT_THE_FOLDER = ("save_dir", "start_from_scratch")
 

@@ -14,11 +14,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from jaxrl.config import Config
-from jaxrl.console import note
 from jaxrl.envs.beacon import Beacon
-from jaxrl.machine import Machine, this_machine
 from jaxrl.storage import study_record
 from jaxrl.storage.run_files import RunFiles
+from jaxrl.system.console import note
+from jaxrl.system.machine import Machine, this_machine
 from jaxrl.training.launching.runtime import worker_environment
 from jaxrl.training.launching.workers import POLL_SECONDS, Ended, Worker, serve
 

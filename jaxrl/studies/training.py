@@ -5,11 +5,11 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
 from jaxrl.config import Config
-from jaxrl.console import note, quiet
 from jaxrl.envs.beacon import Beacon
 from jaxrl.errors import UserError
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.studies.sharing import grouped, stack_key
+from jaxrl.system.console import note, quiet
 from jaxrl.training.job import Group, Job, run_job
 from jaxrl.training.launching import layout
 from jaxrl.training.launching.experiment import Experiment

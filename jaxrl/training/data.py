@@ -5,9 +5,9 @@ import hashlib
 import re
 from typing import Any, Self
 
-from jaxrl.console import note
 from jaxrl.datasets import Dataset, preparation, read_dataset
 from jaxrl.settings import Settings
+from jaxrl.system.console import note
 from jaxrl.training.evaluators.base import Evaluator
 from jaxrl.training.shared_arrays import SharedArrays
 from jaxrl.training.stack import Stack

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxrl.errors import UserError
-from jaxrl.processes import shared_memory_file
+from jaxrl.system.processes import shared_memory_file
 
 _ALIGNMENT = 64  # XLA uses a host array in place only if it starts on such a boundary
 

@@ -3,10 +3,10 @@
 import pytest
 
 from jaxrl import UserError, grid
-from jaxrl.machine import Machine
 from jaxrl.studies.executors import Site
 from jaxrl.studies.planning import make_plan
 from jaxrl.studies.study import load_study
+from jaxrl.system.machine import Machine
 from tests.support import TINY
 
 GIB = 2**30

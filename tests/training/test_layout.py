@@ -3,8 +3,8 @@
 import pytest
 
 from jaxrl import UserError
-from jaxrl.machine import Machine
 from jaxrl.settings import Settings
+from jaxrl.system.machine import Machine
 from jaxrl.training.launching import layout
 from jaxrl.training.launching.runtime import worker_environment
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from jaxrl.errors import UserError
-from jaxrl.files import user_path
+from jaxrl.system.files import user_path
 
 _ROW = re.compile(r"[#@+$*.pPbB _-]*#[#@+$*.pPbB _-]*")
 _PLAYER = "@+pP"

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 from jaxrl.config import Config, ConfigSource, load_config
-from jaxrl.console import note
 from jaxrl.errors import UserError, name_seeds
-from jaxrl.machine import Machine, this_machine, unused_gpu
-from jaxrl.processes import can_fork
 from jaxrl.settings import Settings
 from jaxrl.storage.provenance import provenance
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
+from jaxrl.system.console import note
+from jaxrl.system.machine import Machine, this_machine, unused_gpu
+from jaxrl.system.processes import can_fork
 from jaxrl.training.fresh import count_weights
 from jaxrl.training.job import Job, run_job
 from jaxrl.training.launching import caveats, layout

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence, Sized
 from typing import TypeVar
 
 from jaxrl.errors import UserError
-from jaxrl.machine import Machine
 from jaxrl.settings import Settings
+from jaxrl.system.machine import Machine
 
 T = TypeVar("T")
 

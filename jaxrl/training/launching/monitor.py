@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import tqdm
 
-from jaxrl.console import note, progress_bar
 from jaxrl.storage.results import Results, RunResult
 from jaxrl.storage.wandb_mirror import WandbMirror
+from jaxrl.system.console import note, progress_bar
 from jaxrl.training.messages import Failed, Logged, Message, Note, Progress, Reporter
 
 # The bar shows the first of these that has been logged, and the closing table all that have.

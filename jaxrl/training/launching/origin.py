@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxrl.agents import Agent
-from jaxrl.console import note
 from jaxrl.errors import UserError
 from jaxrl.settings import MAX_COUNTER, Settings, stored_settings
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import under_prefix
+from jaxrl.system.console import note
 from jaxrl.training.fresh import state_shapes
 from jaxrl.training.named_arrays import from_named
 from jaxrl.training.regime import Regime

@@ -14,8 +14,8 @@ from typing import Any
 
 from jaxrl.config import Config
 from jaxrl.errors import UserError
-from jaxrl.files import user_path
-from jaxrl.plugins import references_in
+from jaxrl.system.files import user_path
+from jaxrl.system.plugins import references_in
 
 Digests = dict[str, str]  # by a module's name or a file's
 _LARGEST_FILE = 2**26

@@ -1,8 +1,8 @@
 """Finds where each of an experiment's runs goes on from."""
 
-from jaxrl.console import note
 from jaxrl.errors import UserError, name_seeds
-from jaxrl.files import move_into, place_aside
+from jaxrl.system.console import note
+from jaxrl.system.files import move_into, place_aside
 from jaxrl.training.launching.experiment import Experiment
 from jaxrl.training.run import Run
 

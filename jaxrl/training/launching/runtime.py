@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jaxrl.errors import UserError
-from jaxrl.machine import Machine
-from jaxrl.processes import BLAS_THREADS
 from jaxrl.settings import Settings
+from jaxrl.system.machine import Machine
+from jaxrl.system.processes import BLAS_THREADS
 
 _CPU_FLAGS = (
     # By default max() may drop a NaN, which would hide a broken weight behind each ReLU.

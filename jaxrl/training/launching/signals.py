@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from jaxrl.processes import STOP_SIGNALS
+from jaxrl.system.processes import STOP_SIGNALS
 
 
 class Interrupted(KeyboardInterrupt):

@@ -11,11 +11,11 @@ import numpy as np
 
 from jaxrl.agents import Agent, make_agent
 from jaxrl.errors import UserError, name_seeds
-from jaxrl.files import user_path
 from jaxrl.networks import State
-from jaxrl.plugins import lies_within, references_in
 from jaxrl.storage.finding import result_folder
 from jaxrl.storage.tensors import read_tensors, under_prefix, write_tensors
+from jaxrl.system.files import user_path
+from jaxrl.system.plugins import lies_within, references_in
 from jaxrl.training.fresh import state_shapes
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.types import Spec

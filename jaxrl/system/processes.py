@@ -20,6 +20,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import Any, NoReturn
 
 import cloudpickle
@@ -31,7 +32,7 @@ BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[2:]; "
-    "from jaxrl.processes import _child_main; _child_main(int(sys.argv[1]))"
+    "from jaxrl.system.processes import _child_main; _child_main(int(sys.argv[1]))"
 )
 _PATIENCE_SECONDS = 10
 # A forked child closes these, or the processes at their other ends would never see them close.
@@ -145,7 +146,7 @@ def _spawn(
     environment: Mapping[str, str],
     inherited_files: Sequence[int],
 ) -> subprocess.Popen[bytes]:
-    package_parent = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    package_parent = str(Path(__file__).absolute().parents[2])
     search_path = [*map(str, sys.path), package_parent]
     return subprocess.Popen(
         [sys.executable, "-c", _BOOTSTRAP, str(connection.fileno()), *search_path],

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from jaxrl.errors import UserError
-from jaxrl.processes import Child
+from jaxrl.system.processes import Child
 
 NVIDIA_DEVICES = Path("/dev")
 _CHOOSE_DEVICES = ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES", "XLA_PYTHON_CLIENT_MEM_FRACTION")

@@ -1,0 +1,1 @@
+"""Files, processes, the console, the machine and users' modules. It imports no JAX."""
