@@ -9,7 +9,7 @@ from benchmarks.costs import make_filled_folder
 from benchmarks.launching import baseline, ours, peer, study
 from benchmarks.race import Contender
 from benchmarks.work import OfflineWork, Work
-from jaxrl.settings import Settings
+from jaxrl.config.settings import Settings
 from jaxrl.system.machine import Machine
 
 EQUAL_TASKS = ("walker-stand", "walker-walk", "walker-run")

@@ -17,7 +17,7 @@ import jaxrl
 from benchmarks.launching import baseline, ours
 from benchmarks.race import ROOT, peak_bytes, seconds_to_start
 from benchmarks.work import Work
-from jaxrl.settings import Settings
+from jaxrl.config.settings import Settings
 from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.system.machine import this_machine

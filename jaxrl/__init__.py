@@ -8,11 +8,11 @@ from jaxrl import _moved
 if TYPE_CHECKING:
     from jaxrl.analysis.methods import Curves, load_results
     from jaxrl.config import read_config
+    from jaxrl.config.sweeps import choice, grid, log_uniform, uniform, variants
     from jaxrl.errors import UserError
     from jaxrl.storage.results import Results, RunResult
     from jaxrl.studies.running import run_study
     from jaxrl.studies.status import RunStatus
-    from jaxrl.sweeps import choice, grid, log_uniform, uniform, variants
     from jaxrl.training.launching.launch import train
     from jaxrl.training.launching.signals import Interrupted
     from jaxrl.training.policies.loading import Policy, export_policy, load_policy
@@ -61,7 +61,9 @@ _HOMES = {
     "read_config": "jaxrl.config",
     "run_study": "jaxrl.studies.running",
     "train": "jaxrl.training.launching.launch",
-    **dict.fromkeys(("choice", "grid", "log_uniform", "uniform", "variants"), "jaxrl.sweeps"),
+    **dict.fromkeys(
+        ("choice", "grid", "log_uniform", "uniform", "variants"), "jaxrl.config.sweeps"
+    ),
 }
 _PACKAGES = ("agents", "datasets", "envs", "fields", "networks", "plasticity", "testing")
 

@@ -20,6 +20,9 @@ MODULES = {
     "jaxrl.machine": "jaxrl.system.machine",
     "jaxrl.plugins": "jaxrl.system.plugins",
     "jaxrl.processes": "jaxrl.system.processes",
+    "jaxrl.settings": "jaxrl.config.settings",
+    "jaxrl.command_settings": "jaxrl.config.commands",
+    "jaxrl.sweeps": "jaxrl.config.sweeps",
 }  # end of MODULES
 # Names that scripts for the object API import from packages that `jaxrl.compat` is built on.
 NAMES = {

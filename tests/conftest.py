@@ -7,7 +7,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from jaxrl.settings import Settings
+from jaxrl.config.settings import Settings
 from jaxrl.system.processes import collect_garbage_seldom
 from jaxrl.training.launching.runtime import worker_environment
 from tests import compiler

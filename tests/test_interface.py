@@ -10,9 +10,10 @@ import inspect
 import json
 import re
 
-from jaxrl import cli, command_settings
+from jaxrl import cli
+from jaxrl.config import commands as command_settings
 from jaxrl.config import packaged_configs
-from jaxrl.settings import Settings
+from jaxrl.config.settings import Settings
 from tests.support import ROOT
 
 RELEASED = ROOT / "tests" / "fixtures" / "interface.json"

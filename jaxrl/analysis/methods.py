@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl.analysis.returns_file import read_returns
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, unknown_name
-from jaxrl.settings import Settings
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.run_files import RunFiles
 from jaxrl.storage.study_record import PointRecord, StudyRecord

@@ -11,7 +11,7 @@ from jaxrl.analysis.bands import Band, bands_of
 from jaxrl.analysis.deployment import Deployment, deployments
 from jaxrl.analysis.methods import Method, load_methods, require_metric
 from jaxrl.analysis.normalization import normalized
-from jaxrl.command_settings import ReportSettings
+from jaxrl.config.commands import ReportSettings
 from jaxrl.errors import UserError
 
 MOST_CURVES = 8  # as many as there are colours that everyone can tell apart

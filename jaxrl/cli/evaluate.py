@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from jaxrl.cli.flags import FlagParser
-from jaxrl.command_settings import EvaluateSettings
+from jaxrl.config.commands import EvaluateSettings
 from jaxrl.fields import checked
 from jaxrl.system.console import aligned, show
 from jaxrl.types import Row

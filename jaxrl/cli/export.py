@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from jaxrl.cli.flags import FlagParser
-from jaxrl.command_settings import ExportSettings
+from jaxrl.config.commands import ExportSettings
 from jaxrl.fields import checked
 from jaxrl.system.console import show
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl.cli.flags import FlagParser
-from jaxrl.command_settings import InspectSettings
+from jaxrl.config.commands import InspectSettings
 from jaxrl.fields import checked
 from jaxrl.system.console import note, printable, show
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.cli.inspect import as_table
-from jaxrl.command_settings import RecordSettings
+from jaxrl.config.commands import RecordSettings
 from jaxrl.errors import UserError
 from jaxrl.fields import checked
 from jaxrl.storage.study_record import StudyRecord

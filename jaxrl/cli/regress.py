@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxrl.cli import train
-from jaxrl.command_settings import CompareSettings
+from jaxrl.config.commands import CompareSettings
 from jaxrl.errors import UserError
 from jaxrl.fields import checked
 from jaxrl.system.console import aligned, show

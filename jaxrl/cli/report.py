@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 
 from jaxrl.cli.flags import FlagParser
-from jaxrl.command_settings import ReportSettings
+from jaxrl.config.commands import ReportSettings
 from jaxrl.fields import checked
 from jaxrl.system.console import note, printable, show
 from jaxrl.system.files import user_path

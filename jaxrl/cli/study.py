@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 
 from jaxrl.cli.flags import ConfigFlagParser
-from jaxrl.command_settings import StudySettings
+from jaxrl.config.commands import StudySettings
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError
-from jaxrl.settings import Settings
 from jaxrl.studies.status import read_status, status_text
 from jaxrl.studies.study import load_study
 from jaxrl.system.console import note, show

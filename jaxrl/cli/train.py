@@ -6,8 +6,8 @@ from typing import Any
 
 from jaxrl.cli.flags import ConfigFlagParser
 from jaxrl.config import DEFAULT_CONFIGS, Config, load_config
+from jaxrl.config.settings import Mode, Settings, fields_for
 from jaxrl.errors import UserError
-from jaxrl.settings import Mode, Settings, fields_for
 
 _COMMANDS = {
     "online": "train_parallel.py (jaxrl train)",

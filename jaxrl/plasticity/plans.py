@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import checked, kind_and_options
 from jaxrl.plasticity.base import Intervention, Regularizer, Selective
@@ -13,7 +14,6 @@ from jaxrl.plasticity.l2_init import L2Init
 from jaxrl.plasticity.redo import ReDo
 from jaxrl.plasticity.resets import OptimizerReset, Reset, ShrinkPerturb
 from jaxrl.plasticity.schedules import AtEvaluations, Schedule
-from jaxrl.settings import Settings
 from jaxrl.system.plugins import find_class
 
 INTERVENTIONS: dict[str, type[Selective]] = {

@@ -2,6 +2,7 @@
 
 from typing import ClassVar, Literal
 
+from jaxrl.config.settings import DORMANT_THRESHOLD
 from jaxrl.fields import Count, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import State
@@ -10,7 +11,6 @@ from jaxrl.plasticity.measures import is_dormant
 from jaxrl.plasticity.recycling import Spent, recycle
 from jaxrl.plasticity.schedules import Schedule
 from jaxrl.plasticity.weights import weights_of
-from jaxrl.settings import DORMANT_THRESHOLD
 from jaxrl.types import Metrics
 
 

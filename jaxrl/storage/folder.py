@@ -10,9 +10,9 @@ from typing import Any
 
 import pydantic
 
+from jaxrl.config.settings import stored_settings
 from jaxrl.errors import UserError, describe, name_seeds
 from jaxrl.fields import problem_in
-from jaxrl.settings import stored_settings
 from jaxrl.storage import locks, study_record
 from jaxrl.storage.checkpoints import Checkpoint, read_checkpoint
 from jaxrl.storage.run_files import RunFiles

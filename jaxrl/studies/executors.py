@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from jaxrl.command_settings import StudySettings
+from jaxrl.config.commands import StudySettings
 from jaxrl.errors import UserError, describe
 from jaxrl.studies.supervision import StudyJob, Supervisor
 from jaxrl.system.console import note

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxrl.config import Config, load_config, merged_values, task_name, task_of
+from jaxrl.config.sweeps import Sweep, sweeps_in
 from jaxrl.errors import UserError
-from jaxrl.sweeps import Sweep, sweeps_in
 
 MOST_POINTS = 10_000
 TASK_KEYS = ("env_name", "env_kwargs", "dataset", "validation_dataset", "family")

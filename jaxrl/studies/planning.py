@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.config import Config
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError
-from jaxrl.settings import Settings
 from jaxrl.storage.provenance import provenance
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.studies.executors import Site

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl import sweeps
-from jaxrl.command_settings import StudySettings
-from jaxrl.config import ConfigSource, merged_values
+from jaxrl.config import ConfigSource, merged_values, sweeps
+from jaxrl.config.commands import StudySettings
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import checked_values
-from jaxrl.settings import Settings
 from jaxrl.studies.expansion import Point, expand, folder_name
 from jaxrl.system.files import user_path
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import jax
 
-from jaxrl.settings import Settings
+from jaxrl.config.settings import Settings
 
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 # Another worker may have been suspended while compiling, so nobody waits for it longer than this.

@@ -5,8 +5,8 @@ import hashlib
 import re
 from typing import Any, Self
 
+from jaxrl.config.settings import Settings
 from jaxrl.datasets import Dataset, preparation, read_dataset
-from jaxrl.settings import Settings
 from jaxrl.system.console import note
 from jaxrl.training.evaluators.base import Evaluator
 from jaxrl.training.shared_arrays import SharedArrays

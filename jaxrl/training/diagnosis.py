@@ -5,10 +5,10 @@ import functools
 import jax
 import numpy as np
 
+from jaxrl.config.settings import Settings
 from jaxrl.errors import describe
 from jaxrl.networks import State
 from jaxrl.plasticity import diagnostics
-from jaxrl.settings import Settings
 from jaxrl.streams import Stream
 from jaxrl.training import updates
 from jaxrl.training.learner import Learner

@@ -9,10 +9,10 @@ from typing import Any
 
 import jax
 
+from jaxrl.config.settings import Settings
 from jaxrl.envs import EnvMaker
 from jaxrl.envs.beacon import Beacon
 from jaxrl.envs.registry import is_built_in
-from jaxrl.settings import Settings
 from jaxrl.training import compiling, run_axis
 from jaxrl.training.data import Data
 from jaxrl.training.evaluators.base import Evaluator, with_normalized_scores

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from jaxrl.config.settings import Settings
 from jaxrl.plasticity.schedules import next_multiple
-from jaxrl.settings import Settings
 from jaxrl.storage.checkpoints import owner_of
 from jaxrl.storage.tensors import under_prefix, with_prefix
 from jaxrl.training.diagnosis import diagnose

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from jaxrl.buffers.samplers import ByTask, Pooled, Prioritized, Sampler, Uniform
 from jaxrl.buffers.stores import NStep, Ring, Store
+from jaxrl.config.settings import Settings
 from jaxrl.networks.precision import bfloat16_matmuls
-from jaxrl.settings import Settings
 from jaxrl.types import Array, Spec
 
 

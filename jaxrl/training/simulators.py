@@ -4,10 +4,10 @@ import contextlib
 import functools
 from typing import NamedTuple
 
+from jaxrl.config.settings import Settings
 from jaxrl.envs.beacon import Beacon
 from jaxrl.envs.shared_memory import SimulatorPool
 from jaxrl.envs.vector import InProcess, MakeVectorEnv, VectorEnv
-from jaxrl.settings import Settings
 from jaxrl.types import Spec
 
 # Background evaluation takes the cores only while the training simulators leave them.

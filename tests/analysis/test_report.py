@@ -15,7 +15,7 @@ from jaxrl.analysis import style
 from jaxrl.analysis.figures import plots_of
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.returns_file import read_returns
-from jaxrl.command_settings import ReportSettings
+from jaxrl.config.commands import ReportSettings
 from jaxrl.storage.study_record import PointRecord, StudyRecord
 from tests.support import ROOT, train
 

@@ -9,7 +9,7 @@ import jaxrl
 from jaxrl import UserError, choice, cli, grid
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.returns_file import read_returns
-from jaxrl.command_settings import ReportSettings
+from jaxrl.config.commands import ReportSettings
 from tests.analysis.test_report import write_curves, write_search
 from tests.studies.test_running import train_here
 from tests.support import train

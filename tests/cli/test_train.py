@@ -141,7 +141,7 @@ def test_help_and_mistyped_flags_import_nothing_heavy(word):
     command = [sys.executable, "-X", "importtime", "train_parallel.py", word]
     log = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "jaxrl.settings" in imported
+    assert "jaxrl.config.settings" in imported
     assert not imported & {"jax", "flax", "mujoco", "gymnasium", "wandb"}
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import jaxrl
 from jaxrl import UserError
-from jaxrl.settings import Settings
+from jaxrl.config.settings import Settings
 from jaxrl.storage import tensors
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.study_record import StudyRecord

@@ -3,7 +3,7 @@
 import pytest
 
 from jaxrl import UserError
-from jaxrl.settings import Settings
+from jaxrl.config.settings import Settings
 from jaxrl.system.machine import Machine
 from jaxrl.training.launching import layout
 from jaxrl.training.launching.runtime import worker_environment

@@ -12,7 +12,7 @@ import pytest
 
 import jaxrl
 from jaxrl import UserError, cli
-from jaxrl.command_settings import EnvFlags
+from jaxrl.config.commands import EnvFlags
 from jaxrl.storage.tensors import read_tensors
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.training.policies.playing import env_settings

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 from jaxrl.agents import Agent, agent_class, make_agent
 from jaxrl.config import SETTING_NAMES, Config, task_of
+from jaxrl.config.settings import Settings, fields_for, mode_of
 from jaxrl.envs import EnvMaker
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.plasticity import Intervention
 from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import Schedule
-from jaxrl.settings import Settings, fields_for, mode_of
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.training import interventions
 from jaxrl.training.data import Data

@@ -4,9 +4,9 @@ import json
 from typing import NamedTuple
 
 from jaxrl.agents import Agent
+from jaxrl.config.settings import Settings
 from jaxrl.envs import EnvMaker, env_maker
 from jaxrl.errors import UserError
-from jaxrl.settings import Settings
 from jaxrl.training.data import Data, read_source
 from jaxrl.training.launching.suitability import require_same_kind_of_action
 from jaxrl.training.regression.data import FamilyData

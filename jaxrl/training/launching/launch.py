@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 from jaxrl.config import Config, ConfigSource, load_config
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, name_seeds
-from jaxrl.settings import Settings
 from jaxrl.storage.provenance import provenance
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror

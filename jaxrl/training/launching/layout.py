@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Sequence, Sized
 from typing import TypeVar
 
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError
-from jaxrl.settings import Settings
 from jaxrl.system.machine import Machine
 
 T = TypeVar("T")

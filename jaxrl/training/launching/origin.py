@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxrl.agents import Agent
+from jaxrl.config.settings import MAX_COUNTER, Settings, stored_settings
 from jaxrl.errors import UserError
-from jaxrl.settings import MAX_COUNTER, Settings, stored_settings
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import under_prefix

@@ -7,8 +7,8 @@ import platform
 from collections.abc import Iterator
 from pathlib import Path
 
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError
-from jaxrl.settings import Settings
 from jaxrl.system.machine import Machine
 from jaxrl.system.processes import BLAS_THREADS
 

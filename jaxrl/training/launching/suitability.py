@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from jaxrl.agents import AGENTS, Agent
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, describe
 from jaxrl.fields import Choice
-from jaxrl.settings import Settings
 from jaxrl.training import updates
 from jaxrl.training.data import Data
 from jaxrl.training.fresh import learner_shapes

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl.command_settings import EnvFlags
+from jaxrl.config.commands import EnvFlags
 from jaxrl.envs import EnvMaker, HostEnv
 from jaxrl.envs.host import Step
 from jaxrl.envs.jax_task import JaxTask

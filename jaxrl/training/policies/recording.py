@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl.command_settings import RecordSettings
+from jaxrl.config.commands import RecordSettings
 from jaxrl.datasets import write_minari
 from jaxrl.envs import env_maker
 from jaxrl.errors import UserError

@@ -7,7 +7,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from jaxrl.command_settings import EvaluateSettings
+from jaxrl.config.commands import EvaluateSettings
 from jaxrl.envs import env_maker
 from jaxrl.envs.video import Film, drop_a_missing_renderer, require_writable
 from jaxrl.errors import UserError

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl.command_settings import CompareSettings
+from jaxrl.config.commands import CompareSettings
+from jaxrl.config.settings import stored_settings
 from jaxrl.datasets.family import expert_path
 from jaxrl.errors import UserError
-from jaxrl.settings import stored_settings
 from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import read_tensors

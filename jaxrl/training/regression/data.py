@@ -10,10 +10,10 @@ import numpy as np
 
 from jaxrl.buffers.rows import TaskRows
 from jaxrl.buffers.samplers import ByTask
+from jaxrl.config.settings import Settings
 from jaxrl.datasets import preparation
 from jaxrl.datasets.family import Family, read_rollouts
 from jaxrl.errors import UserError, unknown_name
-from jaxrl.settings import Settings
 from jaxrl.system.console import note
 from jaxrl.system.files import user_path
 from jaxrl.training.data import Data

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.command_settings import RecordSettings
+from jaxrl.config.commands import RecordSettings
 from jaxrl.datasets import family as layout
 from jaxrl.datasets.family import Family, Task
 from jaxrl.envs import env_maker

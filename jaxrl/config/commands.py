@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Annotated, Literal
 
+from jaxrl.config.settings import COLUMNS_HELP, Columns, Scores, Seed, Seeds, Steps, flag
 from jaxrl.fields import Count, CountOrZero, Finite, Fraction, Kwargs, NonNegative, such_that
-from jaxrl.settings import COLUMNS_HELP, Columns, Scores, Seed, Seeds, Steps, flag
 
 Criterion = Literal["total", "action", "value", "td"]
 Normalize = Annotated[

@@ -9,11 +9,11 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxrl.config.settings import DEFAULT_ENV, MAX_COUNTER, Settings, fields_for, mode_of
+from jaxrl.config.sweeps import Sweep, parsed, sweeps_in
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.fields import checked_values
-from jaxrl.settings import DEFAULT_ENV, MAX_COUNTER, Settings, fields_for, mode_of
 from jaxrl.streams import MAX_SEED
-from jaxrl.sweeps import Sweep, parsed, sweeps_in
 from jaxrl.system.files import user_path
 from jaxrl.system.plugins import reference_to, references_in, run_config_file
 
@@ -158,7 +158,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
 
 def packaged_configs() -> dict[str, Path]:
     """The files of configs/, by name. A wheel holds them inside the package."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
