@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from jaxrl.config import read_config
     from jaxrl.config.sweeps import choice, grid, log_uniform, uniform, variants
     from jaxrl.errors import UserError
+    from jaxrl.policies.loading import Policy, export_policy, load_policy
     from jaxrl.storage.results import Results, RunResult
     from jaxrl.studies.running import run_study
     from jaxrl.studies.status import RunStatus
     from jaxrl.training.launching.launch import train
     from jaxrl.training.launching.signals import Interrupted
-    from jaxrl.training.policies.loading import Policy, export_policy, load_policy
     from jaxrl.types import Batch, Spec
 
 _moved.install_import_hook()
@@ -50,13 +50,13 @@ _HOMES = {
     "Interrupted": "jaxrl.training.launching.signals",
     "Results": "jaxrl.storage.results",
     "Curves": "jaxrl.analysis.methods",
-    "Policy": "jaxrl.training.policies.loading",
+    "Policy": "jaxrl.policies.loading",
     "RunResult": "jaxrl.storage.results",
     "RunStatus": "jaxrl.studies.status",
     "Spec": "jaxrl.types",
     "UserError": "jaxrl.errors",
-    "export_policy": "jaxrl.training.policies.loading",
-    "load_policy": "jaxrl.training.policies.loading",
+    "export_policy": "jaxrl.policies.loading",
+    "load_policy": "jaxrl.policies.loading",
     "load_results": "jaxrl.analysis.methods",
     "read_config": "jaxrl.config",
     "run_study": "jaxrl.studies.running",

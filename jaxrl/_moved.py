@@ -23,6 +23,7 @@ MODULES = {
     "jaxrl.settings": "jaxrl.config.settings",
     "jaxrl.command_settings": "jaxrl.config.commands",
     "jaxrl.sweeps": "jaxrl.config.sweeps",
+    "jaxrl.training.policies": "jaxrl.policies",
 }  # end of MODULES
 # Names that scripts for the object API import from packages that `jaxrl.compat` is built on.
 NAMES = {

@@ -30,7 +30,7 @@ def main(arguments: Sequence[str]) -> int:
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 
-    from jaxrl.training.policies.scoring import evaluate
+    from jaxrl.policies.scoring import evaluate
 
     rows = list(evaluate(source, settings))
     if as_json:

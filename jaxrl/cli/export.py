@@ -20,7 +20,7 @@ def main(arguments: Sequence[str]) -> int:
     folder = given.pop("folder")
     settings = checked(ExportSettings, given, "flag")
 
-    from jaxrl.training.policies.loading import export_policy, load_policy
+    from jaxrl.policies.loading import export_policy, load_policy
 
     policy = load_policy(folder, settings.seed, settings.step, best=settings.best)
     seed = policy.description["seed"]

@@ -33,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
         raise UserError(f"--replay plays no episodes, so --{min(needless)} would have no effect.")
 
     from jaxrl.datasets import read_dataset
-    from jaxrl.training.policies.recording import record
+    from jaxrl.policies.recording import record
     from jaxrl.training.regression.recording import record_family
 
     run = user_path(settings.run or ".")

@@ -12,13 +12,13 @@ from jaxrl.errors import UserError
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State, best_action
 from jaxrl.plasticity import weights_of
+from jaxrl.policies.loading import export_policy, load_policy
 from jaxrl.storage.results import Results
 from jaxrl.system.console import quiet
 from jaxrl.system.plugins import reference_to
 from jaxrl.testing.problem import SOLVED, aim
 from jaxrl.training.launching.launch import train
 from jaxrl.training.named_arrays import same_form, to_named
-from jaxrl.training.policies.loading import export_policy, load_policy
 from jaxrl.types import Array, Batch, ObservationPart, Spec, TaskBatch
 
 _SEEDS = (0, 1)

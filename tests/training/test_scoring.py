@@ -13,9 +13,9 @@ import pytest
 import jaxrl
 from jaxrl import UserError, cli
 from jaxrl.config.commands import EnvFlags
+from jaxrl.policies.playing import env_settings
 from jaxrl.storage.tensors import read_tensors
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.training.policies.playing import env_settings
 from tests.jax_toys import JaxDrift
 from tests.support import ROOT, flip_bit, train, train_offline
 from tests.toys import Drift

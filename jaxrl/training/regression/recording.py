@@ -11,14 +11,14 @@ from jaxrl.datasets import family as layout
 from jaxrl.datasets.family import Family, Task
 from jaxrl.envs import env_maker
 from jaxrl.errors import UserError
+from jaxrl.policies import playing
+from jaxrl.policies.loading import Policy, export_policy, load_policy
+from jaxrl.policies.recording import with_noise
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.system import files
 from jaxrl.system.files import user_path
-from jaxrl.training.policies import playing
-from jaxrl.training.policies.loading import Policy, export_policy, load_policy
-from jaxrl.training.policies.recording import with_noise
 from jaxrl.types import Batch
 
 

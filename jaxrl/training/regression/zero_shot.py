@@ -14,11 +14,11 @@ from jaxrl.datasets.family import Family
 from jaxrl.envs import EnvMaker, env_maker
 from jaxrl.errors import UserError
 from jaxrl.networks import State
+from jaxrl.policies import playing
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.system.plugins import is_users_own
 from jaxrl.training import run_axis
 from jaxrl.training.evaluators.base import Policies, scores
-from jaxrl.training.policies import playing
 from jaxrl.types import Array, Batch, Row, Spec
 
 

@@ -11,12 +11,12 @@ from jaxrl.config.commands import EvaluateSettings
 from jaxrl.envs import env_maker
 from jaxrl.envs.video import Film, drop_a_missing_renderer, require_writable
 from jaxrl.errors import UserError
+from jaxrl.policies import playing
+from jaxrl.policies.loading import load_policy
 from jaxrl.storage.finding import result_folder
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.system.files import user_path
 from jaxrl.training.evaluators.base import own_metrics, scores
-from jaxrl.training.policies import playing
-from jaxrl.training.policies.loading import load_policy
 from jaxrl.types import Row
 
 

@@ -14,12 +14,12 @@ from jaxrl.config.commands import RecordSettings
 from jaxrl.datasets import write_minari
 from jaxrl.envs import env_maker
 from jaxrl.errors import UserError
+from jaxrl.policies import playing
+from jaxrl.policies.loading import load_policy
+from jaxrl.policies.playing import Actor
 from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.training.policies import playing
-from jaxrl.training.policies.loading import load_policy
-from jaxrl.training.policies.playing import Actor
 from jaxrl.types import Batch, Spec
 
 

@@ -13,9 +13,9 @@ from jaxrl.envs import EnvMaker, HostEnv
 from jaxrl.envs.host import Step
 from jaxrl.envs.jax_task import JaxTask
 from jaxrl.errors import UserError, describe
+from jaxrl.policies.loading import Policy
 from jaxrl.streams import Stream, stream_key
 from jaxrl.system.plugins import is_users_own
-from jaxrl.training.policies.loading import Policy
 from jaxrl.types import Batch, Spec
 
 LONGEST_EPISODE = 1_000_000
