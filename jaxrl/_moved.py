@@ -24,6 +24,7 @@ MODULES = {
     "jaxrl.command_settings": "jaxrl.config.commands",
     "jaxrl.sweeps": "jaxrl.config.sweeps",
     "jaxrl.training.policies": "jaxrl.policies",
+    "jaxrl.training.regression": "jaxrl.regression",
 }  # end of MODULES
 # Names that scripts for the object API import from packages that `jaxrl.compat` is built on.
 NAMES = {

@@ -34,7 +34,7 @@ def main(arguments: Sequence[str]) -> int:
 
     from jaxrl.datasets import read_dataset
     from jaxrl.policies.recording import record
-    from jaxrl.training.regression.recording import record_family
+    from jaxrl.regression.recording import record_family
 
     run = user_path(settings.run or ".")
     if settings.run is not None and (study := StudyRecord.read(run)):

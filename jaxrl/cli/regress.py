@@ -32,7 +32,7 @@ def main(arguments: Sequence[str]) -> int:
     if needless := [name for name, value in given.items() if value is not None]:
         raise UserError(f"--compare trains nothing, so --{needless[0]} would have no effect.")
 
-    from jaxrl.training.regression.comparison import compare
+    from jaxrl.regression.comparison import compare
 
     tasks, returns = compare(folders, settings, family)
     if as_json:

@@ -12,8 +12,8 @@ import jaxrl
 from jaxrl import UserError, cli, grid
 from jaxrl.buffers.samplers import Available, ByTask
 from jaxrl.datasets import read_dataset
+from jaxrl.regression.data import Split
 from jaxrl.studies.training import train_parts
-from jaxrl.training.regression.data import Split
 from tests.studies.test_running import planned_here
 from tests.support import assert_same_outcome, train
 

@@ -13,11 +13,11 @@ from jaxrl.datasets.family import expert_path
 from jaxrl.errors import UserError
 from jaxrl.policies import playing
 from jaxrl.policies.loading import Policy, load_policy, refuse_code_from
+from jaxrl.regression.data import FamilyData, transitions_of
 from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import read_tensors
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.training.regression.data import FamilyData, transitions_of
 from jaxrl.types import TaskBatch
 
 

@@ -14,12 +14,12 @@ from jaxrl.config.settings import Settings
 from jaxrl.datasets import preparation
 from jaxrl.datasets.family import Family, read_rollouts
 from jaxrl.errors import UserError, unknown_name
+from jaxrl.regression.stepper import RegressionStepper
+from jaxrl.regression.zero_shot import Arena, ZeroShotEvaluator
 from jaxrl.system.console import note
 from jaxrl.system.files import user_path
 from jaxrl.training.data import Data
 from jaxrl.training.evaluators.base import Evaluator
-from jaxrl.training.regression.stepper import RegressionStepper
-from jaxrl.training.regression.zero_shot import Arena, ZeroShotEvaluator
 from jaxrl.training.shared_arrays import SharedArrays
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers.base import Stepper
