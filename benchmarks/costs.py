@@ -18,10 +18,10 @@ from benchmarks.launching import baseline, ours
 from benchmarks.race import ROOT, peak_bytes, seconds_to_start
 from benchmarks.work import Work
 from jaxrl.config.settings import Settings
+from jaxrl.launch.runtime import worker_environment
 from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.system.machine import this_machine
-from jaxrl.training.launching.runtime import worker_environment
 from jaxrl.types import Spec
 
 Samples = dict[str, list[float]]

@@ -15,12 +15,12 @@ import numpy as np
 from benchmarks.race import Contender
 from benchmarks.work import Work
 from jaxrl import grid
+from jaxrl.launch.runtime import worker_environment
 from jaxrl.studies.executors import Local
 from jaxrl.studies.planning import make_plan
 from jaxrl.studies.running import write_plan
 from jaxrl.studies.study import load_study
 from jaxrl.system.machine import Machine
-from jaxrl.training.launching.runtime import worker_environment
 
 # One tuple per `pip install`. torch goes first, so that its version is ours to choose.
 PEERS = {

@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from jaxrl.config import read_config
     from jaxrl.config.sweeps import choice, grid, log_uniform, uniform, variants
     from jaxrl.errors import UserError
+    from jaxrl.launch.launch import train
+    from jaxrl.launch.signals import Interrupted
     from jaxrl.policies.loading import Policy, export_policy, load_policy
     from jaxrl.storage.results import Results, RunResult
     from jaxrl.studies.running import run_study
     from jaxrl.studies.status import RunStatus
-    from jaxrl.training.launching.launch import train
-    from jaxrl.training.launching.signals import Interrupted
     from jaxrl.types import Batch, Spec
 
 _moved.install_import_hook()
@@ -47,7 +47,7 @@ __all__ = [
 # Imported on first use, so that `--help` and the simulator processes never wait for JAX.
 _HOMES = {
     "Batch": "jaxrl.types",
-    "Interrupted": "jaxrl.training.launching.signals",
+    "Interrupted": "jaxrl.launch.signals",
     "Results": "jaxrl.storage.results",
     "Curves": "jaxrl.analysis.methods",
     "Policy": "jaxrl.policies.loading",
@@ -60,7 +60,7 @@ _HOMES = {
     "load_results": "jaxrl.analysis.methods",
     "read_config": "jaxrl.config",
     "run_study": "jaxrl.studies.running",
-    "train": "jaxrl.training.launching.launch",
+    "train": "jaxrl.launch.launch",
     **dict.fromkeys(
         ("choice", "grid", "log_uniform", "uniform", "variants"), "jaxrl.config.sweeps"
     ),

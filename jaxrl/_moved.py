@@ -25,6 +25,7 @@ MODULES = {
     "jaxrl.sweeps": "jaxrl.config.sweeps",
     "jaxrl.training.policies": "jaxrl.policies",
     "jaxrl.training.regression": "jaxrl.regression",
+    "jaxrl.training.launching": "jaxrl.launch",
 }  # end of MODULES
 # Names that scripts for the object API import from packages that `jaxrl.compat` is built on.
 NAMES = {

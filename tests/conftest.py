@@ -8,8 +8,8 @@ import hypothesis
 import pytest
 
 from jaxrl.config.settings import Settings
+from jaxrl.launch.runtime import worker_environment
 from jaxrl.system.processes import collect_garbage_seldom
-from jaxrl.training.launching.runtime import worker_environment
 from tests import compiler
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from jaxrl.config import load_config
 from jaxrl.envs.vector import InProcess
+from jaxrl.launch.experiment import Experiment
 from jaxrl.storage.run_files import RunFiles
 from jaxrl.training.diagnosis import diagnose
 from jaxrl.training.evaluators.host import HostEvaluator
 from jaxrl.training.journal import Journal
-from jaxrl.training.launching.experiment import Experiment
 from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack

@@ -47,8 +47,8 @@ def main(arguments: Sequence[str]) -> int:
         return 0
 
     # These import JAX, which a mistyped flag should not have to wait for.
+    from jaxrl.launch.signals import Interrupted
     from jaxrl.studies.running import launch_study
-    from jaxrl.training.launching.signals import Interrupted
 
     try:
         runs = launch_study(study)

@@ -65,10 +65,10 @@ def _misplaced(name: str, home: Mode, mode: Mode) -> str:
 
 def run(config: Config) -> int:
     # These import JAX, which a mistyped flag should not have to wait for.
+    from jaxrl.launch.launch import launch
+    from jaxrl.launch.monitor import closing_table
+    from jaxrl.launch.signals import Interrupted
     from jaxrl.system.console import note, show
-    from jaxrl.training.launching.launch import launch
-    from jaxrl.training.launching.monitor import closing_table
-    from jaxrl.training.launching.signals import Interrupted
 
     try:
         results = launch(config)

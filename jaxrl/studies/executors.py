@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Protocol
 
 from jaxrl.config.commands import StudySettings
 from jaxrl.errors import UserError, describe
+from jaxrl.launch.workers import Ended
 from jaxrl.studies.supervision import StudyJob, Supervisor
 from jaxrl.system.console import note
 from jaxrl.system.machine import Machine, this_machine, unused_gpu
 from jaxrl.system.plugins import import_extra
-from jaxrl.training.launching.workers import Ended
 
 SLURM_DEFAULTS: dict[str, Any] = {"time": 24 * 60, "cpus_per_task": 1, "job_name": "jaxrl"}
 SLURM_MEMORY_MARGIN = 1.25, 2**30  # a factor on the estimate, and bytes on top

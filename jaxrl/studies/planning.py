@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 from jaxrl.config import Config
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError
+from jaxrl.launch import caveats, layout
+from jaxrl.launch.experiment import KEPT_BY_THE_FOLDER, Experiment
+from jaxrl.launch.inputs import inputs_of
 from jaxrl.storage.provenance import provenance
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.studies.executors import Site
@@ -20,9 +23,6 @@ from jaxrl.studies.sharing import grouped, job_key, stack_key
 from jaxrl.studies.study import Study
 from jaxrl.system.console import note, printable
 from jaxrl.training.fresh import count_weights
-from jaxrl.training.launching import caveats, layout
-from jaxrl.training.launching.experiment import KEPT_BY_THE_FOLDER, Experiment
-from jaxrl.training.launching.inputs import inputs_of
 
 
 class JobPlan(NamedTuple):

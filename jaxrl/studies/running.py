@@ -13,6 +13,9 @@ from typing import Any
 
 from jaxrl.config import ConfigSource
 from jaxrl.errors import UserError, describe, name_seeds
+from jaxrl.launch.runtime import sparing_the_gpu
+from jaxrl.launch.signals import Interrupted, collected_signals, stopping_note
+from jaxrl.launch.workers import Ended
 from jaxrl.storage import locks, study_record
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.study_record import StudyRecord
@@ -24,9 +27,6 @@ from jaxrl.studies.study import Study, load_study
 from jaxrl.studies.supervision import LAUNCH_FILE, StudyJob
 from jaxrl.system import files
 from jaxrl.system.console import aligned, note, show
-from jaxrl.training.launching.runtime import sparing_the_gpu
-from jaxrl.training.launching.signals import Interrupted, collected_signals, stopping_note
-from jaxrl.training.launching.workers import Ended
 
 _POLL_SECONDS = 0.2
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import jax
 
-from jaxrl.training.launching.experiment import Experiment
+from jaxrl.launch.experiment import Experiment
 
 T = TypeVar("T")
 

@@ -15,12 +15,12 @@ from pathlib import Path
 
 from jaxrl.config import Config
 from jaxrl.envs.beacon import Beacon
+from jaxrl.launch.runtime import worker_environment
+from jaxrl.launch.workers import POLL_SECONDS, Ended, Worker, serve
 from jaxrl.storage import study_record
 from jaxrl.storage.run_files import RunFiles
 from jaxrl.system.console import note
 from jaxrl.system.machine import Machine, this_machine
-from jaxrl.training.launching.runtime import worker_environment
-from jaxrl.training.launching.workers import POLL_SECONDS, Ended, Worker, serve
 
 LAUNCH_FILE = ".launch"
 

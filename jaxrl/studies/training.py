@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from jaxrl.config import Config
 from jaxrl.envs.beacon import Beacon
 from jaxrl.errors import UserError
+from jaxrl.launch import layout
+from jaxrl.launch.experiment import Experiment
+from jaxrl.launch.resumption import unfinished_runs
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.studies.sharing import grouped, stack_key
 from jaxrl.system.console import note, quiet
 from jaxrl.training.job import Group, Job, run_job
-from jaxrl.training.launching import layout
-from jaxrl.training.launching.experiment import Experiment
-from jaxrl.training.launching.resumption import unfinished_runs
 from jaxrl.training.messages import Failed, Logged, Message, Note, Reporter
 from jaxrl.training.run import Run
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxrl.agents import Agent, make_agent
 from jaxrl.errors import UserError
 from jaxrl.hyperparameters import with_traced_floats
+from jaxrl.launch.launch import train
 from jaxrl.networks import State, best_action
 from jaxrl.plasticity import weights_of
 from jaxrl.policies.loading import export_policy, load_policy
@@ -17,7 +18,6 @@ from jaxrl.storage.results import Results
 from jaxrl.system.console import quiet
 from jaxrl.system.plugins import reference_to
 from jaxrl.testing.problem import SOLVED, aim
-from jaxrl.training.launching.launch import train
 from jaxrl.training.named_arrays import same_form, to_named
 from jaxrl.types import Array, Batch, ObservationPart, Spec, TaskBatch
 

@@ -9,7 +9,7 @@ import pytest
 
 from jaxrl import cli
 from jaxrl.cli import train
-from jaxrl.training.launching.experiment import Experiment
+from jaxrl.launch.experiment import Experiment
 from tests import toys
 from tests.support import ROOT, arguments
 

@@ -6,8 +6,8 @@ import pytest
 
 from jaxrl import cli
 from jaxrl.config import load_config
-from jaxrl.training.launching import caveats
-from jaxrl.training.launching.experiment import Experiment
+from jaxrl.launch import caveats
+from jaxrl.launch.experiment import Experiment
 from tests.support import TINY, train
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from jaxrl import UserError
 from jaxrl.config.settings import Settings
+from jaxrl.launch import layout
+from jaxrl.launch.runtime import worker_environment
 from jaxrl.system.machine import Machine
-from jaxrl.training.launching import layout
-from jaxrl.training.launching.runtime import worker_environment
 
 GIB = 2**30
 TWO_CORES = Machine(2, 16 * GIB)

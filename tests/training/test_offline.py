@@ -16,7 +16,7 @@ from jaxrl import Batch, UserError, cli
 from jaxrl.agents import AGENTS, TD3BC
 from jaxrl.config import load_config
 from jaxrl.datasets import write_minari
-from jaxrl.training.launching.experiment import Experiment
+from jaxrl.launch.experiment import Experiment
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import offline as offline_stepper
 from jaxrl.training.steppers.held_out import HeldOut

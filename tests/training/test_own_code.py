@@ -12,10 +12,10 @@ from jaxrl import UserError, grid
 from jaxrl.agents import SAC, agent_class, static
 from jaxrl.config import load_config
 from jaxrl.envs import env_maker
+from jaxrl.launch.experiment import Experiment
 from jaxrl.networks import MLP
 from jaxrl.plasticity import ReDo
 from jaxrl.studies.study import load_study
-from jaxrl.training.launching.experiment import Experiment
 from tests import jax_toys, toys
 from tests.support import ROOT, train
 

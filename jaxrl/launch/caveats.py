@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from jaxrl.launch import own_code
+from jaxrl.launch.experiment import Experiment
 from jaxrl.plasticity.schedules import NEVER
-from jaxrl.training.launching import own_code
-from jaxrl.training.launching.experiment import Experiment
 
 _STEPS_SHOWN = 3
 

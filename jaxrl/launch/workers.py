@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from jaxrl.envs.beacon import Beacon, hang_reason
 from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.errors import UserError, name_seeds
+from jaxrl.launch.signals import collected_signals, stopping_note
 from jaxrl.system.processes import STOP_SIGNALS, Child
-from jaxrl.training.launching.signals import collected_signals, stopping_note
 from jaxrl.training.messages import Note, Reporter
 
 if TYPE_CHECKING:

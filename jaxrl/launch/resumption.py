@@ -1,9 +1,9 @@
 """Finds where each of an experiment's runs goes on from."""
 
 from jaxrl.errors import UserError, name_seeds
+from jaxrl.launch.experiment import Experiment
 from jaxrl.system.console import note
 from jaxrl.system.files import move_into, place_aside
-from jaxrl.training.launching.experiment import Experiment
 from jaxrl.training.run import Run
 
 

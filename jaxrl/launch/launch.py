@@ -9,6 +9,13 @@ from typing import Any
 from jaxrl.config import Config, ConfigSource, load_config
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, name_seeds
+from jaxrl.launch import caveats, layout
+from jaxrl.launch.experiment import Experiment, folder_for
+from jaxrl.launch.monitor import Monitor
+from jaxrl.launch.resumption import unfinished_runs
+from jaxrl.launch.runtime import adopt_this_process, sparing_the_gpu, worker_environment
+from jaxrl.launch.signals import Interrupted, collected_signals
+from jaxrl.launch.workers import run_in_workers
 from jaxrl.storage.provenance import provenance
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
@@ -17,13 +24,6 @@ from jaxrl.system.machine import Machine, this_machine, unused_gpu
 from jaxrl.system.processes import can_fork
 from jaxrl.training.fresh import count_weights
 from jaxrl.training.job import Job, run_job
-from jaxrl.training.launching import caveats, layout
-from jaxrl.training.launching.experiment import Experiment, folder_for
-from jaxrl.training.launching.monitor import Monitor
-from jaxrl.training.launching.resumption import unfinished_runs
-from jaxrl.training.launching.runtime import adopt_this_process, sparing_the_gpu, worker_environment
-from jaxrl.training.launching.signals import Interrupted, collected_signals
-from jaxrl.training.launching.workers import run_in_workers
 from jaxrl.training.messages import Reporter
 from jaxrl.training.run import Run
 

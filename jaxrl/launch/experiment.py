@@ -11,6 +11,15 @@ from jaxrl.config import SETTING_NAMES, Config, task_of
 from jaxrl.config.settings import Settings, fields_for, mode_of
 from jaxrl.envs import EnvMaker
 from jaxrl.errors import UserError, unknown_name
+from jaxrl.launch import own_code
+from jaxrl.launch.description import as_json, defaults_of, departures, differences
+from jaxrl.launch.inputs import Inputs, inputs_of, prepare_inputs
+from jaxrl.launch.origin import Origin
+from jaxrl.launch.suitability import (
+    example_batch,
+    require_suited_training,
+    require_working_parts,
+)
 from jaxrl.plasticity import Intervention
 from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import Schedule
@@ -18,15 +27,6 @@ from jaxrl.storage.folder import ResultFolder
 from jaxrl.training import interventions
 from jaxrl.training.data import Data
 from jaxrl.training.job import Group
-from jaxrl.training.launching import own_code
-from jaxrl.training.launching.description import as_json, defaults_of, departures, differences
-from jaxrl.training.launching.inputs import Inputs, inputs_of, prepare_inputs
-from jaxrl.training.launching.origin import Origin
-from jaxrl.training.launching.suitability import (
-    example_batch,
-    require_suited_training,
-    require_working_parts,
-)
 from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.types import Spec
