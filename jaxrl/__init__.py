@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from jaxrl.config import read_config
     from jaxrl.config.sweeps import choice, grid, log_uniform, uniform, variants
     from jaxrl.errors import UserError
-    from jaxrl.launch.launch import train
     from jaxrl.launch.signals import Interrupted
+    from jaxrl.launch.train import train
     from jaxrl.policies.loading import Policy, export_policy, load_policy
     from jaxrl.storage.results import Results, RunResult
     from jaxrl.studies.running import run_study
@@ -60,7 +60,7 @@ _HOMES = {
     "load_results": "jaxrl.analysis.methods",
     "read_config": "jaxrl.config",
     "run_study": "jaxrl.studies.running",
-    "train": "jaxrl.launch.launch",
+    "train": "jaxrl.launch.train",
     **dict.fromkeys(
         ("choice", "grid", "log_uniform", "uniform", "variants"), "jaxrl.config.sweeps"
     ),

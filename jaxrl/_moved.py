@@ -26,6 +26,7 @@ MODULES = {
     "jaxrl.training.policies": "jaxrl.policies",
     "jaxrl.training.regression": "jaxrl.regression",
     "jaxrl.training.launching": "jaxrl.launch",
+    "jaxrl.training.launching.launch": "jaxrl.launch.train",
 }  # end of MODULES
 # Names that scripts for the object API import from packages that `jaxrl.compat` is built on.
 NAMES = {

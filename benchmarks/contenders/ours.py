@@ -12,7 +12,7 @@ def main() -> None:
     prepare_to_fork()
     from benchmarks.work import Reporter
     from jaxrl.config import load_config
-    from jaxrl.launch.launch import launch
+    from jaxrl.launch.train import launch
     from jaxrl.training.messages import Failed, Message, Progress
 
     config = {"algo": "sac", "max_steps": 10**8, "eval_interval": 0, "tqdm": False}

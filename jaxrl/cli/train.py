@@ -65,9 +65,9 @@ def _misplaced(name: str, home: Mode, mode: Mode) -> str:
 
 def run(config: Config) -> int:
     # These import JAX, which a mistyped flag should not have to wait for.
-    from jaxrl.launch.launch import launch
     from jaxrl.launch.monitor import closing_table
     from jaxrl.launch.signals import Interrupted
+    from jaxrl.launch.train import launch
     from jaxrl.system.console import note, show
 
     try:

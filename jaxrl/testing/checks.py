@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl.agents import Agent, make_agent
 from jaxrl.errors import UserError
 from jaxrl.hyperparameters import with_traced_floats
-from jaxrl.launch.launch import train
+from jaxrl.launch.train import train
 from jaxrl.networks import State, best_action
 from jaxrl.plasticity import weights_of
 from jaxrl.policies.loading import export_policy, load_policy
