@@ -27,6 +27,7 @@ MODULES = {
     "jaxrl.training.regression": "jaxrl.regression",
     "jaxrl.training.launching": "jaxrl.launch",
     "jaxrl.training.launching.launch": "jaxrl.launch.train",
+    "jaxrl.training.messages": "jaxrl.training.events",
 }  # end of MODULES
 # Names that scripts for the object API import from packages that `jaxrl.compat` is built on.
 NAMES = {

@@ -13,7 +13,7 @@ def main() -> None:
     from benchmarks.work import Reporter
     from jaxrl.config import load_config
     from jaxrl.launch.train import launch
-    from jaxrl.training.messages import Failed, Message, Progress
+    from jaxrl.training.events import Failed, Message, Progress
 
     config = {"algo": "sac", "max_steps": 10**8, "eval_interval": 0, "tqdm": False}
     config |= json.loads(sys.argv[1])

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.work import Reporter
 from jaxrl.envs.beacon import Beacon
 from jaxrl.studies.training import train_parts
-from jaxrl.training.messages import Failed, Message, Progress
+from jaxrl.training.events import Failed, Message, Progress
 
 
 def main() -> None:

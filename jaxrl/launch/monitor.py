@@ -10,7 +10,7 @@ import tqdm
 from jaxrl.storage.results import Results, RunResult
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.system.console import note, progress_bar
-from jaxrl.training.messages import Failed, Logged, Message, Note, Progress, Reporter
+from jaxrl.training.events import Failed, Logged, Message, Note, Progress, Reporter
 
 # The bar shows the first of these that has been logged, and the closing table all that have.
 _HEADLINES = (

@@ -22,9 +22,9 @@ from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.system.console import note
 from jaxrl.system.machine import Machine, this_machine, unused_gpu
 from jaxrl.system.processes import can_fork
+from jaxrl.training.events import Reporter
 from jaxrl.training.fresh import count_weights
 from jaxrl.training.job import Job, run_job
-from jaxrl.training.messages import Reporter
 from jaxrl.training.run import Run
 
 

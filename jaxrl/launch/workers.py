@@ -16,7 +16,7 @@ from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.launch.signals import collected_signals, stopping_note
 from jaxrl.system.processes import STOP_SIGNALS, Child
-from jaxrl.training.messages import Note, Reporter
+from jaxrl.training.events import Note, Reporter
 
 if TYPE_CHECKING:
     from jaxrl.training.job import Job

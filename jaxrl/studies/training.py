@@ -13,8 +13,8 @@ from jaxrl.launch.resumption import unfinished_runs
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.studies.sharing import grouped, stack_key
 from jaxrl.system.console import note, quiet
+from jaxrl.training.events import Failed, Logged, Message, Note, Reporter
 from jaxrl.training.job import Group, Job, run_job
-from jaxrl.training.messages import Failed, Logged, Message, Note, Reporter
 from jaxrl.training.run import Run
 
 # The jobs of an earlier launch stop when they see the new one, but may take this long to save.

@@ -18,10 +18,10 @@ from jaxrl.training.data import Data
 from jaxrl.training.evaluators.base import Evaluator, with_normalized_scores
 from jaxrl.training.evaluators.host import HostEvaluator
 from jaxrl.training.evaluators.jax_env import JaxEvaluator
+from jaxrl.training.events import Reporter
 from jaxrl.training.fresh import stored_shapes
 from jaxrl.training.journal import Journal
 from jaxrl.training.loop import Loop
-from jaxrl.training.messages import Reporter
 from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.training.simulators import Simulators, start_simulators

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training import run_axis
 from jaxrl.training.evaluators.base import Evaluator, Policies
-from jaxrl.training.messages import Logged, Note, Reporter
+from jaxrl.training.events import Logged, Note, Reporter
 from jaxrl.training.named_arrays import to_named
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack

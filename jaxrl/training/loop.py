@@ -7,9 +7,9 @@ from jaxrl.plasticity.schedules import next_multiple
 from jaxrl.storage.checkpoints import owner_of
 from jaxrl.storage.tensors import under_prefix, with_prefix
 from jaxrl.training.diagnosis import diagnose
+from jaxrl.training.events import Failed, Note, Progress, Reporter
 from jaxrl.training.interventions import Interventions
 from jaxrl.training.journal import Journal
-from jaxrl.training.messages import Failed, Note, Progress, Reporter
 from jaxrl.training.run import Run
 from jaxrl.training.steppers.base import Stepper
 
