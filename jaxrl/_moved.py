@@ -28,7 +28,10 @@ MODULES = {
     "jaxrl.training.launching": "jaxrl.launch",
     "jaxrl.training.launching.launch": "jaxrl.launch.train",
     "jaxrl.training.messages": "jaxrl.training.events",
-}  # end of MODULES
+    "jaxrl.training.job": "jaxrl.jobs.job",
+    "jaxrl.training.data": "jaxrl.jobs.data",
+    "jaxrl.training.shared_arrays": "jaxrl.jobs.shared_arrays",
+}
 # Names that scripts for the object API import from packages that `jaxrl.compat` is built on.
 NAMES = {
     "jaxrl.agents.DDPGLearner": "jaxrl.compat.learners",

@@ -11,6 +11,8 @@ from jaxrl.config import SETTING_NAMES, Config, task_of
 from jaxrl.config.settings import Settings, fields_for, mode_of
 from jaxrl.envs import EnvMaker
 from jaxrl.errors import UserError, unknown_name
+from jaxrl.jobs.data import Data
+from jaxrl.jobs.job import Group
 from jaxrl.launch import own_code
 from jaxrl.launch.description import as_json, defaults_of, departures, differences
 from jaxrl.launch.inputs import Inputs, inputs_of, prepare_inputs
@@ -25,8 +27,6 @@ from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import Schedule
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.training import interventions
-from jaxrl.training.data import Data
-from jaxrl.training.job import Group
 from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.types import Spec

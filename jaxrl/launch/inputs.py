@@ -7,9 +7,9 @@ from jaxrl.agents import Agent
 from jaxrl.config.settings import Settings
 from jaxrl.envs import EnvMaker, env_maker
 from jaxrl.errors import UserError
+from jaxrl.jobs.data import Data, read_source
 from jaxrl.launch.suitability import require_same_kind_of_action
 from jaxrl.regression.data import FamilyData
-from jaxrl.training.data import Data, read_source
 from jaxrl.types import Spec
 
 _INPUTS = (

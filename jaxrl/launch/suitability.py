@@ -10,8 +10,8 @@ from jaxrl.agents import AGENTS, Agent
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, describe
 from jaxrl.fields import Choice
+from jaxrl.jobs.data import Data
 from jaxrl.training import updates
-from jaxrl.training.data import Data
 from jaxrl.training.fresh import learner_shapes
 from jaxrl.training.regime import Regime
 from jaxrl.types import Spec, WeightedBatch

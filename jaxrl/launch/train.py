@@ -9,6 +9,7 @@ from typing import Any
 from jaxrl.config import Config, ConfigSource, load_config
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, name_seeds
+from jaxrl.jobs.job import Job, run_job
 from jaxrl.launch import caveats, layout
 from jaxrl.launch.experiment import Experiment, folder_for
 from jaxrl.launch.monitor import Monitor
@@ -24,7 +25,6 @@ from jaxrl.system.machine import Machine, this_machine, unused_gpu
 from jaxrl.system.processes import can_fork
 from jaxrl.training.events import Reporter
 from jaxrl.training.fresh import count_weights
-from jaxrl.training.job import Job, run_job
 from jaxrl.training.run import Run
 
 

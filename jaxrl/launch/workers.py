@@ -19,7 +19,7 @@ from jaxrl.system.processes import STOP_SIGNALS, Child
 from jaxrl.training.events import Note, Reporter
 
 if TYPE_CHECKING:
-    from jaxrl.training.job import Job
+    from jaxrl.jobs.job import Job
 
 POLL_SECONDS = 0.1
 
@@ -158,7 +158,7 @@ def run_in_workers(
 
 def _work(beacon: Beacon, connection: Connection) -> None:
     def train(should_stop: Callable[[], bool]) -> None:
-        from jaxrl.training.job import run_job
+        from jaxrl.jobs.job import run_job
 
         run_job(connection.recv(), connection.send, should_stop, beacon)
 

@@ -14,13 +14,13 @@ from jaxrl.config.settings import Settings
 from jaxrl.datasets import preparation
 from jaxrl.datasets.family import Family, read_rollouts
 from jaxrl.errors import UserError, unknown_name
+from jaxrl.jobs.data import Data
+from jaxrl.jobs.shared_arrays import SharedArrays
 from jaxrl.regression.stepper import RegressionStepper
 from jaxrl.regression.zero_shot import Arena, ZeroShotEvaluator
 from jaxrl.system.console import note
 from jaxrl.system.files import user_path
-from jaxrl.training.data import Data
 from jaxrl.training.evaluators.base import Evaluator
-from jaxrl.training.shared_arrays import SharedArrays
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers.base import Stepper
 from jaxrl.training.steppers.held_out import evenly_spaced

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from jaxrl.config import Config
 from jaxrl.envs.beacon import Beacon
 from jaxrl.errors import UserError
+from jaxrl.jobs.job import Group, Job, run_job
 from jaxrl.launch import layout
 from jaxrl.launch.experiment import Experiment
 from jaxrl.launch.resumption import unfinished_runs
@@ -14,7 +15,6 @@ from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.studies.sharing import grouped, stack_key
 from jaxrl.system.console import note, quiet
 from jaxrl.training.events import Failed, Logged, Message, Note, Reporter
-from jaxrl.training.job import Group, Job, run_job
 from jaxrl.training.run import Run
 
 # The jobs of an earlier launch stop when they see the new one, but may take this long to save.

@@ -15,7 +15,8 @@ from jaxrl.agents import SAC
 from jaxrl.envs import env_maker
 from jaxrl.envs.shared_memory import SimulatorPool
 from jaxrl.envs.vector import InProcess
-from jaxrl.training import compiling, replay_transfer, run_axis
+from jaxrl.jobs import compiling
+from jaxrl.training import replay_transfer, run_axis
 from jaxrl.training.fresh import stored_shapes
 from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from jaxrl import load_policy
+from jaxrl.jobs import job
 from jaxrl.streams import Stream, stream_key, stream_seed
-from jaxrl.training import job
 from tests.support import assert_same_outcome, bits, train, transitions, weights
 
 ENVIRONMENTS = ["tests.toys:Drift", "tests.jax_toys:JaxDrift"]

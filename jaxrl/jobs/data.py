@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from jaxrl.config.settings import Settings
 from jaxrl.datasets import Dataset, preparation, read_dataset
+from jaxrl.jobs.shared_arrays import SharedArrays
 from jaxrl.system.console import note
 from jaxrl.training.evaluators.base import Evaluator
-from jaxrl.training.shared_arrays import SharedArrays
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers.base import Stepper
 from jaxrl.training.steppers.held_out import HeldOut

@@ -13,8 +13,10 @@ from jaxrl.config.settings import Settings
 from jaxrl.envs import EnvMaker
 from jaxrl.envs.beacon import Beacon
 from jaxrl.envs.registry import is_built_in
-from jaxrl.training import compiling, run_axis
-from jaxrl.training.data import Data
+from jaxrl.jobs import compiling
+from jaxrl.jobs.data import Data
+from jaxrl.jobs.simulators import Simulators, start_simulators
+from jaxrl.training import run_axis
 from jaxrl.training.evaluators.base import Evaluator, with_normalized_scores
 from jaxrl.training.evaluators.host import HostEvaluator
 from jaxrl.training.evaluators.jax_env import JaxEvaluator
@@ -24,7 +26,6 @@ from jaxrl.training.journal import Journal
 from jaxrl.training.loop import Loop
 from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
-from jaxrl.training.simulators import Simulators, start_simulators
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import host as host_stepper
 from jaxrl.training.steppers.base import Stepper
