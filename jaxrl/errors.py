@@ -25,6 +25,11 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
+def plural(count: int, noun: str) -> str:
+    """Returns the count with its noun, as in "1 job" and "2,000 jobs"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def name_seeds(seeds: Iterable[int]) -> str:
     """`seed 3`, or `seeds 3, 7`."""
     ordered = sorted(seeds)
