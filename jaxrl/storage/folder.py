@@ -41,7 +41,7 @@ class _CodeVersion(pydantic.BaseModel):
 
 
 class _Record(pydantic.BaseModel, strict=True):
-    """What is read back from config.json."""
+    """The part of config.json that is read back, and so must be valid."""
 
     id: str
     algo: str
@@ -57,7 +57,8 @@ class _Record(pydantic.BaseModel, strict=True):
     @classmethod
     def _describes_spaces(cls, stored: dict[str, Any]) -> dict[str, Any]:
         try:
-            hash(spec := Spec.from_json(stored))
+            spec = Spec.from_json(stored)
+            hash(spec)  # jit takes it as a static argument
             spec.normalize(spec.blank_transition().observations)
             spec.to_env_units(spec.blank_transition().actions)
         except (LookupError, TypeError, ValueError) as error:
@@ -75,6 +76,8 @@ class _Record(pydantic.BaseModel, strict=True):
 
 
 class ResultFolder:
+    """A `--save_dir`, which need not exist yet."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = user_path(path)
         self._config_path = self.path / "config.json"
@@ -83,9 +86,14 @@ class ResultFolder:
         return RunFiles(self.path, seed)
 
     def locked(self, shared: bool = False) -> contextlib.AbstractContextManager[int]:
-        """Creates the folder and keeps other launches out. Yields the descriptor of the lock.
+        """Creates the folder and returns a context that holds its lock and yields the descriptor.
 
-        A study's jobs share a folder, and each also locks its own seeds.
+        Args:
+            shared: Whether to admit other shared holders. Jobs that share a folder use this, and
+                each also locks its own seeds.
+
+        Raises:
+            UserError: On entering, if another process holds the lock.
         """
         refusal = (
             f"Another process is already training in {self.path}. Wait for it, stop it, or choose "
@@ -94,7 +102,12 @@ class ResultFolder:
         return locks.locked(self.path / ".lock", refusal, shared)
 
     def read_config(self) -> dict[str, Any] | None:
-        """The content of config.json, or None if the folder holds no results yet."""
+        """Returns the content of config.json, or None if the folder holds no results yet.
+
+        Raises:
+            UserError: If config.json is damaged, has an unknown format, or is missing although
+                there are results.
+        """
         if not self._config_path.exists():
             if self._run_paths():
                 raise UserError(
@@ -115,14 +128,27 @@ class ResultFolder:
         return dict(config)
 
     def config_to_continue(self, anew: bool) -> dict[str, Any] | None:
-        """`read_config` for a launch. Settings with which no run ever began bind nobody."""
+        """Returns the stored config that a launch must agree with, or None if there is none.
+
+        A config.json with which no run ever began is ignored, so a mistaken first launch does not
+        fix the folder's settings.
+
+        Args:
+            anew: Whether the launch starts from scratch, and so ignores what is stored.
+
+        Raises:
+            UserError: If the folder holds a study, or `read_config` refuses it.
+        """
         if (self.path / study_record.NAME).exists():
             raise UserError(f"{self.path} holds a study. Choose another --save_dir.")
         config = None if anew else self.read_config()
         return config if self._run_paths() else None
 
     def own_config(self) -> dict[str, Any]:
-        """Empty unless jaxrl wrote the folder's config.json. Other scripts use that name too."""
+        """Returns the checked part of config.json, or {} unless jaxrl wrote it and it is intact.
+
+        Other scripts write files of that name too, and reports must be able to read their folders.
+        """
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             config = json.loads(self._config_path.read_bytes())
             if "latest_launch" in config:
@@ -131,7 +157,7 @@ class ResultFolder:
         return {}
 
     def existing_config(self) -> dict[str, Any]:
-        """`read_config`, for a folder that the user has given as one that holds results."""
+        """Returns the content of config.json, and raises a `UserError` if there is no such file."""
         config = self.read_config() if self._config_path.exists() else None
         if config is None and (self.path / study_record.NAME).exists():
             raise UserError(f"{self.path} is a study. Give one of its <method>/<task> folders.")
@@ -140,7 +166,7 @@ class ResultFolder:
         return config
 
     def sound_seeds(self) -> list[int]:
-        """Those that have begun, and have not failed. A note names the others."""
+        """Returns the seeds that have a checkpoint and have not failed. A note names the others."""
         runs = {seed: self.run(seed) for seed in self.existing_config()["seeds"]}
         seeds = [
             seed for seed, run in runs.items() if run.checkpoints.paths() and not run.failure()
@@ -152,7 +178,13 @@ class ResultFolder:
         return seeds
 
     def find_checkpoint(self, seed: int, step: int | None = None) -> Checkpoint:
-        """The seed's checkpoint at `step`, or its newest intact one. Its replay is not checked."""
+        """Returns the seed's checkpoint at `step`, or by default its newest intact one.
+
+        The checkpoint's replay files are not checked.
+
+        Raises:
+            UserError: If there is no such seed or checkpoint, or the checkpoint is another run's.
+        """
         config = self.existing_config()
         if seed not in config["seeds"]:
             raise UserError(
@@ -180,7 +212,7 @@ class ResultFolder:
         files.write_json(self._config_path, {"format_version": files.FORMAT_VERSION, **config})
 
     def move_results_aside(self) -> Path | None:
-        """Moves all results to `previous/<date>/` and returns that; None if there were none."""
+        """Moves all results into `previous/<date>/`. Returns that path, or None if none moved."""
         # config.json goes last, so that a kill half-way leaves a folder that still opens.
         paths = [*self._run_paths(), *self.path.glob(self._config_path.name)]
         aside = files.place_aside(self.path)

@@ -1,9 +1,9 @@
-"""Child processes that cannot outlive their parent.
+"""Starts child processes that cannot outlive their parent.
 
 JAX does not survive a fork once it has started its threads, so a child is usually a fresh
-interpreter. Unlike multiprocessing's spawn, that never imports the user's script, which therefore
-needs no `__main__` guard. One of our own processes that has started no thread may fork instead,
-which spares the child seconds of importing.
+interpreter. Unlike multiprocessing's spawn, the child never imports the user's script, which
+therefore needs no `__main__` guard. A process of jaxrl's own that has started no thread may fork
+instead, which spares the child seconds of importing.
 """
 
 import contextlib
@@ -35,17 +35,21 @@ _BOOTSTRAP = (
     "from jaxrl.system.processes import _child_main; _child_main(int(sys.argv[1]))"
 )
 _PATIENCE_SECONDS = 10
-# A forked child closes these, or the processes at their other ends would never see them close.
+# A forked child must close the pipe ends that it inherits. While it holds a copy of one, the
+# process at the other end cannot see that the owner has closed it.
 _pipe_ends: weakref.WeakSet[Connection] = weakref.WeakSet()
-# How many threads this process may have and still fork. It is 0 in a user's own program.
+# How many threads this process may have and still fork. A user's own program leaves it at 0.
 _harmless_threads = 0
 
 
 class Child:
-    """Runs `main(connection)` in a new process.
+    """A new process that runs `main(connection)`, and ends when its parent does.
 
-    The child starts with the stop signals blocked, because a terminal or a scheduler sends them
-    to the whole group. A `main` that wants them installs its handlers and then unblocks them.
+    The child starts with the stop signals blocked, because a terminal or a scheduler sends them to
+    the whole process group. To receive them, `main` installs its handlers and unblocks them.
+
+    Attributes:
+        connection: The parent's end of a two-way pipe to the child.
     """
 
     def __init__(
@@ -55,9 +59,19 @@ class Child:
         inherited_files: Sequence[int] = (),
         may_fork: bool = False,
     ) -> None:
-        """With `may_fork`, `main` must not mind the libraries having been imported already."""
+        """Starts the process.
+
+        Args:
+            main: The function to run. It is sent by cloudpickle, and gets the child's end of the
+                pipe.
+            environment: Environment variables to set in the child, on top of the parent's.
+            inherited_files: File descriptors that stay open in the child.
+            may_fork: Whether to fork if `can_fork` allows it. The parent's imports have then
+                already run, so a library that reads `environment` on import will not see it.
+        """
         self.connection, their_end = Pipe()
-        # It becomes the child's input, and is never written: its end says that we are gone.
+        # The lifeline is the child's standard input. Nothing is written to it, so the child's read
+        # returns only when the parent is gone.
         lifeline, self._lifeline = Pipe(duplex=False)
         _pipe_ends.update([self.connection, self._lifeline])
         self._popen: subprocess.Popen[bytes] | None = None
@@ -76,7 +90,7 @@ class Child:
         self.send(main)
 
     def send(self, message: Any) -> None:
-        """Sends anything that cloudpickle can. A dead child shows when its reply is read."""
+        """Sends a message by cloudpickle. A dead child raises no error until its reply is read."""
         with contextlib.suppress(ConnectionError):
             self.connection.send_bytes(cloudpickle.dumps(message))
 
@@ -89,7 +103,11 @@ class Child:
             self._process.kill()
 
     def close(self) -> str:
-        """Waits for the child to end, by force if it lingers, and says how it ended."""
+        """Closes the pipe and waits for the child to end, killing it if that takes too long.
+
+        Returns:
+            How the child ended, as a phrase such as "exited with status 0".
+        """
         self.connection.close()
         waiter = self._popen or self._process
         try:
@@ -104,33 +122,46 @@ class Child:
 
 
 def collect_garbage_seldom() -> None:
-    """For a process of our own: importing and tracing make millions of objects that all stay."""
+    """Makes Python's garbage collector run less often. Call it only in jaxrl's own processes.
+
+    Importing and tracing create millions of objects that stay alive, so the usual frequent
+    collections only waste time.
+    """
     gc.set_threshold(100_000)
 
 
 def prepare_to_fork() -> None:
-    """Lets a launcher of our own fork its workers. It only can if NumPy is not imported yet."""
+    """Allows this process to fork its workers. Has no effect once NumPy has been imported."""
     global _harmless_threads
     if "numpy" not in sys.modules:
-        if not os.environ.keys() & BLAS_THREADS:  # or NumPy would start threads of its own
+        if not os.environ.keys() & BLAS_THREADS:  # NumPy starts threads unless it is told not to
             os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
         _harmless_threads = 1
 
 
 def can_fork() -> bool:
-    """Whether no library has started a thread here, as JAX does with its first computation."""
+    """Returns whether a fork is safe: this is jaxrl's own process, on Linux, with no extra thread.
+
+    JAX starts threads with its first computation.
+    """
     return sys.platform == "linux" and psutil.Process().num_threads() <= _harmless_threads
 
 
 def be_killed_with_parent() -> None:
-    """For a child that may hang in native code, where no thread of its own could end it."""
+    """Asks Linux to kill this process when its parent ends.
+
+    A child that hangs in native code may hold the GIL, and then no thread of its own can end it.
+    """
     if sys.platform == "linux":
         set_parent_death_signal = 1  # from <linux/prctl.h>
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
 
 
 def shared_memory_file(name: str, size: int = 0) -> int:
-    """Opens a file of `size` zeros that has no path, and ends with its last holder."""
+    """Creates a file of `size` zero bytes that has no path, and returns its descriptor.
+
+    The file vanishes when the last process that holds it closes it or ends.
+    """
     if hasattr(os, "memfd_create"):  # in memory, since a cluster's /tmp is often small
         descriptor = os.memfd_create(name)
     else:
@@ -159,9 +190,9 @@ def _spawn(
 def _fork(connection: Connection, lifeline: Connection, environment: Mapping[str, str]) -> int:
     sys.stdout.flush()
     sys.stderr.flush()
-    gc.freeze()  # or a collection would copy every page that holds an object
+    gc.freeze()  # a collection in the child would otherwise copy every page that holds an object
     with warnings.catch_warnings():
-        # Python 3.12 warns of the thread that only waits for our own parent to end.
+        # Python 3.12 warns about any other thread. Here that can only be `_exit_with_parent`.
         warnings.simplefilter("ignore", DeprecationWarning)
         pid = os.fork()
     if pid == 0:
@@ -197,7 +228,7 @@ def _adopt_environment(environment: Mapping[str, str]) -> None:
         if callable(signal.getsignal(number)):  # the parent's handler
             signal.signal(number, signal.SIG_DFL)
     if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()  # or all children would draw the same numbers from it
+        numpy_random.seed()  # all children would otherwise draw the same numbers
     if jax := sys.modules.get("jax"):
         for name, value in environment.items():
             if name.startswith("JAX_"):
@@ -207,11 +238,11 @@ def _adopt_environment(environment: Mapping[str, str]) -> None:
 
 def _child_main(descriptor: int) -> None:
     global _harmless_threads
-    _harmless_threads = 2  # this one and the next
+    _harmless_threads = 2  # the main thread, and the one that waits for the parent to end
     collect_garbage_seldom()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     connection = Connection(descriptor)
-    # Whatever the child starts must not hold this open, or the parent would miss our death.
+    # If the child's own children held the pipe open, the parent would not notice the child's death.
     os.set_inheritable(descriptor, False)
     _pipe_ends.add(connection)
     with contextlib.suppress(EOFError, ConnectionError):
