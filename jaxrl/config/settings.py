@@ -185,6 +185,11 @@ class Settings:
     dormant_threshold: NonNegative = flag(
         DORMANT_THRESHOLD, "the share of its layer's mean activation up to which a unit is dormant"
     )
+    callbacks: Kwargs | None = flag(
+        None,
+        "your own classes or functions that see each event of a run and may stop it, by name, "
+        "as in \"{'stop': {'kind': 'module:Class'}}\"; see docs/extending.md",
+    )
     tqdm: bool = flag(True, "show a progress bar")
     wandb: bool = flag(False, "mirror the metrics to Weights & Biases")
     wandb_project: str = flag("parallel_seeds", "the wandb project")

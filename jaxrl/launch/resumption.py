@@ -1,5 +1,7 @@
 """Finds where each of an experiment's runs goes on from."""
 
+import collections
+
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.launch.experiment import Experiment
 from jaxrl.system.console import note
@@ -8,9 +10,14 @@ from jaxrl.training.run import Run
 
 
 def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
-    """The runs with steps left, those furthest behind first. All are checked before any changes."""
+    """Returns the runs that have steps left, those furthest behind first.
+
+    Runs that have failed, or that a callback has stopped, are left out. Damaged checkpoints are
+    moved aside, but only after every seed has been checked.
+    """
     agent, settings, folder = experiment.agent, experiment.settings, experiment.folder
     runs, repairs, failed = [], [], []
+    stopped = collections.defaultdict(list)
     for seed in settings.all_seeds:
         files = folder.run(seed)
         if files.failure() and not settings.retry_failed:
@@ -29,7 +36,12 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
             repairs.append((run, checkpoint, damage))
         if checkpoint is None and experiment.origin:
             run.origin = experiment.origin.checkpoint(settings, seed)
-        if run.saved_step <= settings.max_steps and not run.is_saved_at(settings.max_steps):
+        if run.saved_step > settings.max_steps or run.is_saved_at(settings.max_steps):
+            continue
+        stop = files.stop()
+        if stop and stop.holds_under(settings) and run.is_saved_at(stop.step):
+            stopped[stop.callback].append(seed)
+        else:
             runs.append(run)
 
     for run, checkpoint, damage in repairs:
@@ -42,4 +54,9 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
             note(f"{run.name} begins anew, and its earlier returns are now in {moved}.")
     if failed:
         note(f"Skipping {name_seeds(failed)}, which failed earlier; --retry_failed tries again.")
+    for callback, seeds in stopped.items():
+        note(
+            f"Skipping {name_seeds(seeds)}, which the callback {callback!r} has stopped. To go "
+            "on, remove that callback or change one of its options."
+        )
     return sorted(runs, key=lambda run: run.saved_step)

@@ -1,4 +1,4 @@
-"""What a result folder says about its runs."""
+"""The results of training, as read from a result folder."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -13,23 +13,49 @@ from jaxrl.types import Row
 
 @dataclasses.dataclass(frozen=True)
 class RunResult:
+    """One seed's results.
+
+    Attributes:
+        seed: The run's seed.
+        step: The step of its newest checkpoint, or of its failure.
+        failure: The `step` and `reason` of its failure, or None if it has not failed.
+        rows: The lines of its metrics.jsonl.
+        stopped_by: The name of the callback that ended it early, or None.
+    """
+
     seed: int
-    step: int  # of the newest checkpoint, or of the failure
+    step: int
     failure: Failure | None
-    rows: list[Row] = dataclasses.field(repr=False)  # the lines of metrics.jsonl
+    rows: list[Row] = dataclasses.field(repr=False)
+    stopped_by: str | None = None
 
     def series(self, metric: str) -> dict[int, float]:
-        """The metric's value at each step that logged it."""
+        """Returns one metric's values.
+
+        Args:
+            metric: A key of the rows, such as "return" or "critic_loss".
+
+        Returns:
+            The value at each step that logged a finite one.
+        """
         return {row["step"]: row[metric] for row in self.rows if row.get(metric) is not None}
 
 
 @dataclasses.dataclass(frozen=True)
 class Results:
+    """The results of all the seeds that a launch asked for.
+
+    Attributes:
+        save_dir: The result folder.
+        runs: Each seed's results, in the order in which the seeds were asked for.
+    """
+
     save_dir: Path
-    runs: dict[int, RunResult]  # by seed, in the order asked for
+    runs: dict[int, RunResult]
 
     @property
     def seeds(self) -> list[int]:
+        """The seeds, in the order of the rows of `returns`."""
         return list(self.runs)
 
     @property
@@ -43,7 +69,15 @@ class Results:
         return self.curves("return")[1]
 
     def curves(self, metric: str) -> tuple[np.ndarray, np.ndarray]:
-        """Steps `(points,)` and values `(seeds, points)` of any metric; NaN where there is none."""
+        """Returns one metric's values for all seeds.
+
+        Args:
+            metric: A key of the logged rows, such as "return" or "critic_loss".
+
+        Returns:
+            The steps `(points,)` at which any seed logged it, and the values `(seeds, points)`,
+            with NaN where a seed has none.
+        """
         series = [run.series(metric) for run in self.runs.values()]
         steps = sorted(set().union(*series))
         values = [[points.get(step, np.nan) for step in steps] for points in series]
@@ -54,7 +88,9 @@ def read_results(folder: ResultFolder, seeds: Iterable[int]) -> Results:
     runs = {}
     for seed in seeds:
         run = folder.run(seed)
-        failure = run.failure()
+        failure, stop = run.failure(), run.stop()
         step = failure.step if failure else max(run.checkpoints.paths().values(), default=0)
-        runs[seed] = RunResult(seed, step, failure, run.logs.rows())
+        runs[seed] = RunResult(
+            seed, step, failure, run.logs.rows(), stop.callback if stop else None
+        )
     return Results(folder.path, runs)

@@ -1,11 +1,13 @@
 """One seed's files within a result folder."""
 
 import contextlib
+import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pydantic
 
+from jaxrl.config.settings import Settings
 from jaxrl.storage import locks
 from jaxrl.storage.checkpoints import Checkpoints, read_checkpoint
 from jaxrl.storage.logs import Logs
@@ -14,37 +16,61 @@ from jaxrl.system import files
 
 
 class Failure(NamedTuple):
-    """Why a run was stopped."""
+    """The step at which a run failed, and why."""
 
     step: int
     reason: str
     traceback: str = ""
 
 
+class Stop(NamedTuple):
+    """The step at which a callback ended a run, and which callback that was."""
+
+    step: int
+    callback: str  # its name in the config
+    entry: dict[str, Any]  # its kind and options there
+
+    def holds_under(self, settings: Settings) -> bool:
+        """Returns whether the settings still have the callback, with the same options."""
+        entry = (settings.callbacks or {}).get(self.callback)
+        return bool(json.loads(json.dumps(entry)) == self.entry)
+
+
 _FAILURE = pydantic.TypeAdapter(Failure)
+_STOP = pydantic.TypeAdapter(Stop)
 
 
 class RunFiles:
-    """The files of one seed."""
+    """One seed's checkpoints, logs and lock, and the record of its failure or early stop."""
 
     def __init__(self, save_dir: Path, seed: int) -> None:
+        self.save_dir = save_dir
         self.dir = save_dir / f"seed_{seed}"
         self.checkpoints = Checkpoints(self.dir)
         self.returns_path = save_dir / f"{seed}.txt"
         self.logs = Logs(self.dir, self.returns_path)
         self._failure_path = self.dir / "failure.json"
+        self._stop_path = self.dir / "stopped.json"
         self._lock_path = save_dir / f".lock_{seed}"
 
     def locked(self, patience: float) -> contextlib.AbstractContextManager[int]:
+        """Takes the seed's lock, waiting up to `patience` seconds for another holder."""
         refusal = f"Another process is still training {self.dir}."
         return locks.locked(self._lock_path, refusal, patience=patience)
 
     def is_locked(self) -> bool:
-        """Whether a study's job is training this seed."""
+        """Returns whether a job is training this seed."""
         return locks.is_held(self._lock_path)
 
-    def has_reached(self, step: int) -> bool:
-        """Whether the newest checkpoint is intact, and leaves nothing to do before `step`."""
+    def has_reached(self, step: int, settings: Settings | None = None) -> bool:
+        """Returns whether the newest checkpoint is intact, and leaves nothing to do before `step`.
+
+        A run that a callback has stopped has nothing left to do. If `settings` are given, that
+        holds only while they have the callback unchanged.
+        """
+        stop = self.stop()
+        if stop and (settings is None or stop.holds_under(settings)):
+            step = min(step, stop.step)
         path, saved = next(iter(self.checkpoints.paths().items()), (None, -1))
         if path is None or saved < step:
             return False
@@ -53,10 +79,11 @@ class RunFiles:
         return False
 
     def latest_step(self) -> int:
-        """The furthest step that was logged or saved. It is cheap, and may be asked often."""
+        """Returns the furthest step that was logged or saved. Cheap enough to poll."""
         return max([self.logs.latest_step(), *self.checkpoints.paths().values()])
 
     def failure(self) -> Failure | None:
+        """Returns why the run failed, or None if it has not."""
         if not self._failure_path.exists():
             return None
         with contextlib.suppress(OSError, ValueError):
@@ -71,3 +98,18 @@ class RunFiles:
 
     def clear_failure(self) -> None:
         self._failure_path.unlink(missing_ok=True)
+
+    def stop(self) -> Stop | None:
+        """Returns the early stop that the newest checkpoint was written for, if there is one."""
+        try:
+            stop = _STOP.validate_json(self._stop_path.read_bytes())
+        except (OSError, ValueError):
+            return None
+        return stop if stop.step == max(self.checkpoints.paths().values(), default=-1) else None
+
+    def record_stop(self, stop: Stop) -> None:
+        """Records an early stop, which counts only once its checkpoint has been written too."""
+        files.write_json(self._stop_path, stop._asdict())
+
+    def clear_stop(self) -> None:
+        self._stop_path.unlink(missing_ok=True)
