@@ -1,1 +1,1 @@
-"""Statistics, tables and figures from result folders. It imports no JAX."""
+"""Computes statistics, tables and figures from result folders, without importing JAX."""

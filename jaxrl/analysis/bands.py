@@ -5,26 +5,30 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrl.analysis import statistics
-from jaxrl.analysis.methods import Method
+from jaxrl.analysis.methods import Method, RunLog
 
 ALL_TASKS = "IQM over all tasks"
 
 
 class Band(NamedTuple):
-    """All arrays are `(points,)`."""
+    """A learning curve with its 95% bootstrap band. All arrays are `(points,)`."""
 
     steps: np.ndarray
     seconds: np.ndarray  # the runs' mean time to each step; NaN if they have no clock readings
     values: np.ndarray
     low: np.ndarray  # NaN where there is no interval
     high: np.ndarray
-    runs: np.ndarray
-    expected_runs: int
-    resets: list[int]
+    runs: np.ndarray  # how many runs have a value at each point
+    expected_runs: int  # how many runs there are in all
+    resets: list[int]  # the steps at which any run logged a reset
 
 
 def bands_of(method: Method, metric: str, window: int = 1) -> dict[str, Band]:
-    """The mean on each task, and with several, the IQM at the steps where each has a run."""
+    """Returns a metric's curve on each task, as the mean over the runs.
+
+    With several tasks, the key `ALL_TASKS` has the IQM over all runs, at the steps where every task
+    has a run. Each run is first smoothed over `window` points.
+    """
     curves = method.curves(metric)
     by_task = {
         task: _smoothed(curves.values[:, i], window).T for i, task in enumerate(curves.tasks)
@@ -40,10 +44,13 @@ def bands_of(method: Method, metric: str, window: int = 1) -> dict[str, Band]:
 
 
 def _smoothed(values: np.ndarray, window: int) -> np.ndarray:
-    """Each point of `(runs, steps)` as the mean of itself and up to `window - 1` before it."""
+    """Averages each finite point of `(runs, steps)` with up to `window - 1` earlier ones."""
     smooth = values.copy()
-    for run in smooth if window > 1 else ():
-        if (has := np.isfinite(run)).any():
+    if window <= 1:
+        return smooth
+    for run in smooth:
+        has = np.isfinite(run)
+        if has.any():
             sums = np.convolve(run[has], np.ones(min(window, has.sum())))[: has.sum()]
             run[has] = sums / np.arange(1, has.sum() + 1).clip(max=window)
     return smooth
@@ -56,7 +63,7 @@ def _band(
     steps: np.ndarray,
     statistic: statistics.Statistic,
 ) -> Band:
-    """`values` has a `(steps, runs)` array for each task."""
+    """Computes `statistic` and its interval at each step, from a `(steps, runs)` array per task."""
     present = np.isfinite(values)
     usable = present.any(2).all(0)
     steps, values, present = steps[usable], [x[usable] for x in values], present[:, usable]
@@ -71,9 +78,13 @@ def _band(
         if ends is not None:
             lines[1:, alike] = ends
     runs = [run for task in tasks for run in method.tasks[task]]
-    clocks = ([run.seconds[step] for run in runs if step in run.seconds] for step in steps.tolist())
-    seconds = np.array([np.mean(readings) if readings else np.nan for readings in clocks])
+    seconds = np.array([_mean_seconds(runs, step) for step in steps.tolist()])
     resets = sorted({row["step"] for run in runs for row in run.rows if row.get("reset")})
     return Band(
         steps, seconds, lines[0], lines[1], lines[2], present.sum((0, 2)), len(runs), resets
     )
+
+
+def _mean_seconds(runs: list[RunLog], step: int) -> float:
+    readings = [run.seconds[step] for run in runs if step in run.seconds]
+    return float(np.mean(readings)) if readings else np.nan

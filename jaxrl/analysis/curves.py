@@ -20,12 +20,12 @@ _WIDEST_LINEAR_RANGE = 100
 
 class _Panel(NamedTuple):
     title: str
-    bands: list[Band | None]  # of each plotted method
+    bands: list[Band | None]  # one for each plotted method; None if it has no curve here
     may_be_logarithmic: bool = False
 
 
 def curve_plots(report: Report) -> Iterator[Plot]:
-    """A figure for each metric that was asked for, with a panel a task; and one of diagnostics."""
+    """Yields the figures of each requested metric, over all tasks and by task, then diagnostics."""
     settings = report.settings
     for number, metric in enumerate(dict.fromkeys((settings.metric, *settings.curves))):
         suffix = "_" + re.sub(r"[^\w.-]+", "_", metric) if number else ""
@@ -46,11 +46,14 @@ def _diagnostics(report: Report) -> Iterator[Plot]:
     tasks = list(_by_task(report, metric))
     # Methods that share no task have no common curve, and each task then gets a figure.
     for number, task in enumerate([ALL_TASKS] if ALL_TASKS in tasks else tasks):
-        found = ((title, _by_task(report, k).get(task), k) for k, title in titles.items())
-        every = [_Panel(title, bands, k != metric) for title, bands, k in found if bands]
+        every = []
+        for key, title in titles.items():
+            if bands := _by_task(report, key).get(task):
+                every.append(_Panel(title, bands, may_be_logarithmic=key != metric))
         how = "The interquartile mean of all runs" if task == ALL_TASKS else "The mean over seeds"
-        what = f"Plasticity diagnostics{f' on {task}' * (task not in ('', ALL_TASKS))}. {how}"
-        yield _plot("diagnostics" + f"_{number + 1}" * (number > 0), report, every, "", what)
+        where = "" if task in ("", ALL_TASKS) else f" on {task}"
+        name = f"diagnostics_{number + 1}" if number else "diagnostics"
+        yield _plot(name, report, every, "", f"Plasticity diagnostics{where}. {how}")
 
 
 def _by_task(report: Report, metric: str) -> dict[str, list[Band | None]]:
@@ -60,6 +63,7 @@ def _by_task(report: Report, metric: str) -> dict[str, list[Band | None]]:
 
 
 def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what: str) -> Plot:
+    """Draws one figure of curves. `label` goes on the y axis, and `what` begins the caption."""
     figure, axes = panels(len(content))
     drawn = [band for panel in content for band in panel.bands if band]
     unit, seconds_in_unit = _time_unit(drawn) if report.settings.against == "time" else ("Steps", 0)
@@ -71,9 +75,10 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
         if may_be_logarithmic:
             _choose_scale(panel, np.concatenate([band.values for band in bands if band]))
         panel.set_title(
-            wrapped(title, 60 // min(len(content), 3) + 2), fontsize=8 if content[9:] else 9
+            wrapped(title, 60 // min(len(content), 3) + 2), fontsize=8 if len(content) > 9 else 9
         )
-        panel.xaxis.set_major_locator(MaxNLocator(4 if content[1:] else 7, steps=[1, 2, 5, 10]))
+        most_ticks = 4 if len(content) > 1 else 7
+        panel.xaxis.set_major_locator(MaxNLocator(most_ticks, steps=[1, 2, 5, 10]))
         if not seconds_in_unit:
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     label_axes(figure, axes, unit, label)
@@ -100,11 +105,12 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
 
 
 def _choose_scale(panel: Axes, values: np.ndarray) -> None:
-    """So that one method that explodes does not flatten the others."""
+    """Uses a logarithmic axis for a wide range, so that one exploding curve flattens no others."""
     typical = np.median(np.abs(values))
     if values.min() > 0 and values.max() > _WIDEST_LINEAR_RANGE * values.min() > 0:
         panel.set_yscale("log")
-        panel.yaxis.set_major_formatter("{x:g}")  # the default is a formula, and those are off
+        # The default labels are math text, which `style.RC` turns off.
+        panel.yaxis.set_major_formatter("{x:g}")
     elif np.abs(values).max() > _WIDEST_LINEAR_RANGE * typical > 0:
         panel.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(typical)))
         panel.yaxis.set_major_formatter("{x:g}")
@@ -112,22 +118,29 @@ def _choose_scale(panel: Axes, values: np.ndarray) -> None:
 
 
 def _time_unit(bands: Sequence[Band]) -> tuple[str, int]:
+    """Returns the label of the time axis, and the number of seconds in its unit."""
     longest = max(np.nanmax(band.seconds, initial=0) for band in bands)
-    unit, seconds = ("h", 3600) if longest > 10_000 else ("min", 60) if longest > 300 else ("s", 1)
-    return f"Wall time ({unit})", seconds
+    if longest > 10_000:
+        return "Wall time (h)", 3600
+    if longest > 300:
+        return "Wall time (min)", 60
+    return "Wall time (s)", 1
 
 
 def _draw_band(panel: Axes, xs: np.ndarray, band: Band, index: int, count: int) -> None:
+    """Draws curve `index` of `count`. The line is dotted where some runs are missing."""
     colour, is_whole = look(index)["color"], band.runs == band.expected_runs
     panel.fill_between(xs, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
     line = {"color": colour, "linewidth": 1.3 if len(xs) <= _SPARSE_POINTS else 0.7}
     panel.plot(xs, np.where(is_whole, band.values, np.nan), **line)
-    is_partial = np.convolve(~is_whole, [1, 1, 1])[1:-1] > 0  # and the points that it joins
+    # The dotted line reaches one point further on each side, so that it joins the solid one.
+    is_partial = np.convolve(~is_whole, [1, 1, 1])[1:-1] > 0
     panel.plot(xs, np.where(is_partial, band.values, np.nan), linestyle=":", **line)
     marked = marked_points(len(xs), index, count)
     panel.plot(xs[marked], band.values[marked], linestyle="none", **look(index), **_ON_TOP)
     if len(xs) == 1:  # a band needs two points
         panel.vlines(xs, band.low, band.high, color=colour)
-    resets = [step for step in band.resets if step <= band.steps[-1]]
-    for x in np.interp(resets, band.steps, xs) if len(band.resets) <= _MOST_RESET_MARKS else ():
-        panel.axvline(x, color=colour, linestyle="--", linewidth=0.6, alpha=0.6, zorder=1)
+    if len(band.resets) <= _MOST_RESET_MARKS:
+        resets = [step for step in band.resets if step <= band.steps[-1]]
+        for x in np.interp(resets, band.steps, xs):
+            panel.axvline(x, color=colour, linestyle="--", linewidth=0.6, alpha=0.6, zorder=1)

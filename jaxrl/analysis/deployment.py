@@ -10,7 +10,8 @@ from jaxrl.analysis import statistics
 from jaxrl.analysis.methods import RunLog
 from jaxrl.analysis.summary import Summary
 
-# Each ranking's held-out measure, under any of its names, and +1 if more of it is better.
+# The held-out measures that can rank draws. Each has the names under which agents log it, and
+# +1 if a higher value is better or -1 if a lower one is.
 RANKINGS = {
     "action error": (("validation_action_error",), -1),
     "TD error": (("validation_td_loss", "validation_critic_loss"), -1),
@@ -19,25 +20,35 @@ RANKINGS = {
 
 
 class Deployment(NamedTuple):
-    """Each array is `(policies,)`: entry `i` is for deploying `i + 1` of them."""
+    """The best scores of one search on one task, by the number of policies that are deployed.
+
+    Each array is `(policies,)`, and its entry `i` is for deploying `i + 1` of them.
+    """
 
     search: str
     task: str
     draws: list[str]  # the methods' names
-    expected: np.ndarray  # when they are chosen uniformly
-    deviation: np.ndarray
-    ranked: dict[str, np.ndarray]  # when they are chosen by each of RANKINGS that all have logged
-    picks: dict[str, str]  # the draw that each of those puts first
-    extremes: tuple[float, float]  # of the draws' scores
+    expected: np.ndarray  # the expected best score if policies are chosen uniformly
+    deviation: np.ndarray  # the standard deviation of that best score
+    ranked: dict[str, np.ndarray]  # the best score by each of RANKINGS that all draws have logged
+    picks: dict[str, str]  # the draw that each ranking puts first
+    extremes: tuple[float, float]  # the lowest and the highest of the draws' scores
 
 
 def deployments(summaries: Sequence[Summary], of_all: bool, sign: int) -> list[Deployment]:
-    """A policy is one draw's mean over seeds. With `of_all`, other methods make a search too."""
+    """Computes a `Deployment` for each search and task. A draw's score is its mean over seeds.
+
+    Args:
+        summaries: Every method's summary.
+        of_all: Whether the methods that belong to no search count as one more search.
+        sign: 1 if a higher score is better, and -1 if a lower one is.
+    """
     candidates = collections.defaultdict(list)
     for summary in summaries:
         search = summary.method.search or ("all methods" if of_all else None)
-        for task in summary.scores if search else ():
-            candidates[search, task].append(summary)
+        if search:
+            for task in summary.scores:
+                candidates[search, task].append(summary)
     found = []
     for (search, task), draws in candidates.items():
         gains = sign * np.array([draw.scores[task].mean() for draw in draws])
@@ -51,18 +62,19 @@ def deployments(summaries: Sequence[Summary], of_all: bool, sign: int) -> list[D
         low, high = sorted(sign * x for x in (gains.min(), gains.max()))
         methods = [x.name for x in draws]
         found.append(
-            Deployment(
-                str(search), task, methods, sign * best, deviation, ranked, picks, (low, high)
-            )
+            Deployment(search, task, methods, sign * best, deviation, ranked, picks, (low, high))
         )
     return found
 
 
 def _measure(runs: Sequence[RunLog], names: Sequence[str], step: int) -> float:
-    """The mean, over the runs that reached `step`, of the last value logged until then."""
+    """Averages a measure's last value up to `step` over the runs that got there, or gives NaN."""
     runs = [run for run in runs if run.rows and run.rows[-1]["step"] >= step]
     for name in names:
-        logged = ([x for at, x in run.series(name).items() if at <= step] for run in runs)
-        if latest := [values[-1] for values in logged if values]:
+        latest = []
+        for run in runs:
+            if values := [value for at, value in run.series(name).items() if at <= step]:
+                latest.append(values[-1])
+        if latest:
             return float(np.mean(latest))
     return np.nan

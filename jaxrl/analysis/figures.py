@@ -29,6 +29,7 @@ _LABEL_WIDTH = 34
 
 
 def plots_of(report: Report) -> Iterator[Plot]:
+    """Yields every figure of the report."""
     yield from curve_plots(report)
     yield _intervals(report)
     if report.improvements:
@@ -39,7 +40,7 @@ def plots_of(report: Report) -> Iterator[Plot]:
 
 
 def _ranges(labels: Sequence[str], columns: int) -> tuple[Figure, list[Axes]]:
-    """Panels side by side, with a row for each label."""
+    """Returns an empty figure with `columns` panels side by side, and a row for each label."""
     lines = max(label.count("\n") + 1 for label in labels)
     height = 0.8 + len(labels) * (0.1 + 0.13 * lines)
     figure = Figure((PAGE_INCHES if columns > 1 else 5.5, height), layout="constrained")
@@ -74,14 +75,18 @@ def _intervals(report: Report) -> Plot:
             _draw_estimate(panel, row, x.estimates[name], looks[x.name])
     figure.supxlabel(wrapped(report.heading, 90), fontsize="medium")
     caption = "Aggregates with 95% stratified bootstrap intervals."
-    caption += " Mean and median are over tasks." * ("median" in names)
+    if "median" in names:
+        caption += " Mean and median are over tasks."
     return Plot("intervals", caption, figure)
 
 
 def _improvement(report: Report) -> Plot:
-    firsts, seconds = ([wrapped(x[i], _LABEL_WIDTH) for x in report.improvements] for i in (0, 1))
-    figure, (panel,) = _ranges(max(firsts, seconds, key=lambda x: max(map(len, x))), 1)
-    figure.set_figwidth(3.5 + 0.065 * sum(min(max(map(len, x)), 34) for x in (firsts, seconds)))
+    firsts = [wrapped(first, _LABEL_WIDTH) for first, _ in report.improvements]
+    seconds = [wrapped(second, _LABEL_WIDTH) for _, second in report.improvements]
+    longest_first, longest_second = max(map(len, firsts)), max(map(len, seconds))
+    figure, (panel,) = _ranges(firsts if longest_first >= longest_second else seconds, 1)
+    characters = min(longest_first, _LABEL_WIDTH) + min(longest_second, _LABEL_WIDTH)
+    figure.set_figwidth(3.5 + 0.065 * characters)
     panel.set_yticks(range(len(firsts)), firsts)
     right = panel.secondary_yaxis("right")
     right.set_yticks(range(len(seconds)), seconds)
@@ -125,7 +130,8 @@ def _deployments(report: Report) -> Plot:
         panel.fill_between(budgets, low, high, color=look(0)["color"], alpha=0.18, linewidth=0)
         curves = [x.expected, *(x.ranked.get(title) for title in RANKINGS)]
         for index, best in enumerate(curves):
-            if best is not None:  # hollow, and of falling size, since the curves often coincide
+            if best is not None:
+                # The curves often coincide, so their markers are hollow and differ in size.
                 marks: Any = {
                     "markevery": marked_points(len(best), 0, 1),
                     "markersize": 9 - 1.7 * index,
@@ -137,10 +143,8 @@ def _deployments(report: Report) -> Plot:
     best_score = f"Best {report.label(report.settings.metric).lower()}"
     label_axes(figure, axes, "Policies deployed", best_score)
     names = ["chosen uniformly", *(f"ranked by {title}" for title in RANKINGS)]
-    used = [
-        0,
-        *(i for i, k in enumerate(RANKINGS, 1) if any(k in x.ranked for x in report.deployments)),
-    ]
+    drawn = {title for x in report.deployments for title in x.ranked}
+    used = [0, *(index for index, title in enumerate(RANKINGS, 1) if title in drawn)]
     add_legend(figure, [names[i] for i in used], [look(i) | {"mfc": "none"} for i in used])
     caption = (
         "Expected Online Performance. The band is the standard deviation under uniform choice, "

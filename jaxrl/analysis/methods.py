@@ -1,4 +1,4 @@
-"""Finds the runs in folders: ours, a study's, or other people's `<seed>.txt` files."""
+"""Loads the runs in result folders, in studies, and in other people's `<seed>.txt` files."""
 
 import dataclasses
 import math
@@ -22,6 +22,7 @@ from jaxrl.types import Row
 _RUN = re.compile(r"([0-9]+)\.txt|seed_([0-9]+)")
 _OF_A_TASK = ("env_name", "env_kwargs", "dataset", "family")
 _MAY_CHANGE = {x.name for x in dataclasses.fields(Settings) if not x.metadata["fixed"]}
+# Where the metrics that match each pattern come from, for the error if none was logged.
 _SOURCES = {
     r"env/.*": 'an environment gives in the info["metrics"] of an episode\'s last step',
     r".*/(dormant|dead|\w*rank|\w+_norm)": "is measured every --diagnostics_interval steps",
@@ -30,40 +31,54 @@ _SOURCES = {
 
 @dataclasses.dataclass(frozen=True)
 class RunLog:
+    """The metrics that one run has logged, and why it failed, if it did."""
+
     seed: int
     rows: list[Row]
-    seconds: dict[int, float] = dataclasses.field(default_factory=dict)  # by step
+    seconds: dict[int, float] = dataclasses.field(default_factory=dict)  # wall time, by step
     failure: str | None = None
 
     def series(self, metric: str) -> dict[int, float]:
-        """The metric's value at each step where it has a finite one."""
+        """Returns the metric's value at each step where it has a finite one."""
         pairs = ((row["step"], row.get(metric)) for row in self.rows)
         return {step: x for step, x in pairs if isinstance(x, int | float) and math.isfinite(x)}
 
 
 class Curves(NamedTuple):
-    """One metric of one method."""
+    """One metric of one method over training, as `load_results` returns it.
 
-    values: np.ndarray  # (runs, tasks, steps); NaN where a run has no value, or a task no such run
+    Attributes:
+        values: The metric, `(runs, tasks, steps)`. It is NaN where a run has no value at a step,
+            and where a task has fewer runs than the others.
+        tasks: The names of the tasks.
+        steps: The steps at which any run has a value, `(steps,)`, in rising order.
+        seeds: For each task, the seeds of its runs, in their order in `values`.
+    """
+
+    values: np.ndarray
     tasks: list[str]
-    steps: np.ndarray  # (steps,)
-    seeds: list[list[int]]  # for each task, the seeds of its runs
+    steps: np.ndarray
+    seeds: list[list[int]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Method:
+    """One algorithm with one choice of settings, and its runs on each task."""
+
     name: str
     tasks: dict[str, list[RunLog]]
-    search: str | None = None  # the search that this is one draw of
-    values: dict[str, Any] = dataclasses.field(default_factory=dict)  # that a study swept
-    max_steps: int | None = None  # that a study asked for
+    search: str | None = None  # the name of the random search, if the method is one of its draws
+    values: dict[str, Any] = dataclasses.field(default_factory=dict)  # what a study's sweeps set
+    max_steps: int | None = None  # known only for a study's methods
     folders: dict[str, Path] = dataclasses.field(default_factory=dict)  # by task
-    left_out: tuple[str, ...] = ()  # files and folders that seem to hold runs too
+    left_out: tuple[str, ...] = ()  # files and folders that seem to hold runs, but were not read
 
     def runs(self) -> Iterator[tuple[str, RunLog]]:
+        """Yields every run together with the name of its task."""
         return ((task, run) for task, runs in self.tasks.items() for run in runs)
 
     def logs(self, metric: str) -> bool:
+        """Returns whether any run has a finite value of the metric."""
         return any(run.series(metric) for _, run in self.runs())
 
     def curves(self, metric: str) -> Curves:
@@ -80,13 +95,25 @@ class Method:
 def load_results(
     path: str | os.PathLike[str], metric: str = "return", method: str | None = None
 ) -> Curves:
-    """A folder's curves, whose `values` are `(runs, tasks, steps)`. A study needs a `method`.
+    """Loads one metric's learning curves from a folder, which may still be training.
 
-    The folder holds `<seed>.txt` files, or one such folder per task. It may still be training.
+    Args:
+        path: A study, a folder of `<seed>.txt` files, or a folder with one such folder per task.
+        metric: The name of any logged metric.
+        method: Which of a study's methods to load, by its name or its folder's. It is needed only
+            if there are several.
+
+    Returns:
+        The curves, whose `values` are `(runs, tasks, steps)`.
+
+    Raises:
+        UserError: If the folder holds no results, the method is missing or unknown, or no run has
+            logged the metric.
     """
     methods = {x.name: x for x in load_methods([path])}
     by_folder = {path.parent.name: x.name for x in methods.values() for path in x.folders.values()}
-    method = method if method in methods else by_folder.get(method or "", method)
+    if method not in methods:
+        method = by_folder.get(method or "", method)
     if method is None and len(methods) > 1:
         raise UserError(f"{path} is a study. Give one of its methods: {', '.join(methods)}.")
     if method is not None and method not in methods:
@@ -97,6 +124,7 @@ def load_results(
 
 
 def require_metric(methods: Sequence[Method], metric: str) -> None:
+    """Raises a `UserError`, which says what was logged, unless some run has logged the metric."""
     if any(method.logs(metric) for method in methods):
         return
     runs = [run for method in methods for _, run in method.runs()]
@@ -110,26 +138,28 @@ def require_metric(methods: Sequence[Method], metric: str) -> None:
         raise UserError(
             f"No run has logged a return yet. --metric takes {', '.join(sorted(logged))}."
         )
-    hint = f"No run has logged it. These have been: {', '.join(sorted(logged))}."
+    hint = f"No run has logged it. The logged metrics are {', '.join(sorted(logged))}."
     raise unknown_name("metric", metric, logged, hint)
 
 
 def load_methods(paths: Sequence[str | os.PathLike[str]]) -> list[Method]:
-    """A study gives all of its methods. Any other folder is one, named by its last path part."""
+    """Loads all methods of each study. Any other folder is one method, which gets its name."""
     folders = list(dict.fromkeys(Path(os.path.normpath(user_path(x))) for x in paths))
     found = [(folder, method) for folder in folders for method in _methods_in(folder)]
     methods = []
     for folder, method in found:
         twins = [other for other, x in found if x.name == method.name]
         name = _told_apart(method.name, folder, twins)
-        searching = [other for other, x in found if x.search == method.search]
-        search = method.search and _told_apart(method.search, folder, searching)
+        search = method.search
+        if search:
+            searching = [other for other, x in found if x.search == search]
+            search = _told_apart(search, folder, searching)
         methods.append(dataclasses.replace(method, name=name, search=search))
     return _with_one_task_name(methods)
 
 
 def _told_apart(name: str, folder: Path, namesakes: Sequence[Path]) -> str:
-    """`name`, with as much of its folder's path as sets it apart from the same name in others."""
+    """Returns `name` with enough of its folder's path to tell it from namesakes elsewhere."""
     if len(set(namesakes)) == 1:
         return name
     path = folder.relative_to(os.path.commonpath([x.parent for x in namesakes]))
@@ -137,7 +167,10 @@ def _told_apart(name: str, folder: Path, namesakes: Sequence[Path]) -> str:
 
 
 def _with_one_task_name(methods: list[Method]) -> list[Method]:
-    """Loose files do not say what task they are from. Beside a single named task, it is that."""
+    """Gives unnamed tasks the name of the other methods' task, if those have exactly one.
+
+    Loose `<seed>.txt` files do not say which task they are from.
+    """
     named = {task for method in methods for task in method.tasks if task}
     if len(named) != 1:
         return methods
@@ -178,11 +211,15 @@ def _methods_in(folder: Path) -> list[Method]:
         strays = tuple(f"{task}/{x}" for task, path in folders.items() for x in _strays(path))
         return [Method(folder.name, tasks, folders=folders, left_out=strays)]
     is_parent = any(_RUN.fullmatch(path.name) for path in folder.glob("*/*/*"))
-    hint = f" It seems to hold several methods; give them all, as in {folder}/*" * is_parent
+    hint = (
+        f" It seems to hold several methods; give them all, as in {folder}/*" if is_parent else ""
+    )
     raise UserError(f"{folder} has no <seed>.txt files, and no folders of them.{hint}")
 
 
 def _strays(folder: Path) -> tuple[str, ...]:
+    """Returns the names in `folder` that seem to hold runs, but are not named as runs are."""
+
     def seems_to_hold_runs(path: Path) -> bool:
         if path.is_dir():
             return any(_RUN.fullmatch(x.name) for x in path.glob("*"))
@@ -193,7 +230,7 @@ def _strays(folder: Path) -> tuple[str, ...]:
 
 
 def _require_one_method(folder: Path, tasks: Iterable[Path]) -> None:
-    """`runs/` looks like one method's tasks, but holds whatever was trained."""
+    """Refuses a folder such as `runs/`, whose subfolders look like tasks but are methods."""
     configs = [config for path in tasks if (config := ResultFolder(path).own_config())]
     names = {repr([x["settings"].get(key) for key in _OF_A_TASK]) for x in configs}
     if len({x["algo"] for x in configs}) > 1 or len(names) < len(configs):
@@ -204,6 +241,7 @@ def _require_one_method(folder: Path, tasks: Iterable[Path]) -> None:
 
 
 def _require_its_own_folder(folder: Path, point: PointRecord, study: StudyRecord) -> None:
+    """Refuses a study's point that is listed twice, or whose folder has other values."""
     names = (point.method, point.task)
     if sum(x.path == point.path or (x.method, x.task) == names for x in study.points) > 1:
         raise UserError(f"study.json in {folder} has {point.path} or its name twice. Remove one.")
@@ -219,27 +257,37 @@ def _require_its_own_folder(folder: Path, point: PointRecord, study: StudyRecord
 
 
 def _with_job_error(run: RunLog, point: PointRecord) -> RunLog:
-    is_unfinished = not (run.failure or (run.rows and run.rows[-1]["step"] >= point.max_steps))
-    if is_unfinished and run.seed in point.errors:
+    """Marks an unfinished run as failed if the study has recorded an error for its job."""
+    is_finished = bool(run.rows) and run.rows[-1]["step"] >= point.max_steps
+    if not is_finished and not run.failure and run.seed in point.errors:
         return dataclasses.replace(run, failure=f"failed with its job: {point.errors[run.seed]}")
     return run
 
 
 def _runs_in(folder: Path, expected: Sequence[int] | None = None) -> list[RunLog]:
+    """Loads the folder's runs. A seed that is expected but has no files gets an empty log."""
     matches = [match for path in sorted(folder.glob("*")) if (match := _RUN.fullmatch(path.name))]
     texts: dict[int, Path] = {}
-    for match in (match for match in matches if match[1]):
-        if (other := texts.setdefault(int(match[1]), folder / match[0])).name != match[0]:
-            raise UserError(f"{other} and {match[0]} name the same seed. Rename one of them.")
-    seeds = {*(expected or ResultFolder(folder).own_config().get("seeds", ())), *texts}
-    seeds |= {int(x[2]) for x in matches if x[2] and (folder / x[0] / "metrics.jsonl").exists()}
+    seeds: set[int] = set()
+    for match in matches:
+        name, text_seed, folder_seed = match.group(0, 1, 2)
+        if text_seed:
+            seed = int(text_seed)
+            if seed in texts:
+                raise UserError(f"{texts[seed]} and {name} name the same seed. Rename one of them.")
+            texts[seed] = folder / name
+        elif (folder / name / "metrics.jsonl").exists():
+            seeds.add(int(folder_seed))
+    seeds.update(texts, expected or ResultFolder(folder).own_config().get("seeds", ()))
     return [_run_log(RunFiles(folder, seed), seed, texts.get(seed)) for seed in sorted(seeds)]
 
 
 def _run_log(files: RunFiles, seed: int, text: Path | None) -> RunLog:
     phases = files.logs.phases()
     rows = [row | phases.get(row["step"], {}) for row in files.logs.rows()]
-    rows = rows or (read_returns(text) if text else [])
-    failure = files.failure()
-    why = failure and f"failed at step {failure.step:,}: {failure.reason.splitlines()[0]}"
-    return RunLog(seed, rows, files.logs.seconds(), why or None)
+    if not rows and text:
+        rows = read_returns(text)
+    why = None
+    if failure := files.failure():
+        why = f"failed at step {failure.step:,}: {failure.reason.splitlines()[0]}"
+    return RunLog(seed, rows, files.logs.seconds(), why)

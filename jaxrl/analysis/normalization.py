@@ -1,7 +1,7 @@
 """Puts the scores of different tasks on one scale, from 0 to 1."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from jaxrl.analysis.methods import Method, RunLog
 from jaxrl.errors import UserError
@@ -10,31 +10,37 @@ from jaxrl.errors import UserError
 def normalized(
     methods: Sequence[Method], metric: str, how: str | tuple[float, float]
 ) -> list[Method]:
-    """The methods with `metric` rescaled in every row.
+    """Returns the methods with `metric` rescaled, so that a low score is 0 and a high one is 1.
 
-    `how` is a low and a high score; "observed", for each task's own over all methods and steps;
-    or "reference", for those of the dataset.
+    Args:
+        methods: The methods to rescale.
+        metric: The name of the score.
+        how: The low and the high score; or "observed", for each task's lowest and highest over all
+            methods and steps; or "reference", for the dataset's reference scores.
+
+    Raises:
+        UserError: If `how` is "reference", and `metric` is not the return or a run has no reference
+            scores.
     """
+    source = metric
     if how == "reference":
         _require_references(methods, metric)
-        source, ranges = "normalized_score", dict.fromkeys(_tasks(methods), (0.0, 100.0))
+        source = "normalized_score"
+        ranges = dict.fromkeys(_tasks(methods), (0.0, 100.0))
     elif isinstance(how, str):
-        source, ranges = (
-            metric,
-            {task: _observed(methods, task, metric) for task in _tasks(methods)},
-        )
+        ranges = {task: _observed(methods, task, metric) for task in _tasks(methods)}
     else:
-        source, ranges = metric, dict.fromkeys(_tasks(methods), how)
+        ranges = dict.fromkeys(_tasks(methods), how)
 
     def rescaled(run: RunLog, low: float, high: float) -> RunLog:
         scores = {step: (x - low) / (high - low) for step, x in run.series(source).items()}
         rows = [x | {metric: scores.get(x["step"])} if metric in x else x for x in run.rows]
         return dataclasses.replace(run, rows=rows)
 
-    def tasks_of(method: Method) -> Mapping[str, list[RunLog]]:
+    def tasks_of(method: Method) -> dict[str, list[RunLog]]:
         return {k: [rescaled(run, *ranges[k]) for run in runs] for k, runs in method.tasks.items()}
 
-    return [dataclasses.replace(method, tasks=dict(tasks_of(method))) for method in methods]
+    return [dataclasses.replace(method, tasks=tasks_of(method)) for method in methods]
 
 
 def _tasks(methods: Sequence[Method]) -> set[str]:
@@ -50,7 +56,10 @@ def _observed(methods: Sequence[Method], task: str, metric: str) -> tuple[float,
 
 def _require_references(methods: Sequence[Method], metric: str) -> None:
     if metric != "return":
-        raise UserError(f"Reference scores are for returns, and not for {metric}.")
+        raise UserError(
+            f"Reference scores are for returns, and not for {metric}. Give --normalize a low and a "
+            "high score, or observed."
+        )
     for method in methods:
         for task, run in method.runs():
             if run.series("return") and not run.series("normalized_score"):

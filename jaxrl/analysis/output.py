@@ -1,4 +1,4 @@
-"""Writes a report's files, and the one page that holds all of it."""
+"""Writes a report's tables and figures as files, and as one self-contained HTML page."""
 
 import base64
 import html
@@ -20,6 +20,7 @@ from jaxrl.system.console import note, printable
 from jaxrl.system.files import write_atomically
 
 DOTS_PER_INCH = 200
+# The files that only some reports have, so that an earlier report may leave them behind.
 _OURS = re.compile(r"(curves|aggregate|diagnostics|improvement|deployment).*\.(png|pdf|csv)")
 _CSS = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff;
@@ -57,8 +58,13 @@ def write_report(report: Report, folder: Path) -> Path:
     texts["report.html"] = _page(report, every_table, figures)
     files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     if not _holds_a_report(folder):
-        for name in (name for name in files if (folder / name).exists()):
-            raise UserError(f"{folder / name} is from no report, and would be lost. Change --out.")
+        for name in files:
+            if (folder / name).exists():
+                raise UserError(
+                    f"{folder / name} is not from an earlier report, and would be lost. Choose "
+                    "another --out."
+                )
+    # report.json goes first, so that the folder counts as a report's even after a kill.
     for name, content in sorted(files.items(), key=lambda file: file[0] != "report.json"):
         write_atomically(folder / name, content)
     stale = (x.name for x in folder.iterdir() if _OURS.fullmatch(x.name) and x.name not in files)
@@ -96,19 +102,17 @@ def _figure(plot: Plot, png: bytes) -> str:
 
 
 def _table(table: tables.Table) -> str:
-    def cell(text: str, is_text: str) -> str:
-        """Names may break at underscores, and an interval goes under its value."""
-        escaped = _text(text)
-        return (
-            escaped.replace("_", "_<wbr>")
-            if is_text
-            else re.sub(r" (\(.* to .*\))$", r"<small>\1</small>", escaped)
-        )
+    def cell(text: str, column: int, tag: str) -> str:
+        if column < table.text_columns:
+            breakable = _text(text).replace("_", "_<wbr>")
+            return f'<{tag} class="text">{breakable}</{tag}>'
+        # An interval goes under its value.
+        stacked = re.sub(r" (\(.* to .*\))$", r"<small>\1</small>", _text(text))
+        return f"<{tag}>{stacked}</{tag}>"
 
     def row(cells: Sequence[str], tag: str) -> str:
-        kinds = [' class="text"' * (column < table.text_columns) for column in range(len(cells))]
-        pairs = zip(kinds, cells, strict=True)
-        return f"<tr>{''.join(f'<{tag}{kind}>{cell(x, kind)}</{tag}>' for kind, x in pairs)}</tr>"
+        content = "".join(cell(text, column, tag) for column, text in enumerate(cells))
+        return f"<tr>{content}</tr>"
 
     rows = "\n".join([row(table.rows[0], "th"), *(row(cells, "td") for cells in table.rows[1:])])
     return f'<h2>{_text(table.title)}</h2>\n<div class="table"><table>\n{rows}\n</table></div>'

@@ -1,4 +1,4 @@
-"""All that a report says, before it is put into tables, figures or a page."""
+"""Computes everything that a report says, before it is put into tables, figures or a page."""
 
 import dataclasses
 import functools
@@ -27,6 +27,20 @@ _DIAGNOSTICS = {
 
 
 class Report:
+    """The scores, comparisons and notes for the methods in some folders.
+
+    Attributes:
+        settings: The flags, with `metric` set to the one that is really scored.
+        own_names: The methods' names before `--names` replaced them.
+        is_minimized: Whether a lower score is better.
+        summaries: Each method's scores and aggregates, in the order of the folders.
+        best_first: The summaries, from the best IQM to the worst.
+        steps: The different steps at which methods are scored, in rising order.
+        notes: What the reader must know about missing runs and weak evidence.
+        improvements: The probability of improvement, by pair of method names.
+        deployments: The Expected Online Performance of each search on each task.
+    """
+
     def __init__(self, paths: Sequence[str], settings: ReportSettings) -> None:
         methods, remarks = load_methods(paths), []
         if settings.metric == "return" and _has_only_held_out_measures(methods):
@@ -37,7 +51,7 @@ class Report:
         self.is_minimized = is_cost if settings.minimize is None else settings.minimize
         sign = -1 if self.is_minimized else 1
         if names := settings.names:
-            if not len(set(names)) == len(names) == len(methods):
+            if len(names) != len(methods) or len(set(names)) != len(names):
                 found = "; ".join(method.name for method in methods)
                 raise UserError(f"--names has {len(set(names))} names for these methods: {found}.")
             methods = [dataclasses.replace(x, name=k) for x, k in zip(methods, names, strict=True)]
@@ -50,7 +64,8 @@ class Report:
         optimum = settings.optimum
         if settings.normalize:
             methods = normalized(methods, settings.metric, settings.normalize)
-            optimum = float(not self.is_minimized) if optimum is None else optimum
+            if optimum is None:
+                optimum = 0.0 if self.is_minimized else 1.0
         steps, notes = summary.choose_steps(methods, settings.metric, settings.step)
         self.summaries = [
             summary.summarize(method, settings.metric, step, optimum, sign)
@@ -73,27 +88,27 @@ class Report:
     @property
     def heading(self) -> str:
         when = f"step {self.steps[0]:,}" if len(self.steps) == 1 else "each method's own step"
-        return (
-            f"{self.label(self.settings.metric)} at {when}{' (less is better)' * self.is_minimized}"
-        )
+        direction = " (less is better)" if self.is_minimized else ""
+        return f"{self.label(self.settings.metric)} at {when}{direction}"
 
     def label(self, metric: str) -> str:
-        is_normalized = metric == self.settings.metric and self.settings.normalize
-        words = ("normalised " if is_normalized else "") + metric.replace("_", " ").replace(
-            "/", ": "
-        )
+        """Returns a metric's name as a title: `critic/weight_norm` gives "Critic: weight norm"."""
+        words = metric.replace("_", " ").replace("/", ": ")
+        if metric == self.settings.metric and self.settings.normalize:
+            words = f"normalised {words}"
         return words[:1].upper() + words[1:]
 
     @property
     def aggregates(self) -> list[str]:
-        """Those worth showing. On one task, the median over tasks is only the mean again."""
+        """The names of the aggregates to show. With one task, the median only repeats the mean."""
         several = any(len(x.scores) > 1 for x in self.summaries)
-        known = (k for k in summary.TITLES if any(k in x.estimates for x in self.summaries))
+        estimated = {name for x in self.summaries for name in x.estimates}
+        known = [name for name in summary.TITLES if name in estimated]
         return [name for name in known if several or name != "median"]
 
     @functools.cached_property
     def plotted(self) -> list[summary.Summary]:
-        """The methods that share a plot: all of them, or of many, those with the best IQM."""
+        """The methods that get curves: all, or the `MOST_CURVES` that have the best IQM."""
         chosen = {x.name for x in self.best_first[:MOST_CURVES]}
         return [x for x in self.summaries if x.name in chosen]
 
@@ -103,7 +118,7 @@ class Report:
         runs = (run for x in self.summaries for _, run in x.method.runs())
         logged = {k for run in runs for row in run.rows for k, x in row.items() if x is not None}
         nets = [x.removesuffix("/weight_norm") for x in logged if re.fullmatch(_OF_A_NET, x)]
-        # An agent's other nets, and every layer, are for --curves.
+        # At most two nets are shown, by preference the critic and the actor. --curves plots others.
         nets = sorted({"critic", "actor"}.intersection(nets) or nets, reverse=True)[:2]
         titles = {"overestimation": "Value overestimation"} if nets else {}
         for net in nets:
@@ -112,7 +127,7 @@ class Report:
 
     @functools.cached_property
     def bands(self) -> dict[str, dict[str, dict[str, Band]]]:
-        """By metric, method and task."""
+        """The learning curves, by metric, then method, then task."""
         metrics = dict.fromkeys((self.settings.metric, *self.settings.curves, *self.diagnostics))
         return {
             k: {x.name: bands_of(x.method, k, self.settings.smooth) for x in self.summaries}
@@ -120,6 +135,7 @@ class Report:
         }
 
     def as_json(self) -> dict[str, dict[str, Any]]:
+        """Returns what `--json` prints: an entry of plain values for each method."""
         return {x.name: self._entry(x) for x in self.summaries}
 
     def _entry(self, method: summary.Summary) -> dict[str, Any]:
@@ -135,7 +151,7 @@ class Report:
             if method.name == first:
                 entry["improvement"][second] = {"probability": chance, "ci": ends}
             elif method.name == second:
-                mirrored = ends and (1 - ends[1], 1 - ends[0])
+                mirrored = (1 - ends[1], 1 - ends[0]) if ends else None
                 entry["improvement"][first] = {"probability": 1 - chance, "ci": mirrored}
         searches = [x for x in self.deployments if method.name in x.draws]
         entry["expected_best"] = {x.task: x.expected.tolist() for x in searches}
@@ -143,6 +159,6 @@ class Report:
 
 
 def _has_only_held_out_measures(methods: Sequence[Method]) -> bool:
-    return not any(x.logs("return") for x in methods) and any(
-        x.logs(_WITHOUT_RETURNS) for x in methods
-    )
+    if any(method.logs("return") for method in methods):
+        return False
+    return any(method.logs(_WITHOUT_RETURNS) for method in methods)

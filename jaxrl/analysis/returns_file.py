@@ -1,4 +1,4 @@
-"""A `<seed>.txt` of `step return` lines, as other people's scripts write them too."""
+"""Reads a `<seed>.txt` of `step return` lines, also as other people's scripts write them."""
 
 import math
 import re
@@ -11,7 +11,14 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def read_returns(path: Path) -> list[Row]:
-    """Rows in step order. A step that is there twice, as after a resume, has its later value."""
+    """Returns the file's rows in step order, with None for a return that is not finite.
+
+    A step that appears twice, as after a resume, gets its later value. Comments, a header and a
+    last line that stops after its step are skipped.
+
+    Raises:
+        UserError: If the file cannot be read, or any other line is not a step and a return.
+    """
     try:
         text = path.read_text("utf-8-sig", errors="replace")
     except OSError as error:
@@ -41,6 +48,7 @@ def read_returns(path: Path) -> list[Row]:
 def _parse(line: str) -> tuple[int, float]:
     cells = re.split(r"[,;]?\s+|;", line)
     step, value = cells if len(cells) > 1 else line.split(",")
+    # In 1,234 or a step of 1.000, the mark could part either decimals or thousands.
     is_in_doubt = _THOUSANDS.fullmatch(value) or _THOUSANDS.fullmatch(step.replace(".", ","))
     if is_in_doubt or float(step) < 0 or not float(step).is_integer():
         raise ValueError(line)

@@ -28,25 +28,25 @@ RC: Any = {
     "lines.markersize": 4,
     "legend.frameon": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-    "text.parse_math": False,  # or a name with two $ would become a formula
+    "text.parse_math": False,  # a name with two $ would otherwise become a formula
     "text.usetex": False,
 }
 _MARKERS_PER_LINE = 6
 
 
 class Plot(NamedTuple):
-    name: str  # of its files
+    name: str  # the name of its files, without .png or .pdf
     caption: str
     figure: Figure
 
 
 def look(index: int) -> dict[str, Any]:
-    """The colour and the marker of the `index`-th line."""
+    """Returns the colour and the marker of line number `index`."""
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 
 def marked_points(points: int, index: int, lines: int) -> slice:
-    """A few of a line's points, and other ones than its neighbours'."""
+    """Chooses the few points that get a marker on line `index` of `lines`, staggered by line."""
     every = max(points // _MARKERS_PER_LINE, 1)
     return slice(every * index // lines, None, every)
 
@@ -61,14 +61,20 @@ def label_axes(figure: Figure, axes: Sequence[Axes], x: str, y: str) -> None:
 
 
 def wrapped(text: str, width: int) -> str:
-    """Lines of at most `width`, broken at underscores too."""
+    """Wraps text into lines of at most `width`, breaking at spaces and after underscores."""
+    # textwrap breaks after hyphens. So real ones are hidden, and each underscore gets a stand-in.
     pieces = textwrap.wrap(printable(text).replace("-", "\0").replace("_", "_-"), width)
     return "\n".join(pieces).replace("-", "").replace("\0", "-")
 
 
 def panels(count: int, extra_inches: float = 0.0) -> tuple[Figure, list[Axes]]:
-    """A figure with `count` panels in rows, and `extra_inches` of height for a legend."""
-    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
+    """Returns a figure with `count` panels in rows, and `extra_inches` of height for a legend."""
+    if count == 4:
+        columns = 2
+    elif count <= 9:
+        columns = min(count, 3)
+    else:
+        columns = 4
     rows, height = math.ceil(count / columns), {1: 3.0, 2: 2.4, 3: 1.9, 4: 1.6}[columns]
     width = PAGE_INCHES if count > 1 else 5.0
     figure = Figure((width, rows * height + extra_inches), layout="constrained")
@@ -76,7 +82,7 @@ def panels(count: int, extra_inches: float = 0.0) -> tuple[Figure, list[Axes]]:
 
 
 def add_legend(figure: Figure, names: Sequence[str], looks: Sequence[dict[str, Any]]) -> None:
-    """Above the panels, which keep their height however many lines it takes."""
+    """Adds a legend above the panels, and makes the figure taller so that they keep their size."""
     width, height = figure.get_size_inches()
     labels = [wrapped(name, int(13 * width)) for name in names]
     longest = max(len(line) for label in labels for line in label.splitlines() or [""])

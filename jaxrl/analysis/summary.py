@@ -15,10 +15,12 @@ from jaxrl.storage.folder import ResultFolder
 
 TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
 MOST_METHODS_IN_PAIRS = 8
-FEW_RUNS = 4  # with no more, a bootstrap interval is little more than their range
+FEW_RUNS = 4  # up to this many runs, a bootstrap interval is little more than their range
 
 
 class Estimate(NamedTuple):
+    """A statistic's value, and its 95% bootstrap interval unless there are too few runs for one."""
+
     value: float
     interval: tuple[float, float] | None
 
@@ -35,6 +37,8 @@ class Estimate(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
+    """One method's scores at one step, with their aggregates and notes on missing runs."""
+
     method: Method
     step: int
     scores: dict[str, np.ndarray]  # (runs,) for each task that has any at the step
@@ -47,17 +51,22 @@ class Summary:
 
     @property
     def runs(self) -> int:
+        """How many runs have a score at the step, over all tasks."""
         return sum(map(len, self.scores.values()))
 
     @property
     def missing(self) -> int:
+        """How many runs have no score at the step, over all tasks."""
         return sum(map(len, self.method.tasks.values())) - self.runs
 
 
 def choose_steps(
     methods: Sequence[Method], metric: str, wanted: int | None
 ) -> tuple[list[int], list[str]]:
-    """Each method's step, and notes. Steps differ only where a study's `max_steps` do."""
+    """Returns the step at which to score each method, and notes about that choice.
+
+    All methods share one step, unless none is `wanted` and a study gave them different `max_steps`.
+    """
     common, notes = _choose_step(methods, metric, wanted)
     lengths = {x.max_steps for x in methods if x.logs(metric)}
     if wanted is not None or None in lengths or len(lengths) == 1:
@@ -73,13 +82,13 @@ def choose_steps(
 def _choose_step(
     methods: Sequence[Method], metric: str, wanted: int | None
 ) -> tuple[int, list[str]]:
-    """By default, the latest of the steps that most runs have. Failed runs do not hold it back."""
+    """Returns `wanted`, or the latest of the steps that the most unfailed runs have, and notes."""
     runs = [run for method in methods for _, run in method.runs() if run.series(metric)]
     every_step = {step for run in runs for step in run.series(metric)}
     if wanted is not None:
         if wanted not in every_step:
-            nearest = sorted(sorted(every_step, key=lambda step: abs(step - wanted))[:2])
-            choices = " or ".join(map(str, nearest))
+            nearest = sorted(every_step, key=lambda step: abs(step - wanted))[:2]
+            choices = " or ".join(map(str, sorted(nearest)))
             raise UserError(f"No run has a {metric} at step {wanted}. Try --step {choices}.")
         return wanted, []
     healthy = [run for run in runs if not run.failure] or runs
@@ -94,9 +103,19 @@ def _choose_step(
 
 
 def summarize(method: Method, metric: str, step: int, optimum: float | None, sign: int) -> Summary:
+    """Collects a method's scores at one step, and computes their aggregates.
+
+    Args:
+        method: The method to score.
+        metric: The name of the score.
+        step: The step at which to take it.
+        optimum: The score that the optimality gap is measured from, or None for no gap.
+        sign: 1 if a higher score is better, and -1 if a lower one is.
+    """
     scores, notes = {}, []
     for task, runs in method.tasks.items():
-        values = [x for run in runs if (x := run.series(metric).get(step)) is not None]
+        curves = [run.series(metric) for run in runs]
+        values = [curve[step] for curve in curves if step in curve]
         if values:
             scores[task] = np.array(values, float)
         by_fate = collections.defaultdict(list)
@@ -130,6 +149,7 @@ def summarize(method: Method, metric: str, step: int, optimum: float | None, sig
 
 
 def _mixed_code(method: Method) -> Iterator[str]:
+    """Yields a note for each task whose runs used different versions of the user's code."""
     for task, folder in method.folders.items():
         versions = ResultFolder(folder).own_config().get("own_code", [])
         if len(versions) > 1:
@@ -141,7 +161,7 @@ def _mixed_code(method: Method) -> Iterator[str]:
 
 
 def _fate(run: RunLog, metric: str, step: int) -> str:
-    """What there is to say of a run, if anything."""
+    """Says why a run has no score at `step`, or how it failed. Returns "" if all is well."""
     steps = run.series(metric)
     counted = "counted" if step in steps else "not counted"
     if run.failure:
@@ -159,16 +179,21 @@ def _fate(run: RunLog, metric: str, step: int) -> str:
 
 
 def unequal_tasks(summaries: Sequence[Summary]) -> list[str]:
+    """Returns a note for each method that lacks a score on a task where another has one."""
     every = {task for summary in summaries for task in summary.scores}
-    return [
-        f"{summary.name} has no score on {', '.join(x or 'an unnamed task' for x in lacking)}, so "
-        "its aggregates cannot be compared with those that do."
-        for summary in summaries
-        if summary.scores and (lacking := sorted(every - summary.scores.keys()))
-    ]
+    notes = []
+    for summary in summaries:
+        lacking = [task or "an unnamed task" for task in sorted(every - summary.scores.keys())]
+        if summary.scores and lacking:
+            notes.append(
+                f"{summary.name} has no score on {', '.join(lacking)}, so its aggregates cannot be "
+                "compared with those that do."
+            )
+    return notes
 
 
 def few_runs(summaries: Sequence[Summary]) -> list[str]:
+    """Returns a note if any method has so few runs that its intervals mislead."""
     if not any(1 < x.runs <= FEW_RUNS for x in summaries):
         return []
     return [
@@ -177,14 +202,15 @@ def few_runs(summaries: Sequence[Summary]) -> list[str]:
 
 
 def best_first(summaries: Sequence[Summary], sign: int) -> list[Summary]:
-    """By IQM, with those that have no score last. `sign` is -1 where less is better."""
+    """Sorts by IQM, best first, and with unscored methods last. `sign` is -1 if less is better."""
     return sorted(summaries, key=lambda x: -sign * x.estimates["iqm"].value if x.scores else np.inf)
 
 
 def improvements(summaries: Sequence[Summary], sign: int) -> dict[tuple[str, str], Estimate]:
-    """P(first beats second) on their common tasks, with the better IQM first.
+    """Returns P(first beats second) on common tasks, by pairs of names with the better IQM first.
 
-    Among many methods, or the draws of a search, only the best is compared with the others.
+    If there are many methods, or all are draws of a search, only the best is compared with the
+    others.
     """
     ranked = [x for x in best_first(summaries, sign) if x.scores]
     is_crowd = len(ranked) > MOST_METHODS_IN_PAIRS or all(x.method.search for x in ranked)

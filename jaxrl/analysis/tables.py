@@ -16,7 +16,7 @@ from jaxrl.system.console import aligned, printable
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*"},  # which `\\` would take as its own
+    **{character: f"{{{character}}}" for character in "[]*"},  # or `\\` reads them as options
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -30,10 +30,11 @@ _BUDGETS = (1, 2, 3, 5, 10, 20, 50, 100)
 class Table(NamedTuple):
     title: str
     rows: list[list[str]]  # the first is the header
-    text_columns: int = 1  # the others hold numbers
+    text_columns: int = 1  # how many leading columns hold text; the others hold numbers
 
 
 def tables_of(report: Report, with_tasks: bool) -> list[Table]:
+    """Returns the report's tables. `with_tasks` adds one with a row for each task and method."""
     tables = [_aggregates(report)]
     if report.improvements:
         rows = [[x, y, _with_interval(p, 2)] for (x, y), p in report.improvements.items()]
@@ -50,9 +51,11 @@ def tables_of(report: Report, with_tasks: bool) -> list[Table]:
 
 
 def _decimals(report: Report) -> int:
-    """Enough for four digits of the largest score."""
+    """Returns how many decimals show about four digits of the largest score."""
     sizes = [np.abs(scores).max() for x in report.summaries for scores in x.scores.values()]
-    return max(3 - math.floor(math.log10(max(sizes, default=0) or 1)), 1) - (max(sizes) < 1)
+    largest = max(sizes)
+    decimals = max(3 - math.floor(math.log10(largest or 1)), 1)
+    return decimals - 1 if largest < 1 else decimals  # the 0 before the point counts as a digit
 
 
 def _with_interval(estimate: Estimate | None, decimals: int) -> str:
@@ -65,17 +68,21 @@ def _with_interval(estimate: Estimate | None, decimals: int) -> str:
 def _aggregates(report: Report) -> Table:
     names = report.aggregates
     has_steps = len(report.steps) > 1
-    rows = [["Method", *["Step"] * has_steps, "Runs", *(TITLES[name] for name in names)]]
+    leading = ["Method", "Step"] if has_steps else ["Method"]
+    rows = [[*leading, "Runs", *(TITLES[name] for name in names)]]
     for x in report.summaries:
         runs = f"{x.runs} of {x.runs + x.missing}" if x.missing else str(x.runs)
         cells = (_with_interval(x.estimates.get(name), _decimals(report)) for name in names)
-        rows.append([x.name, *[f"{x.step:,}"] * has_steps, runs, *cells])
+        leading = [x.name, f"{x.step:,}"] if has_steps else [x.name]
+        rows.append([*leading, runs, *cells])
     return Table(f"{report.heading}, with 95% stratified bootstrap intervals", rows)
 
 
 def _draws(report: Report) -> Table:
     rows = [["Method", "Values", "Ranked first by", "IQM"]]
-    for x in (x for x in report.best_first if x.method.search):
+    for x in report.best_first:
+        if not x.method.search:
+            continue
         values = ", ".join(f"{key}={value}" for key, value in x.method.values.items())
         picks = {
             k for found in report.deployments for k, name in found.picks.items() if name == x.name
@@ -88,7 +95,9 @@ def _draws(report: Report) -> Table:
 def _by_task(report: Report, tasks: Sequence[str]) -> Table:
     rows, decimals = [["Task", "Method", "Runs", "Mean"]], _decimals(report)
     for task in tasks:
-        for x in (x for x in report.summaries if task in x.scores):
+        for x in report.summaries:
+            if task not in x.scores:
+                continue
             estimate = Estimate.of(statistics.mean, [x.scores[task]], statistics.CURVE_REPETITIONS)
             rows.append(
                 [task, x.name, str(len(x.scores[task])), _with_interval(estimate, decimals)]
@@ -113,7 +122,7 @@ def as_text(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """It needs the booktabs package."""
+    """Formats a table as a LaTeX tabular, which needs the booktabs package."""
 
     def escaped(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in printable(text))
@@ -132,10 +141,12 @@ def as_latex(table: Table) -> str:
 
 
 def as_csv(rows: Iterable[Sequence[Any]]) -> str:
+    """Formats rows as CSV, with empty cells for None and NaN."""
+
     def cell(value: Any) -> Any:
-        if isinstance(value, str):  # a spreadsheet would run it as a formula
+        if isinstance(value, str):  # the quote stops a spreadsheet from running it as a formula
             return f"'{value}" if re.match(r"\s*[=+\-@]|[\t\r]", value) else value
-        return "" if value is None or value != value else value
+        return "" if value is None or math.isnan(value) else value
 
     output = io.StringIO()
     csv.writer(output).writerows([cell(value) for value in row] for row in rows)
@@ -143,15 +154,20 @@ def as_csv(rows: Iterable[Sequence[Any]]) -> str:
 
 
 def summary_rows(report: Report) -> Iterator[list[Any]]:
+    """Yields the header and the rows of summary.csv."""
     columns = [name + end for name in TITLES for end in ("", "_low", "_high")]
     yield ["method", "step", "runs", "missing_runs", *columns]
     for x in report.summaries:
-        estimates = (x.estimates.get(name, (None, None)) for name in TITLES)
-        numbers = [n for value, ends in estimates for n in (value, *(ends or (None, None)))]
+        numbers: list[float | None] = []
+        for name in TITLES:
+            value, ends = x.estimates.get(name, (None, None))
+            low, high = ends or (None, None)
+            numbers += [value, low, high]
         yield [x.name, x.step, x.runs, x.missing, *numbers]
 
 
 def curve_rows(report: Report) -> Iterator[list[Any]]:
+    """Yields the header and the rows of curves.csv."""
     yield ["metric", "method", "task", "step", "seconds", "value", "low", "high", "runs"]
     for metric, by_method in report.bands.items():
         for method, by_task in by_method.items():
@@ -162,9 +178,11 @@ def curve_rows(report: Report) -> Iterator[list[Any]]:
 
 
 def deployment_rows(report: Report) -> Iterator[list[Any]]:
+    """Yields the header and the rows of deployment.csv."""
     yield ["search", "task", "chosen_by", "policies", "best", "deviation"]
     for x in report.deployments:
         for n, pair in enumerate(zip(x.expected.tolist(), x.deviation.tolist(), strict=True), 1):
             yield [x.search, x.task, "uniform", n, *pair]
         for how, best in x.ranked.items():
-            yield from ([x.search, x.task, how, n, y, None] for n, y in enumerate(best.tolist(), 1))
+            for n, score in enumerate(best.tolist(), 1):
+                yield [x.search, x.task, how, n, score, None]

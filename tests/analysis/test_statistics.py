@@ -1,4 +1,4 @@
-"""Against worked examples, slow oracles, and SciPy's own bootstrap."""
+"""Checks the statistics against worked examples, slow oracles, and SciPy's own bootstrap."""
 
 import itertools
 
