@@ -94,7 +94,10 @@ def test_a_folder_with_any_entry_of_its_config_spoilt_opens_or_is_refused(tmp_pa
     for *outer, key in paths_in(json.loads(original)):
         config = json.loads(original)
         holder = config[outer[0]] if outer else config
-        holder.pop(key) if wrong == "absent" else holder.update({key: wrong})
+        if wrong == "absent":
+            del holder[key]
+        else:
+            holder[key] = wrong
         (folder / "config.json").write_text(json.dumps(config))
         with contextlib.suppress(UserError):
             assert jaxrl.load_policy(folder, 0).step == 60, key

@@ -1,4 +1,4 @@
-"""Offline datasets: reading, validating, and writing them. It imports no JAX."""
+"""Reads, validates and writes offline datasets, without importing JAX."""
 
 from jaxrl._moved import moved_names
 from jaxrl.datasets.dataset import Dataset

@@ -1,4 +1,4 @@
-"""Files of named arrays: npz (NeoRL's too) and HDF5 (D4RL's and the `episode_terminals` layout)."""
+"""Reads files of named arrays: npz, NeoRL's too, and HDF5 in D4RL's or a similar layout."""
 
 import re
 import zipfile
@@ -24,6 +24,7 @@ _D4RL_NAME = re.compile(
 
 
 def read_npz(name: str, path: Path, named: OwnNames) -> Table:
+    """Reads an npz file. Its arrays' types and sizes are checked before any is loaded."""
     with zipfile.ZipFile(path) as archive:
         members = {x.removesuffix(".npy"): x for x in archive.namelist() if x.endswith(".npy")}
         if "xl/workbook.xml" in archive.namelist() or "content.xml" in archive.namelist():
@@ -53,6 +54,7 @@ def _npy_header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...],
 
 
 def read_hdf5(name: str, path: Path, named: OwnNames) -> Table:
+    """Reads an HDF5 file. A D4RL name, such as hopper-medium-v2, brings its reference scores."""
     import h5py
 
     with h5py.File(path, "r", locking=False) as file:  # clusters' file systems often cannot lock
@@ -81,10 +83,12 @@ def read_hdf5(name: str, path: Path, named: OwnNames) -> Table:
 def _chosen(
     name: str, shapes: Mapping[str, Any], named: OwnNames
 ) -> tuple[dict[str, str], list[str]]:
-    """Each column's key, and a note of the other arrays that have a value for each step."""
-    keys, rows = find_keys(name, shapes, named), {key: (x or ())[:1] for key, x in shapes.items()}
+    """Returns the file's key for each column, and a note on unused arrays with a row per step."""
+    keys = find_keys(name, shapes, named)
+    rows = {key: (shape or ())[:1] for key, shape in shapes.items()}
     per_step = [key for key in shapes if rows[key] == rows[keys["rewards"]]]
-    # These two names are also given to totals, and to arrays with an entry for each episode.
+    # Names such as "timesteps" and "episode" are also given to totals and to per-episode arrays,
+    # so they count as columns only if they have a row for each step.
     keys = {k: x for k, x in keys.items() if x in per_step or k not in ("times", "episode_ids")}
     return keys, unused_note(key for key in per_step if key not in keys.values())
 
@@ -96,6 +100,6 @@ def _require_plain(name: str, dtypes: dict[str, np.dtype]) -> None:
 
 
 def _narrowed(column: str, array: np.ndarray) -> np.ndarray:
-    """Observations as float32, at once, so that a wider copy is not kept beside the rest."""
-    with np.errstate(over="ignore"):  # validation names the row
+    """Converts observations to float32 as they are read, so that no wider copy stays in memory."""
+    with np.errstate(over="ignore"):  # validation reports the overflow, with its row
         return array.astype(np.float32, copy=False) if "observations" in column else array

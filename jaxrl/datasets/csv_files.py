@@ -1,4 +1,4 @@
-"""CSV with a header, as programs and spreadsheets write it."""
+"""Reads CSV files with a header, as programs and spreadsheets write them."""
 
 import codecs
 import csv
@@ -36,10 +36,11 @@ class _Header(NamedTuple):
     line: int
     delimiter: str
     titles: list[str]
-    positions: dict[str, list[int]]  # of each column's cells
+    positions: dict[str, list[int]]  # for each column, where its cells are in a row
 
 
 def read_csv(name: str, path: Path, named: OwnNames) -> Table:
+    """Reads a CSV file. Its delimiter, decimal mark and header line are found from the content."""
     with path.open("rb") as raw:
         is_wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     # Only numbers are used, so a title in another encoding does no harm.
@@ -63,7 +64,7 @@ def read_csv(name: str, path: Path, named: OwnNames) -> Table:
 
 
 def _find_header(name: str, file: TextIO, named: OwnNames) -> _Header:
-    """The first line that names observations, actions and rewards."""
+    """Returns the first line that names observations, actions and rewards."""
     nearest = _Header(0, "", [], {})
     for number in range(1, LINES_ABOVE_THE_HEADER + 2):
         line = file.readline(_LONGEST_HEADER).replace("\0", "")
@@ -86,6 +87,7 @@ def _find_header(name: str, file: TextIO, named: OwnNames) -> _Header:
 
 
 def _positions_with(named: OwnNames, titles: Sequence[str]) -> dict[str, list[int]]:
+    """Returns each column's positions in the header. The user's own names win over usual ones."""
     own = {k: [titles.index(x) for x in names if x in titles] for k, names in named.items()}
     taken = {title for names in named.values() for title in names}
     usual = _positions(["" if title in taken else title for title in titles])
@@ -93,6 +95,7 @@ def _positions_with(named: OwnNames, titles: Sequence[str]) -> dict[str, list[in
 
 
 def _positions(titles: Sequence[str]) -> dict[str, list[int]]:
+    """Returns each column's positions in the header, going by the usual spellings."""
     suffixes: dict[str, dict[int, str]] = {}
     every = [x for column, words in SPELLINGS.items() for x in words.split() if column != "offsets"]
     every.sort(key=len, reverse=True)  # so that obs_next_0 is not an observation called next_0
@@ -107,12 +110,15 @@ def _positions(titles: Sequence[str]) -> dict[str, list[int]]:
             found = suffixes.get(spelling, {})
             whole = [at for at, suffix in found.items() if not suffix]
             numbered = [at for at, suffix in found.items() if suffix.isdecimal()]
-            numbered.sort(key={at: int(found[at]) for at in numbered}.__getitem__)
+            numbers = {at: int(found[at]) for at in numbered}
+            numbered.sort(key=numbers.__getitem__)
             # Beside action or action_0, action_log_prob is no part of the action.
             named = list(found) if len(spelling) > 1 else []
-            if chosen := (whole + numbered or named) if column in VECTORS else whole:
+            chosen = (whole + numbered or named) if column in VECTORS else whole
+            if chosen:
                 positions[column] = chosen
                 break
+    # The next observation's values are put in the order of the observation's, by their suffixes.
     if {"observations", "next_observations"} <= positions.keys():
         ends = {at: suffix for found in suffixes.values() for at, suffix in found.items()}
         order = {ends[at]: i for i, at in enumerate(positions["observations"])}
@@ -123,15 +129,19 @@ def _positions(titles: Sequence[str]) -> dict[str, list[int]]:
 
 def _require_unambiguous(name: str, header: _Header, named: OwnNames) -> None:
     pair = {"observations", "next_observations"}
-    if pair <= header.positions.keys() and len(given := pair & named.keys()) == 1:
+    given = pair & named.keys()
+    if pair <= header.positions.keys() and len(given) == 1:
         (ours,), (other,) = given, pair - given
         if len(named[ours]) > 1:
             raise refusal(
                 name, f"--columns lists the {ours}, so list the {other} too, in that order"
             )
-    for title in (x for names in named.values() for x in names if header.titles.count(x) > 1):
-        raise refusal(name, f"two columns in line {header.line} are called {title!r}")
-    for positions in (x for column, x in header.positions.items() if column not in named):
+    for title in itertools.chain(*named.values()):
+        if header.titles.count(title) > 1:
+            raise refusal(name, f"two columns in line {header.line} are called {title!r}")
+    for column, positions in header.positions.items():
+        if column in named:
+            continue
         titles = sorted(plain(header.titles[at]) for at in positions)
         if twice := [a for a, b in itertools.pairwise(titles) if a == b]:
             raise refusal(name, f"two columns in line {header.line} are called {twice[0]!r}")
@@ -144,6 +154,7 @@ def _require_unambiguous(name: str, header: _Header, named: OwnNames) -> None:
 def _read_rows(
     name: str, file: TextIO, header: _Header, most: int
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Reads up to `most` rows. Returns the columns `(rows, cells)` and each row's line number."""
     columns = {
         column: np.empty((most, len(at)), np.float32 if column in VECTORS else float)
         for column, at in header.positions.items()
@@ -154,7 +165,8 @@ def _read_rows(
     while chunk := list(itertools.islice(rows, CELLS_AT_ONCE // len(header.titles) + 1)):
         at_lines, records = zip(*chunk, strict=True)
         cells = list(zip(*records, strict=False))  # rows may differ in trailing empty cells
-        span = slice(count, count := count + len(chunk))
+        span = slice(count, count + len(chunk))
+        count = span.stop
         lines[span] = at_lines
         for column, positions in header.positions.items():
             for index, at in enumerate(positions):
@@ -165,7 +177,7 @@ def _read_rows(
                         raise refusal(name, f"{header.titles[at]!r} is empty in line {line}")
                     columns[column][span, index] = ids
                     continue
-                with np.errstate(over="ignore"):  # validation names the row
+                with np.errstate(over="ignore"):  # validation reports the overflow, with its row
                     values = numbers.read(cells[at], header.titles[at], at_lines)
                     columns[column][span, index] = values
     numbers.require_one_meaning()
@@ -173,7 +185,7 @@ def _read_rows(
 
 
 def _rows(name: str, file: TextIO, header: _Header) -> Iterator[tuple[int, list[str]]]:
-    """The line number and the cells of each row that is not blank."""
+    """Yields the line number and the cells of each row that is not blank."""
     width = max(at for at, title in enumerate(header.titles) if title) + 1
     reader = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
     for line, cells in enumerate(reader, start=header.line + 1):
@@ -195,7 +207,7 @@ class _Numbers:
         self._name = name
         self._usual_mark = {";": ",", ",": "."}.get(delimiter, ".")
         self._examples: dict[str, str] = {}  # for each mark, where it was first seen
-        self._certain: set[str] = set()  # the marks that were seen where no thousands could be
+        self._certain: set[str] = set()  # the marks seen in a place that rules out thousands
 
     def read(self, cells: Sequence[str], title: str, lines: Sequence[int]) -> np.ndarray:
         text = "\0".join(cells)
@@ -227,5 +239,6 @@ class _Numbers:
             return _WORDS[word] if word in _WORDS else float(word)
         except ValueError:
             found = f"{cell[:40]!r}, and not a plain number" if word else "empty"
-            remedy = ". Give each value of a vector a column of its own" * word.startswith("[")
+            is_vector = word.startswith("[")
+            remedy = ". Give each value of a vector a column of its own" if is_vector else ""
             raise refusal(self._name, f"{title!r} in line {line} is {found}{remedy}") from None

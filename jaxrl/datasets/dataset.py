@@ -10,21 +10,45 @@ from jaxrl.types import Batch, ObservationPart, Spec
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
+    """A validated offline dataset, as `read_dataset` returns it.
+
+    Attributes:
+        name: The path or id by which the dataset was read.
+        format: The name of its file format, such as "Minari" or "CSV".
+        transitions: A `Batch` of float32 arrays `(transitions, ...)`, episode after episode.
+            Observations and actions are flat, and keep the file's own units.
+        lengths: The number of transitions in each episode, `(episodes,)`.
+        returns: Each episode's return, `(episodes,)`. It includes the reward of a last row that
+            made no transition.
+        observation_parts: The arrays that make up one observation before it is flattened.
+        action_shape: The shape of one action in the file.
+        spec: The spaces, if the file declares them.
+        env_name: The environment that the data came from, if the file says.
+        reference_scores: The returns that score 0 and 100, if they are known.
+        notes: Messages for the user about what was assumed in reading the file.
+    """
+
     name: str
     format: str
-    # (transitions, ...), episode after episode. Observations and actions are flat and unscaled.
     transitions: Batch
-    lengths: np.ndarray  # (episodes,), in transitions
-    returns: np.ndarray  # (episodes,), with the reward of a last row that made no transition
+    lengths: np.ndarray
+    returns: np.ndarray
     observation_parts: tuple[ObservationPart, ...]
     action_shape: tuple[int, ...]
-    spec: Spec | None  # if the file declares its spaces
+    spec: Spec | None
     env_name: str | None
-    reference_scores: tuple[float, float] | None  # the returns that score 0 and 100
-    notes: tuple[str, ...]  # what was assumed in reading it
+    reference_scores: tuple[float, float] | None
+    notes: tuple[str, ...]
 
     def with_episodes(self, episodes: np.ndarray) -> Self:
-        """The episodes with these numbers, in the order of the file."""
+        """Selects some of the episodes.
+
+        Args:
+            episodes: The numbers of the episodes to keep, `(count,)`, in any order.
+
+        Returns:
+            A dataset with only those episodes, in the order of the file.
+        """
         chosen = np.zeros(len(self.lengths), bool)
         chosen[episodes] = True
         if chosen.all():
@@ -38,7 +62,13 @@ class Dataset:
         )
 
     def summary(self) -> dict[str, Any]:
-        """What `jaxrl inspect` prints."""
+        """Computes the figures that `jaxrl inspect` prints.
+
+        Returns:
+            Plain values by name: the counts `transitions`, `episodes` and `terminals`, statistics
+            such as `mean_return`, and sizes. `env_name`, `reference_scores` and `normalized_score`
+            are there only if they are known.
+        """
         observations, actions, rewards, masks, *_ = self.transitions
         summary = {
             "format": self.format,
@@ -67,6 +97,6 @@ class Dataset:
 
 
 def normalized_score(episode_return: float, reference_scores: tuple[float, float]) -> float:
-    """0 at the first reference, which is usually a random policy's return, and 100 at the other."""
+    """Rescales a return so that the low reference score gives 0, and the high one gives 100."""
     low, high = reference_scores
     return 100 * (episode_return - low) / (high - low)

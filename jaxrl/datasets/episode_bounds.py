@@ -1,4 +1,4 @@
-"""Where episodes end, and which of those ends are true terminations, from any layout's flags."""
+"""Finds where episodes end, and which ends are true terminations, from any layout's flags."""
 
 import numpy as np
 
@@ -9,7 +9,16 @@ _ROWS_AT_ONCE = 100_000
 
 
 def find_ends(table: Table, time_limit: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, whether it is its episode's last, and whether the task terminated there."""
+    """Finds the last row of each episode, and notes in `table.notes` what had to be assumed.
+
+    Args:
+        table: A table whose columns have been checked.
+        time_limit: The most steps in an episode, if that is known.
+
+    Returns:
+        Two boolean arrays `(rows,)`: whether a row is its episode's last, and whether the task
+        terminated there.
+    """
     columns = table.columns
     never = np.zeros(len(columns["rewards"]), bool)
     if "masks" in columns:
@@ -26,7 +35,8 @@ def find_ends(table: Table, time_limit: int | None) -> tuple[np.ndarray, np.ndar
         if not is_marked:
             ends = _with_unmarked_time_limits(table, ends, time_limit)
     elif "next_observations" not in columns:
-        ends |= columns.get("timeouts", never)  # whatever follows one is not its next observation
+        # The row after a timeout does not hold that step's next observation.
+        ends |= columns.get("timeouts", never)
     ends[-1] = True
     if "times" in columns and "next_observations" not in columns:
         _require_rows_in_order(table, ends)
@@ -37,7 +47,7 @@ def find_ends(table: Table, time_limit: int | None) -> tuple[np.ndarray, np.ndar
 
 
 def _declared_ends(table: Table) -> np.ndarray | None:
-    """The ends, if the file says which rows make each episode."""
+    """Returns the episodes' ends if the file says which rows make each episode, and else None."""
     columns = table.columns
     if "episode_starts" in columns:
         return np.r_[columns["episode_starts"][1:], True]
@@ -51,7 +61,8 @@ def _declared_ends(table: Table) -> np.ndarray | None:
                 f"an earlier {table.key('episode_ids')} comes back in {table.place(again[0])}. "
                 "Sort the rows by episode, and then by time"
             )
-        if (backwards := _where_time_restarts(table) & ~ends).any():
+        backwards = _where_time_restarts(table) & ~ends
+        if backwards.any():
             place = table.place(backwards.argmax() + 1)
             raise table.error(f"{table.key('times')} does not rise in {place}. Sort the rows")
         return ends
@@ -61,7 +72,7 @@ def _declared_ends(table: Table) -> np.ndarray | None:
 def _ends_from_offsets(table: Table) -> np.ndarray | None:
     offsets, rows = table.columns["offsets"], len(table.columns["rewards"])
     if len(offsets) == rows > 1 and offsets[0] in (0, 1):
-        return None  # a data frame's row numbers
+        return None  # this "index" is only a data frame's row numbers
     with np.errstate(invalid="ignore"):
         whole = offsets.astype(int)
     wrong = (whole != offsets) | (whole > rows) | (np.diff(whole, prepend=-1) <= 0)
@@ -83,20 +94,21 @@ def _where_time_restarts(table: Table) -> np.ndarray:
 
 
 def _require_rows_in_order(table: Table, ends: np.ndarray) -> None:
-    """Each row's next observation is about to be taken from the row below."""
+    """Checks that time rises within episodes, so that each row's successor is the row below it."""
     times = table.columns["times"]
     strides, is_within = np.diff(times), ~ends[:-1]
-    # Two episodes of one step have the same time, but only the earliest.
+    # Neighbouring rows may share only the earliest time, which happens after a one-step episode.
+    # Any other repeat suggests that the rows of several environments are interleaved.
     wrong = (is_within & (strides <= 0)) | ((strides == 0) & (times[1:] > times.min()))
     if wrong.any():
         raise table.error(
             f"{table.key('times')} does not rise in {table.place(wrong.argmax() + 1)}. Sort the "
             "rows by environment and episode, and then by time"
         )
-    if (
-        is_within.any()
-        and (gaps := is_within & (strides > 1.5 * np.median(strides[is_within]))).any()
-    ):
+    if not is_within.any():
+        return
+    gaps = is_within & (strides > 1.5 * np.median(strides[is_within]))
+    if gaps.any():
         table.notes.append(
             f"{table.key('times')} jumps {gaps.sum():,} times, first in "
             f"{table.place(gaps.argmax() + 1)}. If rows are missing there, mark the row before as "
@@ -105,8 +117,13 @@ def _require_rows_in_order(table: Table, ends: np.ndarray) -> None:
 
 
 def _with_unmarked_time_limits(table: Table, ends: np.ndarray, limit: int | None) -> np.ndarray:
-    """The file flags no ends but terminations. The others show as jumps, or are counted out."""
-    if (restarts := _where_time_restarts(table)).any():
+    """Adds the ends at time limits, for a file that flags only terminations.
+
+    They are found where time restarts, or else where the next observation differs from the
+    following row's observation, or else by counting steps up to `limit`.
+    """
+    restarts = _where_time_restarts(table)
+    if restarts.any():
         table.notes.append(f"An episode is taken to end where {table.key('times')} stops rising.")
         return ends | restarts
     observations, following = (table.columns.get(x) for x in ("observations", "next_observations"))
@@ -116,13 +133,16 @@ def _with_unmarked_time_limits(table: Table, ends: np.ndarray, limit: int | None
             same = np.isclose(following[start:stop], observations[start + 1 : stop + 1], 1e-4, 1e-6)
             ends[start:stop] |= ~same.all(1)
     elif limit is not None:
-        if (cuts := (_steps_into_episode(ends) % limit == 0) & ~ends)[:-1].any():
-            table.notes.append(f"It marks no time limits, so episodes are cut at {limit:,} steps.")
+        cuts = (_steps_into_episode(ends) % limit == 0) & ~ends
+        if cuts[:-1].any():
+            table.notes.append(
+                f"The dataset marks no time limits, so episodes are cut at {limit:,} steps."
+            )
         ends |= cuts
     elif not ends[:-1].any():
         table.notes.append(
-            "It marks no episode's end, so it is read as one episode. If it holds several, give "
-            "their length as --max_episode_steps."
+            "The dataset marks no episode's end, so it is read as one episode. If it holds "
+            "several, give their length as --max_episode_steps."
         )
     return ends
 
@@ -130,18 +150,20 @@ def _with_unmarked_time_limits(table: Table, ends: np.ndarray, limit: int | None
 def _without_time_limits(
     table: Table, terminals: np.ndarray, ends: np.ndarray, limit: int | None
 ) -> np.ndarray:
-    """Some layouts store a time limit as a termination. It then falls on the limit's very step."""
+    """Clears terminals on the time limit's step, since some layouts store timeouts as terminals."""
     steps = _steps_into_episode(ends)
     longest = steps.max()
     if (ends & ~terminals & (steps == (limit or longest)))[:-1].any():
-        return terminals  # it tells the two apart
-    if limit is not None and (timed_out := terminals & (steps == limit)).any():
-        table.notes.append(
-            f"Its {timed_out.sum():,} terminals at step {limit:,}, the time limit, count as "
-            "timeouts."
-        )
+        return terminals  # an episode ends there with no terminal, so the file tells the two apart
+    if limit is not None:
+        timed_out = terminals & (steps == limit)
+        if timed_out.any():
+            table.notes.append(
+                f"The dataset's {timed_out.sum():,} terminals at step {limit:,}, the time limit, "
+                "count as timeouts."
+            )
         return terminals & ~timed_out
-    if limit is None and longest > 1 and (terminals & (steps == longest)).sum() > 1:
+    if longest > 1 and (terminals & (steps == longest)).sum() > 1:
         table.notes.append(
             f"Several episodes terminate at step {longest:,} and none later. If that is a time "
             f"limit, give --max_episode_steps {longest}."
@@ -150,6 +172,6 @@ def _without_time_limits(
 
 
 def _steps_into_episode(ends: np.ndarray) -> np.ndarray:
-    """Each row's step in its episode, counted from 1."""
+    """Returns each row's step in its episode, counted from 1."""
     rows = np.arange(len(ends))
     return rows + 1 - np.maximum.accumulate(np.where(np.r_[True, ends[:-1]], rows, 0))

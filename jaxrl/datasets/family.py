@@ -1,8 +1,10 @@
-"""A family: the rollouts of one expert for each of many tasks that differ in a few numbers.
+"""Reads a family: one expert's rollouts for each of many tasks that differ in a few numbers.
+
+A family's folder holds these files:
 
 family.json                the environment, and each task's parameters
-task_<n>.npz               its rollouts, as any dataset, with a column `values`
-task_<n>.safetensors       its expert, as an exported policy; this may be missing
+task_<n>.npz               task n's rollouts, as an ordinary dataset with a column `values`
+task_<n>.safetensors       task n's expert, as an exported policy; this file is optional
 """
 
 import hashlib
@@ -23,10 +25,12 @@ NAME = "family.json"
 
 
 class Task(pydantic.BaseModel):
-    parameters: dict[str, Finite]  # those of its env_kwargs that are numbers
+    """One task's entry in family.json."""
+
+    parameters: dict[str, Finite]  # the env_kwargs that are numbers
     env_kwargs: dict[str, Any]
-    discount: Fraction  # of the expert's values
-    sha256: str | None = None  # of its rollouts' file, so that tasks cannot be mixed up
+    discount: Fraction  # the discount with which the expert's critic was trained
+    sha256: str | None = None  # the checksum of task_<n>.npz, so that tasks cannot be mixed up
 
     @property
     def name(self) -> str:
@@ -34,6 +38,8 @@ class Task(pydantic.BaseModel):
 
 
 class Family(pydantic.BaseModel):
+    """The content of family.json."""
+
     format_version: int = FORMAT_VERSION
     env_name: str
     action_repeat: Count = 1
@@ -42,6 +48,7 @@ class Family(pydantic.BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Reads and checks the family.json in `folder`, or raises a `UserError`."""
         path = folder / NAME
         if not path.is_file():
             raise UserError(f"{folder} has no {NAME}. `jaxrl record` makes one from a study.")
@@ -59,7 +66,7 @@ class Family(pydantic.BaseModel):
 
 class Rollouts(NamedTuple):
     dataset: Dataset
-    values: np.ndarray  # (transitions,)
+    values: np.ndarray  # (transitions,), the value that the expert's critic gave each action
 
 
 def rollouts_path(folder: Path, number: int) -> Path:
@@ -76,6 +83,7 @@ def checksum(path: Path) -> str:
 
 
 def read_rollouts(folder: Path, number: int, task: Task) -> Rollouts:
+    """Reads task `number`'s npz file, and checks its values and its checksum."""
     path = rollouts_path(folder, number)
     dataset = read_dataset(path)
     rows = len(dataset.transitions.rewards)
@@ -84,8 +92,10 @@ def read_rollouts(folder: Path, number: int, task: Task) -> Rollouts:
             values = np.asarray(file["values"], np.float32).reshape(rows)
     except (KeyError, ValueError) as error:
         raise UserError(f"{path} needs `values`, a number for each of {rows:,} rows.") from error
-    for row in np.flatnonzero(~np.isfinite(values)):
-        raise UserError(f"{path} has {values[row]} in `values`, in row {row}.")
+    wrong = ~np.isfinite(values)
+    if wrong.any():
+        row = wrong.argmax()
+        raise UserError(f"{path} has {values[row]} in `values`, in row {row}. All must be finite.")
     if task.sha256 not in (None, checksum(path)):
         raise UserError(
             f"{path} is not what was recorded for {task.name}, task {number} of {NAME}. Restore "

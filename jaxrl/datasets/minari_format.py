@@ -1,4 +1,4 @@
-"""Minari datasets, read and written through the minari library."""
+"""Reads and writes Minari datasets, through the minari library."""
 
 import contextlib
 import json
@@ -23,12 +23,12 @@ _TRUSTED_PACKAGES = ("gymnasium", "gymnasium_robotics", "minigrid")
 
 
 def data_folder(path: Path) -> Path | None:
-    """Where the data lie, if `path` is a Minari dataset's folder or its `data` folder."""
+    """Returns the `data` folder if `path` is that or a Minari dataset's folder, and else None."""
     return next((x for x in (path / "data", path) if (x / "metadata.json").is_file()), None)
 
 
 def folder_of_id(dataset_id: str) -> Path:
-    """The dataset's folder in Minari's local store, downloaded if it is not there."""
+    """Returns the dataset's folder in Minari's local store, and downloads it if it is missing."""
     import minari
     from minari.storage.datasets_root_dir import get_dataset_path
 
@@ -36,7 +36,7 @@ def folder_of_id(dataset_id: str) -> Path:
     if data_folder(path) is None:
         try:
             with contextlib.redirect_stdout(sys.stderr):  # standard output may be JSON
-                # Forced past what an interrupted download has left, which Minari would keep.
+                # Unless forced, Minari would keep what an interrupted download has left.
                 minari.download_dataset(dataset_id, force_download=path.exists())
         except Exception as error:
             hint = (
@@ -48,7 +48,7 @@ def folder_of_id(dataset_id: str) -> Path:
 
 
 def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
-    """The dataset in its `data` folder."""
+    """Reads the Minari dataset whose `data` folder is `folder`."""
     import minari
     from gymnasium import spaces
 
@@ -99,7 +99,7 @@ def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
             if len(values) != stop - start:
                 problem = f"episode {episode.id} has {stop - start} rewards, but {column} for"
                 raise refusal(name, f"{problem} {len(values)} steps")
-            with np.errstate(over="ignore"):  # validation names the row
+            with np.errstate(over="ignore"):  # validation reports the overflow, with its row
                 columns[column][start:stop] = np.reshape(values, (len(values), *shapes[column][1:]))
 
     if stop < metadata["total_steps"]:
@@ -121,7 +121,10 @@ def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
 
 
 def _refuse_foreign_code(name: str, metadata: Mapping[str, Any]) -> None:
-    """Minari finds spaces that are not stored by calling whatever the metadata names."""
+    """Refuses a dataset that would make Minari run code from a package that is not trusted.
+
+    If the spaces are not stored, Minari finds them by calling the entry points in the metadata.
+    """
     if "observation_space" in metadata and "action_space" in metadata:
         return
     env_spec = json.loads(metadata["env_spec"])
@@ -135,7 +138,7 @@ def _refuse_foreign_code(name: str, metadata: Mapping[str, Any]) -> None:
 
 
 def _require_room_for_episodes(name: str, path: Path) -> None:
-    """Minari reads each of an episode's arrays whole, whatever the metadata has declared."""
+    """Checks the real size of large arrays. Minari reads each whole, whatever the metadata says."""
     import h5py
 
     def check(_: str, member: Any) -> None:
@@ -156,11 +159,24 @@ def write_minari(
     env_spec: Any = None,
     description: str = "",
 ) -> Path:
-    """Writes a new dataset into the folder `path`, which appears only once it is whole.
+    """Writes episodes as a new Minari dataset.
 
-    Each episode is a `Batch` of `(steps, ...)` arrays, with actions in the environment's units.
-    Both spaces are Gymnasium's, a Box or Discrete. With a Gymnasium `env_spec`, Minari can make
-    the environment again.
+    Args:
+        path: The new folder, which appears only once it is complete.
+        episodes: A `Batch` of `(steps, ...)` arrays for each episode, with actions in the
+            environment's units. Only the last next observation is stored. An episode whose last
+            mask is not 0 is marked as truncated.
+        observation_space: The Gymnasium space of the observations, a Box or a Discrete.
+        action_space: The Gymnasium space of the actions, a Box or a Discrete.
+        env_name: The environment's name, which `read_dataset` gives back.
+        env_spec: A Gymnasium `EnvSpec`, with which Minari can make the environment again.
+        description: Text for the dataset's metadata.
+
+    Returns:
+        The absolute path of the new folder.
+
+    Raises:
+        UserError: If `path` exists or cannot be written, or there is no episode.
     """
     import minari
     from minari.dataset.minari_storage import MinariStorage
@@ -204,7 +220,7 @@ def _episode_buffer(number: int, episode: Batch, observation_space: Any, action_
 
 
 def _id_for(path: Path) -> str:
-    """Within Minari's local store, the id by which it finds that folder."""
+    """Returns a valid Minari id: for a folder in Minari's local store, the one that finds it."""
     store = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
     inside = path.relative_to(store.absolute()) if path.is_relative_to(store.absolute()) else None
     candidates = (str(inside), path.name, re.sub(r"\W+", "_", path.name) + "-v0")

@@ -1,4 +1,4 @@
-"""From a dataset to what an agent trains on: chosen episodes, scaled actions, and statistics."""
+"""Turns a dataset into what an agent trains on: chosen episodes, scaled actions, statistics."""
 
 from collections.abc import Callable
 
@@ -9,16 +9,29 @@ from jaxrl.datasets.table import MOST_INFERRED_ACTIONS, refusal
 from jaxrl.types import Batch, Normalization, ObservationPart, Spec
 
 STD_FLOOR = 1e-3  # added to each deviation, so that a constant column stays finite
-_ROUNDING = 1e-4  # of an action's range
+_ROUNDING = 1e-4  # the share of an action's range by which it may exceed its bounds unremarked
 _VALUES_AT_ONCE = 1_000_000
 
 
 def split(
     dataset: Dataset, validation_fraction: float, count: int | None, seed: int
 ) -> tuple[Dataset, Dataset | None]:
-    """`count` episodes to train on, or all that are left, and those that are held out.
+    """Splits the episodes at random into a training set and a held-out set.
 
-    With one `seed`, a smaller count takes a part of a larger one's, and holds out the same.
+    With the same `seed`, a smaller `count` gives a subset of a larger one's episodes, and the same
+    held-out episodes.
+
+    Args:
+        dataset: The dataset to split. Episodes with no transition are left out.
+        validation_fraction: The share of episodes to hold out. Above 0, it takes at least one.
+        count: How many episodes to train on, or None for all that are not held out.
+        seed: The seed of the random order.
+
+    Returns:
+        The training set, and the held-out set or None.
+
+    Raises:
+        UserError: If too few episodes are left for training.
     """
     usable = np.flatnonzero(dataset.lengths)
     # RandomState, because NumPy promises never to change its stream.
@@ -26,7 +39,7 @@ def split(
     held = max(round(validation_fraction * len(order)), 1) if validation_fraction else 0
     left = len(order) - held
     if (count or 1) > left:
-        reserved = f", of which --validation_fraction holds out {held:,}" * bool(held)
+        reserved = f", of which --validation_fraction holds out {held:,}" if held else ""
         raise refusal(
             dataset.name,
             f"training needs {count or 1:,} of its episodes, but it has {len(order):,}{reserved}",
@@ -36,7 +49,13 @@ def split(
 
 
 def own_spec(dataset: Dataset, discrete: bool, note: Callable[[str], None]) -> Spec:
-    """The spaces where there is no environment: as declared, or else as the data suggest."""
+    """Returns the spaces for training without an environment: as declared, or else inferred.
+
+    Args:
+        dataset: The dataset.
+        discrete: Whether to infer discrete actions, if the dataset declares no spaces.
+        note: Receives a message if the actions' bounds have to be taken from the data.
+    """
     if dataset.spec:
         return dataset.spec
     actions = dataset.transitions.actions
@@ -53,7 +72,20 @@ def own_spec(dataset: Dataset, discrete: bool, note: Callable[[str], None]) -> S
 
 
 def transitions_for(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -> Batch:
-    """The transitions `(rows, ...)`, flattened as `spec` does, with actions as agents take them."""
+    """Converts a dataset's transitions to the form in which an agent for `spec` takes them.
+
+    Args:
+        dataset: The dataset.
+        spec: The spaces that the agent is built for.
+        note: Receives a message if actions are clipped, or the dataset declares other bounds.
+
+    Returns:
+        A `Batch` of `(rows, ...)` arrays. Observations are flattened as `spec` does it, and are not
+        normalised. Actions are in [-1, 1], or one-hot if they are discrete.
+
+    Raises:
+        UserError: If the dataset does not fit the spaces.
+    """
     observations, actions, *_, next_observations = dataset.transitions
     rearrange = _rearrangement(dataset, spec)
     action_size = 1 if spec.is_discrete else spec.action_dim
@@ -78,7 +110,8 @@ def transitions_for(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -
                 f"{theirs.action_high}, but they are read as the environment's, from "
                 f"{spec.action_low} to {spec.action_high}. Check --env_name."
             )
-        if share := ((actions < low - slack) | (actions > high + slack)).mean():
+        share = ((actions < low - slack) | (actions > high + slack)).mean()
+        if share > 0:
             note(
                 f"{100 * share:.3g}% of the action values in {dataset.name} lie outside the action "
                 f"space, and are clipped. They run from {actions.min():.4g} to {actions.max():.4g}."
@@ -91,7 +124,7 @@ def transitions_for(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -
 
 
 def normalization_of(observations: np.ndarray) -> Normalization:
-    """The mean and the deviation of `(rows, observation_dim)`."""
+    """Returns the mean, and the deviation plus `STD_FLOOR`, of `(rows, observation_dim)`."""
     mean = observations.mean(0, dtype=float)
     pieces = np.array_split(observations, observations.size // _VALUES_AT_ONCE + 1)
     variance = sum(((piece - mean) ** 2).sum(0) for piece in pieces) / len(observations)
@@ -99,10 +132,11 @@ def normalization_of(observations: np.ndarray) -> Normalization:
 
 
 def _rearrangement(dataset: Dataset, spec: Spec) -> Callable[[np.ndarray], np.ndarray] | None:
-    """What turns the dataset's flat observations into the spec's. None if they do not fit."""
+    """Returns a map from the dataset's flat observations to the spec's, or None if none fits."""
     ours, theirs = dataset.observation_parts, spec.observation_parts
     size = sum(part.size for part in ours)
-    if size == 1 != spec.observation_dim and len(theirs) == 1 and theirs[0].categories:
+    if size == 1 and spec.observation_dim != 1 and len(theirs) == 1 and theirs[0].categories:
+        # The dataset stores a discrete state as its number, and the spec needs it one-hot.
         first, count = theirs[0].categories
         states = np.arange(first, first + count)
         fits = np.isin(dataset.transitions.observations, states).all()
@@ -110,15 +144,19 @@ def _rearrangement(dataset: Dataset, spec: Spec) -> Callable[[np.ndarray], np.nd
     if size != spec.observation_dim:
         return None
     if len(ours) > 1 and len(theirs) > 1 and ours != theirs:
+        # The same parts may be stored in another order.
         if {(x.path, x.size) for x in ours} != {(x.path, x.size) for x in theirs}:
             return None
         pieces = np.split(np.arange(size), np.cumsum([part.size for part in ours])[:-1])
         by_path = {part.path: piece for part, piece in zip(ours, pieces, strict=True)}
         return lambda flat: flat[:, np.concatenate([by_path[part.path] for part in theirs])]
     # Two grids of one size but different shapes, such as channels first and last, do not fit.
-    axes = [[n for n in parts[0].shape if n > 1] for parts in (ours, theirs) if len(parts) == 1]
-    is_clash = len(axes) == 2 and min(map(len, axes)) > 1 and axes[0] != axes[1]
-    return None if is_clash else lambda flat: flat
+    if len(ours) == 1 and len(theirs) == 1:
+        our_axes = [n for n in ours[0].shape if n > 1]
+        their_axes = [n for n in theirs[0].shape if n > 1]
+        if len(our_axes) > 1 and len(their_axes) > 1 and our_axes != their_axes:
+            return None
+    return lambda flat: flat
 
 
 def _require_whole_actions(dataset: Dataset, first: int, count: int) -> None:

@@ -23,10 +23,21 @@ def read_dataset(
     time_limit: int | None = None,
     columns: Mapping[str, str | Sequence[str]] | None = None,
 ) -> Dataset:
-    """Reads and validates a file, a Minari folder, or a Minari id, which may be downloaded.
+    """Reads and validates an offline dataset. The format is told from the content.
 
-    `time_limit` is the longest episode, in steps. It is used only if the file does not tell time
-    limits from terminations. `columns` has the file's own names, as in `{"actions": "pump"}`.
+    Args:
+        source: An HDF5, npz or CSV file, a Minari folder, or a Minari id. An id is downloaded if
+            Minari's local store lacks it.
+        time_limit: The most steps in an episode. It is used only if the file does not tell time
+            limits from terminations.
+        columns: The file's own names for its columns, as in `{"actions": "pump"}`. In a CSV file, a
+            vector may have a list of names.
+
+    Returns:
+        The dataset, whose `transitions` are a `Batch` of `(transitions, ...)` arrays.
+
+    Raises:
+        UserError: If the dataset is missing, damaged, invalid, or too large for the free memory.
     """
     name, named = os.fspath(source), own_names(columns or {})
     path = _locate(name)
@@ -46,7 +57,7 @@ def _locate(name: str) -> Path:
     path = Path(os.path.expanduser(name))
     if name and os.path.exists(path):
         return path
-    # An id's first part is a namespace. If it is a folder here, this is a mistyped path.
+    # A name like data/hopper-v0 could be an id. If data/ exists here, it is a mistyped path.
     if minari_format.ID.fullmatch(name) and not ("/" in name and os.path.isdir(path.parent)):
         return minari_format.folder_of_id(name)
     hint = "There is no such file or folder, and a Minari id looks like mujoco/hopper/medium-v0."

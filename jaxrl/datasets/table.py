@@ -1,6 +1,7 @@
-"""What every reader gives: a file's columns under common names, not yet checked."""
+"""The `Table` that every reader returns, and the checks of names and sizes that they share."""
 
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ from jaxrl.types import ObservationPart, Spec
 
 MOST_ROWS = 500_000_000
 MOST_INFERRED_ACTIONS = 10_000
-# The columns as read, the validated transitions, and those that are then chosen for training.
+# Loading holds the columns as read, the validated transitions, and the ones chosen for training.
 COPIES_WHILE_LOADING = 3
 
 # Where a file has several spellings of one column, the earliest here is taken.
@@ -36,11 +37,13 @@ SPELLINGS = {
 }
 REQUIRED = ("observations", "actions", "rewards")
 VECTORS = ("observations", "next_observations", "actions")
-OwnNames = Mapping[str, Sequence[str]]  # by the keys of SPELLINGS
+OwnNames = Mapping[str, Sequence[str]]  # the user's names for columns, by the keys of SPELLINGS
 
 
 @dataclasses.dataclass
 class Table:
+    """A file's columns under common names, before they are validated."""
+
     name: str  # how the user referred to it
     format: str
     columns: dict[str, np.ndarray]  # by the keys of SPELLINGS
@@ -54,9 +57,11 @@ class Table:
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def key(self, column: str) -> str:
+        """Returns the file's own name for a column, quoted for a message."""
         return repr(self.keys.get(column, column))
 
     def place(self, row: int) -> str:
+        """Names a row for a message, with its line if the file is text."""
         return f"row {row}" if self.lines is None else f"row {row} (line {self.lines[row]})"
 
     def error(self, problem: str) -> UserError:
@@ -64,20 +69,21 @@ class Table:
 
 
 def refusal(name: str, problem: str) -> UserError:
+    """Returns the error for a dataset that cannot be used. `problem` has no final full stop."""
     return UserError(f"Cannot use dataset {name}: {problem}.")
 
 
 def plain(key: str) -> str:
-    """`Next Obs[0]` and `nextObs.0` as `next_obs_0`."""
+    """Returns a name in snake case: both `Next Obs[0]` and `nextObs.0` become `next_obs_0`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])", "_", key)
     return re.sub(r"[\W_]+", "_", words.lower()).strip("_")
 
 
 def own_names(columns: Mapping[str, str | Sequence[str]]) -> OwnNames:
-    """The user's names for a file's columns, which may be keyed by any of the usual spellings."""
+    """Checks the user's names for columns, and returns them by the keys of `SPELLINGS`."""
     meanings = {x: column for column, spellings in SPELLINGS.items() for x in spellings.split()}
-    for key in columns.keys() - meanings.keys():
-        raise unknown_name("column", key, meanings)
+    if unknown := columns.keys() - meanings.keys():
+        raise unknown_name("column", min(unknown), meanings)
     named = {meanings[k]: [x] if isinstance(x, str) else list(x) for k, x in columns.items()}
     for column, names in named.items():
         if not names or (len(names) > 1 and column not in VECTORS):
@@ -86,12 +92,14 @@ def own_names(columns: Mapping[str, str | Sequence[str]]) -> OwnNames:
 
 
 def require_own_names(name: str, named: OwnNames, keys: Sequence[str]) -> None:
-    for key in (key for names in named.values() for key in names if key not in keys):
-        raise unknown_name(f"column of {name}", key, keys)
+    """Raises a `UserError` if the user has named a column that is not among the file's `keys`."""
+    for key in itertools.chain(*named.values()):
+        if key not in keys:
+            raise unknown_name(f"column of {name}", key, keys)
 
 
 def find_keys(name: str, keys: Iterable[str], named: OwnNames) -> dict[str, str]:
-    """The key of each column that a file of arrays has."""
+    """Returns the file's key for each column that a file of arrays has."""
     keys = list(keys)
     require_own_names(name, named, keys)
     if any(len(names) > 1 for names in named.values()):
@@ -107,14 +115,17 @@ def find_keys(name: str, keys: Iterable[str], named: OwnNames) -> dict[str, str]
 
 
 def unused_note(keys: Iterable[str]) -> list[str]:
-    """A misspelt flag would otherwise go unnoticed."""
+    """Returns a note that names any unused columns, so that a misspelt one is noticed."""
     shown = ", ".join(map(repr, keys))
     return [f"These columns are not used: {shown}."] if shown else []
 
 
 def require_columns(name: str, found: Iterable[str], keys: list[str]) -> None:
+    """Raises a `UserError` unless observations, actions and rewards are all among `found`."""
     if missing := [column for column in REQUIRED if column not in found]:
-        shown = ", ".join(map(repr, keys[:12])) + ", ..." * (len(keys) > 12)
+        shown = ", ".join(map(repr, keys[:12]))
+        if len(keys) > 12:
+            shown += ", ..."
         accepted = ", ".join(SPELLINGS[missing[0]].split())
         raise refusal(
             name,

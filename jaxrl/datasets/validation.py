@@ -1,4 +1,4 @@
-"""The one step between every reader and training: checks columns, and makes transitions of them."""
+"""Checks the columns that any reader has returned, and turns them into transitions."""
 
 import numpy as np
 
@@ -9,25 +9,38 @@ from jaxrl.types import Batch, ObservationPart, Spec
 
 
 def validate(table: Table, time_limit: int | None) -> Dataset:
+    """Checks a table and builds its dataset. The table's columns are converted in place.
+
+    Args:
+        table: What a reader has returned.
+        time_limit: The most steps in an episode, if that is known.
+
+    Raises:
+        UserError: If a column has a wrong shape or value, or no row makes a transition.
+    """
     _check_lengths(table)
-    observation_shape, action_shape = (table.columns[x].shape[1:] for x in VECTORS[::2])
+    observation_shape = table.columns["observations"].shape[1:]
+    action_shape = table.columns["actions"].shape[1:]
     for column in table.columns:
         table.columns[column] = _checked(table, column)
-    observations, actions, rewards = (table.columns[x] for x in Batch._fields[:3])
+    observations, actions = table.columns["observations"], table.columns["actions"]
+    rewards = table.columns["rewards"]
     ends, terminals = find_ends(table, time_limit)
     starts = np.flatnonzero(np.r_[True, ends[:-1]])
 
     next_observations = table.columns.get("next_observations")
     kept = np.ones(len(ends), bool)
     if next_observations is None:
-        # The row after an episode's last belongs to another. A termination needs no next
-        # observation, since its mask hides it, and gets its own. A time limit's row is lost.
+        # Each row's next observation is taken from the row below, but an episode's last row has
+        # none. After a termination the mask hides it, so the row's own observation stands in. At
+        # a time limit the row is dropped.
         kept = ~ends | terminals
         next_observations = observations[(np.arange(len(ends)) + ~ends)[kept]]
         observations, actions = observations[kept], actions[kept]
     elif next_observations.shape != observations.shape:
         sizes = f"{observations.shape[1]} and {next_observations.shape[1]} values in a row"
-        raise table.error(f"{table.key(VECTORS[0])} and {table.key(VECTORS[1])} have {sizes}")
+        names = f"{table.key('observations')} and {table.key('next_observations')}"
+        raise table.error(f"{names} have {sizes}")
     if not kept.any():
         raise table.error("no row has a next observation, as each episode is one row long")
 
@@ -54,9 +67,8 @@ def validate(table: Table, time_limit: int | None) -> Dataset:
 def _discrete_spec(table: Table, parts: tuple[ObservationPart, ...]) -> Spec | None:
     if not table.is_discrete:
         return None
-    return Spec.discrete(
-        parts, int(table.columns["actions"].max().clip(0, MOST_INFERRED_ACTIONS - 1)) + 1
-    )
+    highest = table.columns["actions"].max().clip(0, MOST_INFERRED_ACTIONS - 1)
+    return Spec.discrete(parts, int(highest) + 1)
 
 
 def _check_lengths(table: Table) -> None:
@@ -75,7 +87,7 @@ def _check_lengths(table: Table) -> None:
 
 
 def _checked(table: Table, column: str) -> np.ndarray:
-    """A vector column as float32 `(rows, size)`; any other as bool or float64 `(rows,)`."""
+    """Checks a column, and returns it as float32 `(rows, size)` or as bool or float64 `(rows,)`."""
     values = table.columns[column]
     if column == "offsets":
         return values.ravel()

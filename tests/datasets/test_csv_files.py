@@ -122,8 +122,8 @@ def test_a_stray_quotation_mark_swallows_no_rows(read):
 
 @pytest.mark.parametrize("steps", [(0, 0, 1, 1), (3, 2, 1, 0)], ids=["interleaved", "reversed"])
 def test_rows_out_of_order_make_no_transitions(read, steps):
-    flag = ",timeout" * (steps[0] > 0)
-    rows = (f"{step},{step},0,1{',0' * bool(flag)}" for step in steps)
+    flag, cell = (",timeout", ",0") if steps[0] > 0 else ("", "")
+    rows = (f"{step},{step},0,1{cell}" for step in steps)
     with pytest.raises(UserError, match="'step' does not rise"):
         read("\n".join([f"step,obs,action,reward{flag}", *rows]))
 

@@ -1,4 +1,4 @@
-"""What becomes of a file's rows, whatever its format."""
+"""Checks how a file's rows become transitions, whatever its format."""
 
 import h5py
 import numpy as np
