@@ -1,1 +1,1 @@
-"""What `jaxrl regress` adds to the loop: its data, its stepper, and zero-shot scores."""
+"""The parts that `jaxrl regress` adds to training: its data, stepper and zero-shot scores."""

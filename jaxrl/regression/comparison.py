@@ -1,4 +1,4 @@
-"""Zero-shot returns on a family's test tasks, beside the experts' own and the nearest experts'."""
+"""Compares regressors with experts, by their zero-shot returns on a family's test tasks."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -22,35 +22,55 @@ from jaxrl.types import TaskBatch
 
 
 class Comparison(NamedTuple):
-    tasks: list[str]
+    """The returns of several policies on the test tasks."""
+
+    tasks: list[str]  # the test tasks' names
     returns: dict[str, np.ndarray]  # by policy: `(seeds, tasks)`, each a mean over the episodes
 
 
 def compare(paths: Sequence[str], settings: CompareSettings, family: str | None) -> Comparison:
-    """All policies play the same episodes. `family` says where that has moved to."""
+    """Plays every regressor's seeds on the same episodes of the test tasks.
+
+    If the family has its experts, two baselines also play: each task's own expert, and the expert
+    of the nearest training task.
+
+    Args:
+        paths: Result folders of `jaxrl regress`.
+        settings: The flags of `--compare`.
+        family: The family's folder, if it has moved since training.
+
+    Raises:
+        UserError: If a folder is not a regressor's, or the folders differ in their tasks.
+    """
     paths = list({result_folder(path).path.resolve(): path for path in paths}.values())
     folders = [result_folder(path) for path in paths]
     every = [_data_of(folder, family) for folder in folders]
     if len({(data.arena.family.model_dump_json(), *data.split.test) for data in every}) > 1:
-        raise UserError("These runs have different test tasks. Give them one family and data_seed.")
+        raise UserError(
+            "These runs have different test tasks. Compare runs that were trained with the same "
+            "--family, --data_seed and --test_fraction."
+        )
     if len({tuple(data.split.training) for data in every}) > 1:
         raise UserError(
-            "These runs learned from different tasks. Give them one validation_fraction."
+            "These runs learned from different tasks. Compare runs that were trained with the same "
+            "--validation_fraction."
         )
     arena, split = every[0].arena, every[0].split
     seeds = [stream_seed(0, Stream.SCORING, n) for n in range(settings.test_episodes)]
 
     def played(actor_for: Callable[[int], playing.Actor]) -> list[float]:
-        by_task = (arena.play(task, actor_for(task), seeds) for task in split.test)
-        return [float(np.mean([x.rewards.sum() for x in episodes])) for episodes in by_task]
+        means = []
+        for task in split.test:
+            episodes = arena.play(task, actor_for(task), seeds)
+            means.append(float(np.mean([episode.rewards.sum() for episode in episodes])))
+        return means
 
     def expert(number: int) -> playing.Actor:
         path = expert_path(arena.folder, number)
         refuse_code_from(arena.folder, read_tensors(path).record.get("policy", {}))
         policy = load_policy(path)
-        if (policy.description["settings"]["env_kwargs"] or {}) != arena.family.tasks[
-            number
-        ].env_kwargs:
+        trained_with = policy.description["settings"]["env_kwargs"] or {}
+        if trained_with != arena.family.tasks[number].env_kwargs:
             raise UserError(f"{path} is the expert of another task. Record the family again.")
         return playing.actor_of(policy, arena.env_spec)
 
@@ -70,7 +90,10 @@ def compare(paths: Sequence[str], settings: CompareSettings, family: str | None)
 
 
 def nearest(data: FamilyData, task: int) -> int:
-    """The closest training task, with each parameter in units of its deviation over those."""
+    """Returns the number of the training task that is closest to `task`.
+
+    Each parameter is measured in units of its standard deviation over the training tasks.
+    """
     points = np.array([[*x.parameters.values()] for x in data.arena.family.tasks])
     known = points[data.split.training]
     distances = np.linalg.norm((known - points[task]) / np.maximum(known.std(0), 1e-12), axis=1)
@@ -80,6 +103,7 @@ def nearest(data: FamilyData, task: int) -> int:
 def _actors(
     policy: Policy, data: FamilyData, shots: int
 ) -> Iterator[tuple[str, Callable[[int], playing.Actor]]]:
+    """Yields each way to play a policy: a suffix for its name, and a map from task to actor."""
     agent: Any = policy.agent
     yield "", lambda task: data.arena.actor(agent, policy.state, policy.spec, task)
 
@@ -106,6 +130,7 @@ def _data_of(folder: ResultFolder, family: str | None) -> FamilyData:
     data = FamilyData.read(dataclasses.replace(settings, family=family or settings.family))
     if data.description != config["data"]:
         raise UserError(
-            f"{data.arena.folder} is not what {folder.path} learned from. Give --family."
+            f"{data.arena.folder} is not what {folder.path} learned from. Give that family's "
+            "folder as --family."
         )
     return data

@@ -1,4 +1,4 @@
-"""`jaxrl record` for a study of experts: writes a family."""
+"""Writes a family of tasks from a study of experts, for `jaxrl record`."""
 
 from pathlib import Path
 from typing import Any
@@ -23,14 +23,31 @@ from jaxrl.types import Batch
 
 
 def record_family(output: str, study: Path, record: StudyRecord, settings: RecordSettings) -> Path:
-    """One expert of each point plays its own task. The folder appears only once it is whole."""
+    """Lets one expert from each of a study's points play its own task, and writes the family.
+
+    Args:
+        output: The new folder, which appears only once it is complete.
+        study: The study's folder.
+        record: The content of its study.json.
+        settings: The flags of `jaxrl record`.
+
+    Returns:
+        The absolute path of the new folder.
+
+    Raises:
+        UserError: If the study is unfinished, its points differ in more than `env_kwargs`, or a
+            flag does not apply to a family.
+    """
     path = user_path(output)
     if settings.replay or settings.env_name or settings.env_kwargs:
         raise UserError(
             "Each of a study's experts plays its own task. Leave out --replay and --env_*."
         )
     if len(settings.seeds or ()) > 1 or len(settings.steps or ()) > 1:
-        raise UserError("A family has one expert a task. Give one of --seeds, and of --steps.")
+        raise UserError(
+            "A family has one expert for each task. Give at most one value each to --seeds and "
+            "--steps."
+        )
     if len({point.method for point in record.points}) != 1:
         raise UserError(f"The points of {study} must differ in nothing but env_kwargs.")
     folders = [ResultFolder(study / point.path) for point in record.points]
@@ -41,14 +58,19 @@ def record_family(output: str, study: Path, record: StudyRecord, settings: Recor
     if len({choice.name for choice in choices}) > 1:
         raise UserError(f"The points of {study} must differ in nothing but env_kwargs.")
     tasks = [_task(x, choice) for x, choice in zip(experts, choices, strict=True)]
+    parameters = {name for task in tasks for name in task.parameters}
     for point, task in zip(record.points, tasks, strict=True):
-        for name in {name for other in tasks for name in other.parameters} - task.parameters.keys():
-            raise UserError(f"{name} is no number in {point.task}. Give it one in every task.")
+        if missing := parameters - task.parameters.keys():
+            raise UserError(
+                f"{min(missing)} is not a number in {point.task}, but is one in other tasks. Give "
+                "it a number in every task."
+            )
     name, _, repeat, limit = choices[0]
     family = Family(env_name=name, action_repeat=repeat, max_episode_steps=limit, tasks=tasks)
     with files.new_folder(path) as whole:
         for number, (expert, choice) in enumerate(zip(experts, choices, strict=True)):
-            expert.description["settings"]["env_kwargs"] = choice.kwargs  # not those of evaluation
+            # A loaded policy has the env_kwargs of evaluation, but the task is that of training.
+            expert.description["settings"]["env_kwargs"] = choice.kwargs
             export_policy(expert, layout.expert_path(whole, number))
             np.savez(layout.rollouts_path(whole, number), **_rollouts(expert, choice, settings))
             family.tasks[number].sha256 = layout.checksum(layout.rollouts_path(whole, number))
@@ -58,11 +80,14 @@ def record_family(output: str, study: Path, record: StudyRecord, settings: Recor
 
 def _expert(folder: ResultFolder, settings: RecordSettings) -> Policy:
     seed = (settings.seeds or folder.sound_seeds())[0]
-    expert = load_policy(folder.path, seed, (settings.steps or [None])[0])
+    expert = load_policy(folder.path, seed, settings.steps[0] if settings.steps else None)
     if not settings.steps and expert.step < folder.existing_config()["settings"]["max_steps"]:
         raise UserError(f"{folder.path} is only at step {expert.step:,}. Finish the study first.")
     if "discount" not in expert.agent.as_dict():
-        raise UserError(f"{expert.description['algo']} has no critic, whose values a family holds.")
+        raise UserError(
+            f"{expert.description['algo']} has no critic, but a family needs the critic's values. "
+            "Train the experts with an agent that has one, such as TD3."
+        )
     return expert
 
 
@@ -75,6 +100,7 @@ def _task(expert: Policy, choice: playing.EnvChoice) -> Task:
 def _rollouts(
     expert: Policy, choice: playing.EnvChoice, settings: RecordSettings
 ) -> dict[str, Any]:
+    """Plays the expert's episodes, and returns the columns of its task's npz file."""
     make_env, spec = env_maker(*choice), expert.spec
     actor = playing.actor_of(expert, spec, settings.explore)
     actor = with_noise(actor, spec, settings.noise, settings.epsilon)

@@ -28,7 +28,11 @@ losses = over_runs(_losses, static=["spec"])
 
 
 class RegressionStepper(OfflineStepper):
-    """Its snapshots hold `best/<criterion>/` with `loss`, `step` and `state/...`."""
+    """Trains offline, and every `interval` steps keeps the networks that are best so far.
+
+    A snapshot holds, for each of `CRITERIA`, `best/<criterion>/` with `loss`, `step` and
+    `state/...`.
+    """
 
     def __init__(self, stack: Stack, validation: TaskBatch, interval: int) -> None:
         super().__init__(stack, validation=None)
@@ -55,14 +59,16 @@ class RegressionStepper(OfflineStepper):
         rows = super().metric_rows()
         for slot, own in self._validation_losses().items():
             rows[slot] |= {f"validation_{name}_loss": loss for name, loss in own.items()}
-            rows[slot] |= {
-                f"best_{k}_step": int(x["step"]) for k, x in self._best[slot].items() if x
-            }
+            for criterion, kept in self._best[slot].items():
+                if kept:
+                    rows[slot][f"best_{criterion}_step"] = int(kept["step"])
         return rows
 
     def snapshot(self, slot: int) -> Arrays:
-        kept = (with_prefix(f"best/{name}", x) for name, x in self._best[slot].items())
-        return {name: array for arrays in kept for name, array in arrays.items()}
+        arrays: Arrays = {}
+        for criterion, kept in self._best[slot].items():
+            arrays |= with_prefix(f"best/{criterion}", kept)
+        return arrays
 
     def _validation_losses(self) -> dict[int, dict[str, float]]:
         stack = self.stack

@@ -24,7 +24,10 @@ from jaxrl.types import Array, Batch, Row, Spec
 
 @dataclasses.dataclass(frozen=True)
 class Arena:
-    """A family's environments, and what a regressor is told about each."""
+    """A family's environments, and the task parameters that a regressor gets as inputs.
+
+    The methods take a task by its `number`, which is its position in `family.tasks`.
+    """
 
     folder: Path
     family: Family
@@ -33,6 +36,11 @@ class Arena:
 
     @classmethod
     def create(cls, folder: Path, family: Family, inputs: tuple[str, ...]) -> Self:
+        """Makes the first task's environment to learn its spaces.
+
+        Raises:
+            UserError: If the family names code that is not the user's own, or has discrete actions.
+        """
         if ":" in family.env_name and not is_users_own(family.env_name, folder):
             raise UserError(
                 f"{folder} names {family.env_name!r} as its environment. If you trust that, work "
@@ -40,26 +48,28 @@ class Arena:
             )
         spec = _maker(family, 0).try_out().spec
         if spec.is_discrete:
-            raise UserError(f"The regressors need continuous actions, unlike {family.env_name}'s.")
+            raise UserError(
+                f"The regressors need continuous actions, but {family.env_name} has discrete ones."
+            )
         return cls(folder, family, inputs, spec)
 
     def parameters(self, number: int) -> np.ndarray:
-        """Those of a task that are inputs, `(inputs,)`."""
+        """Returns the values of a task's input parameters, `(inputs,)`."""
         return np.array([self.family.tasks[number].parameters[x] for x in self.inputs], np.float32)
 
     def observed(self, number: int, observations: np.ndarray) -> np.ndarray:
-        """`(..., dim)` as `(..., inputs + dim)`."""
-        task = np.broadcast_to(
-            self.parameters(number), (*observations.shape[:-1], len(self.inputs))
-        )
+        """Prepends a task's parameters to observations: `(..., dim)` to `(..., inputs + dim)`."""
+        shape = (*observations.shape[:-1], len(self.inputs))
+        task = np.broadcast_to(self.parameters(number), shape)
         return np.concatenate([task, observations], -1)
 
     def actor(self, agent: Agent, state: State, spec: Spec, number: int) -> playing.Actor:
-        """A regressor's policy for one task."""
+        """Returns a regressor's deterministic policy for one task."""
         state = jax.device_put(state)
         return lambda observation, *_: _act(agent, state, self.observed(number, observation), spec)
 
     def play(self, number: int, actor: playing.Actor, seeds: Iterable[int]) -> Iterator[Batch]:
+        """Plays one episode of a task for each seed, and yields each as `(steps, ...)` arrays."""
         return playing.play(_maker(self.family, number), ((actor, seed) for seed in seeds))
 
 

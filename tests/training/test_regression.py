@@ -1,4 +1,4 @@
-"""From a study of experts to zero-shot returns."""
+"""Checks the whole way from a study of experts to a regressor's zero-shot returns."""
 
 import json
 import shutil
@@ -58,7 +58,7 @@ class Follow(gymnasium.Env):
 EXPERTS = {"algo": "ddpg", "env_name": ENV, "hidden_dims": (32,), "discount": 0.5, "seeds": (0,)}
 EXPERTS |= {"actor_lr": 3e-3, "critic_lr": 1e-2, "batch_size": 32, "max_steps": 1000}
 EXPERTS |= {"start_training": 200, "eval_interval": 500, "checkpoint_freq": 0, "vmap_width": 3}
-EXPERTS |= {"eval_env_kwargs": {"steps": 5}}  # which the family must not take for its tasks'
+EXPERTS |= {"eval_env_kwargs": {"steps": 5}}  # a family's tasks must not pick these up
 
 
 @pytest.fixture(scope="module")
