@@ -1,4 +1,4 @@
-"""Offline training of many seeds at once. The same as `jaxrl offline`; see --help."""
+"""Trains many seeds at once on a dataset, exactly as `jaxrl offline` does. See --help."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Online training of many seeds at once. The same as `jaxrl train`; see --help."""
+"""Trains many seeds at once in an environment, exactly as `jaxrl train` does. See --help."""
 
 import sys
 

@@ -1,3 +1,5 @@
+"""Makes `python -m jaxrl` run the `jaxrl` command."""
+
 import sys
 
 from jaxrl.cli import main

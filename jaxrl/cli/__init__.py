@@ -14,7 +14,7 @@ COMMANDS = {
     "offline": "train many seeds on a dataset, or resume them",
     "regress": "learn a map from task parameters to policies",
     "study": "run a grid or a random search from one config file",
-    "report": "tables and figures from result folders",
+    "report": "make tables and figures from result folders",
     "evaluate": "score or film trained policies",
     "export": "write one seed's policy into a small file",
     "record": "write a dataset from trained policies, a random one, or a replay buffer",
@@ -24,7 +24,14 @@ USAGE_ERROR = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    """Runs a subcommand and returns its exit status. A user's mistake prints no traceback.
+
+    Args:
+        arguments: The words after `jaxrl`; by default those on the command line.
+    """
+    if arguments is None:
+        arguments = sys.argv[1:]
+    command, *rest = arguments or ["--help"]
     if command in ("-h", "--help"):
         print("usage: jaxrl COMMAND [--help] ...\n")
         print("\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()))

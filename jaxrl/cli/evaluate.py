@@ -1,4 +1,4 @@
-"""`jaxrl evaluate`."""
+"""`jaxrl evaluate` scores trained policies on new episodes, and can film them."""
 
 import dataclasses
 import json
@@ -16,15 +16,15 @@ from jaxrl.types import Row
 def main(arguments: Sequence[str]) -> int:
     parser = FlagParser(
         "jaxrl evaluate SOURCE [--video FILE] [--FLAG VALUE ...]",
-        "Score deterministic policies, all on the same new episodes.",
+        "Score trained policies. Each acts deterministically, and all play the same new episodes.",
         dataclasses.fields(EvaluateSettings),
     )
     parser.add_argument("source", metavar="SOURCE", help="a result folder, or an exported policy")
-    parser.add_argument("--json", action="store_true", help="print one JSON list")
+    parser.add_argument("--json", action="store_true", help="print the scores as one JSON list")
     given = parser.parse(arguments)
     source, as_json = given.pop("source"), given.pop("json")
     settings = checked(EvaluateSettings, given, "flag")
-    if settings.video:  # these are read on import
+    if settings.video:  # the renderers read these variables when they are imported
         os.environ.setdefault("MUJOCO_GL", "cgl" if sys.platform == "darwin" else "egl")
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -36,9 +36,10 @@ def main(arguments: Sequence[str]) -> int:
     if as_json:
         show(json.dumps(rows))
         return 0
-    own = sorted({name for row in rows for name in row if name.startswith("env/")})
-    heading = ["seed", "step", "return", "deviation", "length", *(x[4:] for x in own)]
-    show(aligned([heading, *(_cells(row, own) for row in rows)], text_columns=0))
+    env_metrics = sorted({name for row in rows for name in row if name.startswith("env/")})
+    heading = ["seed", "step", "return", "deviation", "length"]
+    heading += [name.removeprefix("env/") for name in env_metrics]
+    show(aligned([heading, *(_cells(row, env_metrics) for row in rows)], text_columns=0))
     for row in rows:
         if "evaluation_error" in row:
             show(f"Seed {row['seed']} has no score: {row['evaluation_error']}.")
@@ -47,8 +48,7 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _cells(row: Row, own: list[str]) -> list[str]:
-    numbers = (
-        f"{row[x]:.4g}" if x in row else "-" for x in ("return", "return_std", "length", *own)
-    )
+def _cells(row: Row, env_metrics: list[str]) -> list[str]:
+    names = ("return", "return_std", "length", *env_metrics)
+    numbers = (f"{row[name]:.4g}" if name in row else "-" for name in names)
     return [str(row["seed"]), f"{row['step']:,}", *numbers]

@@ -1,4 +1,4 @@
-"""`jaxrl export`."""
+"""`jaxrl export` writes one seed's policy into a file of its own."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,7 +12,8 @@ from jaxrl.system.console import show
 def main(arguments: Sequence[str]) -> int:
     parser = FlagParser(
         "jaxrl export RESULTS [--seed SEED] [--out FILE]",
-        "Write one seed's policy into a small file, which jaxrl.load_policy opens by itself.",
+        "Write one seed's policy into a small file, which jaxrl.load_policy opens without the "
+        "result folder.",
         dataclasses.fields(ExportSettings),
     )
     parser.add_argument("folder", metavar="RESULTS", help="a result folder")

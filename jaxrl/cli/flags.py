@@ -13,10 +13,9 @@ _BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0", "none")
 
 
 class FlagParser(argparse.ArgumentParser):
-    """Accepts `--name value`, `--name=value`, `--switch` and `--noswitch`.
+    """Parses `--name value`, `--name=value`, `--switch` and `--noswitch`.
 
-    Values stay text: they are converted in the same place as those from a config file.
-    `elsewhere` has the error message for each flag that belongs to another command.
+    Values stay text, because they are converted later, together with those from a config file.
     """
 
     def __init__(
@@ -26,6 +25,14 @@ class FlagParser(argparse.ArgumentParser):
         fields: Iterable[dataclasses.Field[Any]],
         elsewhere: Mapping[str, str] = {},
     ) -> None:
+        """Declares a flag for each field.
+
+        Args:
+            usage: The usage line of --help.
+            description: The text under the usage line.
+            fields: Dataclass fields that were declared with `flag`.
+            elsewhere: The error message for each flag that belongs to another command, by name.
+        """
         super().__init__("jaxrl", usage, description, allow_abbrev=False)
         self._names: list[str] = []
         self._switches: list[str] = []
@@ -34,7 +41,11 @@ class FlagParser(argparse.ArgumentParser):
             self._add_flag(field)
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
-        """The arguments that were given."""
+        """Returns the arguments by name. A field's flag is left out unless it was given.
+
+        Raises:
+            UserError: If a flag is unknown or lacks its value, or a word belongs to no flag.
+        """
         parsed, unknown = self.parse_known_intermixed_args(list(self._unambiguous(arguments)))
         if not unknown:
             return vars(parsed)
@@ -51,7 +62,11 @@ class FlagParser(argparse.ArgumentParser):
         raise UserError(f"{message}. See --help.")
 
     def _unambiguous(self, arguments: Sequence[str]) -> Iterator[str]:
-        """Takes `--dry-run` for `--dry_run`, and settles whether the next word is a value."""
+        """Rewrites the words so that argparse cannot misread them.
+
+        `--dry-run` becomes `--dry_run`. A switch takes the next word as its value only if that is a
+        boolean. A negative number is joined to its flag, since it would look like a flag itself.
+        """
         words = list(arguments)
         while words:
             flag, equals, value = words.pop(0).partition("=")
@@ -60,7 +75,7 @@ class FlagParser(argparse.ArgumentParser):
                 yield flag + equals + value
             elif not equals and name in self._switches and following.lower() not in _BOOLEANS:
                 yield f"--{name}=true"
-            elif not equals and re.match(r"-[\d.]", following):  # as in -2000,0
+            elif not equals and re.match(r"-[\d.]", following):  # a value such as -2000,0
                 yield f"--{name}={words.pop(0)}"
             else:
                 yield f"--{name}{equals}{value}"
@@ -93,15 +108,16 @@ class FlagParser(argparse.ArgumentParser):
 
 
 class ConfigFlagParser(FlagParser):
-    """Also accepts `--config.key=value`, and `--config` once `add_config` has been called."""
+    """A parser that also accepts `--config.key=value`, and `--config` after `add_config`."""
 
     def add_config(self, default: str) -> None:
+        """Adds the `--config` flag. `default` is only shown in --help, and is never applied."""
         self._names.append("config")
         self.add_argument(
             "--config",
             metavar="FILE",
-            help="a path or a packaged name; --config.KEY=VALUE overrides one of its keys "
-            f"(default: {default})",
+            help="the path of a config file, or the name of a packaged one; --config.KEY=VALUE "
+            f"overrides one of its keys (default: {default})",
         )
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
@@ -116,8 +132,9 @@ class ConfigFlagParser(FlagParser):
             if not equals and overrides[key].startswith("--"):
                 self.error(f"{word} needs a value, as in {word}=0.01")
         given = super().parse(flags)
-        for key in (key for key in overrides if given.get(key, overrides[key]) != overrides[key]):
-            self.error(f"give {key} once, as --{key}, and not as {_OVERRIDE}{key}")
+        for key, value in overrides.items():
+            if key in given and given[key] != value:
+                self.error(f"give {key} once, as --{key}, and not as {_OVERRIDE}{key}")
         return overrides | given
 
     def _hint(self, unknown_flag: str) -> str:

@@ -1,4 +1,4 @@
-"""`jaxrl inspect`."""
+"""`jaxrl inspect` checks a dataset and prints a summary of it."""
 
 import dataclasses
 import json
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str]) -> int:
         dataclasses.fields(InspectSettings),
     )
     parser.add_argument("dataset", help="an HDF5, npz or CSV file, or a Minari id or folder")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     given = parser.parse(arguments)
     source, as_json = given.pop("dataset"), given.pop("json")
     flags = checked(InspectSettings, given, "flag")
@@ -35,12 +35,13 @@ def main(arguments: Sequence[str]) -> int:
     for text in dataset.notes:
         note(text)
     if spec:
-        preparation.transitions_for(dataset, spec, note)
+        preparation.transitions_for(dataset, spec, note)  # only for its checks
     show(json.dumps(dataset.summary()) if as_json else as_table(dataset.summary()))
     return 0
 
 
 def as_table(summary: Mapping[str, Any]) -> str:
+    """Formats a `Dataset.summary()` with one line for each entry."""
     return "\n".join(f"{key.replace('_', ' '):18}{_cell(x)}" for key, x in summary.items())
 
 

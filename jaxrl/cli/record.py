@@ -1,4 +1,4 @@
-"""`jaxrl record`."""
+"""`jaxrl record` writes a dataset, or a family of tasks for `jaxrl regress`."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -20,7 +20,8 @@ def main(arguments: Sequence[str]) -> int:
     parser = FlagParser(
         "jaxrl record FOLDER (--run RESULTS | --env_name NAME) [--FLAG VALUE ...]",
         "Write a Minari dataset from a result folder's policies or replay buffers. Without --run, "
-        "the policy is uniformly random. A study of experts gives a family, for `jaxrl regress`.",
+        "the policy is uniformly random. If --run is a study of experts, write a family of tasks "
+        "for `jaxrl regress` instead.",
         dataclasses.fields(RecordSettings),
     )
     parser.add_argument("output", metavar="FOLDER", help="the new dataset's folder")
@@ -28,7 +29,7 @@ def main(arguments: Sequence[str]) -> int:
     output = given.pop("output")
     settings = checked(RecordSettings, given, "flag")
     if settings.run is None and (needless := given.keys() & _FOR_TRAINED_RUNS):
-        raise UserError(f"--{min(needless)} needs a result folder, as --run.")
+        raise UserError(f"--{min(needless)} needs a result folder. Give one as --run.")
     if settings.replay and (needless := given.keys() - _FOR_REPLAY):
         raise UserError(f"--replay plays no episodes, so --{min(needless)} would have no effect.")
 

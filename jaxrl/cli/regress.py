@@ -1,4 +1,4 @@
-"""`jaxrl regress`."""
+"""`jaxrl regress` trains regressors on a family of tasks, or compares trained ones."""
 
 import dataclasses
 import json
@@ -15,18 +15,22 @@ from jaxrl.system.console import aligned, show
 def main(arguments: Sequence[str]) -> int:
     parser = train.make_parser("regression", dataclasses.fields(CompareSettings))
     parser.add_argument(
-        "--compare", nargs="+", metavar="DIR", help="score these result folders, and train nothing"
+        "--compare",
+        nargs="+",
+        metavar="DIR",
+        help="score these result folders on their test tasks, instead of training",
     )
-    parser.add_argument("--json", action="store_true", help="print that as one JSON object")
+    parser.add_argument(
+        "--json", action="store_true", help="with --compare, print the returns as one JSON object"
+    )
     given = parser.parse(arguments)
     folders, as_json = given.pop("compare"), given.pop("json")
-    own = {
-        x.name: given.pop(x.name) for x in dataclasses.fields(CompareSettings) if x.name in given
-    }
-    settings = checked(CompareSettings, own, "flag")
+    names = [field.name for field in dataclasses.fields(CompareSettings)]
+    compare_flags = {name: given.pop(name) for name in names if name in given}
+    settings = checked(CompareSettings, compare_flags, "flag")
     if not folders:
-        if own or as_json:
-            raise UserError(f"--{min(own, default='json')} goes with --compare.")
+        if compare_flags or as_json:
+            raise UserError(f"--{min(compare_flags, default='json')} goes with --compare.")
         return train.run(train.config_of(given, "regression"))
     family = given.pop("family", None)
     if needless := [name for name, value in given.items() if value is not None]:
@@ -38,8 +42,10 @@ def main(arguments: Sequence[str]) -> int:
     if as_json:
         show(json.dumps({"tasks": tasks, "returns": {k: x.tolist() for k, x in returns.items()}}))
         return 0
-    rows = ([name, str(len(x)), _cell(x.mean(1)), *map(_cell, x.T)] for name, x in returns.items())
-    show(aligned([["Policy", "Seeds", "All test tasks", *tasks], *rows], text_columns=1))
+    rows = [["Policy", "Seeds", "All test tasks", *tasks]]
+    for name, scores in returns.items():  # scores: (seeds, tasks)
+        rows.append([name, str(len(scores)), _cell(scores.mean(1)), *map(_cell, scores.T)])
+    show(aligned(rows, text_columns=1))
     show(f"Mean returns of {settings.test_episodes} episodes, ± their deviation over seeds.")
     return 0
 

@@ -1,15 +1,19 @@
-"""`jaxrl report`."""
+"""`jaxrl report` compares methods in tables and figures."""
 
 import dataclasses
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.config.commands import ReportSettings
 from jaxrl.fields import checked
 from jaxrl.system.console import note, printable, show
 from jaxrl.system.files import user_path
+
+if TYPE_CHECKING:
+    from jaxrl.analysis.report import Report
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -19,9 +23,13 @@ def main(arguments: Sequence[str]) -> int:
         "one such folder per task.",
         dataclasses.fields(ReportSettings),
     )
-    parser.add_argument("folders", nargs="+", metavar="DIR")
-    parser.add_argument("--out", metavar="FOLDER", help="write figures, tables and a page there")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, by method")
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="a study, or one method's folder")
+    parser.add_argument(
+        "--out", metavar="FOLDER", help="write figures, tables and report.html into this folder"
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print one JSON object, with an entry for each method"
+    )
     given = parser.parse(arguments)
     folders, out, as_json = given.pop("folders"), given.pop("out"), given.pop("json")
     settings = checked(ReportSettings, given, "flag")
@@ -34,20 +42,29 @@ def main(arguments: Sequence[str]) -> int:
         show(json.dumps(report.as_json()))
     else:
         show("\n\n".join(map(tables.as_text, tables.tables_of(report, with_tasks=False))))
-    say = note if as_json else show
+    say = note if as_json else show  # with --json, standard output holds nothing else
     if report.notes:
-        say("\n" * (not as_json) + "\n".join(map(printable, report.notes)))
+        notes = "\n".join(map(printable, report.notes))
+        say(notes if as_json else f"\n{notes}")
     if settings.names:
         pairs = zip(settings.names, report.own_names, strict=True)
         say(printable("; ".join(f"{new} is {old}" for new, old in pairs) + "."))
-    if not as_json and (best := report.best_first[0]).method.search and best.scores:
-        for task, folder in best.method.folders.items():
-            sound = [run for run in best.method.tasks[task] if not run.failure]
-            if scored := [run for run in sound if best.step in run.series(settings.metric)]:
-                command = ["jaxrl", "export", str(folder), f"--seed={scored[0].seed}"]
-                say(printable(f"To take out a policy of the best draw: {shlex.join(command)}"))
+    if not as_json:
+        for command in _export_commands(report, settings.metric):
+            say(printable(f"To take out a policy of the best draw: {command}"))
     if out is not None:
         from jaxrl.analysis.output import write_report
 
         say(f"\nThe report is {write_report(report, user_path(out))}")
     return 0
+
+
+def _export_commands(report: "Report", metric: str) -> Iterator[str]:
+    """Yields a `jaxrl export` command for each task, if the best method is a search's draw."""
+    best = report.best_first[0]
+    if not (best.method.search and best.scores):
+        return
+    for task, folder in best.method.folders.items():
+        sound = [run for run in best.method.tasks[task] if not run.failure]
+        if scored := [run for run in sound if best.step in run.series(metric)]:
+            yield shlex.join(["jaxrl", "export", str(folder), f"--seed={scored[0].seed}"])

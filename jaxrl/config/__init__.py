@@ -1,4 +1,4 @@
-"""Settings, sweeps, and loading a config. It imports no JAX."""
+"""Settings, sweeps, and loading a config. Importing them loads no JAX."""
 
 from jaxrl.config.loading import (
     DEFAULT_CONFIGS,

@@ -1,4 +1,4 @@
-"""Finds the result folder that a user means, also by a study's or a method's name."""
+"""Finds the result folder that a user means, even if the path names a study or its method."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,14 @@ _MOST_LISTED = 8
 
 
 def result_folder(given: str | os.PathLike[str]) -> ResultFolder:
-    """A study, or a method of one, stands for its folder if it has only one."""
+    """Returns the result folder at a path that the user gave.
+
+    The path of a study, or of one of its methods, stands for the only result folder that it holds.
+    The path of a file, such as an exported policy, is passed through.
+
+    Raises:
+        UserError: If the path does not exist, or holds several result folders.
+    """
     path = user_path(given)
     if path.is_file() or (path / "config.json").exists():
         return ResultFolder(path)
@@ -23,7 +30,9 @@ def result_folder(given: str | os.PathLike[str]) -> ResultFolder:
         named = (x for x in study.points if path.name in (x.method, Path(x.path).parts[0]))
         found = [path.parent / x.path for x in named]
     if len(found) > 1:
-        listed = [*map(str, found[:_MOST_LISTED]), *["..."] * (len(found) > _MOST_LISTED)]
+        listed = [str(folder) for folder in found[:_MOST_LISTED]]
+        if len(found) > _MOST_LISTED:
+            listed.append("...")
         raise UserError(
             "\n  ".join([f"{path} has {len(found)} result folders. Give one:", *listed])
         )

@@ -1,4 +1,4 @@
-"""What a launch was made with, as config.json records it."""
+"""Collects the library versions and the git commit that config.json records for a launch."""
 
 import contextlib
 import importlib.metadata
@@ -7,12 +7,13 @@ import subprocess
 from typing import Any
 
 _LIBRARIES = ("jaxrl", "jax", "flax", "optax", "numpy", "gymnasium", "dm_control", "mujoco")
-# Raise it with any change that may round differently. A launch that recorded none had 1.
+# The version of jaxrl's own arithmetic. Increase it with any change that may alter a seed's bits.
+# A launch that recorded no version counts as 1.
 ARITHMETIC = 2
 
 
 def provenance(device: str) -> dict[str, Any]:
-    """The library versions in use, and the commit of the working directory, if it has one."""
+    """Returns the versions in use, the platform, and the working directory's commit, if any."""
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

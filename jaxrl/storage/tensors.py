@@ -1,4 +1,4 @@
-"""A safetensors file with a JSON record, and a checksum that covers both."""
+"""Reads and writes safetensors files with a JSON record, and a checksum that covers both."""
 
 import hashlib
 import json
@@ -18,6 +18,8 @@ _LENGTH_BYTES = 8  # a safetensors file begins with its header's length
 
 
 class DamagedFile(UserError):
+    """A stored file is missing or has changed since it was written."""
+
     def __init__(self, path: Path, problem: str) -> None:
         super().__init__(f"{path} is damaged ({problem})")
         self.path = path
@@ -44,7 +46,7 @@ def read_tensors(path: Path) -> TensorFile:
         content = path.read_bytes()
     except FileNotFoundError:
         raise DamagedFile(path, "it is missing") from None
-    except OSError as error:  # may pass, so it must not count as damage
+    except OSError as error:  # this may be temporary, so it must not count as damage
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     try:
         length = int.from_bytes(content[:_LENGTH_BYTES], "little")
@@ -54,7 +56,8 @@ def read_tensors(path: Path) -> TensorFile:
         file = TensorFile(safetensors.numpy.load(content), label["record"], label["sha256"])
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise DamagedFile(path, "it is cut short or garbled") from error
-    # A file of ours with a flipped bit in its version is damaged, and not from the future.
+    # A flipped bit can make the version look newer. The checksum then still fits the current
+    # version, and the file is reported as damaged instead of as too new.
     if version > FORMAT_VERSION and _checksum(FORMAT_VERSION, *file[:2]) != file.checksum:
         require_known_format(path, version)
     if _checksum(version, file.arrays, file.record) != file.checksum:
@@ -71,10 +74,11 @@ def _checksum(version: int, arrays: Arrays, record: Mapping[str, Any]) -> str:
 
 
 def with_prefix(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """Returns the arrays with each name changed to `<prefix>/<name>`."""
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
 
 def under_prefix(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
-    """The inverse of `with_prefix`; arrays with another prefix are left out."""
+    """Returns only the arrays named `<prefix>/<name>`, each under its `<name>`."""
     start = f"{prefix}/"
     return {name.removeprefix(start): x for name, x in arrays.items() if name.startswith(start)}

@@ -1,1 +1,1 @@
-"""Files, processes, the console, the machine and users' modules. It imports no JAX."""
+"""Files, processes, the console, the machine and users' modules. Importing them loads no JAX."""

@@ -1,4 +1,7 @@
-"""Output that cannot stop training, although its reader may go: Ctrl-C also ends a `| tee`."""
+"""Console output that cannot stop training by failing.
+
+The reader of the output may vanish: Ctrl-C also ends a `| tee`, while the runs still have to save.
+"""
 
 import contextlib
 import math
@@ -35,7 +38,7 @@ class Forgiving:
 
 
 class _WholeLines:
-    """Gives each drawing of a bar a line of its own, for a log file."""
+    """A stream that puts each redraw of a progress bar on a line of its own, for a log file."""
 
     def write(self, text: str) -> None:
         if text.strip():
@@ -45,11 +48,19 @@ class _WholeLines:
 
 
 class _Bar(tqdm.tqdm):
-    monitor_interval = 0  # our bars need no watching thread, which would rule out forking
+    monitor_interval = 0  # turns off tqdm's monitor thread, which would rule out forking
 
 
 def progress_bar(shown: bool, **options: Any) -> tqdm.tqdm:
-    """On standard error. Where that is no terminal it is drawn seldom, or it would fill a log."""
+    """Returns a progress bar on standard error.
+
+    If standard error is not a terminal, the bar is drawn only every `LOG_FILE_SECONDS`, so that it
+    does not fill a log file.
+
+    Args:
+        shown: Whether to draw the bar at all.
+        **options: Further arguments for `tqdm.tqdm`.
+    """
     if sys.stderr.isatty():
         return _Bar(
             disable=not shown,
@@ -70,31 +81,34 @@ def progress_bar(shown: bool, **options: Any) -> tqdm.tqdm:
 
 
 def note(text: str) -> None:
-    """A line on standard error, above any progress bar."""
+    """Prints a line on standard error, above any progress bar."""
     tqdm.tqdm.write(text, file=Forgiving(sys.stderr))
 
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Drops the notes that are made within it."""
+    """Discards what is written to `sys.stderr` inside the context, notes included."""
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):
         yield
 
 
 def printable(text: str) -> str:
-    """`text` with escapes for control characters, so that a name cannot steer the terminal."""
+    """Escapes the control characters in `text`, so that a name cannot steer the terminal."""
     return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)
 
 
 def aligned(rows: Sequence[Sequence[str]], text_columns: int) -> str:
-    """A table whose first columns hold text, and whose others hold numbers."""
+    """Formats rows as a table. The first `text_columns` are aligned left, and the rest right."""
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     sides = [str.ljust] * text_columns + [str.rjust] * (len(widths) - text_columns)
-    lines = (zip(sides, row, widths, strict=True) for row in cells)
-    return "\n".join("  ".join(side(x, n) for side, x, n in line).rstrip() for line in lines)
+    lines = []
+    for row in cells:
+        padded = (pad(cell, width) for pad, cell, width in zip(sides, row, widths, strict=True))
+        lines.append("  ".join(padded).rstrip())
+    return "\n".join(lines)
 
 
 def show(text: str) -> None:
-    """A line on standard output."""
+    """Prints a line on standard output."""
     Forgiving(sys.stdout).write(f"{text}\n")

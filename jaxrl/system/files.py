@@ -1,4 +1,4 @@
-"""Writing that survives a kill or a full disk, and the format version that all files carry."""
+"""Writes files so that a kill or a full disk loses nothing, and holds their format version."""
 
 import contextlib
 import json
@@ -16,13 +16,14 @@ FORMAT_VERSION = 1
 
 
 def user_path(given: Any) -> Path:
-    """The absolute path that a user means, with `~` as a shell takes it."""
+    """Returns a path from the user as an absolute one, with `~` expanded as a shell would."""
     if not isinstance(given, str | os.PathLike) or given == "" or "\0" in os.fspath(given):
-        raise UserError(f"{given!r} is no path. Name a file or a folder.")
+        raise UserError(f"{given!r} is not a path. Name a file or a folder.")
     return Path(os.path.expanduser(given)).absolute()
 
 
 def require_known_format(path: Path, version: int) -> None:
+    """Raises a `UserError` if the file's format `version` is newer than this release can read."""
     if version > FORMAT_VERSION:
         raise UserError(
             f"{path} has format version {version}, which is newer than this jaxrl's "
@@ -43,7 +44,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """After a crash at any moment, `path` holds its old content or all of the new."""
+    """Writes a file so that a crash at any moment leaves either its old or its new content."""
     temporary = path.with_name(f".{path.name}.tmp")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -60,14 +61,18 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Yields a folder to fill, which appears as `path` only once it is whole."""
+    """Yields a temporary folder to fill, and renames it to `path` if the context ends well.
+
+    Raises:
+        UserError: If `path` already exists, or cannot be written.
+    """
     if path.exists():
         raise UserError(f"{path} exists already. Choose another folder, or delete that one.")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
         try:
-            # Within the scratch folder, since only its owner may read that one.
+            # mkdtemp's folder is readable only by its owner. A subfolder gets the usual rights.
             (scratch / "whole").mkdir()
             yield scratch / "whole"
             (scratch / "whole").rename(path)
@@ -80,7 +85,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def sync(path: Path) -> None:
-    """Waits until a file, or a directory's list of names, is on the disk."""
+    """Waits until a file's content, or a directory's list of names, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -96,12 +101,12 @@ def move_into(folder: Path, path: Path) -> Path:
 
 
 def place_aside(folder: Path) -> Path:
-    """Where the folder's results go when it begins again."""
+    """Returns an unused `previous/<date>` path, for the results of a folder that starts again."""
     return unused_path(folder / "previous" / time.strftime("%Y-%m-%d_%H-%M-%S"))
 
 
 def unused_path(path: Path) -> Path:
-    """`path` if it is free, or else the first free one of `path.1`, `path.2` and so on."""
+    """Returns `path` if it is free, or else the first free one of `path.1`, `path.2` and so on."""
     candidate, copies = path, 0
     while candidate.exists():
         copies += 1

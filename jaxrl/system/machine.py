@@ -1,4 +1,4 @@
-"""What this machine has, found out without taking any of an accelerator's memory."""
+"""Finds the machine's cores, memory and accelerators, without taking any accelerator memory."""
 
 import contextlib
 import dataclasses
@@ -21,19 +21,22 @@ _CHOOSE_DEVICES = ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES", "XLA_PYTHON_CLIENT_M
 
 @dataclasses.dataclass(frozen=True)
 class Machine:
+    """The resources that training may use."""
+
     cores: int
-    free_bytes: int  # of the host
+    free_bytes: int  # free memory on the host
     platform: str = "cpu"
     accelerators: int = 0
-    accelerator_bytes: int = 0  # what JAX may use of each; 0 if it does not say
+    accelerator_bytes: int = 0  # the memory that JAX may use on each; 0 if it is unknown
 
     @property
     def device_bytes(self) -> int:
-        """The memory in which training happens."""
+        """The memory available for training: one accelerator's if there is any, else the host's."""
         return self.accelerator_bytes if self.accelerators else self.free_bytes
 
 
 def this_machine() -> Machine:
+    """Returns this machine's resources. JAX is started in a child, and only if it has a plugin."""
     machine = Machine(usable_cores(), free_bytes())
     if not _may_have_accelerator():
         return machine
@@ -41,7 +44,7 @@ def this_machine() -> Machine:
 
 
 def unused_gpu(machine: Machine) -> str | None:
-    """What to tell a user whose NVIDIA GPU stays idle, unless they have asked for that."""
+    """Returns a warning if JAX leaves an NVIDIA GPU idle and the user did not ask for that."""
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if machine.accelerators or is_hidden or os.environ.get("JAX_PLATFORMS") == "cpu":
         return None
@@ -49,12 +52,12 @@ def unused_gpu(machine: Machine) -> str | None:
         return None
     return (
         'This machine has an NVIDIA GPU, but JAX runs on the CPU. `pip install "jax[cuda12]"` '
-        "changes that, and JAX_PLATFORMS=cpu ends this note."
+        "lets it use the GPU. To stay on the CPU without this note, set JAX_PLATFORMS=cpu."
     )
 
 
 def usable_cores() -> int:
-    """The cores that a scheduler or a container leaves to this process."""
+    """Returns how many cores this process may use, within a scheduler's or a container's limits."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cores or 1]
     for group in _control_groups():
@@ -65,6 +68,7 @@ def usable_cores() -> int:
 
 
 def free_bytes() -> int:
+    """Returns the host's available memory, or a cgroup's memory limit if that is lower."""
     limits = [psutil.virtual_memory().available]
     files = [group / "memory.max" for group in _control_groups()]
     files += [group / "memory.limit_in_bytes" for group in _control_groups("memory")]
@@ -75,7 +79,10 @@ def free_bytes() -> int:
 
 
 def _control_groups(controller: str = "") -> list[Path]:
-    """This process's cgroup and those above it. Version 1 has a tree for each `controller`."""
+    """Returns the folders of this process's cgroup and of its ancestors.
+
+    Cgroups version 1 has a tree for each `controller`. The default, "", selects version 2.
+    """
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
@@ -86,7 +93,7 @@ def _control_groups(controller: str = "") -> list[Path]:
 
 
 def _may_have_accelerator() -> bool:
-    """JAX reaches an accelerator only through a plugin; without one, starting it can be spared."""
+    """Returns whether JAX may use a plugin, which is its only way to reach an accelerator."""
     if os.environ.get("JAX_PLATFORMS") == "cpu":
         return False
     packages = map(importlib.util.find_spec, ("jax_plugins", "libtpu"))
@@ -95,11 +102,15 @@ def _may_have_accelerator() -> bool:
 
 @functools.cache  # since starting JAX on a GPU takes seconds
 def _devices(*choices: str | None) -> dict[str, Any]:
+    """Asks a child process for JAX's devices. `choices` only serves as the key of the cache."""
     probe = Child(_send_devices, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
     try:
         return dict(probe.connection.recv())
     except EOFError:
-        raise UserError("JAX could not start; see above. JAX_PLATFORMS=cpu uses the CPU.") from None
+        raise UserError(
+            "JAX could not start; its error is printed above. To train on the CPU instead, set "
+            "JAX_PLATFORMS=cpu."
+        ) from None
     finally:
         probe.close()
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from jaxrl.errors import UserError, describe, unknown_name
 
-_FROM_A_CONFIG = "<config> "  # so that a config never stands in for a module of the same name
+# A config file runs under a name with this prefix, so that it never replaces a real module.
+_FROM_A_CONFIG = "<config> "
 
 
 def search_working_directory() -> None:
@@ -43,33 +44,52 @@ def import_extra(module: str, needed_by: str, package: str) -> Any:
 
 
 def lies_within(reference: str, folder: Path) -> bool:
-    """Whether the code of `module:name` would come from inside `folder`. It imports nothing.
+    """Returns whether the code of `module:name` would come from `folder`, without importing it.
 
-    So it is if its package holds the folder, since both may have come in one archive. A virtual
-    environment inside the folder does not count.
+    A package that contains `folder` counts too, since both may have come in one archive. Code that
+    is installed in the running Python's environment never counts, even if that lies inside
+    `folder`.
     """
     search_working_directory()
     package = reference.partition(":")[0].partition(".")[0]
     try:
         found = importlib.util.find_spec(package) if package.isidentifier() else None
-    except ValueError:  # a script's own module
-        found = None
-    places = [*(found.submodule_search_locations or ())] if found else []
-    places += [found.origin] if found and found.origin and found.has_location else []
-    paths = [x for x in map(Path, map(os.path.abspath, places)) if not x.is_relative_to(sys.prefix)]
+    except ValueError:  # a script's `__main__` has no spec
+        return False
+    if found is None:
+        return False
+    places = list(found.submodule_search_locations or ())
+    if found.origin and found.has_location:
+        places.append(found.origin)
+    absolute = (Path(os.path.abspath(place)) for place in places)
+    paths = [path for path in absolute if not path.is_relative_to(sys.prefix)]
     pairs = itertools.product(paths, (folder, folder.resolve()))
     return any(path.is_relative_to(root) or root.is_relative_to(path) for path, root in pairs)
 
 
 def is_users_own(reference: str, stored_in: Path | None) -> bool:
-    """Whether a `module:name` from a file, which may come from anyone, is safe to call."""
+    """Returns whether a stored `module:name` is the user's own code, and so safe to call.
+
+    Stored files may come from anyone. The module must lie in the working directory, and outside
+    `stored_in`, the folder that named it.
+    """
     return lies_within(reference, Path.cwd()) and not (
         stored_in and lies_within(reference, stored_in)
     )
 
 
 def find_class(kind: str, name: str, built_in: Mapping[str, type], *bases: type) -> Any:
-    """The class for a built-in name or for `module:Class`."""
+    """Returns the class that a built-in name or a `module:Class` reference stands for.
+
+    Args:
+        kind: What is being looked up, for error messages.
+        name: A key of `built_in`, or `module:Class`.
+        built_in: The built-in classes, by name.
+        *bases: A user's class must derive from one of these.
+
+    Raises:
+        UserError: If the name is unknown, cannot be imported, or is not a suitable class.
+    """
     if ":" not in name:
         if name not in built_in:
             raise unknown_name(kind, name, built_in)
@@ -82,18 +102,27 @@ def find_class(kind: str, name: str, built_in: Mapping[str, type], *bases: type)
 
 
 def run_config_file(path: Path) -> dict[str, Any]:
-    """Its names. What it defines remembers the module that the file is, seen from here."""
+    """Runs a config file and returns its global names.
+
+    Classes and functions that the file defines carry its module path relative to the working
+    directory, so that `reference_to` can name them.
+    """
     search_working_directory()
     module = ".".join(Path(os.path.relpath(path)).with_suffix("").parts)
     return runpy.run_path(str(path), run_name=_FROM_A_CONFIG + module)
 
 
 def reference_to(own: Any) -> str:
-    """The `module:name` of a class or a function, by which workers and later launches find it."""
+    """Returns the `module:name` by which workers and later launches find a class or a function.
+
+    Raises:
+        UserError: If it has no importable name, as a lambda or a nested class has none.
+    """
     module = getattr(own, "__module__", "").removeprefix(_FROM_A_CONFIG)
     name = getattr(own, "__qualname__", f"A {type(own).__name__}")
     package = ".".join(module.split(".")[:2])
-    # A config in a clone called jaxrl, seen from the clone's parent, is in no package of ours.
+    # Seen from the parent of a clone called jaxrl, a config's path looks like a module of the
+    # library, but cannot be imported as one.
     is_hidden = package.startswith("jaxrl.") and package not in sys.modules
     if is_hidden or not all(map(str.isidentifier, (*module.split("."), name))):
         raise UserError(
@@ -106,17 +135,18 @@ def reference_to(own: Any) -> str:
 
 
 def references_in(value: Any) -> Iterator[str]:
-    """Each text within a config's value, however deep, that may be a `module:name`."""
+    """Yields each string with a colon in a config value, at any depth: it may be `module:name`."""
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, list | tuple):
-        yield from (reference for x in value for reference in references_in(x))
+        for item in value:
+            yield from references_in(item)
     elif isinstance(value, str) and ":" in value:
         yield value
 
 
 def load_object(reference: str) -> Any:
-    """The object that `module:name` refers to."""
+    """Imports and returns the object that `module:name` refers to, or raises a `UserError`."""
     module_name, _, name = reference.partition(":")
     module = import_user_module(module_name)
     if module_name == "__main__" and not hasattr(module, name):
