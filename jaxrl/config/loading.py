@@ -34,9 +34,11 @@ _EXCLUSIVE = (
     ("validation_fraction", "validation_dataset"),
     ("updates_per_step", "updates_per_epoch"),
     ("prioritized", "prefill"),
+    ("prioritized", "sampler"),
 )
 
-_NAMES_CODE = re.compile(r"algo|env_name|kind|\w+_network")
+# The keys whose value may be a class or a function, in place of its `module:name`.
+_NAMES_CODE = re.compile(r"algo|env_name|kind|sampler|\w+_network")
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -48,7 +50,8 @@ class Config(NamedTuple):
     @property
     def script_classes(self) -> list[str]:
         """Its parts from the running script or notebook, which no other process can import."""
-        every = references_in([self.algo, self.hyperparameters, self.settings.interventions])
+        parts = [self.settings.interventions, self.settings.sampler, self.settings.callbacks]
+        every = references_in([self.algo, self.hyperparameters, *parts])
         return [reference for reference in every if "__main__:" in reference]
 
 
@@ -64,6 +67,8 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
     if not isinstance(algo, str):
         raise UserError("The config must set algo to a name such as 'sac', or to 'module:Class'.")
     flags = {name: values.pop(name) for name in SETTING_NAMES if name in values}
+    if "callbacks" in flags:  # an override may have added one by its kind alone
+        flags["callbacks"] = _callbacks_by_name(flags["callbacks"])
     settings = _settings(checked_values(Settings, flags, "setting"))
     if settings.seed + settings.num_seeds - 1 > MAX_SEED:
         raise UserError(f"seed + num_seeds goes past the largest seed, {MAX_SEED}.")
@@ -88,9 +93,43 @@ def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[st
     if "seed" in overrides or "num_seeds" in overrides:
         values.pop("seeds", None)
     values |= {key: value for key, value in overrides.items() if "." not in key}
+    if "callbacks" in values:
+        values["callbacks"] = _callbacks_by_name(values["callbacks"])
+    values = {key: _with_code_by_name(key, value) for key, value in values.items()}
     for key in sorted(key for key in overrides if "." in key):
         values = _with_nested(values, key.split("."), _literal(overrides[key]))
     return {key: _with_code_by_name(key, value) for key, value in values.items()}
+
+
+def _callbacks_by_name(given: Any) -> Any:
+    """Returns callbacks as `{name: {"kind": ..., option: ...}}`, from any of the shorter forms.
+
+    A callback without options may be its kind alone. One in a list, or by itself, is named after
+    its class or function.
+    """
+    given = _literal(given)
+    if isinstance(given, str):
+        given = given if given.lstrip().startswith("{") else given.split(",")
+    elif callable(given) or (isinstance(given, Mapping) and "kind" in given):
+        given = [given]
+    if isinstance(given, Mapping):
+        return {name: _callback_entry(entry) for name, entry in given.items()}
+    if not isinstance(given, list | tuple):
+        return given  # None, a sweep, or a mistake that the setting's type will refuse
+    named = {}
+    for entry in map(_callback_entry, given):
+        if not (isinstance(entry, Mapping) and "kind" in entry):
+            raise UserError(f"Each callback in a list needs a kind, but one is {entry!r}.")
+        name = str(entry["kind"]).rpartition(":")[2]
+        if name in named:
+            raise UserError(f"callbacks lists {name} twice. Use a dict, with a name for each.")
+        named[name] = entry
+    return named
+
+
+def _callback_entry(given: Any) -> Any:
+    entry = {"kind": given} if callable(given) or isinstance(given, str) else given
+    return _with_code_by_name("callback", entry)
 
 
 def _with_code_by_name(key: str, value: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from jaxrl.fields import (
+    Choice,
     Count,
     CountOrZero,
     Finite,
@@ -159,6 +160,13 @@ class Settings:
     importance_updates: Count = flag(
         1_000_000, "updates until that has risen to 1", fixed=True, only="online"
     )
+    sampler: Choice | None = flag(
+        None,
+        "your own way to draw batches from the buffer: module:Class, or a dict with that as its "
+        "kind and its options; see docs/extending.md",
+        fixed=True,
+        only="online",
+    )
     priming_updates: Steps = flag(
         0, "further updates at the step of the first, on the data so far", fixed=True, only="online"
     )
@@ -191,6 +199,9 @@ class Settings:
         "as in \"{'stop': {'kind': 'module:Class'}}\"; see docs/extending.md",
     )
     tqdm: bool = flag(True, "show a progress bar")
+    tensorboard: bool = flag(
+        False, "also write the metrics for TensorBoard, to seed_<seed>/tensorboard/"
+    )
     wandb: bool = flag(False, "mirror the metrics to Weights & Biases")
     wandb_project: str = flag("parallel_seeds", "the wandb project")
     exp: str = flag("", "a description of the experiment, which is only recorded")

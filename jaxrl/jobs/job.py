@@ -13,10 +13,13 @@ from jaxrl.config.settings import Settings
 from jaxrl.envs import EnvMaker
 from jaxrl.envs.beacon import Beacon
 from jaxrl.envs.registry import is_built_in
+from jaxrl.errors import UserError
 from jaxrl.jobs import compiling
 from jaxrl.jobs.data import Data
 from jaxrl.jobs.simulators import Simulators, start_simulators
+from jaxrl.system.plugins import references_in
 from jaxrl.training import run_axis
+from jaxrl.training.audience import Audience
 from jaxrl.training.evaluators.base import Evaluator, with_normalized_scores
 from jaxrl.training.evaluators.host import HostEvaluator
 from jaxrl.training.evaluators.jax_env import JaxEvaluator
@@ -71,8 +74,10 @@ class Group:
     @property
     def may_fork(self) -> bool:
         """Whether processes can share what is imported. A user's module may hold a connection."""
-        makers = (run.make_env for stack in self.stacks for run in stack)
-        return all(is_built_in(x) for x in makers if x)
+        runs = [run for stack in self.stacks for run in stack]
+        if any(references_in([x.entry for run in runs for x in run.callbacks.values()])):
+            return False
+        return all(is_built_in(run.make_env) for run in runs if run.make_env)
 
     def trace_updates(self) -> Any:
         """Traces the program that makes a host stack's updates. It computes nothing."""
@@ -113,9 +118,10 @@ def run_job(
         beacon: A worker's, which its parent watches. Only in a worker is JAX set up for the job.
     """
     settings, closing = job.groups[0].settings, False
+    callback_errors: list[UserError] = []
 
     def cancelled() -> bool:
-        return closing or should_stop()
+        return closing or bool(callback_errors) or should_stop()
 
     with contextlib.ExitStack() as resources:
         # These come first, because they can be forked only until JAX has started.
@@ -135,13 +141,19 @@ def run_job(
                 task = group.make_env() if group.make_env and not group.env_is_on_host else None
                 evaluator = _evaluator(group, task, simulators, is_alone=len(job.groups) == 1)
                 for runs, stepper in _steppers(group, task, simulators, bool(beacon)):
-                    journal = Journal(stepper.stack, runs, evaluator, background, report, cancelled)
-                    loops.append(Loop(runs, stepper, journal, group.settings, report))
-            _take_turns(loops, len(loops) if accelerated else STACKS_TOGETHER_ON_A_CPU, should_stop)
+                    audience = Audience(runs, report, callback_errors)
+                    resources.callback(audience.close)
+                    journal = Journal(
+                        stepper.stack, runs, evaluator, background, audience, cancelled
+                    )
+                    loops.append(Loop(runs, stepper, journal, group.settings, audience))
+            _take_turns(loops, len(loops) if accelerated else STACKS_TOGETHER_ON_A_CPU, cancelled)
         finally:
             closing = True
             if background:  # before the environments that it steps are closed
                 background.shutdown()
+    if callback_errors:
+        raise callback_errors[0]
 
 
 def is_accelerated() -> bool:

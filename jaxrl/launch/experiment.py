@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from jaxrl.agents import Agent, agent_class, make_agent
+from jaxrl.buffers.own_sampler import description_of
+from jaxrl.callbacks.makers import callback_makers
 from jaxrl.config import SETTING_NAMES, Config, task_of
 from jaxrl.config.settings import Settings, fields_for, mode_of
 from jaxrl.envs import EnvMaker
@@ -63,7 +65,11 @@ class Experiment:
         agent = make_agent(algo, hyperparameters)
         require_suited_training(algo, agent, settings)
         plan = Plan.create(settings)
-        settings = dataclasses.replace(settings, interventions=plan.description or None)
+        callback_makers(settings)  # refuses misspelt callbacks and options
+        sampler = description_of(settings.sampler) if settings.sampler is not None else None
+        settings = dataclasses.replace(
+            settings, interventions=plan.description or None, sampler=sampler
+        )
         is_alike = like and inputs_of(like.settings) == inputs_of(settings)
         if like and is_alike and like.agent.discrete == agent.discrete:
             inputs = Inputs(
@@ -92,6 +98,8 @@ class Experiment:
         fixed = departures(self._outcome_depends_on(self._description()), self._defaults())
         for name, options in fixed.pop("interventions", {}).items():
             fixed[f"interventions.{name}"] = departures(options, self._option_defaults(name))
+        if "sampler" in fixed:
+            fixed["sampler"] = departures(fixed["sampler"], self._sampler_defaults())
         inputs = {"data": self.data and self.data.description, "origin": self.settings.init_from}
         return {k: x for k, x in fixed.items() if k not in KEPT_BY_THE_FOLDER} | inputs
 
@@ -122,7 +130,7 @@ class Experiment:
 
         What a folder has been made for needs none of these checks again.
         """
-        batch = example_batch(self.regime, self.data)
+        batch = example_batch(self.regime, self.settings, self.data)
         require_working_parts(self.agent, self.regime, batch)
         interventions.check(self.plan, self.agent, self.regime, batch)
         if self.settings.init_from is None:
@@ -145,7 +153,12 @@ class Experiment:
         theirs = self._defaults() | experiment._outcome_depends_on(stored)
         if options := theirs["interventions"]:
             theirs["interventions"] = {k: self._option_defaults(k) | x for k, x in options.items()}
-        names = [x for x in ("training", "algo") if ours[x] != theirs[x]][:1] or list(ours)
+        kind = _kind_of(ours.get("sampler"))
+        if kind and kind == _kind_of(theirs["sampler"]):
+            theirs["sampler"] = self._sampler_defaults() | theirs["sampler"]
+        # Under another kind of training or another algorithm, further differences say nothing.
+        basics = [x for x in ("training", "algo") if ours[x] != theirs[x]]
+        names = basics[:1] or list(ours)
         found = [text for name in names for text in differences(name, ours[name], theirs.get(name))]
         spec, origin = Spec.from_json(stored["spec"]), Origin.from_json(stored.get("origin"))
         if found := found or self._different_inputs(stored, spec, origin):
@@ -207,11 +220,18 @@ class Experiment:
         schedule = [Schedule] if isinstance(made, Intervention) else []
         return defaults_of(type(made), *schedule) if made else {}
 
+    def _sampler_defaults(self) -> dict[str, Any]:
+        return defaults_of(type(self.regime.sampler))
+
     def _outcome_depends_on(self, description: Mapping[str, Any]) -> dict[str, Any]:
         settings = description["settings"]
         fixed = {name: settings[name] for name in self.settings.fixed_names() if name in settings}
         kind = {"training": mode_of(settings)}
         return {**kind, "algo": description["algo"], **description["hyperparameters"], **fixed}
+
+
+def _kind_of(sampler: Any) -> Any:
+    return sampler.get("kind") if isinstance(sampler, dict) else None
 
 
 def folder_for(algo: str, settings: Settings) -> ResultFolder:

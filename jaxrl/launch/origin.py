@@ -83,7 +83,9 @@ def _require_apart(source: ResultFolder, target: ResultFolder) -> None:
 
 
 def _updates_until(step: int, config: Mapping[str, Any]) -> int:
-    regime = Regime.create(Spec.from_json(config["spec"]), stored_settings(config["settings"]))
+    # Without its sampler, since code that another folder names must never be imported.
+    settings = stored_settings(config["settings"] | {"sampler": None})
+    regime = Regime.create(Spec.from_json(config["spec"]), settings)
     return int((config.get("origin") or {}).get("updates", 0) + regime.updates_by(step))
 
 

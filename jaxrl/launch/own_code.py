@@ -24,7 +24,8 @@ _LARGEST_FILE = 2**26
 def digests_of(config: Config) -> Digests:
     """Of the modules that the config names, once they are imported, and of files in env_kwargs."""
     settings, contents = config.settings, {}
-    named = [config.algo, config.hyperparameters, settings.interventions, settings.env_name]
+    parts = [settings.interventions, settings.sampler, settings.env_name]
+    named = [config.algo, config.hyperparameters, *parts]
     for name in {reference.partition(":")[0] for reference in references_in(named)}:
         path = getattr(sys.modules.get(name), "__file__", None)
         if path and name.partition(".")[0] != "jaxrl":

@@ -2,11 +2,13 @@
 
 import collections
 
+from jaxrl.callbacks.makers import callback_makers
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.launch.experiment import Experiment
 from jaxrl.system.console import note
 from jaxrl.system.files import move_into, place_aside
 from jaxrl.training.run import Run
+from jaxrl.training.starts import NetworksFrom
 
 
 def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
@@ -16,6 +18,7 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
     moved aside, but only after every seed has been checked.
     """
     agent, settings, folder = experiment.agent, experiment.settings, experiment.folder
+    callbacks = callback_makers(settings)
     runs, repairs, failed = [], [], []
     stopped = collections.defaultdict(list)
     for seed in settings.all_seeds:
@@ -32,10 +35,11 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
         if checkpoint:
             checkpoint.require_owner(seed, agent.as_dict())
         run = Run(seed, agent, files, checkpoint, experiment.make_env, experiment.plan, label)
+        run.callbacks = callbacks
         if checkpoint and damage:
             repairs.append((run, checkpoint, damage))
         if checkpoint is None and experiment.origin:
-            run.origin = experiment.origin.checkpoint(settings, seed)
+            run.first_start = NetworksFrom(experiment.origin.checkpoint(settings, seed))
         if run.saved_step > settings.max_steps or run.is_saved_at(settings.max_steps):
             continue
         stop = files.stop()

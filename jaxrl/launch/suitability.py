@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxrl.agents import AGENTS, Agent
+from jaxrl.buffers.own_sampler import trial_draw
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, describe
 from jaxrl.fields import Choice
@@ -34,10 +35,15 @@ def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None
         raise UserError(f"{algo} adds a constant to each reward, which n_step would count once.")
 
 
-def example_batch(regime: Regime, data: Data | None) -> Any:
-    """It has the shapes of the batches that the agent will get."""
-    batch = (data.example_batch if data else regime.spec.blank_batch)(regime.batch_size)
-    return WeightedBatch._make([*batch, batch.rewards]) if regime.sampler.needs_feedback else batch
+def example_batch(regime: Regime, settings: Settings, data: Data | None) -> Any:
+    """Returns zeros in the shapes of the agent's batches. Refuses a sampler that does not work."""
+    size = regime.batch_size
+    batch = data.example_batch(size) if data else regime.spec.blank_batch(size)
+    has_weights = regime.sampler.needs_feedback
+    if settings.sampler is not None:
+        dataset_rows = data.description["transitions"] if data else None
+        has_weights |= trial_draw(regime.sampler, settings, dataset_rows).weights is not None
+    return WeightedBatch._make([*batch, batch.rewards]) if has_weights else batch
 
 
 def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
@@ -49,7 +55,7 @@ def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
     if is_idle and values.get("hidden_dims") != defaults.get("hidden_dims"):
         raise UserError("hidden_dims has no effect, since each network has its own. Set those.")
     chosen = [name for name, x in parts.items() if x != defaults[name]]
-    if not (chosen or regime.sampler.needs_feedback):
+    if not (chosen or isinstance(batch, WeightedBatch)):
         return
     try:
         run = learner_shapes(agent, {}, regime.spec)
@@ -58,7 +64,7 @@ def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
     except UserError:
         raise
     except Exception as error:
-        names, problem = " and ".join(chosen or ["prioritized"]), describe(error).splitlines()[0]
+        names, problem = " and ".join(chosen or ["sampler"]), describe(error).splitlines()[0]
         raise UserError(f"The agent fails with this {names}: {problem}") from error
 
 

@@ -40,6 +40,11 @@ class Logs:
         """The same for each phase of the run's stack, as `time/<phase>`."""
         return {row["step"]: _phases_in(row) for row in _read_rows(self._timing_path, strict=False)}
 
+    def unix_times(self) -> dict[int, float]:
+        """Returns the Unix time at which each logged step was reached."""
+        rows = _read_rows(self._timing_path, strict=False)
+        return {x["step"]: x["unix_time"] for x in rows if isinstance(x.get("unix_time"), float)}
+
     def latest_step(self) -> int:
         """From the end of timing.jsonl alone."""
         with contextlib.suppress(OSError), self._timing_path.open("rb") as file:
@@ -93,6 +98,12 @@ class Logs:
         content = self._returns_path.read_bytes() if self._returns_path.exists() else b""
         lines = re.findall(rb"^(\d+) (-?\d+\.\d)\r?\n", content, re.MULTILINE)
         return [{"step": int(step), "return": float(value)} for step, value in lines]
+
+
+def as_read_back(row: Row) -> Row:
+    """Returns a copy of a row as metrics.jsonl holds it, but with NaN where that has null."""
+    stored = json.loads(_json_line(row))
+    return {name: math.nan if value is None else value for name, value in stored.items()}
 
 
 def _phases_in(timing: Row) -> Row:

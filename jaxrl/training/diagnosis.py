@@ -33,6 +33,8 @@ def _examine(
 
 def diagnose(stack: Stack, settings: Settings) -> dict[int, Row]:
     """By slot. It goes run by run, so that only one run's activations are held at a time."""
+    if not stack.regime.updates_by(stack.step):
+        return {}
     samples, rows = settings.diagnostics_samples, {}
     batches = stack.sample(Stream.DIAGNOSTICS, max(samples, stack.regime.batch_size))
     for slot, batch in batches.items():

@@ -51,7 +51,7 @@ def stored_shapes(
     def empty() -> dict[str, Any]:
         return {
             "buffer": regime.store().init(regime.spec, capacity),
-            "priorities": regime.sampler.init(capacity),
+            "priorities": regime.sampler_memory(capacity),
             "tally": tally.empty(regime.num_envs),
         }
 

@@ -45,6 +45,8 @@ class Interventions:
     has learned.
     """
 
+    phase = "interventions"
+
     def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
         self._stack = stack
         self._plans = [run.plan for run in runs]

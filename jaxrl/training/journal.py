@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training import run_axis
 from jaxrl.training.evaluators.base import Evaluator, Policies
-from jaxrl.training.events import Logged, Note, Reporter
+from jaxrl.training.events import Logged, Reporter
 from jaxrl.training.named_arrays import to_named
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack
@@ -111,7 +111,8 @@ class Journal:
 
     def _write(self, run: Run, row: Row) -> None:
         run.files.logs.append(row)
-        self._report(Logged(run.seed, row, run.label))
+        self._report(Logged(run.seed, row, run.label, run.folder))
         for key, what in (("evaluation_error", "score"), ("diagnostics_error", "diagnostics")):
             if error := row.get(key):
-                self._report(Note(f"{run.name} has no {what} at step {row['step']:,}: {error}"))
+                text = f"{run.name} has no {what} at step {row['step']:,}: {error}"
+                self._report(run.note(row["step"], text))

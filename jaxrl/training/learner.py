@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl.agents import Agent
+from jaxrl.buffers.base import Available, Draw
 from jaxrl.buffers.rows import TaskRows, count_rows
-from jaxrl.buffers.samplers import Available, Draw
 from jaxrl.networks import State, best_action
 from jaxrl.plasticity.base import Memory, Regularizer
 from jaxrl.plasticity.listening import sown_metrics
@@ -126,7 +126,7 @@ def sample(
     """Returns a batch `(size, ...)` to take measurements on, once `steps` were stored."""
     available = rows_available(learner, steps, regime, dataset)
     draw = regime.sampler.for_measuring().draw(learner.priorities, key, size, available, 0)
-    return batch_of(learner, draw, steps, regime, dataset)
+    return batch_of(learner, draw._replace(weights=None), steps, regime, dataset)
 
 
 def rows_available(learner: Learner, steps: Array, regime: Regime, dataset: Any) -> Available:
@@ -136,7 +136,8 @@ def rows_available(learner: Learner, steps: Array, regime: Regime, dataset: Any)
     given = None if dataset is None else count_rows(dataset)
     if learner.buffer is None:
         return Available(dataset=given)
-    return Available(jnp.minimum(steps * regime.num_envs, count_rows(learner.buffer)), given)
+    inserted = steps * regime.num_envs
+    return Available(jnp.minimum(inserted, count_rows(learner.buffer)), given, inserted)
 
 
 def batch_of(learner: Learner, draw: Draw, steps: Array, regime: Regime, dataset: Any) -> Any:

@@ -1,17 +1,23 @@
-"""The one training loop. It names no algorithm and no environment."""
+"""The one training loop. It names no algorithm and no environment.
 
+A `Stepper` does the training: see steppers/host.py for online training, and from there updates.py.
+"""
+
+import functools
 from collections.abc import Iterator, Sequence
 
 from jaxrl.config.settings import Settings
-from jaxrl.plasticity.schedules import next_multiple
 from jaxrl.storage.checkpoints import owner_of
 from jaxrl.storage.tensors import under_prefix, with_prefix
+from jaxrl.training.audience import Audience
 from jaxrl.training.diagnosis import diagnose
-from jaxrl.training.events import Failed, Note, Progress, Reporter
+from jaxrl.training.events import Failed, Progress, Saved, Stopped
 from jaxrl.training.interventions import Interventions
 from jaxrl.training.journal import Journal
+from jaxrl.training.periodics import Every, Periodic, is_due, next_due
 from jaxrl.training.run import Run
 from jaxrl.training.steppers.base import Stepper
+from jaxrl.types import Row
 
 # How long a stack trains before a signal is heeded, progress is shown, or another stack goes on.
 TURN_SECONDS = 0.25
@@ -26,15 +32,21 @@ class Loop:
         stepper: Stepper,
         journal: Journal,
         settings: Settings,
-        report: Reporter,
+        audience: Audience,
     ) -> None:
         self._runs = runs
         self._stepper = stepper
-        self._stack = stepper.stack
+        self._stack = stack = stepper.stack
         self._journal = journal
         self._settings = settings
-        self._report = report
-        self._interventions = Interventions(stepper.stack, runs)
+        self._audience = audience
+        self._interventions = Interventions(stack, runs)
+        diagnostics = functools.partial(diagnose, stack, settings)
+        self._periodics: list[Periodic] = [
+            Every(settings.log_interval, "logging", stack, stepper.metric_rows),
+            Every(settings.diagnostics_interval, "diagnostics", stack, diagnostics),
+            self._interventions,
+        ]
         self._not_joined = dict(enumerate(runs))
 
     @property
@@ -46,22 +58,27 @@ class Loop:
         return not (self._not_joined or self._stack.seeds)
 
     def turn(self) -> Iterator[None]:
-        """Advances towards the next event, and runs those then due. Yields as its stepper does."""
+        """Trains towards the next step at which anything is due, then logs, evaluates and saves.
+
+        Yields wherever the stepper would wait, so that other stacks can queue their work.
+        """
         stack, settings = self._stack, self._settings
         self._admit_runs()
-        if stack.seeds and stack.step < settings.max_steps:
+        may_go_on = self._heed_callbacks()
+        if may_go_on and stack.seeds and stack.step < settings.max_steps:
             with stack.stopwatch.phase("interventions"):
                 if changed := self._interventions.apply():
                     self._stepper.networks_changed(changed)
-            steps = self._stepper.advance(self._next_event(), TURN_SECONDS)
+            steps = self._stepper.advance(self._next_pause(), TURN_SECONDS)
             yield from stack.stopwatch.timing("training", steps)
             self._retire_failed_runs()
             self._log_and_evaluate()
-            labels = tuple(self._runs[slot].label for slot in stack.seeds)
-            self._report(Progress(tuple(stack.seeds.values()), stack.step, labels))
+            self._report_progress()
+            self._heed_callbacks()
         at_end = stack.step >= settings.max_steps
         if at_end or self._is_due(settings.checkpoint_freq) or self._is_due(settings.keep_interval):
             self.save()
+            self._heed_callbacks()
         if at_end:
             stack.seeds.clear()
 
@@ -73,38 +90,29 @@ class Loop:
             for slot in self._stack.seeds:
                 self._save(slot)
 
-    def _next_event(self) -> int:
+    def _next_pause(self) -> int:
+        """Returns the first step at which anything is due, a run joins, or training ends."""
         settings = self._settings
-        intervals = (
-            settings.log_interval,
-            settings.diagnostics_interval,
-            settings.eval_interval,
-            settings.checkpoint_freq,
-            settings.keep_interval,
-        )
-        steps = [next_multiple(self.step, every) for every in intervals if every]
+        intervals = (settings.eval_interval, settings.checkpoint_freq, settings.keep_interval)
+        steps = [next_due(self.step, interval) for interval in intervals]
+        steps += [periodic.next_step() for periodic in self._periodics]
         steps += [run.saved_step for run in self._not_joined.values()]
-        return min([*steps, self._interventions.next_step(), settings.max_steps])
+        return min(*steps, settings.max_steps)
 
     def _is_due(self, interval: int) -> bool:
-        return interval > 0 and self.step > 0 and self.step % interval == 0
+        return is_due(self.step, interval)
 
     def _log_and_evaluate(self) -> None:
-        stack, settings = self._stack, self._settings
+        stack = self._stack
         self._journal.settle(wait=False)
         if not stack.seeds:
             return
-        with stack.stopwatch.phase("logging"):
-            parts = [self._stepper.metric_rows()] if self._is_due(settings.log_interval) else []
-        with stack.stopwatch.phase("diagnostics"):
-            if self._is_due(settings.diagnostics_interval) and stack.regime.updates_by(self.step):
-                parts.append(diagnose(stack, settings))
-        with stack.stopwatch.phase("interventions"):
-            parts.append(self._interventions.rows())
-        evaluating = self._is_due(settings.eval_interval)
-        rows = {slot: {"step": self.step} for slot in stack.seeds if evaluating}
-        for slot, row in (entry for part in parts for entry in part.items()):
-            rows.setdefault(slot, {"step": self.step}).update(row)
+        evaluating = self._is_due(self._settings.eval_interval)
+        rows: dict[int, Row] = {slot: {"step": self.step} for slot in stack.seeds if evaluating}
+        for periodic in self._periodics:
+            with stack.stopwatch.phase(periodic.phase):
+                for slot, row in periodic.rows().items():
+                    rows.setdefault(slot, {"step": self.step}).update(row)
         seconds = stack.stopwatch.take()
         for slot in stack.seeds:
             self._runs[slot].files.logs.spend(seconds)
@@ -113,7 +121,15 @@ class Loop:
         with stack.stopwatch.phase("evaluation"):
             self._journal.add(rows, evaluate=evaluating)
 
+    def _report_progress(self) -> None:
+        runs = [self._runs[slot] for slot in self._stack.seeds]
+        seeds = tuple(run.seed for run in runs)
+        labels = tuple(run.label for run in runs)
+        folders = tuple(run.folder for run in runs)
+        self._audience(Progress(seeds, self.step, labels, folders))
+
     def _admit_runs(self) -> None:
+        """Admits the runs that start at this step. An empty stack skips to the next such step."""
         stack = self._stack
         if not stack.seeds:
             stack.step = min(run.saved_step for run in self._not_joined.values())
@@ -126,29 +142,26 @@ class Loop:
                 self._save(slot)
 
     def _admit(self, slot: int, run: Run) -> None:
-        checkpoint = run.checkpoint
-        if lost := run.files.logs.rewind(checkpoint.logged_step if checkpoint else 0):
+        start = run.start
+        position, saved = start.position(), start.arrays()
+        run.files.clear_stop()
+        lost = run.files.logs.rewind(position.logged_step)
+        self._audience.admit(slot)
+        if lost:
             text = (
                 f"{run.name}: metrics.jsonl has lost {len(lost)} rows, from step {lost[0]:,} "
                 f"on. Their returns stay in {run.seed}.txt."
             )
-            self._report(Note(text))
-        if checkpoint is None:
-            networks = under_prefix("state", run.origin.arrays()) if run.origin else {}
-            saved = with_prefix("state", networks)
-            self._stack.admit(slot, run.seed, run.agent, saved, run.plan.regularizers)
-            self._stepper.admit(slot, None)
-            return
-        saved = checkpoint.arrays()
+            self._audience(run.note(self.step, text))
         self._stack.admit(slot, run.seed, run.agent, saved, run.plan.regularizers)
-        self._stack.load_replay(slot, run.files.checkpoints.replay_rows(checkpoint))
-        self._journal.restore(slot, checkpoint.unwritten_rows, under_prefix("evaluating", saved))
-        if not self._stepper.admit(slot, under_prefix("env", saved)):
+        self._stack.load_replay(slot, start.replay())
+        self._journal.restore(slot, position.unwritten_rows, under_prefix("evaluating", saved))
+        if not self._stepper.admit(slot, under_prefix("env", saved) or None):
             text = (
                 f"{run.name}: its environment did not repeat the episode that was under way "
                 f"at step {self.step:,}, so a new episode starts and this resume is not exact."
             )
-            self._report(Note(text))
+            self._audience(run.note(self.step, text))
 
     def _save(self, slot: int) -> None:
         run = self._runs[slot]
@@ -166,16 +179,38 @@ class Loop:
             arrays,
             self._stack.replay(slot),
             previous=run.checkpoint,
-            unwritten_rows=unwritten_rows,
+            unwritten_rows=self._audience.missed_rows(slot) + unwritten_rows,
             keep=self._is_due(self._settings.keep_interval),
             owner=owner_of(run.seed, run.agent.as_dict()),
         )
+        self._audience(Saved(run.seed, self.step, run.label, run.folder))
+
+    def _heed_callbacks(self) -> bool:
+        """Ends the runs that callbacks have asked to stop. Returns whether the others may go on."""
+        stack, audience = self._stack, self._audience
+        # A run stops at the step of the row that caused it, so it cannot train ahead of its scores.
+        if audience.may_stop:
+            with stack.stopwatch.phase("evaluation"):
+                if not self._journal.settle():
+                    return False
+        for slot, stop in audience.take_stops(self.step).items():
+            if slot in stack.seeds:
+                run = self._runs[slot]
+                # In this order, a kill between the two leaves a run that reaches its stop again.
+                run.files.record_stop(stop)
+                self._save(slot)
+                del stack.seeds[slot]
+                audience(Stopped(run.seed, stop.step, stop.callback, run.label, run.folder))
+        return not audience.errors
 
     def _retire_failed_runs(self) -> None:
         for slot, failure in self._stepper.take_failures().items():
+            if slot not in self._stack.seeds:  # a callback has stopped its run
+                continue
             del self._stack.seeds[slot]
             # If a signal leaves rows unwritten, the next launch meets this failure again instead.
             if self._journal.settle():
                 run = self._runs[slot]
                 run.files.record_failure(failure)
-                self._report(Failed(run.seed, failure.step, failure.reason, run.label))
+                failed = Failed(run.seed, failure.step, failure.reason, run.label, run.folder)
+                self._audience(failed)

@@ -14,11 +14,18 @@ def to_named(tree: Any) -> dict[str, np.ndarray]:
     return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def from_named(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """A pytree like `template`, whose leaves need only shapes and types, filled from `arrays`."""
+def from_named(template: Any, arrays: Mapping[str, np.ndarray], may_resize: bool = False) -> Any:
+    """Returns a pytree like `template`, whose leaves need only shapes and types, from `arrays`.
+
+    With `may_resize`, each array's first axis is cut, or padded with zeros, to fit its leaf.
+    """
 
     def fill(path: Any, leaf: Any) -> np.ndarray:
         array = arrays.get(_name(path))
+        if may_resize and array is not None and array.ndim == len(leaf.shape) > 0:
+            kept = array[: leaf.shape[0]]
+            padding = np.zeros((leaf.shape[0] - len(kept), *kept.shape[1:]), kept.dtype)
+            array = np.concatenate([kept, padding])
         if array is None or (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
             found = "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
             raise UserError(

@@ -4,7 +4,12 @@ import contextlib
 import dataclasses
 from typing import Any, Self
 
-from jaxrl.buffers.samplers import ByTask, Pooled, Prioritized, Sampler, Uniform
+import jax
+import jax.numpy as jnp
+
+from jaxrl.buffers.base import Memory, Sampler
+from jaxrl.buffers.own_sampler import make_sampler
+from jaxrl.buffers.samplers import ByTask, Pooled, Prioritized, Uniform
 from jaxrl.buffers.stores import NStep, Ring, Store
 from jaxrl.config.settings import Settings
 from jaxrl.networks.precision import bfloat16_matmuls
@@ -26,7 +31,9 @@ class Regime:
     num_envs: int = 1
     n_step: int = 1
     sampler: Sampler = Uniform()  # noqa: RUF009 (it is immutable)
-    accelerated: bool = False  # whether the code is for a GPU or TPU. The job sets it
+    accelerated: bool = False  # whether the code is for a GPU or TPU; the job sets it
+    # A user's sampler is made for the full buffer, so that its draws cannot depend on max_steps.
+    sampler_capacity: int | None = None
 
     @classmethod
     def create(cls, spec: Spec, settings: Settings, earlier_updates: int = 0) -> Self:
@@ -42,13 +49,19 @@ class Regime:
             settings.num_envs,
             settings.n_step,
             _sampler_for(settings),
+            sampler_capacity=settings.replay_buffer_size if settings.sampler else None,
         )
 
     def store(self, stride: int | None = None) -> Store:
         """Returns the buffer's store, or with `stride`, one for rows that lie so far apart."""
         return Ring() if self.n_step == 1 else NStep(self.n_step, stride or self.num_envs)
 
+    def sampler_memory(self, capacity: int) -> Memory:
+        """Returns the sampler's memory for a new run whose buffer has `capacity` rows."""
+        return jax.tree.map(jnp.asarray, self.sampler.init(self.sampler_capacity or capacity))
+
     def updates_before(self, step: Array) -> Array:
+        """Returns how many updates precede `step`, with `earlier_updates`. `step` may be traced."""
         length = self.steps_per_epoch
         epochs = (step - 1) // length - (self.first_update_step - 1) // length
         own = (epochs > 0) * (self.priming_updates + epochs * self.updates_per_epoch)
@@ -71,6 +84,8 @@ class Regime:
 
 
 def _sampler_for(settings: Settings) -> Sampler:
+    if settings.sampler is not None:
+        return make_sampler(settings.sampler)
     if settings.family is not None:
         return ByTask()
     if settings.prefill is not None:

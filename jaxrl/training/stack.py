@@ -23,6 +23,8 @@ from jaxrl.training.stopwatch import Stopwatch
 from jaxrl.types import Array, Batch, Metrics, Row
 
 _measure = run_axis.over_runs(learner.measure, static=["regime"])
+_fresh_sampler_memory = jax.jit(Regime.sampler_memory, static_argnums=(0, 1))
+# The loop logs these names itself.
 _NOT_FOR_AGENTS = {
     *("step", "reset", "interventions", "return", "return_std", "length", "episodes"),
     *("train_return", "normalized_score", "overestimation", "evaluation_value", "buffer_size"),
@@ -74,27 +76,22 @@ class Stack:
         saved: Arrays | None,
         regularizers: Regularizers = _NONE,
     ) -> None:
-        """Puts a run into `slot`, with what a `snapshot` has of it, and with the rest fresh."""
+        """Puts a run into `slot`. Whatever `saved` lacks of a `snapshot` is made fresh."""
+        saved = saved or {}
         self.seeds[slot] = seed
         agent = self._agents[slot] = with_traced_floats(agent)
         regularizers = with_traced_floats(dict(regularizers))
         state = self.state_from(under_prefix("state", saved)) if saved else self.fresh_state(slot)
-        if remembered := under_prefix("memories", saved or {}):
+        memories = {}
+        if remembered := under_prefix("memories", saved):
             memories = from_named(self._shapes.memories, remembered)
-        else:
-            memories = (
-                fresh_memories(agent, state, regularizers, self.regime.spec) if regularizers else {}
-            )
+        elif regularizers:
+            memories = fresh_memories(agent, state, regularizers, self.regime.spec)
         self.put(slot, Learner(agent, np.uint32(seed), state, regularizers, memories))
-        if tallied := under_prefix("tally", saved or {}):
+        if tallied := under_prefix("tally", saved):
             self._put_field(slot, "tally", from_named(self._shapes.tally, tallied))
-        if ranked := under_prefix("priorities", saved or {}):
-            # The buffer may have grown with max_steps, and the rows that it gained are empty.
-            shapes = self._shapes.priorities
-            for name, level in zip(sorted(ranked.keys() - {"largest"}), shapes.levels, strict=True):
-                kept = ranked[name][: level.shape[0]]
-                ranked[name] = np.pad(kept, [(0, level.shape[0] - len(kept)), (0, 0)])
-            self._put_field(slot, "priorities", from_named(shapes, ranked))
+        if jax.tree.leaves(self._shapes.priorities):
+            self._put_field(slot, "priorities", self._sampler_memory(saved))
 
     def take(self, slot: int) -> Learner:
         """The run in `slot` without its replay, as NumPy arrays."""
@@ -162,6 +159,14 @@ class Stack:
         self.learners = self.learners._replace(tally=cleared)
         size = min(self.step * self.regime.num_envs, self._capacity)
         return {slot: {"buffer_size": size} | tally.row_of(moments[slot]) for slot in self.seeds}
+
+    def _sampler_memory(self, saved: Arrays) -> Any:
+        """Returns the sampler's memory from a snapshot, or a fresh one if that holds none."""
+        if not any(name.startswith("priorities") for name in saved):
+            return jax.device_get(_fresh_sampler_memory(self.regime, self._capacity))
+        # A memory that follows the buffer's size grows with max_steps, by rows that are empty.
+        may_resize = self.regime.sampler_capacity is None
+        return from_named({"priorities": self._shapes.priorities}, saved, may_resize)["priorities"]
 
     def _put_field(self, slot: int, name: str, value: Any) -> None:
         stacked = run_axis.put(getattr(self.learners, name), slot, value)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.losses import TD_ERRORS
-from jaxrl.buffers.samplers import Draw
+from jaxrl.buffers.base import Draw
 from jaxrl.errors import UserError
 from jaxrl.networks import State
 from jaxrl.networks.gradient_norms import with_norms_only_if
@@ -42,8 +42,9 @@ def update_on(
     state, metrics = agent_update(learner, batch, number, regime)
     if isinstance(batch, WeightedBatch) and TD_ERRORS not in metrics:
         raise UserError(
-            f"{type(learner.agent).__name__} gives no TD errors for --prioritized. Its critic's "
-            "loss must be reduced with jaxrl.agents.mean_over_rows, and return its metrics."
+            f"{type(learner.agent).__name__} gives no TD errors for --prioritized, or for a "
+            "sampler with weights or feedback. Reduce its critic's loss with "
+            "jaxrl.agents.mean_over_rows, and return the metrics that this gives."
         )
     memories, key = dict(learner.memories), stream_key(learner.seed, Stream.REGULARIZERS, number)
     for name, regularizer in learner.regularizers.items():
@@ -66,13 +67,16 @@ class Updater:
         # Jitted so that it is traced once, although its shapes are asked for first.
         self.update_once = jax.jit(self._update_once)
 
-    def draw(self, number: Array, memory: Any = None) -> tuple[Draw, Any]:
+    def draw(self, number: Array, memory: Any) -> tuple[Draw, Any]:
         """Returns the rows and the batch of update `number`, given the sampler's memory."""
         learner, regime, sources = self._learner, self._regime, (self._regime, self._dataset)
         key = stream_key(learner.seed, Stream.REPLAY, number)
         available = rows_available(learner, self._stored, *sources)
         own_number = number - regime.earlier_updates
         draw = regime.sampler.draw(memory, key, regime.batch_size, available, own_number)
+        if regime.sampler.needs_feedback and draw.weights is None:
+            # Agents report their TD errors only for a batch with weights.
+            draw = draw._replace(weights=jnp.ones(regime.batch_size))
         return draw, batch_of(learner, draw, self._stored, *sources)
 
     def blank_metrics(self, batch: Any = None) -> Metrics:
@@ -90,8 +94,9 @@ class Updater:
         update = functools.partial(update_on, learner, batch, number, regime)
         # An accelerator would wait for the host to read the condition, which costs it more.
         learner, metrics = update() if regime.accelerated else with_norms_only_if(is_logged, update)
+        td_errors = metrics.pop(TD_ERRORS, None)
         if regime.sampler.needs_feedback:
-            memory = regime.sampler.feedback(learner.priorities, draw, metrics.pop(TD_ERRORS))
+            memory = regime.sampler.feedback(learner.priorities, draw, td_errors)
             learner = learner._replace(priorities=memory)
         return learner.changing, metrics
 
@@ -114,8 +119,9 @@ def learn(
     first, stop = (jnp.int32(regime.updates_before(x)) for x in (step, step + 1))
 
     def draw_ahead(numbers: Array) -> Any:
-        is_possible = size > 1 and not regime.sampler.needs_feedback
-        return jax.vmap(updater.draw)(numbers)[1] if is_possible else None
+        if size == 1 or regime.sampler.needs_feedback:
+            return None
+        return jax.vmap(lambda number: updater.draw(number, learner.priorities)[1])(numbers)
 
     def one_update(carry: Any, numbered: tuple[Array, Any]) -> tuple[Any, None]:
         number, batch = numbered
