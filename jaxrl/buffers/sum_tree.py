@@ -20,7 +20,11 @@ class Priorities(NamedTuple):
 
 
 def empty(capacity: int, largest_capacity: int) -> Priorities:
-    """Its depth follows `largest_capacity`, so that it draws the same rows after it has grown."""
+    """Returns an empty sum tree for `capacity` rows.
+
+    `largest_capacity` sets the depth, so that a tree which grows with `--max_steps` goes on drawing
+    the same rows.
+    """
     levels: list[Array] = []
     while not levels or largest_capacity > 1:
         capacity, largest_capacity = -(-capacity // FAN_OUT), -(-largest_capacity // FAN_OUT)
@@ -29,7 +33,7 @@ def empty(capacity: int, largest_capacity: int) -> Priorities:
 
 
 def insert(priorities: Priorities, rows: Array) -> Priorities:
-    """For `(count,)` rows that have just been written."""
+    """Gives the new rows `(count,)` the largest priority so far."""
     return update(priorities, rows, jnp.full(rows.shape, jnp.maximum(priorities.largest, 1)))
 
 
@@ -37,7 +41,8 @@ def update(priorities: Priorities, rows: Array, values: Array) -> Priorities:
     """Sets `(count,)` priorities. A row that is named twice gets the larger."""
     largest = jnp.maximum(priorities.largest, values.max())
     levels: list[Array] = []
-    # An entry that is out of range, for the same reason as in `Ring.insert`.
+    # An extra entry that is out of range keeps each write a scatter. XLA would turn a write of one
+    # entry into a slice update, and copy the whole level for it.
     beyond = jnp.array([jnp.iinfo(jnp.int32).max])
     for level in priorities.levels:
         place = jnp.divmod(jnp.concatenate([rows, beyond]), FAN_OUT)
@@ -57,9 +62,9 @@ def update(priorities: Priorities, rows: Array, values: Array) -> Priorities:
 
 
 def sample(priorities: Priorities, key: Array, count: int, exponent: Array) -> tuple[Array, Array]:
-    """Rows in proportion to their priorities, and their importance weights; both `(count,)`.
+    """Draws rows in proportion to their priorities. Returns them and their weights, `(count,)`.
 
-    The weights are P^-exponent over the largest of those that were drawn.
+    A row with probability P has the importance weight P^-exponent, divided by the batch's largest.
     """
     rows = jnp.zeros(count, jnp.int32)
     keys = jax.random.split(key, len(priorities.levels))
@@ -70,7 +75,8 @@ def sample(priorities: Priorities, key: Array, count: int, exponent: Array) -> t
         point = jax.random.uniform(level_key, (count, 1)) * sums[:, -1:]
         # Rounding may put the point at or past the end, but never on an empty child.
         is_filled = children > 0
-        is_beyond, last = is_filled & (sums > point), FAN_OUT - 1 - is_filled[:, ::-1].argmax(1)
+        is_beyond = is_filled & (sums > point)
+        last = FAN_OUT - 1 - is_filled[:, ::-1].argmax(1)
         child = jnp.where(is_beyond.any(1), is_beyond.argmax(1), last)
         rows, drawn = rows * FAN_OUT + child, children[jnp.arange(count), child]
     return rows, (drawn.min() / drawn) ** exponent

@@ -43,13 +43,15 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
 class Config(NamedTuple):
+    """A loaded config: the algorithm's name, its hyperparameters, and the checked settings."""
+
     algo: str
     hyperparameters: dict[str, Any]  # not checked yet: only the agent's class knows them
     settings: Settings
 
     @property
     def script_classes(self) -> list[str]:
-        """Its parts from the running script or notebook, which no other process can import."""
+        """The config's code from the running script or notebook. No other process can import it."""
         parts = [self.settings.interventions, self.settings.sampler, self.settings.callbacks]
         every = references_in([self.algo, self.hyperparameters, *parts])
         return [reference for reference in every if "__main__:" in reference]
@@ -61,8 +63,9 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
         # An algorithm that is named alone gets its own defaults, not those of SAC's file.
         source = {} if "algo" in overrides else DEFAULT_CONFIGS[mode_of(overrides)]
     values = merged_values(source, overrides)
-    for path, _ in sweeps_in({key: parsed(value) for key, value in values.items()}):
-        raise UserError(f"{'.'.join(path)} is a sweep. Run this config with `jaxrl study`.")
+    sweeps = sweeps_in({key: parsed(value) for key, value in values.items()})
+    if swept := [".".join(path) for path, _ in sweeps]:
+        raise UserError(f"{swept[0]} is a sweep. Run this config with `jaxrl study`.")
     algo = values.pop("algo", None)
     if not isinstance(algo, str):
         raise UserError("The config must set algo to a name such as 'sac', or to 'module:Class'.")
@@ -82,12 +85,23 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
 
 
 def read_config(source: ConfigSource, **overrides: Any) -> dict[str, Any]:
-    """A path's or a packaged name's keys, with `overrides`, for another config to build on."""
+    """Reads a config into a dict, for another config to build on. Its values are not checked.
+
+    Args:
+        source: A path, a packaged name such as "sac_default", or a mapping.
+        **overrides: Keys to add or to replace.
+
+    Returns:
+        The config's keys and values. A class or a function is given as its `module:name`.
+
+    Raises:
+        UserError: If the config cannot be found or run.
+    """
     return merged_values(source, overrides)
 
 
 def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The config's keys with the overrides, and nothing checked."""
+    """Returns the config's keys with the overrides applied, and checks no value."""
     values = _as_dict(source) if hasattr(source, "keys") else _read_file(_find_file(source))
     values, overrides = _with_one_seed_form(values), _with_one_seed_form(dict(overrides))
     if "seed" in overrides or "num_seeds" in overrides:
@@ -133,7 +147,7 @@ def _callback_entry(given: Any) -> Any:
 
 
 def _with_code_by_name(key: str, value: Any) -> Any:
-    """A class or a function may be given in place of its `module:name`."""
+    """Replaces each class or function within a config's value by its `module:name`."""
     if isinstance(value, Sweep):
         return replace(value, values=tuple(_with_code_by_name(key, x) for x in value.values))
     if isinstance(value, Mapping) and not key.endswith("env_kwargs"):
@@ -142,9 +156,11 @@ def _with_code_by_name(key: str, value: Any) -> Any:
 
 
 def _with_nested(values: Any, keys: list[str], value: Any) -> dict[str, Any]:
-    """For `--config.interventions.redo.threshold=0.1`. A part's bare name becomes its kind."""
+    """Sets an inner key, as in `--config.interventions.redo.threshold=0.1`."""
     values = _literal(values)
-    values = {"kind": values} if isinstance(values, str) else values or {}
+    if isinstance(values, str):  # a part that was given by its name alone
+        values = {"kind": values}
+    values = values or {}
     if not isinstance(values, Mapping):
         raise UserError(f"{keys[0]} cannot be set within {values!r}, which is not a dict.")
     key, *inner = keys
@@ -152,22 +168,26 @@ def _with_nested(values: Any, keys: list[str], value: Any) -> dict[str, Any]:
 
 
 def _literal(value: Any) -> Any:
+    """Reads command-line text as a sweep or a Python value. Anything else stays as it is."""
+    value = parsed(value)
     try:
-        return ast.literal_eval(value) if isinstance(value := parsed(value), str) else value
+        return ast.literal_eval(value) if isinstance(value, str) else value
     except (ValueError, SyntaxError, TypeError):
         return {"true": True, "false": False}.get(value, value)
 
 
 def task_of(settings: Settings) -> str:
-    """A short name for what is learned from."""
+    """Returns a short name for the environment, dataset or family that is learned from."""
     source = settings.dataset or settings.family
     return task_name(source) if source else str(settings.env_name)
 
 
 def task_name(dataset: str) -> str:
-    """A short name for a dataset: its file's or its folder's, or all of its id."""
+    """Returns a dataset's short name: that of its file or folder, or else its whole id."""
     path = user_path(dataset)
-    return path.stem if path.is_file() else path.resolve().name if path.is_dir() else dataset
+    if path.is_file():
+        return path.stem
+    return path.resolve().name if path.is_dir() else dataset
 
 
 def _settings(flags: dict[str, Any]) -> Settings:
@@ -190,13 +210,13 @@ def _settings(flags: dict[str, Any]) -> Settings:
     settings = Settings(**flags)
     if settings.eval_env_kwargs and not settings.eval_interval:
         raise UserError("eval_env_kwargs has no effect with an eval_interval of 0.")
-    # Losses exist only at an epoch's end.
+    # Losses exist only at an epoch's end, so round the interval up to whole epochs.
     log_interval = settings.log_interval + -settings.log_interval % settings.steps_per_epoch
     return replace(settings, log_interval=log_interval)
 
 
 def packaged_configs() -> dict[str, Path]:
-    """The files of configs/, by name. A wheel holds them inside the package."""
+    """Returns the files of configs/, by name. A wheel holds them inside the package."""
     package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
@@ -238,6 +258,6 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 def _as_dict(config: Any) -> dict[str, Any]:
     values = dict(config.to_dict() if hasattr(config, "to_dict") else config)
-    for key in (key for key in values if not isinstance(key, str)):
-        raise UserError(f"A config's keys are names, and {key!r} is none.")
+    if unnamed := [key for key in values if not isinstance(key, str)]:
+        raise UserError(f"A config's keys are names, and {unnamed[0]!r} is none.")
     return values

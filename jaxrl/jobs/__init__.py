@@ -1,1 +1,1 @@
-"""What one worker process sets up for its stacks: data, simulators and compiled code."""
+"""Sets up one worker process for its stacks: data, simulators and compiled code."""

@@ -36,7 +36,7 @@ def set_up_worker(settings: Settings, work: str) -> None:
 
 
 def in_background(trace: Callable[[], Any], work: str = "") -> threading.Thread:
-    """Compiles what `trace` returns. JAX then has it ready when the function is first called."""
+    """Compiles what `trace` returns in a thread, so that it is ready for its first call."""
 
     def compile_it() -> None:
         _work.set(work)
@@ -63,7 +63,7 @@ class _CompileTurns(threading.local):
             self._folder.mkdir(parents=True, exist_ok=True)
             name = hashlib.sha256(f"{_work.get()} {fun_name}".encode()).hexdigest()[:16]
             self._held = (self._folder / name).open("a+")
-            # Those who waited only share the lock, so that they all read the cache at once.
+            # A worker that had to wait takes a shared lock, so that all read the cache at once.
             kind = fcntl.LOCK_EX
             for _poll in range(int(_PATIENCE_SECONDS / _POLL_SECONDS)):
                 with contextlib.suppress(BlockingIOError):

@@ -21,11 +21,13 @@ DEFAULT_VALIDATION_FRACTION = 0.1
 
 @dataclasses.dataclass(frozen=True)
 class Data:
+    """A dataset in shared memory, split into training and held-out rows."""
+
     spec: Spec  # with the normalisation, if there is one
     training: SharedArrays | None  # of a Batch, `(transitions, ...)`
     held_out: SharedArrays | None  # of a HeldOut
     reference_scores: tuple[float, float] | None
-    description: dict[str, Any]  # for config.json. It differs if any training transition does
+    description: dict[str, Any]  # for config.json, with a digest of the training transitions
 
     @classmethod
     def prepare(
@@ -36,9 +38,10 @@ class Data:
         discrete: bool,
         time_limit: int | None,
     ) -> Self:
+        """Splits and normalises a dataset. `env_spec` is None if there is no environment."""
         spec = env_spec or preparation.own_spec(dataset, discrete, note)
         if env_spec is None:
-            recorded = f" The data are from {dataset.env_name!r}." * bool(dataset.env_name)
+            recorded = f" The data are from {dataset.env_name!r}." if dataset.env_name else ""
             note(f"Without --env_name, no episodes are played and no returns logged.{recorded}")
             if not 0 < settings.log_interval <= settings.max_steps:
                 note("With this --log_interval and --max_steps, no loss is logged either.")
@@ -68,15 +71,15 @@ class Data:
         return cls(spec, training, held_out, dataset.reference_scores, description)
 
     def example_batch(self, batch_size: int) -> Any:
-        """Zeros in the shapes of a batch."""
+        """Returns zeros in the shapes of a batch."""
         return self.spec.blank_batch(batch_size)
 
     def stepper(self, stack: Stack, settings: Settings) -> Stepper:
-        """For learning from these data alone."""
+        """Returns the stepper that learns from these data alone."""
         return OfflineStepper(stack, self.held_out.on_device() if self.held_out else None)
 
     def evaluator(self, settings: Settings) -> Evaluator | None:
-        """For data that bring their own environments."""
+        """Returns an evaluator if the data bring environments of their own."""
         return None
 
     @property
@@ -86,7 +89,7 @@ class Data:
 
 
 def read_source(settings: Settings, time_limit: int | None) -> Dataset | None:
-    """The dataset to learn from, offline or beside the buffer."""
+    """Reads the dataset of `--dataset` or `--prefill`. Returns None if there is neither."""
     source = settings.dataset if settings.mode == "offline" else settings.prefill
     return None if source is None else _read(source, settings, time_limit)
 
@@ -99,7 +102,7 @@ def _read(source: str, settings: Settings, time_limit: int | None) -> Dataset:
 
 
 def _task(env_name: str) -> str:
-    """The name without its library and its version."""
+    """Returns an environment's name without its library and its version."""
     return re.sub(r"^.*[/:]|-v\d+$", "", env_name).lower()
 
 

@@ -44,7 +44,7 @@ class Group:
     """Stacks that share their settings and their compiled code."""
 
     stacks: list[list[Run]]
-    settings: Settings  # with nothing left to choose
+    settings: Settings  # with every default that depends on the machine filled in
     regime: Regime
     make_env: EnvMaker | None
     env_is_on_host: bool
@@ -61,7 +61,7 @@ class Group:
 
     @property
     def updates_on_host(self) -> bool:
-        """Whether the runs will reach the program of `trace_updates`."""
+        """Whether the runs train in host environments, and get as far as their first update."""
         return self.trains_on_host and self.regime.updates_by(self.settings.max_steps) > 0
 
     @property
@@ -73,7 +73,7 @@ class Group:
 
     @property
     def may_fork(self) -> bool:
-        """Whether processes can share what is imported. A user's module may hold a connection."""
+        """Whether processes may be forked. A user's module could hold an open connection."""
         runs = [run for stack in self.stacks for run in stack]
         if any(references_in([x.entry for run in runs for x in run.callbacks.values()])):
             return False
@@ -92,7 +92,7 @@ class Group:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """Its groups differ only in their tasks' shapes, and so in their widths."""
+    """The groups that one process trains. They differ only in their tasks' shapes and widths."""
 
     groups: list[Group]
 
@@ -109,13 +109,17 @@ class Job:
 def run_job(
     job: Job, report: Reporter, should_stop: Callable[[], bool], beacon: Beacon | None = None
 ) -> None:
-    """Trains until every run has finished or failed, or until `should_stop`, and then saves.
+    """Trains until every run has ended or `should_stop` returns True, and then saves them all.
 
     Args:
         job: The runs to train.
-        report: Hears the progress, the logged rows and the failures.
+        report: Is called with every event, before the callbacks of the event's run.
         should_stop: Is asked several times a second.
-        beacon: A worker's, which its parent watches. Only in a worker is JAX set up for the job.
+        beacon: Shows a worker's parent which simulator is being called. Only a worker has one, and
+            only there is JAX set up for the job.
+
+    Raises:
+        UserError: If a callback has raised. Every run has been saved by then.
     """
     settings, closing = job.groups[0].settings, False
     callback_errors: list[UserError] = []
@@ -124,7 +128,7 @@ def run_job(
         return closing or bool(callback_errors) or should_stop()
 
     with contextlib.ExitStack() as resources:
-        # These come first, because they can be forked only until JAX has started.
+        # The simulators come first, because they can be forked only until JAX has started.
         may_fork = all(group.may_fork for group in job.groups)
         simulators = start_simulators(
             settings, *_count_environments(job), beacon, may_fork, resources
@@ -172,7 +176,7 @@ def _take_turns(loops: list[Loop], together: int, should_stop: Callable[[], bool
 
 
 def _count_environments(job: Job) -> tuple[int, int]:
-    """Returns how many host environments the job trains in, and its widest evaluation plays."""
+    """Returns the host environments that the job needs for training, and for one evaluation."""
     settings, groups = job.groups[0].settings, [x for x in job.groups if x.env_is_on_host]
     runs = sum(len(stack) for x in groups if x.trains_on_host for stack in x.stacks)
     widest = max((x.width for x in groups), default=0) if settings.eval_interval else 0

@@ -31,9 +31,9 @@ def start_simulators(
     """Starts as many processes as `env_workers` allows and the environments can keep busy.
 
     Args:
-        settings: The job's.
-        trained: How many environments it trains in.
-        evaluated: How many episodes one of its evaluations plays.
+        settings: The job's settings.
+        trained: How many environments the job trains in.
+        evaluated: How many episodes one evaluation plays.
         beacon: Announces the calls to environments that run in this process.
         may_fork: Whether the processes may be forked from this one.
         resources: Closes the environments and ends the processes.

@@ -1,4 +1,4 @@
-"""What the user should hear before training, although none of it is a mistake for certain."""
+"""Warnings about settings that are allowed, but may not be what the user meant."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -12,6 +12,7 @@ _STEPS_SHOWN = 3
 
 
 def of_training(experiment: Experiment) -> Iterator[str]:
+    """Yields notes on what will not happen within `max_steps`, and on when interventions will."""
     settings = experiment.settings
     if settings.max_steps and not experiment.last_update:
         yield "With this --max_steps, the runs end before their first update."
@@ -24,8 +25,10 @@ def of_training(experiment: Experiment) -> Iterator[str]:
         steps = list(itertools.islice(_due_steps(experiment, name), _STEPS_SHOWN + 1))
         shown = [f"{step:,}" for step in steps[:_STEPS_SHOWN] if step < settings.max_steps]
         if shown:
-            more = " and so on" * (len(steps) > _STEPS_SHOWN and steps[-1] < settings.max_steps)
-            yield f"{name!r} follows step{'s' * (len(shown) > 1)} {'; '.join(shown)}{more}."
+            has_more = len(steps) > _STEPS_SHOWN and steps[-1] < settings.max_steps
+            ending = " and so on." if has_more else "."
+            noun = "steps" if len(shown) > 1 else "step"
+            yield f"{name!r} follows {noun} {'; '.join(shown)}{ending}"
         elif steps:
             yield f"{name!r} has no effect within --max_steps: it first follows step {steps[0]:,}."
     if experiment.plan.by_name and settings.diagnostics_interval > settings.max_steps:
@@ -39,6 +42,7 @@ def _due_steps(experiment: Experiment, name: str) -> Iterator[int]:
 
 
 def of_own_code(experiment: Experiment, stored: Mapping[str, Any] | None) -> Iterator[str]:
+    """Yields a warning if the user's code has changed since the folder was last trained."""
     if names := own_code.changed(stored, own_code.digests_of(experiment.config)):
         yield (
             f"The results so far are from another version of {', '.join(names)}. If the change "
@@ -47,7 +51,7 @@ def of_own_code(experiment: Experiment, stored: Mapping[str, Any] | None) -> Ite
 
 
 def of_resuming(stored: Mapping[str, Any], record: Mapping[str, Any]) -> Iterator[str]:
-    """From the folder's config.json, before and after this launch."""
+    """Yields warnings about what differs between the folder's config.json and its new `record`."""
     launches = (x["latest_launch"] for x in (stored, record))
     old, new = ({**launch["versions"], "device": launch["platform"]} for launch in launches)
     if changes := [f"{x} {old.get(x)} to {new[x]}" for x in new if old.get(x) != new[x]]:

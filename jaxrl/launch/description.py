@@ -13,7 +13,7 @@ from jaxrl.errors import UserError
 
 
 def as_json(content: Mapping[str, Any]) -> dict[str, Any]:
-    """`content` as it would be read back, with lists for tuples."""
+    """Returns `content` as it would be read back from JSON, with lists for tuples."""
     try:
         return dict(json.loads(json.dumps(content)))
     except TypeError as error:
@@ -23,16 +23,18 @@ def as_json(content: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def defaults_of(*classes: type) -> dict[str, Any]:
+    """Returns the defaults of these dataclasses' fields, as JSON would hold them."""
     fields = (field for cls in classes for field in dataclasses.fields(cls))
     return as_json({x.name: x.default for x in fields if x.default is not dataclasses.MISSING})
 
 
 def departures(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the values that differ from their defaults."""
     return {k: x for k, x in values.items() if k not in defaults or x != defaults[k]}
 
 
 def differences(name: str, ours: Any, theirs: Any) -> Iterator[str]:
-    """In words, naming the innermost key."""
+    """Yields a phrase for each difference between two values, which names the innermost key."""
     if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
         for key in ours:
             yield from differences(f"{name}.{key}", ours[key], theirs[key])

@@ -33,12 +33,14 @@ from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.types import Spec
 
-# A launch that leaves these out takes the folder's; the rest of the fixed ones must be repeated.
+# A launch that leaves these settings out gets the folder's. It must repeat every other fixed one.
 KEPT_BY_THE_FOLDER = ("threads", "vmap_width", "overlap")
 
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
+    """A checked config, with its agent, environment, data and interventions made."""
+
     algo: str
     agent: Agent
     settings: Settings
@@ -52,9 +54,9 @@ class Experiment:
 
     @classmethod
     def create(cls, config: Config, like: Self | None = None) -> Self:
-        """Checks all that can be checked without touching the result folder.
+        """Makes the experiment, and checks all that can be checked without its result folder.
 
-        It shares the environment and the data of `like`, if it has the same `inputs_of`.
+        It reuses the environment and the data of `like`, if that has the same `inputs_of`.
         """
         algo, hyperparameters, settings = config
         known = [field.name for field in dataclasses.fields(agent_class(algo))]
@@ -87,13 +89,13 @@ class Experiment:
 
     @property
     def config(self) -> Config:
-        """What `create` needs to make this experiment again, in another process."""
+        """The config from which `create` makes this experiment again, in another process."""
         return Config(self.algo, self._description()["hyperparameters"], self.settings)
 
     def identity(self) -> dict[str, Any]:
-        """All that the outcome depends on, but for the seeds, the layout and the length.
+        """Returns all that the outcome depends on, except the seeds, the layout and the length.
 
-        Defaults are left out, so that it stays the same when a later release adds a setting.
+        Defaults are left out, so that the identity stays the same when a release adds a setting.
         """
         fixed = departures(self._outcome_depends_on(self._description()), self._defaults())
         for name, options in fixed.pop("interventions", {}).items():
@@ -104,7 +106,7 @@ class Experiment:
         return {k: x for k, x in fixed.items() if k not in KEPT_BY_THE_FOLDER} | inputs
 
     def without_arrays(self) -> Self:
-        """For planning alone: it describes its dataset, but no longer holds it."""
+        """Returns a copy for planning, which describes its dataset but does not hold it."""
         data = self.data and dataclasses.replace(self.data, training=None, held_out=None)
         return dataclasses.replace(self, data=data)
 
@@ -126,9 +128,9 @@ class Experiment:
         return int(self.regime.updates_before(self.settings.max_steps + 1))
 
     def beginning(self) -> Self:
-        """This experiment for a new folder: with its origin's normalisation, if it has one.
+        """Returns the experiment for a new folder, after the checks that only a new one needs.
 
-        What a folder has been made for needs none of these checks again.
+        With `init_from`, the result has its origin, and the origin's normalisation.
         """
         batch = example_batch(self.regime, self.settings, self.data)
         require_working_parts(self.agent, self.regime, batch)
@@ -142,7 +144,11 @@ class Experiment:
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
 
     def continuing(self, stored: Mapping[str, Any]) -> Self:
-        """This experiment with the folder's choices. Refuses if it would train differently."""
+        """Returns the experiment with the choices that the folder's config.json has made.
+
+        Raises:
+            UserError: If the experiment would train differently from the one in the folder.
+        """
         kept = {
             name: stored["settings"].get(name)
             for name in KEPT_BY_THE_FOLDER
@@ -161,19 +167,20 @@ class Experiment:
         names = basics[:1] or list(ours)
         found = [text for name in names for text in differences(name, ours[name], theirs.get(name))]
         spec, origin = Spec.from_json(stored["spec"]), Origin.from_json(stored.get("origin"))
-        if found := found or self._different_inputs(stored, spec, origin):
+        found = found or self._different_inputs(stored, spec, origin)
+        if found:
             raise UserError(
                 f"{self.folder.path} holds a different experiment: {'; '.join(found)}. Use "
                 "its settings, choose another --save_dir, or move it aside with "
                 "--start_from_scratch."
             )
-        # The folder's statistics, since another machine might round their sums differently.
+        # Use the folder's statistics, since another machine might round their sums differently.
         return dataclasses.replace(experiment, spec=spec, origin=origin)
 
     def _different_inputs(
         self, stored: Mapping[str, Any], spec: Spec, origin: Origin | None
     ) -> list[str]:
-        """Datasets and origins are compared by content, so they may have been moved."""
+        """Compares datasets and origins by their content, so that they may have been moved."""
         settings = self.settings
         if self._description()["data"] != stored.get("data"):
             name = "family" if settings.family else "dataset" if settings.dataset else "prefill"
@@ -188,7 +195,7 @@ class Experiment:
     def record(
         self, stored: Mapping[str, Any] | None, launch: Mapping[str, Any], training: Sequence[int]
     ) -> dict[str, Any]:
-        """The new config.json, from the old, this launch's `provenance` and the seeds it trains."""
+        """Returns the new config.json, from the old, the launch's provenance and its seeds."""
         first = stored or {"id": uuid.uuid4().hex[:8], **launch, "seeds": []}
         return {
             **first,

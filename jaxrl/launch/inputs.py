@@ -24,16 +24,17 @@ class Inputs(NamedTuple):
     make_env: EnvMaker | None
     spec: Spec
     data: Data | None
-    is_on_host: bool = False  # the environment
+    is_on_host: bool = False  # whether the environment runs on the host, and not in JAX
     time_limit: int | None = None  # of its episodes, if that is known
 
 
 def inputs_of(settings: Settings) -> str:
-    """Experiments for which this is equal have the same `Inputs`."""
+    """Returns text that is equal for settings that have the same environment and data."""
     return json.dumps([getattr(settings, name) for name in _INPUTS], sort_keys=True)
 
 
 def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
+    """Tries the environment and reads the data. Refuses actions that do not suit the agent."""
     if settings.family is not None:
         family = FamilyData.read(settings)
         return Inputs(None, family.spec, family)

@@ -21,7 +21,7 @@ _SAME_BOUND = 1e-3  # of an action's range; bounds that were taken from data are
 
 
 class Origin(NamedTuple):
-    """Each seed starts from the checkpoint of the seed with its own number."""
+    """The checkpoints that a folder's runs start from. Each seed uses the one of its own number."""
 
     id: str  # of the folder
     step: int
@@ -29,7 +29,7 @@ class Origin(NamedTuple):
 
     @classmethod
     def find(cls, settings: Settings, algo: str, agent: Agent, spec: Spec) -> tuple[Self, Spec]:
-        """The newest checkpoints in `init_from`, and `spec` with their normalisation."""
+        """Returns the newest checkpoints in `init_from`, and `spec` with their normalisation."""
         folder = ResultFolder(settings.init_from or "")
         config = folder.existing_config()
         if settings.start_from_scratch and settings.save_dir is not None:
@@ -61,7 +61,7 @@ class Origin(NamedTuple):
 
     @staticmethod
     def is_named(origin: "Origin | None", init_from: str | None) -> bool:
-        """Whether `init_from` may be that origin. It need not exist once the seeds have begun."""
+        """Returns whether `init_from` may be that origin, which need not exist any more."""
         if origin is None or init_from is None:
             return origin is init_from
         folder = ResultFolder(init_from)

@@ -1,6 +1,6 @@
-"""Notices when the user's own agent, network or environment changes between launches.
+"""Notices when the user's own agent, network, sampler or environment changes between launches.
 
-It is no reason to refuse a launch, since the edit may be harmless. But the folder remembers which
+A change is no reason to refuse a launch, since it may be harmless. But the folder remembers which
 seeds trained with which version, so that a report can say so too.
 """
 
@@ -22,7 +22,7 @@ _LARGEST_FILE = 2**26
 
 
 def digests_of(config: Config) -> Digests:
-    """Of the modules that the config names, once they are imported, and of files in env_kwargs."""
+    """Returns digests of the imported modules that the config names, and of files in env_kwargs."""
     settings, contents = config.settings, {}
     parts = [settings.interventions, settings.sampler, settings.env_name]
     named = [config.algo, config.hyperparameters, *parts]
@@ -39,7 +39,7 @@ def digests_of(config: Config) -> Digests:
 
 
 def _code_in(path: Path, is_script: bool) -> str:
-    """Without its comments, and without the parts that hold settings, such as the seeds."""
+    """Returns a file's code without comments, and without the parts that only hold settings."""
     kinds = (ast.ClassDef, ast.FunctionDef) if is_script else ast.stmt
     statements = (x for x in ast.parse(path.read_bytes()).body if isinstance(x, kinds))
     kept = (x for x in statements if getattr(x, "name", None) not in ("get_config", "main"))
@@ -47,7 +47,7 @@ def _code_in(path: Path, is_script: bool) -> str:
 
 
 def changed(stored: Mapping[str, Any] | None, digests: Digests) -> list[str]:
-    """The names of what differs from the folder's latest version."""
+    """Returns the modules and files that differ from the folder's latest version."""
     before = stored["own_code"][-1]["digests"] if stored and stored.get("own_code") else {}
     return [name for name, digest in digests.items() if before.get(name, digest) != digest]
 
@@ -55,8 +55,9 @@ def changed(stored: Mapping[str, Any] | None, digests: Digests) -> list[str]:
 def versions(
     stored: Mapping[str, Any] | None, digests: Digests, seeds: Iterable[int]
 ) -> list[dict[str, Any]]:
-    """The folder's versions, the latest last, once `seeds` train with this one."""
+    """Returns the folder's versions, the latest last, after `seeds` have trained with `digests`."""
     every = stored.get("own_code", []) if stored else []
     earlier = [seed for x in every if x["digests"] == digests for seed in x["seeds"]]
     latest = {"digests": digests, "seeds": sorted({*earlier, *seeds})}
-    return [x for x in every if x["digests"] != digests] + [latest] * bool(digests)
+    others = [x for x in every if x["digests"] != digests]
+    return [*others, latest] if digests else others

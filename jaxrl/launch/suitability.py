@@ -47,7 +47,7 @@ def example_batch(regime: Regime, settings: Settings, data: Data | None) -> Any:
 
 
 def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
-    """Traces an update, unless all is as it is by default, since that takes a second."""
+    """Traces an update with the chosen networks and optimiser. Skipped if all are defaults."""
     values, defaults = agent.as_dict(), {x.name: x.default for x in dataclasses.fields(agent)}
     parts = {x.name: values[x.name] for x in dataclasses.fields(agent) if x.type is Choice}
     networks = [x for name, x in parts.items() if name.endswith("_network")]

@@ -37,7 +37,8 @@ class Checkpoint:
     path: Path
     step: int
     segments: tuple[Segment, ...]
-    # Log rows that waited for an evaluation when a signal stopped the run, oldest first.
+    # Rows for the next launch to log, oldest first: those that waited for an evaluation when a
+    # signal stopped the run, and those that a callback missed by raising.
     unwritten_rows: tuple[Row, ...]
     owner: Mapping[str, Any]  # the seed and the hyperparameters of the run that wrote it
 
@@ -50,7 +51,7 @@ class Checkpoint:
         return read_tensors(self.path).arrays
 
     def require_owner(self, seed: int, hyperparameters: Mapping[str, Any]) -> None:
-        """Refuses one that was copied here from another seed, or from another experiment."""
+        """Refuses a checkpoint that was copied here from another seed or another experiment."""
         for name, ours in json.loads(json.dumps(owner_of(seed, hyperparameters))).items():
             if (theirs := self.owner.get(name, ours)) != ours:
                 raise UserError(
@@ -64,7 +65,7 @@ def owner_of(seed: int, hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Replay(NamedTuple):
-    """How to get a buffer's rows out, a bounded number at a time."""
+    """A reader of a buffer's rows, which gives a bounded number at a time."""
 
     read: Callable[[int, int], Arrays]  # the columns of transitions start to stop - 1
     capacity: int
@@ -80,7 +81,7 @@ class Checkpoints:
         self._segments_of: dict[Path, Sequence[Segment]] = {}
 
     def paths(self) -> dict[Path, int]:
-        """Every checkpoint's step, newest first."""
+        """Returns each checkpoint's step by its path, newest first."""
         matches = ((path, _NAME.fullmatch(path.name)) for path in self._dir.glob("*"))
         steps = sorted((int(match[1]), path) for path, match in matches if match)
         return {path: step for step, path in reversed(steps)}
@@ -88,7 +89,7 @@ class Checkpoints:
     def newest_intact(
         self, with_replay: bool = True
     ) -> tuple[Checkpoint | None, list[DamagedFile]]:
-        """The checkpoint to go on from, and the damage in those that are newer. Changes nothing."""
+        """Returns the checkpoint to go on from, and the damage in newer ones. Changes nothing."""
         damage: list[DamagedFile] = []
         for path in self.paths():
             try:
@@ -108,14 +109,14 @@ class Checkpoints:
         return None, damage
 
     def set_aside_newer(self, checkpoint: Checkpoint, damage: Sequence[DamagedFile]) -> None:
-        """Moves what `newest_intact` passed over to `damaged/`, so that it displaces nothing."""
+        """Moves the files that are damaged, or newer than `checkpoint`, to `damaged/`."""
         paths = list(self.paths())
         for path in {*paths[: paths.index(checkpoint.path)], *(error.path for error in damage)}:
             if path.exists():
                 move_into(self._run_dir / "damaged", path)
 
     def replay_rows(self, checkpoint: Checkpoint) -> Iterator[tuple[int, Arrays]]:
-        """(number of the first transition, columns) for each segment, oldest first."""
+        """Yields (number of the first transition, columns) for each segment, oldest first."""
         for segment in checkpoint.segments:
             yield segment.start, self._read_segment(segment)
 
@@ -133,9 +134,8 @@ class Checkpoints:
         inserted = step * replay.rows_per_step
         oldest = max(inserted - replay.capacity, 0)
         segments = [s for s in (previous.segments if previous else ()) if s.stop > oldest]
-        for start in range(
-            segments[-1].stop if segments else oldest, inserted, replay.rows_per_segment
-        ):
+        first_unsaved = segments[-1].stop if segments else oldest
+        for start in range(first_unsaved, inserted, replay.rows_per_segment):
             stop = min(start + replay.rows_per_segment, inserted)
             checksum = write_tensors(self._segment_path(start, stop), replay.read(start, stop), {})
             segments.append(Segment(start, stop, checksum))
@@ -155,7 +155,7 @@ class Checkpoints:
         return Checkpoint(path, step, tuple(segments), tuple(unwritten_rows), owner)
 
     def prune(self) -> None:
-        """Deletes all but the newest and the kept checkpoints, and what none of those needs."""
+        """Deletes all but the newest and the kept checkpoints, and segments that none needs."""
         needed = set()
         for age, path in enumerate(self.paths()):
             if age >= NEWEST_KEPT and not path.stem.endswith("_kept"):

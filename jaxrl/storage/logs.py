@@ -28,16 +28,16 @@ class Logs:
         self._phases: dict[str, float] = {}
 
     def rows(self) -> list[Row]:
-        """The rows of metrics.jsonl. A last line that is still being written is left out."""
+        """Returns the rows of metrics.jsonl, without a last line that is still being written."""
         return _read_rows(self.metrics_path)
 
     def seconds(self) -> dict[int, float]:
-        """The time that the run had taken when it reached each logged step."""
+        """Returns the seconds that the run had taken when it reached each logged step."""
         rows = _read_rows(self._timing_path, strict=False)
         return {row["step"]: row["seconds"] for row in rows if "seconds" in row}
 
     def phases(self) -> dict[int, Row]:
-        """The same for each phase of the run's stack, as `time/<phase>`."""
+        """Returns the seconds spent in each phase by each logged step, as `time/<phase>`."""
         return {row["step"]: _phases_in(row) for row in _read_rows(self._timing_path, strict=False)}
 
     def unix_times(self) -> dict[int, float]:
@@ -46,7 +46,7 @@ class Logs:
         return {x["step"]: x["unix_time"] for x in rows if isinstance(x.get("unix_time"), float)}
 
     def latest_step(self) -> int:
-        """From the end of timing.jsonl alone."""
+        """Returns the last logged step. Reads only the end of timing.jsonl."""
         with contextlib.suppress(OSError), self._timing_path.open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - 1024, 0))
             return max(map(int, re.findall(rb'"step": (\d+),', file.read())), default=0)
@@ -57,10 +57,9 @@ class Logs:
 
         Returns the steps that metrics.jsonl has lost, by the evidence of the other two files.
         """
-        rows, returns, timings = (
-            [row for row in file if row["step"] <= step]
-            for file in (self.rows(), self._returns(), _read_rows(self._timing_path, strict=False))
-        )
+        rows = _up_to(step, self.rows())
+        returns = _up_to(step, self._returns())
+        timings = _up_to(step, _read_rows(self._timing_path, strict=False))
         lost = {row["step"] for row in returns + timings} - {row["step"] for row in rows}
         returns = [row for row in returns if row["step"] in lost] + rows
         returns.sort(key=operator.itemgetter("step"))
@@ -76,7 +75,7 @@ class Logs:
         _append(self._returns_path, _return_line(row))
 
     def spend(self, seconds: Mapping[str, float]) -> None:
-        """Adds to the time of these phases."""
+        """Adds seconds to each of the phases named."""
         for phase, spent in seconds.items():
             self._phases[f"time/{phase}"] = self._phases.get(f"time/{phase}", 0) + spent
 
@@ -90,7 +89,7 @@ class Logs:
         )
 
     def sync(self) -> None:
-        """Puts the record on the disk. A checkpoint must never be ahead of it."""
+        """Waits until metrics.jsonl is on the disk. A checkpoint must never be ahead of it."""
         with writing(self.metrics_path):
             sync(self.metrics_path)
 
@@ -104,6 +103,10 @@ def as_read_back(row: Row) -> Row:
     """Returns a copy of a row as metrics.jsonl holds it, but with NaN where that has null."""
     stored = json.loads(_json_line(row))
     return {name: math.nan if value is None else value for name, value in stored.items()}
+
+
+def _up_to(step: int, rows: list[Row]) -> list[Row]:
+    return [row for row in rows if row["step"] <= step]
 
 
 def _phases_in(timing: Row) -> Row:
@@ -139,6 +142,7 @@ def _read_rows(path: Path, strict: bool = True) -> list[Row]:
             continue
         try:
             row = json.loads(line)
+            # These raise unless the step is an integer, and the return and the time are numbers.
             operator.index(row["step"])
             math.fsum(row[name] for name in ("return", "seconds") if row.get(name) is not None)
         except (ValueError, KeyError, TypeError):

@@ -1,1 +1,1 @@
-"""The run axis, the steppers, the one loop, and the workers that run it."""
+"""Trains a stack of runs in one process. Start reading at loop.py."""

@@ -22,7 +22,7 @@ def _examine(
     run: Learner, batch: Batch, step: Array, regime: Regime, samples: int
 ) -> diagnostics.Examination:
     def update(state: State, later: Array) -> State:
-        # Of the training's batch size, which the size of gradients depends on.
+        # The size of gradients depends on the batch size, so use that of training.
         rows = jax.tree.map(lambda x: x[: regime.batch_size], batch)
         number = regime.updates_before(step + 1) + later
         return updates.agent_update(run._replace(state=state), rows, number, regime)[0]
@@ -32,7 +32,7 @@ def _examine(
 
 
 def diagnose(stack: Stack, settings: Settings) -> dict[int, Row]:
-    """By slot. It goes run by run, so that only one run's activations are held at a time."""
+    """Returns each slot's diagnostics. Only one run's activations are in memory at a time."""
     if not stack.regime.updates_by(stack.step):
         return {}
     samples, rows = settings.diagnostics_samples, {}

@@ -1,4 +1,4 @@
-"""A new run's networks and memories, and their shapes, which cost nothing to compute."""
+"""Creates a new run's networks and memories, or only their shapes, which costs no compute."""
 
 import functools
 from collections.abc import Mapping
@@ -25,18 +25,19 @@ fresh_state = jax.jit(learner.fresh_state, static_argnames="spec")
 def fresh_memories(
     agent: Agent, state: State, regularizers: Regularizers, spec: Spec
 ) -> dict[str, Memory]:
+    """Returns each regularizer's memory for new networks, by the regularizer's name."""
     key = jax.random.key(0, impl="threefry2x32")
     batch = spec.blank_batch(1)
     return {k: x.init(state, x.context(agent, state, key, batch)) for k, x in regularizers.items()}
 
 
 def state_shapes(agent: Agent, spec: Spec) -> State:
-    """The agent's state with a shape and a type at each leaf. Nothing is computed."""
+    """Returns the agent's state with only a shape and a type at each leaf."""
     return fresh_state.eval_shape(with_traced_floats(agent), np.uint32(0), np.int32(0), spec)
 
 
 def learner_shapes(agent: Agent, regularizers: Regularizers, spec: Spec) -> Learner:
-    """Without its replay."""
+    """Returns the shapes of one run's `Learner`, without a buffer, sampler memory or tally."""
     agent, regularizers = with_traced_floats((agent, dict(regularizers)))
     state = state_shapes(agent, spec)
     memories = fresh_memories.eval_shape(agent, state, regularizers, spec)
@@ -46,7 +47,7 @@ def learner_shapes(agent: Agent, regularizers: Regularizers, spec: Spec) -> Lear
 def stored_shapes(
     agent: Agent, regularizers: Regularizers, regime: Regime, capacity: int
 ) -> Learner:
-    """With its replay, unless `capacity` is 0."""
+    """Returns the shapes of one run's whole `Learner`. With a `capacity` of 0 it has no buffer."""
 
     def empty() -> dict[str, Any]:
         return {

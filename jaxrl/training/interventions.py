@@ -1,7 +1,7 @@
 """Applies each run's scheduled interventions to its slot, between steps.
 
-They work on one run at a time and outside the update, so the runs of a stack may have any
-schedules and strengths, and none of them is compiled in.
+Interventions work on one run at a time and outside the update, so the runs of a stack may have
+any schedules and strengths, and none of them is compiled in.
 """
 
 import functools
@@ -39,10 +39,11 @@ def _apply(
 
 
 class Interventions:
-    """Those that follow a step are logged with it, but open the next one.
+    """A `Periodic` for the scheduled interventions of a stack's runs.
 
-    So checkpoints hold the networks that were scored, and a run that ends on a reset keeps what it
-    has learned.
+    An intervention that follows a step is logged with that step, but changes the networks only
+    when the next one begins. Checkpoints therefore hold the networks that were scored, and a run
+    that ends on a reset keeps what it has learned.
     """
 
     phase = "interventions"
@@ -51,31 +52,36 @@ class Interventions:
         self._stack = stack
         self._plans = [run.plan for run in runs]
         self._outcomes: dict[int, tuple[Learner, Row]] = {}
-        self._known: dict[tuple[int, str], int] = {}  # the step at which each is due next
+        self._next_steps: dict[tuple[int, str], int] = {}  # by slot and intervention
 
     def next_step(self) -> int:
-        """The first step after this one at which any is due."""
-        steps = (self._steps(slot, self._stack.step).values() for slot in self._stack.seeds)
-        return min((step for own in steps for step in own), default=NEVER)
+        """Returns the first step after the present one at which any intervention is due."""
+        steps = [NEVER]
+        for slot in self._stack.seeds:
+            steps += self._steps(slot, self._stack.step).values()
+        return min(steps)
 
     def rows(self) -> dict[int, Row]:
-        """What to log of those that follow this step, for the slots that have any."""
+        """Computes the interventions that follow this step, and returns what to log, by slot."""
         return {slot: row for slot, (_, row) in self._prepare().items()}
 
     def apply(self) -> list[int]:
-        """Returns the slots that have changed."""
+        """Puts the results of this step's interventions into the stack. Returns their slots."""
         outcomes, self._outcomes = self._prepare(), {}
         for slot, (run, _) in outcomes.items():
             self._stack.put(slot, run)
         return list(outcomes)
 
     def _steps(self, slot: int, after: int) -> dict[str, int]:
+        """Returns the first step after `after` at which each of the slot's interventions is due."""
         for name, (_, schedule) in self._plans[slot].scheduled.items():
-            if self._known.get((slot, name), after) <= after:
-                self._known[slot, name] = schedule.next_after(after, self._stack.regime.updates_by)
-        return {name: self._known[slot, name] for name in self._plans[slot].scheduled}
+            if self._next_steps.get((slot, name), after) <= after:
+                updates_by = self._stack.regime.updates_by
+                self._next_steps[slot, name] = schedule.next_after(after, updates_by)
+        return {name: self._next_steps[slot, name] for name in self._plans[slot].scheduled}
 
     def _prepare(self) -> dict[int, tuple[Learner, Row]]:
+        """Returns the changed run and its log row for each slot that is due, computed only once."""
         stack, batches = self._stack, None
         for slot in stack.seeds.keys() - self._outcomes.keys():
             steps = self._steps(slot, stack.step - 1)
@@ -85,7 +91,8 @@ class Interventions:
         return {slot: x for slot, x in self._outcomes.items() if slot in stack.seeds}
 
     def _outcome(self, slot: int, due: list[str], batch: Batch) -> tuple[Learner, Row]:
-        stack, row = self._stack, dict[str, Any](interventions=due)
+        stack = self._stack
+        row: Row = {"interventions": due}
         run, fresh = stack.take(slot), stack.fresh_state(slot)
         for name in due:
             intervention = self._plans[slot].scheduled[name].intervention
@@ -95,18 +102,18 @@ class Interventions:
             if intervention.renews_layers() and run.memories:
                 run = _with_renewed_memories(run, intervention, stack.regime)
             row |= {f"{name}/{key}": x.tolist() for key, x in jax.device_get(metrics).items()}
-            row |= {"reset": True} if intervention.is_marked else {}
+            if intervention.is_marked:
+                row["reset"] = True
         return run, row
 
 
 def _with_renewed_memories(run: Learner, intervention: Intervention, regime: Regime) -> Learner:
+    """Resets what the regularizers remember about the layers that the intervention selects."""
     selection = intervention.selection(run.agent, run.state)
-    memories = {
-        name: {
-            path: x if path in selection else run.memories[name][path] for path, x in new.items()
-        }
-        for name, new in fresh_memories(run.agent, run.state, run.regularizers, regime.spec).items()
-    }
+    memories = {}
+    for name, new in fresh_memories(run.agent, run.state, run.regularizers, regime.spec).items():
+        old = run.memories[name]
+        memories[name] = {path: new[path] if path in selection else old[path] for path in new}
     return run._replace(memories=memories)
 
 

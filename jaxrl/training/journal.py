@@ -17,7 +17,7 @@ from jaxrl.types import Row
 
 @dataclasses.dataclass
 class _Entry:
-    """One step's rows by slot, and if they await scores, a copy of the networks to score."""
+    """One step's rows, by slot. If they await scores, `policies` is a copy of what to score."""
 
     step: int
     rows: Mapping[int, Row]
@@ -26,7 +26,7 @@ class _Entry:
 
 
 class Journal:
-    """Rows wait in a queue behind any evaluation that has not ended.
+    """A queue of log rows, which wait behind any evaluation that has not ended.
 
     A signal cancels evaluations, so that saving need not wait for them. The waiting rows and the
     networks to score then go into the checkpoint, and the next launch takes them up.
@@ -59,7 +59,7 @@ class Journal:
         self._enqueue(_Entry(step, rows, self._policies(step, rows) if evaluate else None))
 
     def restore(self, slot: int, rows: Sequence[Row], saved_states: Arrays) -> None:
-        """Takes up what `unfinished` gave."""
+        """Queues the unwritten rows of a checkpoint, and scores the networks saved with them."""
         for row in rows:
             policies = None
             if saved := under_prefix(str(row["step"]), saved_states):
@@ -69,7 +69,7 @@ class Journal:
             self._enqueue(_Entry(row["step"], {slot: row}, policies))
 
     def unfinished(self, slot: int) -> tuple[list[Row], Arrays]:
-        """The slot's unwritten rows, and the states whose scores they lack."""
+        """Returns the slot's unwritten rows, and the networks that are still to be scored."""
         entries = [entry for entry in self._queue if slot in entry.rows]
         states: Arrays = {}
         for entry in entries:
@@ -105,6 +105,7 @@ class Journal:
         return Policies(agents, states, seeds, step, self._stack.width, makers)
 
     def _scores(self, entry: _Entry) -> dict[int, Row] | None:
+        """Returns the entry's scores by slot, or None if the evaluation was cancelled."""
         if entry.policies is None or self._evaluator is None:
             return {}
         return None if self._cancelled() else self._evaluator(entry.policies, self._cancelled)

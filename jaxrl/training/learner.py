@@ -27,15 +27,15 @@ Changing = dict[str, Any]
 
 
 class Learner(NamedTuple):
-    """All that one run keeps on the device. Offline, the last three are None."""
+    """Everything that one run keeps on the device. Offline, the last three fields are None."""
 
     agent: Agent
     seed: Array
     state: State
     regularizers: Mapping[str, Regularizer]
-    memories: Mapping[str, Memory]  # theirs
-    buffer: Any = None  # its store's rows
-    priorities: Any = None  # its sampler's memory, if that keeps any
+    memories: Mapping[str, Memory]  # of the regularizers, by name
+    buffer: Any = None  # the rows of the regime's `Store`
+    priorities: Any = None  # the memory of any `Sampler`; checkpoints store it under this name
     tally: Any = None
 
     @property
@@ -45,7 +45,7 @@ class Learner(NamedTuple):
 
 
 def fresh_state(agent: Agent, seed: Array, step: Array, spec: Spec) -> State:
-    """The initial networks at step 0, and different ones for a reset at any other step."""
+    """Returns new networks: the initial ones at step 0, and others for a reset at a later step."""
     return agent.init(stream_key(seed, Stream.WEIGHTS, step), spec)
 
 
@@ -61,13 +61,14 @@ def remember(learner: Learner, transitions: Batch, step: Array, regime: Regime) 
 
 
 def end_step(learner: Learner, step: Array) -> Learner:
+    """Runs the agent's `after_step` hook."""
     return learner._replace(state=learner.agent.after_step(learner.state, step))
 
 
 def next_actions(learner: Learner, observations: Array, step: Array, regime: Regime) -> Array:
-    """Those `(envs, action_dim)` for step `step + 1`: uniform in the warm-up, then the agent's.
+    """Returns the actions `(envs, action_dim)` for step `step + 1`.
 
-    Networks that were trained before act from the start.
+    They are uniformly random until the first update, unless the networks were trained before.
     """
 
     def uniform_actions() -> Array:
@@ -83,7 +84,7 @@ def next_actions(learner: Learner, observations: Array, step: Array, regime: Reg
 
 
 def policy_actions(learner: Learner, observations: Array, step: Array, regime: Regime) -> Array:
-    """`next_actions`, for a caller who knows that the warm-up is over."""
+    """Returns the agent's exploring actions `(envs, action_dim)` for step `step + 1`."""
 
     def explore(observation: Array, key: Array, env: Array) -> Array:
         agent = learner.agent.exploring_at(step + 1, env, regime.num_envs)
@@ -96,13 +97,13 @@ def policy_actions(learner: Learner, observations: Array, step: Array, regime: R
 
 
 def is_healthy(actions: Array, metrics: Metrics) -> Array:
-    """Whether the actions and the losses are all finite."""
+    """Returns whether the actions and the losses are all finite."""
     losses = [value for name, value in metrics.items() if name.endswith("loss")]
     return jnp.isfinite(jnp.concatenate([jnp.ravel(x) for x in (actions, *losses)])).all()
 
 
 def measure(learner: Learner, step: Array, regime: Regime, dataset: Any) -> Metrics:
-    """`measure_on` a batch of training data, and the regularizers' own measurements."""
+    """Returns the agent's and the regularizers' measurements on a batch of training data."""
     key = stream_key(learner.seed, Stream.REPLAY, regime.updates_before(step + 1) - 1)
     batch = sample(learner, key, step, regime.batch_size, regime, dataset)
     metrics = measure_on(learner.agent, learner.state, batch)
@@ -114,7 +115,7 @@ def measure(learner: Learner, step: Array, regime: Regime, dataset: Any) -> Metr
 
 
 def measure_on(agent: Agent, state: State, batch: Batch) -> Metrics:
-    """Each net's weight norm, what its modules sow into "metrics", and the agent's measurements."""
+    """Returns each net's weight norm, what its modules sow, and the agent's own measurements."""
     norms = {f"{name}_pnorm": optax.tree.norm(net.params) for name, net in state.items()}
     sown = sown_metrics(agent, state, batch.observations, batch.actions)
     return norms | sown | agent.measure(state, batch)
@@ -123,14 +124,14 @@ def measure_on(agent: Agent, state: State, batch: Batch) -> Metrics:
 def sample(
     learner: Learner, key: Array, steps: Array, size: int, regime: Regime, dataset: Any
 ) -> Any:
-    """Returns a batch `(size, ...)` to take measurements on, once `steps` were stored."""
+    """Returns a batch `(size, ...)` to take measurements on, after `steps` steps were stored."""
     available = rows_available(learner, steps, regime, dataset)
     draw = regime.sampler.for_measuring().draw(learner.priorities, key, size, available, 0)
     return batch_of(learner, draw._replace(weights=None), steps, regime, dataset)
 
 
 def rows_available(learner: Learner, steps: Array, regime: Regime, dataset: Any) -> Available:
-    """Counts the rows that the run can draw from, once `steps` were stored."""
+    """Counts the rows that the run can draw from, after `steps` steps were stored."""
     if isinstance(dataset, TaskRows):
         return Available(dataset=dataset.counts)
     given = None if dataset is None else count_rows(dataset)
@@ -141,7 +142,7 @@ def rows_available(learner: Learner, steps: Array, regime: Regime, dataset: Any)
 
 
 def batch_of(learner: Learner, draw: Draw, steps: Array, regime: Regime, dataset: Any) -> Any:
-    """Returns the drawn rows as the agent sees them, once `steps` were stored."""
+    """Returns the drawn rows as the agent sees them, after `steps` steps were stored."""
 
     def from_buffer() -> Batch:
         inserted = steps * regime.num_envs

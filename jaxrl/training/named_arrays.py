@@ -10,7 +10,7 @@ from jaxrl.errors import UserError
 
 
 def to_named(tree: Any) -> dict[str, np.ndarray]:
-    """Each leaf under its path, as in `critic/params/q1/value/kernel`."""
+    """Returns each leaf under its path, as in `critic/params/q1/value/kernel`."""
     return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
@@ -38,7 +38,7 @@ def from_named(template: Any, arrays: Mapping[str, np.ndarray], may_resize: bool
 
 
 def same_form(first: Any, second: Any) -> bool:
-    """Whether two pytrees have the same structure, shapes and types."""
+    """Returns whether two pytrees have the same structure, shapes and types."""
 
     def form(tree: Any) -> Any:
         return jax.tree.structure(tree), [(x.shape, x.dtype) for x in jax.tree.leaves(tree)]

@@ -18,7 +18,10 @@ from jaxrl.types import Array, Spec
 
 @dataclasses.dataclass(frozen=True)
 class Regime:
-    """Updates follow each step that is a multiple of `steps_per_epoch`."""
+    """The settings that a stack's compiled code depends on. JAX takes them as static.
+
+    From `first_update_step` on, updates follow each step that is a multiple of `steps_per_epoch`.
+    """
 
     spec: Spec
     batch_size: int
@@ -53,7 +56,7 @@ class Regime:
         )
 
     def store(self, stride: int | None = None) -> Store:
-        """Returns the buffer's store, or with `stride`, one for rows that lie so far apart."""
+        """Returns the buffer's store. `stride` is the rows between one environment's steps."""
         return Ring() if self.n_step == 1 else NStep(self.n_step, stride or self.num_envs)
 
     def sampler_memory(self, capacity: int) -> Memory:
@@ -64,11 +67,12 @@ class Regime:
         """Returns how many updates precede `step`, with `earlier_updates`. `step` may be traced."""
         length = self.steps_per_epoch
         epochs = (step - 1) // length - (self.first_update_step - 1) // length
+        # A product, since `step` may be either a Python integer or a traced one.
         own = (epochs > 0) * (self.priming_updates + epochs * self.updates_per_epoch)
         return self.earlier_updates + own
 
     def updates_by(self, step: int) -> int:
-        """Those of this run alone, by the end of `step`."""
+        """Returns how many updates this run has made by the end of `step`, without earlier ones."""
         return int(self.updates_before(step + 1) - self.earlier_updates)
 
     @property

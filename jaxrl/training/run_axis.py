@@ -72,7 +72,7 @@ def stepwise(function: Callable[..., tuple[Any, Any]]) -> Any:
 
 
 def in_any_run(flag: Array) -> Array:
-    """Within `over_runs`: whether any run's `flag` is set, as one value that all of them share."""
+    """Returns whether `flag` is set in any run, as one shared value. Only within `over_runs`."""
     return jax.lax.psum(flag.astype(jnp.int32), _AXIS) > 0
 
 
@@ -82,7 +82,7 @@ def stacked_shapes(one_run: Any, width: int) -> Any:
 
 
 def blank_stack(one_run: Any, width: int) -> Any:
-    """A stack of zeros. Only the shapes and types of `one_run` are used."""
+    """Returns a stack of zeros. Only the shapes and types of `one_run` are used."""
     leaves, structure = jax.tree.flatten(one_run)
     return jax.tree.unflatten(
         structure, _zeros(tuple(((width, *x.shape), x.dtype) for x in leaves))
@@ -96,12 +96,12 @@ def _zeros(layout: tuple[tuple[tuple[int, ...], Any], ...]) -> list[Array]:
 
 @functools.partial(jax.jit, donate_argnums=0)
 def put(stack: Any, slot: int, one_run: Any) -> Any:
-    """The stack with `one_run` in `slot`, written in place."""
+    """Writes `one_run` into `slot` in place, and returns the stack."""
     return jax.tree.map(lambda stacked, x: stacked.at[slot].set(x), stack, one_run)
 
 
 def take(stack: Any, slot: int) -> Any:
-    """The run in `slot`, as NumPy arrays."""
+    """Returns the run in `slot`, as NumPy arrays."""
     return jax.device_get(_take(stack, slot))
 
 
@@ -112,18 +112,18 @@ def _take(stack: Any, slot: int) -> Any:
 
 @jax.jit
 def copy(stack: Any) -> Any:
-    """A copy that survives the original being donated."""
+    """Returns a copy that survives when the original is donated."""
     return jax.tree.map(jnp.copy, stack)
 
 
 def take_rows(stack: Any, slot: int, rows: np.ndarray, chunk: int) -> Any:
-    """Up to `chunk` rows of one run's `(capacity, ...)` arrays, without copying the rest."""
+    """Returns up to `chunk` rows of one run's `(capacity, ...)` arrays. The rest is not copied."""
     taken = _take_rows(stack, slot, _padded(rows, chunk))
     return jax.tree.map(lambda x: x[: len(rows)], jax.device_get(taken))
 
 
 def put_rows(stack: Any, slot: int, rows: np.ndarray, values: Any, chunk: int) -> Any:
-    """The inverse of `take_rows`, written in place. No row may be named twice."""
+    """Writes up to `chunk` rows of one run's arrays in place. No row may be named twice."""
     values = jax.tree.map(lambda x: np.resize(x, (chunk, *x.shape[1:])), values)
     return _put_rows(stack, slot, _padded(rows, chunk), values)
 

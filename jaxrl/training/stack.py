@@ -43,9 +43,10 @@ _sample = run_axis.over_runs(_sample_at, static=["stream", "size", "regime"])
 
 
 class Stack:
-    """`width` slots that share a step count. `seeds` maps the slots that are training to seeds.
+    """`width` slots on the device that share a step count, with one run in each.
 
-    Each slot has a buffer unless `capacity` is 0. All of them learn from the one `dataset`.
+    `seeds` maps the slots that are training to their seeds. Each slot has a buffer unless
+    `capacity` is 0, and all slots share the one `dataset`.
     """
 
     def __init__(
@@ -94,38 +95,40 @@ class Stack:
             self._put_field(slot, "priorities", self._sampler_memory(saved))
 
     def take(self, slot: int) -> Learner:
-        """The run in `slot` without its replay, as NumPy arrays."""
+        """Returns the run in `slot` as NumPy arrays, without buffer, sampler memory or tally."""
         run: Learner = run_axis.take(self.learners._replace(**_WITHOUT_REPLAY), slot)
         return run
 
     def put(self, slot: int, run: Learner) -> None:
-        """The inverse of `take`."""
+        """Writes a run into `slot`, and leaves the slot's buffer, sampler memory and tally."""
         # Through the host, so that fresh and restored states use one compilation of `put`.
         replay = {name: getattr(self.learners, name) for name in _WITHOUT_REPLAY}
         learners = self.learners._replace(**_WITHOUT_REPLAY)
         self.learners = run_axis.put(learners, slot, jax.device_get(run))._replace(**replay)
 
     def fresh_state(self, slot: int) -> State:
-        """New networks, which differ from step to step."""
+        """Returns new networks for the run in `slot`. They differ from step to step."""
         seed, step = np.uint32(self.seeds[slot]), np.int32(self.step)
         return fresh_state(self._agents[slot], seed, step, self.regime.spec)
 
     def state_from(self, saved: Arrays) -> State:
+        """Returns one run's networks from their named arrays."""
         return from_named(self._shapes.state, saved)
 
     def snapshot(self, slot: int) -> Arrays:
+        """Returns all that training changes in `slot` except its buffer, as named arrays."""
         return to_named(
             run_axis.take(self.learners.changing | {"tally": self.learners.tally}, slot)
         )
 
     def sample(self, stream: Stream, size: int) -> dict[int, Batch]:
-        """A batch `(size, ...)` for each live slot, from a stream that training does not use."""
+        """Draws a batch `(size, ...)` for each live slot. Training must not use `stream`."""
         shared = {"step": np.int32(self.step), "regime": self.regime, "dataset": self.dataset}
         batches = jax.device_get(_sample(self.learners, stream=stream, size=size, **shared))
         return {slot: jax.tree.map(operator.itemgetter(slot), batches) for slot in self.seeds}
 
     def replay(self, slot: int) -> Replay:
-        """A reader of the slot's buffer as it is now, for saving it."""
+        """Returns a reader of the slot's buffer, for saving it."""
         if self.learners.buffer is None:
             return Replay(lambda start, stop: {}, capacity=0, rows_per_segment=1)
         return replay_transfer.reader(self.learners.buffer, slot)._replace(
@@ -148,12 +151,12 @@ class Stack:
         metrics: Mapping[str, np.ndarray] = jax.device_get(latest_update | measured)
         if taken := _NOT_FOR_AGENTS & metrics.keys():
             raise UserError(
-                f"The agent's metric {min(taken)!r} needs a name that the log leaves free."
+                f"The agent's metric {min(taken)!r} has a name that the log uses. Rename it."
             )
         return {slot: {k: x[slot].tolist() for k, x in metrics.items()} for slot in self.seeds}
 
     def exploration_rows(self) -> dict[int, Row]:
-        """Statistics of the training episodes since the last call, and the buffer's size."""
+        """Returns the buffer's size, and statistics of the episodes since the last call."""
         moments = np.array(self.learners.tally.moments)
         cleared = self.learners.tally._replace(moments=jax.device_put(np.zeros_like(moments)))
         self.learners = self.learners._replace(tally=cleared)

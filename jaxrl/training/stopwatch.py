@@ -17,7 +17,7 @@ class Stopwatch:
         self.seconds[name] += time.monotonic() - began
 
     def timing(self, name: str, work: Iterator[None]) -> Iterator[None]:
-        """Runs `work` as a phase, without counting what others do while it has yielded."""
+        """Runs `work` as a phase, without counting the time for which it has yielded."""
         while True:
             with self.phase(name):
                 has_ended = next(work, True)
@@ -26,6 +26,6 @@ class Stopwatch:
             yield
 
     def take(self) -> dict[str, float]:
-        """Those since the last call."""
+        """Returns each phase's seconds since the last call, and starts again from 0."""
         seconds, self.seconds = self.seconds, collections.defaultdict(float)
         return seconds

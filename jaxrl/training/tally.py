@@ -28,7 +28,7 @@ def add(tally: Tally, transitions: Batch, is_discrete: bool) -> Tally:
     def padded(x: Array) -> Array:
         return jnp.pad(x, (0, len(actions) - len(x)))
 
-    # Side by side, so that a step pays for a few small kernels and not for twenty.
+    # The quantities are stacked, so that a step pays for a few small kernels and not for twenty.
     values = jnp.stack([*map(padded, (*totals, rewards)), actions])
     counts = jnp.stack([*map(padded, (ended, ended, ended | True)), jnp.ones(len(actions), bool)])
     count, mean, squares, low, high = tally.moments
@@ -46,7 +46,7 @@ def add(tally: Tally, transitions: Batch, is_discrete: bool) -> Tally:
 
 
 def row_of(moments: np.ndarray) -> Row:
-    """The log's entries for one run's `moments`."""
+    """Returns the log's `exploration/...` entries for one run's `Tally.moments`."""
     row: Row = {}
     for name, (count, mean, squares, low, high) in zip(QUANTITIES, moments.T.tolist(), strict=True):
         if count:
@@ -56,5 +56,6 @@ def row_of(moments: np.ndarray) -> Row:
 
 
 def statistics_row(name: str, *values: float) -> Row:
+    """Returns log entries for a quantity's mean, deviation, minimum and maximum, in that order."""
     kinds = ("mean", "std", "min", "max")
     return {f"{name}_{kind}": float(x) for kind, x in zip(kinds, values, strict=True)}

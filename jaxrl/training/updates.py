@@ -1,4 +1,8 @@
-"""One run's updates: a single one, and all that follow a step."""
+"""One run's updates: `learn` makes all that follow a step, and `agent_update` calls the agent.
+
+`learn` loops over `Updater.update_once`, which draws a batch and passes it to `update_on`. The
+agent's `update`, such as that in agents/sac.py, takes its gradient steps with networks/net.py.
+"""
 
 import functools
 import math
@@ -57,7 +61,7 @@ traced_update = jax.jit(update_on, static_argnames="regime")  # for checks, whic
 
 
 class Updater:
-    """Draws and updates for one run within a compiled loop, once `stored` steps were stored.
+    """Draws batches and updates one run in a compiled loop. The buffer holds `stored` steps.
 
     The loop carries only `Learner.changing`: one that carried the buffer too might copy it.
     """
@@ -69,15 +73,15 @@ class Updater:
 
     def draw(self, number: Array, memory: Any) -> tuple[Draw, Any]:
         """Returns the rows and the batch of update `number`, given the sampler's memory."""
-        learner, regime, sources = self._learner, self._regime, (self._regime, self._dataset)
+        learner, regime = self._learner, self._regime
         key = stream_key(learner.seed, Stream.REPLAY, number)
-        available = rows_available(learner, self._stored, *sources)
+        available = rows_available(learner, self._stored, regime, self._dataset)
         own_number = number - regime.earlier_updates
         draw = regime.sampler.draw(memory, key, regime.batch_size, available, own_number)
         if regime.sampler.needs_feedback and draw.weights is None:
             # Agents report their TD errors only for a batch with weights.
             draw = draw._replace(weights=jnp.ones(regime.batch_size))
-        return draw, batch_of(learner, draw, self._stored, *sources)
+        return draw, batch_of(learner, draw, self._stored, regime, self._dataset)
 
     def blank_metrics(self, batch: Any = None) -> Metrics:
         """Returns zeros like the metrics of `update_once`, which a loop starts with."""
@@ -109,11 +113,18 @@ def learn(
     dataset: Any = None,
     is_logged: Array = True,
 ) -> tuple[Learner, Metrics]:
-    """Makes the updates that follow `step`, once `stored` steps were stored.
+    """Makes the updates that follow a step.
+
+    Args:
+        learner: One run.
+        step: The step that the updates follow.
+        stored: How many steps the buffer holds. With `--overlap` that is `step - 1`.
+        regime: The settings that are compiled in.
+        dataset: The rows of `--prefill`, if any.
+        is_logged: Whether the metrics will be logged. If not, their gradient norms may be 0.
 
     Returns:
-        The updated learner, and the last update's metrics. Unless `is_logged`, the gradient norms
-        among them may be 0.
+        The updated learner, and the last update's metrics.
     """
     updater, size = Updater(learner, stored, regime, dataset), _block_size(regime)
     first, stop = (jnp.int32(regime.updates_before(x)) for x in (step, step + 1))

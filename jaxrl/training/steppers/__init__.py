@@ -1,1 +1,1 @@
-"""What advances a stack: on a host environment, on one written in JAX, or on a dataset."""
+"""Steppers advance a stack: on a host environment, on one written in JAX, or on a dataset."""

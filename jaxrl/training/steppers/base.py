@@ -1,4 +1,4 @@
-"""What the loop needs from whatever advances a stack."""
+"""The interface between the loop and the code that trains, and what all steppers share."""
 
 import time
 from collections.abc import Iterator
@@ -15,10 +15,12 @@ DIVERGED = "its losses or actions are no longer finite (NaN or infinity)"
 
 
 class Stepper(Protocol):
+    """Advances one stack, and owns the training environments of its runs."""
+
     stack: Stack
 
     def admit(self, slot: int, saved: Arrays | None) -> bool:
-        """Starts the slot's first episode, or restores a snapshot. False if that was not exact."""
+        """Starts the slot's first episode, or restores a snapshot. Returns False if inexactly."""
 
     def networks_changed(self, slots: list[int]) -> None:
         """Tells the stepper that an intervention has changed the networks in these slots."""
@@ -30,23 +32,23 @@ class Stepper(Protocol):
         """
 
     def take_failures(self) -> dict[int, Failure]:
-        """The slots that have failed since the last call."""
+        """Returns the slots that have failed since the last call."""
 
     def metric_rows(self) -> dict[int, Row]:
-        """Each live slot's training metrics, once `advance` has reached its `until`."""
+        """Returns each live slot's training metrics, once `advance` has reached its `until`."""
 
     def snapshot(self, slot: int) -> Arrays:
-        """The state of the slot's environment."""
+        """Returns the state of the slot's environments, for a checkpoint."""
 
 
 class Pace:
-    """How many steps a compiled loop may make in one call, going by the call before."""
+    """Chooses how many steps a compiled loop makes in one call, from the last call's duration."""
 
     def __init__(self) -> None:
         self._steps, self._began = 1, 0.0
 
     def begin(self, step: int, until: int) -> int:
-        """The step at which the call that begins now should stop."""
+        """Starts timing a call at `step`, and returns the step at which it should stop."""
         self._steps, self._began = min(self._steps, until - step), time.monotonic()
         return step + self._steps
 
@@ -57,17 +59,17 @@ class Pace:
         self._began += time.monotonic() - paused
 
     def end(self, seconds: float) -> None:
-        """The call has ended, and the next should take about `seconds`."""
+        """Stops timing the call, and sizes the next one to take about `seconds`."""
         self._steps = max(int(self._steps * seconds / (time.monotonic() - self._began)), 1)
 
 
 def failures_at(steps: Array, stack: Stack) -> dict[int, Failure]:
-    """The live slots that diverged, given the `(width,)` steps at which each did, or 0."""
+    """Returns the live slots that diverged, given the step `(width,)` at which each did, or 0."""
     steps = np.array(steps)
     return {slot: Failure(int(steps[slot]), DIVERGED) for slot in stack.seeds if steps[slot]}
 
 
 def episode_row(counts: Array, last_returns: Array) -> Row:
-    """From the episodes that each of a run's environments has ended, and the last one's return."""
+    """Returns log entries from each environment's count of episodes and last return, `(envs,)`."""
     known = [float(x) for x in last_returns if not np.isnan(x)]
     return {"episodes": int(sum(counts)), "train_return": float(np.mean(known or [np.nan]))}

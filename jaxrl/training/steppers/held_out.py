@@ -1,4 +1,4 @@
-"""Any agent's losses on data that it does not train on."""
+"""Measures any agent's losses on data that it does not train on."""
 
 import functools
 from typing import NamedTuple, Self
@@ -18,31 +18,30 @@ MOST_BATCHES, BATCH_SIZE = 16, 256
 
 
 class HeldOut(NamedTuple):
-    """A fixed sample, the same for every run and step, so that measuring costs little."""
+    """A sample of the held-out data. Every run and step uses this one, so measuring is cheap."""
 
     batches: Batch  # (batches, batch_size, ...)
     first_observations: Array  # (episodes, observation_dim)
 
     @classmethod
     def sample_of(cls, transitions: Batch) -> Self:
-        """Evenly spaced rows of `(rows, ...)`: all of them, if they fill the batches exactly."""
+        """Takes evenly spaced rows of `(rows, ...)`, or all if they fill the batches exactly."""
         count = len(transitions.rewards)
         batches = min(-(-count // BATCH_SIZE), MOST_BATCHES)
-        rows = evenly_spaced(count, batches * min(count // batches, BATCH_SIZE)).reshape(
-            batches, -1
-        )
+        size = min(count // batches, BATCH_SIZE)
+        rows = evenly_spaced(count, batches * size).reshape(batches, size)
         starts = np.flatnonzero(np.r_[1, transitions.dones[:-1]])
         starts = starts[evenly_spaced(len(starts), min(len(starts), MOST_BATCHES * BATCH_SIZE))]
         return cls(Batch(*(x[rows] for x in transitions)), transitions.observations[starts])
 
 
 def evenly_spaced(count: int, wanted: int) -> np.ndarray:
-    """The numbers `(wanted,)` of rows that are spread over all `count`."""
+    """Returns `wanted` row numbers that are spread evenly over `count` rows."""
     return np.arange(wanted) * count // wanted
 
 
 def measure(learner: Learner, *, held_out: HeldOut, step: Array, regime: Regime) -> Metrics:
-    """The agent's own metrics, and how far its actions are from the data's, as `validation_...`"""
+    """Returns the agent's metrics and its actions' distance from the data's, as `validation_*`."""
     agent, state, spec = _unable_to_learn(learner.agent), learner.state, regime.spec
     last_update = regime.updates_before(step + 1) - 1
 
@@ -64,7 +63,7 @@ def measure(learner: Learner, *, held_out: HeldOut, step: Array, regime: Regime)
 
 
 def _unable_to_learn(agent: Agent) -> Agent:
-    """Its update gives every loss at the weights as they are, and computes no gradient."""
+    """Returns a copy of the agent whose update computes its losses, and changes no weight."""
     cls: type = type(agent)
     return _without_optimizer(cls)(**agent.as_dict())
 

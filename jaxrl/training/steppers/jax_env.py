@@ -32,7 +32,7 @@ class Rollout(NamedTuple):
 
 
 def _keys(seed: Array, stream: Stream, counters: Array) -> Array:
-    """A key for each environment's counter, both `(envs,)`."""
+    """Returns a key for each environment, from its counter in `(envs,)`."""
     numbers = counters * len(counters) + jnp.arange(len(counters))
     return jax.vmap(lambda number: stream_key(seed, stream, number))(numbers)
 
@@ -46,6 +46,7 @@ def _first_rollout(seed: Array, task: JaxTask, envs: int) -> Rollout:
 def _interact(
     rollout: Rollout, actions: Array, seed: Array, step: Array, task: JaxTask
 ) -> tuple[Rollout, Batch]:
+    """Steps each environment, resets those that end, and returns the transitions `(envs, ...)`."""
     keys = _keys(seed, Stream.DYNAMICS, jnp.full(len(actions), step))
     episode, rewards, terminated, done = jax.vmap(task.step)(rollout.episode, actions, keys)
     masks, ended = 1 - terminated.astype(jnp.float32), done.astype(jnp.float32)
@@ -77,6 +78,8 @@ def _advance(
     dataset: Batch | None,
     learning: bool,
 ) -> tuple[Learner, Rollout, Metrics]:
+    """Makes one run's steps `start + 1` to `stop`: acts, stores, and if `learning`, updates."""
+
     def one_step(step: Array, carry: Any) -> Any:
         learner, rollout, metrics = carry
         choose = one_run.policy_actions if learning else one_run.next_actions
@@ -100,7 +103,7 @@ _learn = run_axis.over_runs(updates.learn, static=["regime"])
 
 
 class JaxStepper:
-    """A `Stepper`. Nothing leaves the device between events but one flag per run."""
+    """A `Stepper` for JAX environments. Between pauses, only one flag per run leaves the device."""
 
     def __init__(self, stack: Stack, task: JaxTask) -> None:
         self.stack = stack
@@ -120,7 +123,7 @@ class JaxStepper:
         return True
 
     def networks_changed(self, slots: list[int]) -> None:
-        """Actions are chosen within the step that takes them, so none is out of date."""
+        """Does nothing, since each action is chosen within the step that takes it."""
 
     def advance(self, until: int, seconds: float) -> Iterator[None]:
         stack = self.stack

@@ -24,7 +24,10 @@ from jaxrl.types import Array, Metrics, Row
 def _advance(
     learner: Learner, *, start: Array, stop: Array, regime: Regime, dataset: Any
 ) -> tuple[Learner, Metrics, Array]:
-    """Also gives the last update's metrics, and the first step that diverged, or 0."""
+    """Makes one run's updates for the steps `start + 1` to `stop`.
+
+    Returns the learner, the last update's metrics, and the first step that diverged, or 0.
+    """
     updater = Updater(learner, 0, regime, dataset)
 
     def one_step(step: Array, carry: Any) -> Any:
@@ -63,7 +66,7 @@ class OfflineStepper:
         return True
 
     def networks_changed(self, slots: list[int]) -> None:
-        """Nothing is kept that depends on them."""
+        """Does nothing, since this stepper keeps nothing that depends on the networks."""
 
     def advance(self, until: int, seconds: float) -> Iterator[None]:
         stack = self.stack
