@@ -9,7 +9,8 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl.config.settings import DEFAULT_ENV, MAX_COUNTER, Settings, fields_for, mode_of
+from jaxrl.config.flag_types import MAX_COUNTER
+from jaxrl.config.settings import DEFAULT_ENV, Settings, fields_for, mode_of
 from jaxrl.config.sweeps import Sweep, parsed, sweeps_in
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.fields import checked_values

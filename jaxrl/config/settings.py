@@ -2,52 +2,25 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal
 
-from jaxrl.fields import (
-    Choice,
-    Count,
-    CountOrZero,
-    Finite,
-    Fraction,
-    Kwargs,
-    NonNegative,
-    checked,
-    such_that,
+from jaxrl.config.flag_types import (
+    COLUMNS_HELP,
+    Columns,
+    Mode,
+    Scores,
+    Seed,
+    SeedCount,
+    Seeds,
+    Steps,
+    flag,
 )
-from jaxrl.streams import MAX_SEED
-
-T = TypeVar("T")
+from jaxrl.fields import Choice, Count, CountOrZero, Fraction, Kwargs, NonNegative, checked
 
 DEFAULT_ENV = "cheetah-run"
 DORMANT_THRESHOLD = 0.025
-MOST_SEEDS = 100_000
-MAX_COUNTER = 2**31 - 2  # steps and updates are counted in int32 on the device
-Seed = Annotated[int, such_that(lambda n: 0 <= n <= MAX_SEED, f"between 0 and {MAX_SEED}")]
-Seeds = Annotated[
-    tuple[Seed, ...],
-    such_that(lambda seeds: 0 < len(seeds) == len(set(seeds)), "one or more different seeds"),
-]
-SeedCount = Annotated[Count, such_that(lambda n: n <= MOST_SEEDS, f"at most {MOST_SEEDS}")]
-Steps = Annotated[CountOrZero, such_that(lambda n: n <= MAX_COUNTER, f"at most {MAX_COUNTER}")]
-Scores = Annotated[
-    tuple[Finite, Finite], such_that(lambda pair: pair[0] < pair[1], "a low and a high return")
-]
-Columns = dict[str, str | tuple[str, ...]]
-COLUMNS_HELP = (
-    "a dataset's own names for its columns, as in "
-    "\"{'observations': ['level', 'goal'], 'actions': 'pump'}\""
-)
-Mode = Literal["online", "offline", "regression"]
 _WITH_ENV: tuple[Mode, ...] = ("online", "offline")
 _FROM_DATA: tuple[Mode, ...] = ("offline", "regression")
-
-
-def flag(default: T, help: str, *, fixed: bool = False, only: Mode | tuple[Mode, ...] = ()) -> T:
-    """Declares a setting. A `fixed` one shapes training, so a result folder never changes it."""
-    metadata = {"help": help, "fixed": fixed, "only": (only,) if isinstance(only, str) else only}
-    field: Any = dataclasses.field(default=default, metadata=metadata)
-    return field
 
 
 @dataclasses.dataclass(frozen=True)
@@ -229,8 +202,8 @@ class Settings:
     )
     interventions: Kwargs | None = flag(
         None,
-        "resets and other changes to the networks, by name, as in \"{'redo': {'every_steps': "
-        '1000}}"; see docs/plasticity.md',
+        "resets and other changes to the networks, by name, as in "
+        "\"{'redo': {'every_steps': 1000}}\"; see docs/plasticity.md",
         fixed=True,
     )
     resets: bool = flag(

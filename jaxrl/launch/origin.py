@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxrl.agents import Agent
-from jaxrl.config.settings import MAX_COUNTER, Settings, stored_settings
+from jaxrl.config.flag_types import MAX_COUNTER
+from jaxrl.config.settings import Settings, stored_settings
 from jaxrl.errors import UserError
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.folder import ResultFolder
