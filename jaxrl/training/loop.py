@@ -189,10 +189,10 @@ class Loop:
         """Ends the runs that callbacks have asked to stop. Returns whether the others may go on."""
         stack, audience = self._stack, self._audience
         # A run stops at the step of the row that caused it, so it cannot train ahead of its scores.
+        is_heard = True
         if audience.may_stop:
             with stack.stopwatch.phase("evaluation"):
-                if not self._journal.settle():
-                    return False
+                is_heard = self._journal.settle()
         for slot, stop in audience.take_stops(self.step).items():
             if slot in stack.seeds:
                 run = self._runs[slot]
@@ -201,7 +201,7 @@ class Loop:
                 self._save(slot)
                 del stack.seeds[slot]
                 audience(Stopped(run.seed, stop.step, stop.callback, run.label, run.folder))
-        return not audience.errors
+        return is_heard and not audience.errors
 
     def _retire_failed_runs(self) -> None:
         for slot, failure in self._stepper.take_failures().items():
