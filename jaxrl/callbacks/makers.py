@@ -38,9 +38,8 @@ class Maker:
 
     def __call__(self) -> Callable[[Event], object]:
         options = copy.deepcopy(self.options)  # or runs would share a list among them
-        if inspect.isclass(self.target):
-            callback: Callable[[Event], object] = self.target(**options)
-            return callback
+        if self.has_state:
+            return self.target(**options)
         return functools.partial(self.target, **options)
 
 

@@ -58,6 +58,7 @@ class _EventFile:
         for earlier in folder.glob("events.out.tfevents.*.jaxrl"):
             earlier.unlink()
         self._proto: Any = event_pb2
+        self._has_news = False
         # TensorBoard reads a folder's files in the order of their names.
         self._writer = RecordWriter(str(folder / f"events.out.tfevents.{time.time_ns()}.jaxrl"))
         self._write(self._proto.Event(wall_time=time.time(), file_version="brain.Event:2"))
