@@ -1,4 +1,4 @@
-"""Transitions packed side by side, so that writing or gathering them is one operation."""
+"""The layouts in which buffers and datasets hold transitions, and how rows are read from them."""
 
 import dataclasses
 import math
@@ -14,7 +14,10 @@ from jaxrl.types import Array, Batch, TaskBatch
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class PackedRows:
-    """Each row of `values` holds the fields of one `Batch` transition, in their order."""
+    """Transitions whose fields lie side by side, so that one operation writes or gathers them.
+
+    Each row of `values` holds the fields of a `Batch` in order. Observations are float32 vectors.
+    """
 
     values: Array  # (..., row_size), float32
     observation_dim: int = dataclasses.field(metadata={"static": True})
@@ -38,13 +41,14 @@ class PackedRows:
 
 
 class TaskRows(NamedTuple):
-    """A dataset of several tasks."""
+    """A dataset that holds the transitions of several tasks."""
 
     rows: TaskBatch  # (rows, ...), task after task
-    counts: Array  # (tasks,)
+    counts: Array  # (tasks,), the number of rows of each
 
 
-# A buffer is packed. A dataset stays a batch of columns, as the workers share it.
+# Either `PackedRows`, or a batch whose columns have any shapes and dtypes. A replay buffer is
+# packed. A dataset stays a batch, because the workers share its columns.
 Rows = Any
 
 
@@ -52,7 +56,16 @@ def count_rows(rows: Rows) -> int:
     return len(jax.tree.leaves(rows)[0])
 
 
+def unpacked(rows: Rows) -> Any:
+    """Returns the rows as a batch of columns, whatever their layout."""
+    return rows.unpack() if isinstance(rows, PackedRows) else rows
+
+
+def laid_out_like(rows: Rows, transitions: Batch) -> Rows:
+    """Returns `(count, ...)` transitions in the layout that `rows` has."""
+    return PackedRows.pack(transitions) if isinstance(rows, PackedRows) else transitions
+
+
 def gather(rows: Rows, index: Array) -> Any:
     """Returns the transitions at `index`, as a batch whose leading axes are those of `index`."""
-    taken = jax.tree.map(lambda x: x.at[index].get(mode="promise_in_bounds"), rows)
-    return taken.unpack() if isinstance(taken, PackedRows) else taken
+    return unpacked(jax.tree.map(lambda x: x.at[index].get(mode="promise_in_bounds"), rows))

@@ -17,7 +17,8 @@ class Episodes:
     """
 
     def __init__(self, make_vector_env: MakeVectorEnv, spec: Spec, envs: int) -> None:
-        self.observations = np.zeros((envs, spec.observation_dim), np.float32)  # to act on next
+        blank = spec.observation_format.blank()
+        self.observations = np.zeros((envs, *blank.shape), blank.dtype)  # to act on next
         self.ended = np.zeros(envs, np.int64)  # how many episodes have
         self.previous_returns = np.full(envs, np.nan)  # of the last that ended
         self.crashes: dict[int, Crash] = {}

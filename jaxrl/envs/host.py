@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class HostEnv:
     ) -> None:
         self.spec = adapter.spec
         self._adapter = adapter
+        self._encode = adapter.spec.observation_format.encode_one
         self._action_repeat = action_repeat
         self._time_limit = time_limit or math.inf
         self._elapsed = 0
@@ -35,7 +36,7 @@ class HostEnv:
     def reset(self, seed: int) -> np.ndarray:
         """Starts the episode that `seed` determines. Returns `(observation_dim,)`."""
         self._elapsed = 0
-        return self._observe(self._adapter.reset(seed))
+        return self._encode(self._adapter.reset(seed), require_finite=True)
 
     def step(self, action: np.ndarray) -> Step:
         """Repeats `action`, `(action_dim,)`, and sums the rewards."""
@@ -50,9 +51,8 @@ class HostEnv:
                 break
         if not math.isfinite(total):
             raise FloatingPointError(f"the environment gave a reward of {total}")
-        return Step(
-            self._observe(raw), total, terminated, done, self._adapter.metrics() if done else {}
-        )
+        observation = self._encode(raw, require_finite=True)
+        return Step(observation, total, terminated, done, self._adapter.metrics() if done else {})
 
     def render(self) -> tuple[np.ndarray, float]:
         """A picture `(height, width, 3)`, and the seconds that a step stands for."""
@@ -65,9 +65,3 @@ class HostEnv:
 
     def close(self) -> None:
         self._adapter.close()
-
-    def _observe(self, raw: Any) -> np.ndarray:
-        observation = self.spec.flatten_one(raw)
-        if not math.isfinite(sum(observation.tolist())):  # quicker than NumPy at this size
-            raise FloatingPointError("the environment gave an observation that is not finite")
-        return observation

@@ -22,7 +22,7 @@ class Crash(NamedTuple):
 class Steps(NamedTuple):
     """The latest result of every environment. The next call overwrites the arrays."""
 
-    observations: np.ndarray  # (envs, observation_dim); at an episode's end, its last one
+    observations: np.ndarray  # (envs, ...), in the stored form; at an episode's end, its last one
     rewards: np.ndarray  # (envs,), float64
     terminated: np.ndarray  # (envs,)
     done: np.ndarray  # (envs,), terminated or cut off
@@ -54,9 +54,10 @@ MakeVectorEnv = Callable[[Spec, int], VectorEnv]  # from a spec and a number of 
 
 def board_layout(spec: Spec, envs: int) -> np.dtype:
     """Describes the one block of memory through which `envs` environments are stepped."""
+    observation = spec.observation_format.blank()
     fields = [
         ("rewards", np.float64, (envs,)),
-        ("observations", np.float32, (envs, spec.observation_dim)),
+        ("observations", observation.dtype, (envs, *observation.shape)),
         ("actions", np.float32, (envs, spec.action_dim)),
         *((name, bool, (envs,)) for name in ("terminated", "done", "stepping")),
     ]

@@ -19,25 +19,27 @@ _ALIGNMENT = 64  # XLA uses a host array in place only if it starts on such a bo
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SharedArrays:
-    """A pytree of float32 arrays in a file with no name, which ends with its last holder.
+    """A pytree of arrays in an unnamed file, which is freed when its last holder ends.
 
-    A process that inherits `descriptor` can be sent this object.
+    This object can be sent to any process that inherits `descriptor`.
     """
 
     descriptor: int
     structure: Any
-    layout: Sequence[tuple[int, tuple[int, ...]]]  # each array's offset and shape
+    layout: Sequence[tuple[int, tuple[int, ...], np.dtype]]  # each array's offset, shape and dtype
 
     @classmethod
     def create(cls, tree: Any) -> Self:
+        """Copies arrays into shared memory. Images stay uint8, and all else becomes float32."""
         arrays, structure = jax.tree.flatten(tree)
         layout = []
         try:
             with open(shared_memory_file("jaxrl-dataset"), "wb") as file:
                 for array in arrays:
+                    dtype = np.dtype(np.uint8 if array.dtype == np.uint8 else np.float32)
                     file.write(bytes(-file.tell() % _ALIGNMENT))
-                    layout.append((file.tell(), array.shape))
-                    file.write(np.ascontiguousarray(array, np.float32).data)
+                    layout.append((file.tell(), array.shape, dtype))
+                    file.write(np.ascontiguousarray(array, dtype).data)
                 file.flush()
                 shared = cls(os.dup(file.fileno()), structure, layout)
         except OSError as error:
@@ -46,11 +48,11 @@ class SharedArrays:
         return shared
 
     def on_host(self) -> Any:
-        """Read-only views."""
+        """Returns the pytree as read-only NumPy views of the shared memory."""
         memory = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
         views = (
-            np.frombuffer(memory, np.float32, math.prod(shape), offset).reshape(shape)
-            for offset, shape in self.layout
+            np.frombuffer(memory, dtype, math.prod(shape), offset).reshape(shape)
+            for offset, shape, dtype in self.layout
         )
         return jax.tree.unflatten(self.structure, views)
 
@@ -59,5 +61,5 @@ class SharedArrays:
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self.on_host())
 
     def on_device(self) -> Any:
-        """On a CPU, these are the shared bytes themselves."""
+        """Returns the pytree as JAX arrays. On a CPU they use the shared memory, with no copy."""
         return jax.device_put(self.on_host(), may_alias=True)

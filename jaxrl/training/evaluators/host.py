@@ -131,7 +131,8 @@ class HostEvaluator:
     def _choose(self, policies: Policies, observations: np.ndarray, first: int) -> np.ndarray:
         """Returns each environment's action, with its value behind it: `(envs, action_dim + 1)`."""
         columns = (first + np.arange(self._at_once)) % self._columns
-        stacked = np.zeros((policies.width, self._columns, observations.shape[1]), np.float32)
-        stacked[:, columns] = observations.reshape(policies.width, self._at_once, -1)
+        shape = observations.shape[1:]
+        stacked = np.zeros((policies.width, self._columns, *shape), observations.dtype)
+        stacked[:, columns] = observations.reshape(policies.width, self._at_once, *shape)
         chosen = act(policies.agents, policies.states, stacked, spec=self._spec)
         return np.asarray(chosen)[:, columns].reshape(len(observations), -1)

@@ -25,14 +25,37 @@ from jaxrl.training.steppers.base import DIVERGED, episode_row
 from jaxrl.types import Array, Batch, Metrics, Row
 
 
-def _split(messages: Array, regime: Regime) -> tuple[Batch, Array]:
-    """Each environment's news travels as one row: the transition, then what to act on next."""
-    size = regime.spec.observation_dim
+def _join(transitions: Batch, observations: np.ndarray, width: int) -> Any:
+    """Turns `(envs, ...)` transitions, and the observations to act on next, into a device's input.
+
+    Vectors of float32 travel as one array `(width, envs_per_run, size)`, which is one transfer.
+    Other observations keep their shape and dtype, in arrays of their own.
+    """
+    # New arrays each time: on a CPU, JAX may use them in place after the call has returned.
+    if observations.ndim == 2 and observations.dtype == np.float32:
+        columns = [x.reshape(len(x), -1) for x in (*transitions, observations)]
+        rows = np.concatenate(columns, axis=1, dtype=np.float32)
+        return rows.reshape(width, -1, rows.shape[1])
+    before, *numbers, after = transitions
+    floats = [x.astype(np.float32) for x in numbers]
+    messages = Batch._make([before.copy(), *floats, after.copy()]), observations.copy()
+    return jax.tree.map(lambda x: _by_run(x, width), messages)
+
+
+def _split(messages: Any, regime: Regime) -> tuple[Batch, Array]:
+    """Returns one run's transitions and its observations to act on next, as `_join` got them."""
+    if isinstance(messages, tuple):
+        return messages
+    (size,) = regime.spec.observation_format.blank().shape
     return PackedRows(messages[:, :-size], size).unpack(), messages[:, -size:]
 
 
+def _by_run(array: np.ndarray, width: int) -> np.ndarray:
+    return array.reshape(width, -1, *array.shape[1:])
+
+
 def _collect(
-    learner: Learner, messages: Array, metrics: Metrics, *, step: Array, regime: Regime
+    learner: Learner, messages: Any, metrics: Metrics, *, step: Array, regime: Regime
 ) -> tuple[Learner, Array]:
     """Stores a step's transitions, and chooses the next actions."""
     transitions, observations = _split(messages, regime)
@@ -49,7 +72,7 @@ def _learn_ahead(
 
 def _train(
     learner: Learner,
-    messages: Array,
+    messages: Any,
     *,
     step: Array,
     until: Array,
@@ -80,12 +103,12 @@ def trace(learners: Learner, regime: Regime, dataset: Any, overlap: bool) -> Any
     shared = {"step": counter, "until": counter, "regime": regime, "dataset": dataset}
     if overlap:
         return learn_ahead.trace(Flat.of(learners), **shared)
-    shape = (
-        *learners.seed.shape,
-        regime.num_envs,
-        spec.transition_bytes // 4 + spec.observation_dim,
+    (width,), blank = learners.seed.shape, spec.observation_format.blank()
+    observations = np.zeros((width * regime.num_envs, *blank.shape), blank.dtype)
+    transitions = spec.blank_batch(len(observations))._replace(
+        observations=observations, next_observations=observations
     )
-    return train.trace(Flat.of(learners), np.zeros(shape, np.float32), **shared)
+    return train.trace(Flat.of(learners), _join(transitions, observations, width), **shared)
 
 
 class HostStepper:
@@ -138,7 +161,7 @@ class HostStepper:
 
     def networks_changed(self, slots: list[int]) -> None:
         stack = self.stack
-        observations = self._episodes.observations.reshape(stack.width, self._num_envs, -1).copy()
+        observations = _by_run(self._episodes.observations.copy(), stack.width)
         actions = act(stack.learners, observations, step=np.int32(stack.step), regime=stack.regime)
         self._actions[slots] = np.asarray(actions)[slots]
         self._check(stack.step)
@@ -164,7 +187,8 @@ class HostStepper:
                 self._episodes.send(self._actions.reshape(-1, regime.spec.action_dim))
             yield
             with watch.phase("training/simulating"):
-                messages = self._messages(self._episodes.receive())
+                transitions = self._episodes.receive()
+                messages = _join(transitions, self._episodes.observations, stack.width)
             yield
             phase = "training/updating" if is_learning else "training/acting"
             with watch.phase(phase):
@@ -213,14 +237,6 @@ class HostStepper:
     def _learns_ahead(self, step: int) -> bool:
         # At step 1 there is nothing yet to learn from ahead of the simulators.
         return self._overlap and step > 1 and self.stack.regime.has_updates(step)
-
-    def _messages(self, transitions: Batch) -> np.ndarray:
-        """Returns what `_split` reads, `(width, envs, size)`."""
-        # A new array each time: on a CPU, JAX may use it in place after the call has returned.
-        fields = (*transitions, self._episodes.observations)
-        columns = [x.reshape(len(x), -1) for x in fields]
-        messages = np.concatenate(columns, axis=1, dtype=np.float32)
-        return messages.reshape(self.stack.width, self._num_envs, -1)
 
     def _check(self, step: int) -> None:
         """Stops the runs whose environment has crashed, or whose actions are not finite."""

@@ -1,0 +1,14 @@
+"""The plain data that environments, buffers and agents exchange."""
+
+from jaxrl.types.batches import AnyBatch as AnyBatch
+from jaxrl.types.batches import Array, Batch, Metrics
+from jaxrl.types.batches import Row as Row
+from jaxrl.types.batches import TaskBatch as TaskBatch
+from jaxrl.types.batches import WeightedBatch as WeightedBatch
+from jaxrl.types.observations import Normalization as Normalization
+from jaxrl.types.observations import ObservationFormat as ObservationFormat
+from jaxrl.types.observations import ObservationPart as ObservationPart
+from jaxrl.types.spec import UNBOUNDED as UNBOUNDED
+from jaxrl.types.spec import Spec
+
+__all__ = ["Array", "Batch", "Metrics", "Spec"]

@@ -1,0 +1,237 @@
+"""`Spec`, which describes an environment's observations and actions."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from jaxrl.errors import UserError
+from jaxrl.types.batches import AnyBatch, Array, Batch
+from jaxrl.types.observations import FloatVector, Normalization, ObservationFormat, ObservationPart
+
+# dm_control and MuJoCo write "no bound" as 1e10, and Gymnasium as the largest float32.
+UNBOUNDED = 1e10
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """An environment's observations and actions. Make one with `create` or `discrete`.
+
+    Agents see flat float32 vectors and act in [-1, 1]. To them, a discrete action is one-hot.
+
+    Attributes:
+        observation_parts: The arrays within a raw observation, in the order of the flat vector.
+        action_low: The lower bound of each action value, in the environment's units, flattened.
+        action_high: The upper bound of each action value, in the environment's units, flattened.
+        action_shape: The shape in which the environment takes an action.
+        first_action: The lowest discrete action, or None if actions are continuous.
+        normalization: The statistics that `normalize` applies, if any.
+    """
+
+    # config.json holds exactly these fields, and a folder resumes only if they are equal.
+    observation_parts: tuple[ObservationPart, ...]
+    action_low: tuple[float, ...]
+    action_high: tuple[float, ...]
+    action_shape: tuple[int, ...]
+    first_action: int | None = None
+    normalization: Normalization | None = None
+
+    @classmethod
+    def create(
+        cls, observations: int | tuple[ObservationPart, ...], action_low: Any, action_high: Any
+    ) -> Self:
+        """Returns the spec of an environment with continuous actions.
+
+        Args:
+            observations: The length of a flat observation, or the parts of a structured one.
+            action_low: The lower bounds, in the environment's units and the action's shape.
+            action_high: The upper bounds, which are broadcast against the lower ones.
+
+        Raises:
+            UserError: If a bound is not finite.
+        """
+        if isinstance(observations, int):
+            observations = (ObservationPart((), (observations,)),)
+        low, high = np.broadcast_arrays(np.asarray(action_low, float), action_high)
+        if not (np.abs([low, high]) < UNBOUNDED).all():
+            raise UserError(
+                f"The actions are unbounded (from {low} to {high}), but these agents need a Box "
+                "with finite bounds. Wrap the environment to give it bounds, and name the wrapper "
+                "as module:factory."
+            )
+        low_values, high_values = (tuple(map(float, bound.ravel())) for bound in (low, high))
+        return cls(observations, low_values, high_values, low.shape)
+
+    @classmethod
+    def discrete(
+        cls, observations: int | tuple[ObservationPart, ...], count: int, first: int = 0
+    ) -> Self:
+        """Returns the spec of an environment with discrete actions.
+
+        Args:
+            observations: The length of a flat observation, or the parts of a structured one.
+            count: The number of actions.
+            first: The lowest action. The others are `first + 1`, `first + 2` and so on.
+        """
+        one_hot = cls.create(observations, np.zeros(count), np.ones(count))
+        return dataclasses.replace(one_hot, action_shape=(), first_action=first)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuilds a spec that was saved as JSON.
+
+        Args:
+            stored: The "spec" entry of a config.json, which is `dataclasses.asdict(spec)`.
+        """
+        parts = tuple(
+            ObservationPart(tuple(path), tuple(shape), tuple(categories) if categories else None)
+            for path, shape, categories in stored["observation_parts"]
+        )
+        low, high, shape = (tuple(stored[f"action_{x}"]) for x in ("low", "high", "shape"))
+        statistics = stored.get("normalization")
+        normalization = Normalization(*map(tuple, statistics)) if statistics else None
+        return cls(parts, low, high, shape, stored.get("first_action"), normalization)
+
+    def normalized_by(self, normalization: Normalization | None) -> Self:
+        """Returns a copy of the spec with another normalisation.
+
+        Args:
+            normalization: The mean and scale of each observed value, or None for no normalising.
+        """
+        return dataclasses.replace(self, normalization=normalization)
+
+    @functools.cached_property
+    def observation_format(self) -> ObservationFormat:
+        """The object that encodes raw observations, and converts stored ones for the agent."""
+        return FloatVector(self.observation_parts, self.normalization)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether an action is one of several integers."""
+        return self.first_action is not None
+
+    @functools.cached_property
+    def observation_dim(self) -> int:
+        """The length of a flat observation."""
+        return sum(part.size for part in self.observation_parts)
+
+    @property
+    def grid_shape(self) -> tuple[int, ...]:
+        """The raw shape of the observation's first part, with which the flat vector begins."""
+        return self.observation_parts[0].shape
+
+    @property
+    def action_dim(self) -> int:
+        """The length of an agent's action vector. For discrete actions, their number."""
+        return len(self.action_low)
+
+    @functools.cached_property
+    def transition_bytes(self) -> int:
+        """The bytes that one transition takes in a replay buffer."""
+        return sum(field.nbytes for field in self._transition_with(self.observation_format.blank()))
+
+    def blank_transition(self) -> Batch:
+        """Returns one transition of zeros as agents see it, for initialising networks.
+
+        Returns:
+            A `Batch` with no leading axis. Its observations are `(observation_dim,)`, its actions
+            `(action_dim,)`, and the other fields scalars.
+        """
+        return self._transition_with(self.observation_format.blank_for_agent())
+
+    def blank_batch(self, rows: int) -> Batch:
+        """Returns transitions of zeros as agents see them, `(rows, ...)`.
+
+        Args:
+            rows: The number of transitions.
+        """
+        return Batch(*(np.zeros((rows, *x.shape), x.dtype) for x in self.blank_transition()))
+
+    def flatten(self, raw: Any) -> np.ndarray:
+        """Flattens observations as the environment gives them.
+
+        Args:
+            raw: One observation or a batch. It may be a dict or a tuple of arrays.
+
+        Returns:
+            A new float32 array `(..., observation_dim)`.
+
+        Raises:
+            ValueError: If a part of the observation has the wrong shape.
+        """
+        return self.observation_format.encode(raw)
+
+    def flatten_one(self, raw: Any) -> np.ndarray:
+        """Flattens exactly one observation, in a third of the time that `flatten` takes.
+
+        Args:
+            raw: An observation as the environment gives it.
+
+        Returns:
+            A new float32 array `(observation_dim,)`.
+
+        Raises:
+            ValueError: If the observation has the wrong number of values.
+        """
+        return self.observation_format.encode_one(raw)
+
+    def normalize(self, observations: Array) -> Array:
+        """Returns observations as the agent sees them: unchanged, unless there is a normalisation.
+
+        Args:
+            observations: Flat observations `(..., observation_dim)`, as NumPy or JAX arrays.
+        """
+        return self.observation_format.to_agent(observations)
+
+    def normalize_batch(self, batch: AnyBatch) -> AnyBatch:
+        """Returns a batch whose `observations` and `next_observations` went through `normalize`.
+
+        Args:
+            batch: Transitions with any leading axes.
+        """
+        return batch._replace(
+            observations=self.normalize(batch.observations),
+            next_observations=self.normalize(batch.next_observations),
+        )
+
+    def from_env_units(self, actions: np.ndarray) -> np.ndarray:
+        """Converts the environment's actions to an agent's.
+
+        Args:
+            actions: `(rows, *action_shape)`, in the environment's units.
+
+        Returns:
+            Float32 `(rows, action_dim)`, clipped to [-1, 1], or one-hot if actions are discrete.
+        """
+        flat = actions.reshape(len(actions), -1)
+        if self.first_action is not None:
+            return (flat == self.first_action + np.arange(self.action_dim)).astype(np.float32)
+        *_, middle, reach = self._action_range
+        return ((flat - middle) / np.where(reach > 0, reach, 1)).clip(-1, 1).astype(np.float32)
+
+    def to_env_units(self, actions: Array) -> Array:
+        """Converts an agent's actions to the environment's.
+
+        Args:
+            actions: `(..., action_dim)`, in [-1, 1], or one-hot if actions are discrete.
+
+        Returns:
+            `(..., *action_shape)`, clipped to the bounds, or integers if actions are discrete.
+        """
+        if self.first_action is not None:
+            return actions.argmax(-1) + self.first_action
+        low, high, middle, reach = self._action_range
+        scaled = (middle + reach * actions).clip(low, high)
+        return scaled.reshape(actions.shape[:-1] + self.action_shape)
+
+    def _transition_with(self, observation: np.ndarray) -> Batch:
+        action = np.zeros(self.action_dim, np.float32)
+        scalar = np.zeros((), np.float32)
+        return Batch(observation, action, scalar, scalar, scalar, observation)
+
+    @functools.cached_property
+    def _action_range(self) -> tuple[np.ndarray, ...]:
+        low, high = np.array(self.action_low), np.array(self.action_high)
+        return low, high, (high + low) / 2, (high - low) / 2
