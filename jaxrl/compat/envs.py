@@ -1,11 +1,14 @@
 """`make_env` and `evaluate`: one environment per seed, stepped together."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from jaxrl.envs import HostEnv, env_maker
+from jaxrl.envs.rounds import play_round
+from jaxrl.envs.vector import Borrowed
 from jaxrl.errors import UserError
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.types import Array
@@ -66,10 +69,14 @@ class ParallelEnv:
         for env in self.envs:
             env.close()
 
-    def _reset(self, index: int) -> np.ndarray:
+    def next_episode_seed(self, index: int) -> int:
+        """Returns the seed of environment `index`'s next episode, and counts that episode."""
         seed = stream_seed(self._seeds[index], self._stream, self._episodes[index])
         self._episodes[index] += 1
-        return self.envs[index].reset(seed)
+        return seed
+
+    def _reset(self, index: int) -> np.ndarray:
+        return self.envs[index].reset(self.next_episode_seed(index))
 
 
 def make_env(
@@ -101,15 +108,12 @@ def evaluate(
 
     `episode_length` has no effect: episodes run to the environment's own end.
     """
+    envs, act = Borrowed(env.envs), functools.partial(agent.sample_actions, temperature=0.0)
     returns, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs)
     for _ in range(num_episodes):
-        observations, playing = env.reset(), set(range(env.num_envs))
-        while playing:
-            actions = agent.sample_actions(observations, temperature=0.0)
-            for index in sorted(playing):
-                observations[index], reward, _, done, _ = env.envs[index].step(actions[index])
+        seeds = {index: env.next_episode_seed(index) for index in range(env.num_envs)}
+        for index, episode in play_round(envs, seeds, act).finished.items():
+            lengths[index] += len(episode.rewards)
+            for reward in episode.rewards:
                 returns[index] += reward
-                lengths[index] += 1
-                if done:
-                    playing.remove(index)
     return {"return": returns / num_episodes, "length": lengths / num_episodes}

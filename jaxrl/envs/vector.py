@@ -1,7 +1,7 @@
 """Many host environments behind one interface of arrays, and those that run in this process."""
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -136,6 +136,18 @@ class InProcess:
     def _give_up(self, env: int, error: Exception) -> Crash:
         self._envs.pop(env, None)  # it may be in any state, so never use it again
         return Crash(f"raised {describe(error)}", traceback.format_exc())
+
+
+class Borrowed(InProcess):
+    """A `VectorEnv` of environments that the caller made and will close. Errors are not caught."""
+
+    def __init__(self, envs: Sequence[Any]) -> None:
+        """Takes environments that have the `spec`, `reset` and `step` of a `HostEnv`."""
+        super().__init__(envs[0].spec, len(envs))
+        self._envs = dict(enumerate(envs))
+
+    def _give_up(self, env: int, error: Exception) -> Crash:
+        raise error
 
 
 class ActionLog:

@@ -9,9 +9,11 @@ import jax
 import numpy as np
 
 from jaxrl.config.commands import EnvFlags
-from jaxrl.envs import EnvMaker, HostEnv
+from jaxrl.envs import EnvMaker
 from jaxrl.envs.host import Step
 from jaxrl.envs.jax_task import JaxTask
+from jaxrl.envs.rounds import play_round
+from jaxrl.envs.vector import Borrowed, VectorEnv
 from jaxrl.errors import UserError, describe
 from jaxrl.policies.loading import Policy
 from jaxrl.streams import Stream, stream_key
@@ -89,9 +91,10 @@ def play(
     """
     with contextlib.closing(make_env()) as made:
         env = _SteppedFromTheHost(made) if isinstance(made, JaxTask) else made
+        envs = Borrowed([env])
         for number, (actor, seed) in enumerate(episodes):
             try:
-                episode, metrics = _episode(env, actor, seed, lambda: watch(env))
+                episode, metrics = _episode(envs, actor, seed, lambda: watch(env))
                 hear(metrics)
                 yield episode
             except UserError:
@@ -101,24 +104,30 @@ def play(
 
 
 def _episode(
-    env: "HostEnv | _SteppedFromTheHost", actor: Actor, seed: int, watch: Callable[[], None]
+    envs: VectorEnv, actor: Actor, seed: int, watch: Callable[[], None]
 ) -> tuple[Batch, Mapping[str, float]]:
-    observation, rows = env.reset(seed), []
-    for step in range(LONGEST_EPISODE):
+    """Plays one episode in the only environment of `envs`. Returns it with its metrics."""
+    seen: list[np.ndarray] = []
+
+    def choose(observations: np.ndarray) -> np.ndarray:
         watch()
-        action = np.asarray(actor(observation, seed, step), np.float32)
-        following, reward, terminated, done, metrics = env.step(action)
-        rows.append((observation, action, reward, not terminated, done, following))
-        if done:
-            return Batch(*map(np.array, zip(*rows, strict=True))), metrics
-        observation = following
-    raise UserError(f"An episode went on for {LONGEST_EPISODE:,} steps. Give --max_episode_steps.")
+        seen.append(observations[0].copy())
+        return np.asarray(actor(seen[-1], seed, len(seen) - 1), np.float32)[None]
+
+    result = play_round(envs, {0: seed}, choose, LONGEST_EPISODE)
+    if result.crashes:
+        raise UserError(f"The environment {result.crashes[0].reason}.")
+    actions, rewards, terminated, metrics = result.finished[0]
+    following = np.array([*seen[1:], result.last_observations[0]])
+    dones = np.arange(len(seen)) == len(seen) - 1
+    return Batch(np.array(seen), actions, rewards, ~(dones & terminated), dones, following), metrics
 
 
 class _SteppedFromTheHost:
-    """A JAX environment with the two methods of a `HostEnv`."""
+    """A JAX environment with the `spec`, `reset` and `step` of a `HostEnv`."""
 
     def __init__(self, task: JaxTask) -> None:
+        self.spec = task.spec
         self._reset = jax.jit(lambda seed: task.reset(stream_key(seed, Stream.RECORDING, 0)))
         self._metrics = jax.jit(task.metrics)
         self._step = jax.jit(

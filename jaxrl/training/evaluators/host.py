@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.envs.rounds import play_round
 from jaxrl.envs.vector import Crash, MakeVectorEnv
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.training.evaluators.base import Played, Policies, act_and_value, row_of
@@ -55,78 +56,54 @@ class HostEvaluator:
             for offset in range(at_once):
                 self._envs.assign(slot * at_once + offset, make_env)
         played: dict[int, list[Played]] = {slot: [] for slot in policies.seeds}
-        errors: dict[int, str] = {}
+        errors: dict[int, Row] = {}
         for first in range(0, self._episodes, at_once):
-            episode_seeds = {
-                slot * at_once + offset: stream_seed(
-                    seed, Stream.EVALUATION_EPISODES, policies.step, first + offset
-                )
-                for slot, seed in policies.seeds.items()
-                if slot not in errors
-                for offset in range(min(at_once, self._episodes - first))
-            }
-            if not episode_seeds:
+            seeds = self._episode_seeds(policies, played.keys() - errors.keys(), first)
+            if not seeds:
                 break
-            outcomes = self._play(policies, episode_seeds, first, cancelled)
-            if outcomes is None:
+            episodes, crashes = self._play(policies, seeds, first, cancelled)
+            if len(episodes) + len(crashes) < len(seeds):  # the round was cancelled
                 return None
-            for index, outcome in sorted(outcomes.items()):
-                if isinstance(outcome, Crash):
-                    errors.setdefault(index // at_once, f"its environment {outcome.reason}")
-                else:
-                    played[index // at_once].append(outcome)
+            for env in sorted(episodes):
+                played[env // at_once].append(episodes[env])
+            for env in sorted(crashes):
+                error = f"its environment {crashes[env].reason}"
+                errors.setdefault(env // at_once, {"evaluation_error": error})
         if not self._keeps_environments:
             self._envs.close()
-        return {
-            slot: {"evaluation_error": errors[slot]}
-            if slot in errors
-            else row_of(agent, played[slot])
-            for slot, agent in policies.on_host().items()
-        }
+        agents = policies.on_host()
+        return {slot: errors.get(slot) or row_of(agents[slot], played[slot]) for slot in agents}
+
+    def _episode_seeds(self, policies: Policies, slots: set[int], first: int) -> dict[int, int]:
+        """Returns each environment's seed in the round that begins with episode number `first`."""
+        seeds = {}
+        for slot in sorted(slots):
+            for offset in range(min(self._at_once, self._episodes - first)):
+                seeds[slot * self._at_once + offset] = stream_seed(
+                    policies.seeds[slot], Stream.EVALUATION_EPISODES, policies.step, first + offset
+                )
+        return seeds
 
     def _play(
-        self,
-        policies: Policies,
-        episode_seeds: Mapping[int, int],
-        first_episode: int,
-        cancelled: Callable[[], bool],
-    ) -> dict[int, Played | Crash] | None:
-        """Plays one episode in each of the environments named. Returns None if cancelled."""
-        playing = np.array(list(episode_seeds))
-        steps = self._envs.reset(playing, np.array(list(episode_seeds.values())))
-        outcomes: dict[int, Played | Crash] = {}
-        endings: dict[int, tuple[int, bool, Mapping[str, float]]] = {}
-        choices: list[np.ndarray] = []  # for each step, of all environments
-        rewards: list[np.ndarray] = []
-        while True:
-            # The last turn only gives the values of the last observations.
-            choices.append(self._choose(policies, steps.observations, first_episode))
-            if steps.crashes:
-                outcomes |= {k: x for k, x in steps.crashes.items() if k in playing}
-                playing = np.setdiff1d(playing, list(steps.crashes))
-            if rewards and (has_ended := steps.done[playing]).any():
-                for env in playing[has_ended].tolist():
-                    endings[env] = (len(rewards), steps.terminated[env], steps.metrics.get(env, {}))
-                playing = playing[~has_ended]
-            if len(rewards) == self._most_steps:
-                endless = (
-                    f"has an episode that went on for {len(rewards):,} steps. "
-                    "Give --max_episode_steps"
-                )
-                outcomes |= dict.fromkeys(playing.tolist(), Crash(endless))
-                break
-            if not playing.size:
-                break
-            if cancelled():
-                return None
-            self._envs.send(playing, choices[-1][:, :-1])
-            steps = self._envs.receive()
-            rewards.append(steps.rewards.copy())
-        chosen, earned = np.stack(choices, axis=1), np.array(rewards).T
-        for env, (length, terminated, metrics) in endings.items():
-            values = chosen[env, : length + (not terminated), -1]
-            outcomes[env] = Played(earned[env, :length], chosen[env, :length, :-1], values, metrics)
-        return outcomes
+        self, policies: Policies, seeds: dict[int, int], first: int, cancelled: Callable[[], bool]
+    ) -> tuple[dict[int, Played], dict[int, Crash]]:
+        """Plays one round, and keeps the critic's value of every observation."""
+        values = []
+
+        def choose(observations: np.ndarray) -> np.ndarray:
+            chosen = self._choose(policies, observations, first)
+            values.append(chosen[:, -1])
+            return chosen[:, :-1]
+
+        result = play_round(self._envs, seeds, choose, self._most_steps, cancelled)
+        # An episode that was cut off also needs the value of its last observation. A finished
+        # environment keeps showing that one, so only the longest episodes still lack it.
+        choose(result.last_observations)
+        by_env, episodes = np.stack(values, axis=1), {}
+        for env, (actions, rewards, terminated, metrics) in result.finished.items():
+            count = len(rewards) if terminated else len(rewards) + 1
+            episodes[env] = Played(rewards, actions, by_env[env, :count], metrics)
+        return episodes, result.crashes
 
     def _choose(self, policies: Policies, observations: np.ndarray, first: int) -> np.ndarray:
         """Returns each environment's action, with its value behind it: `(envs, action_dim + 1)`."""

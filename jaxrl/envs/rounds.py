@@ -1,0 +1,77 @@
+"""Plays a round: one whole episode in each of several environments, side by side."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrl.envs.vector import Crash, VectorEnv
+
+
+class Finished(NamedTuple):
+    """An episode that was played to its end."""
+
+    actions: np.ndarray  # (steps, action_dim)
+    rewards: np.ndarray  # (steps,), float64
+    terminated: bool  # false if a time limit cut it off
+    metrics: Mapping[str, float]  # the environment's own
+
+
+class Round(NamedTuple):
+    """The results of `play_round`. A cancelled round leaves out the episodes under way."""
+
+    finished: dict[int, Finished]  # by environment
+    crashes: dict[int, Crash]  # by environment
+    last_observations: np.ndarray  # (envs, ...)
+
+
+def play_round(
+    envs: VectorEnv,
+    seeds: Mapping[int, int],
+    choose: Callable[[np.ndarray], np.ndarray],
+    most_steps: int | None = None,
+    cancelled: Callable[[], bool] = lambda: False,
+) -> Round:
+    """Plays one episode in each of the environments that `seeds` names.
+
+    Args:
+        envs: The environments. One whose episode has ended waits for the others.
+        seeds: The seed of each episode, by the index of its environment.
+        choose: Maps the observations of all environments, `(envs, ...)`, to actions
+            `(envs, action_dim)`. The next step overwrites the observations.
+        most_steps: The length at which an episode is given up, and counts as a crash.
+        cancelled: Is asked before each step, and ends the round by returning true.
+    """
+    playing = np.array(list(seeds))
+    steps = envs.reset(playing, np.array(list(seeds.values())))
+    crashes: dict[int, Crash] = {}
+    endings: dict[int, tuple[int, bool, Mapping[str, float]]] = {}
+    actions: list[np.ndarray] = []  # for each step, of all environments
+    rewards: list[np.ndarray] = []
+    while True:
+        if steps.crashes:
+            crashes |= {env: crash for env, crash in steps.crashes.items() if env in playing}
+            playing = np.setdiff1d(playing, list(steps.crashes))
+        has_ended = steps.done[playing]
+        if rewards and has_ended.any():  # a reset leaves `done` as the episode before set it
+            for env in playing[has_ended].tolist():
+                endings[env] = len(rewards), bool(steps.terminated[env]), steps.metrics.get(env, {})
+            playing = playing[~has_ended]
+        if len(rewards) == most_steps:
+            reason = (
+                f"has an episode that went on for {most_steps:,} steps. Give --max_episode_steps"
+            )
+            crashes |= dict.fromkeys(playing.tolist(), Crash(reason))
+            break
+        if not playing.size or cancelled():
+            break
+        actions.append(np.array(choose(steps.observations)))
+        envs.send(playing, actions[-1])
+        steps = envs.receive()
+        rewards.append(steps.rewards.copy())
+    taken, earned = np.array(actions), np.array(rewards)
+    finished = {
+        env: Finished(taken[:length, env], earned[:length, env], terminated, metrics)
+        for env, (length, terminated, metrics) in endings.items()
+    }
+    return Round(finished, crashes, steps.observations.copy())
