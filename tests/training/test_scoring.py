@@ -82,12 +82,15 @@ def test_a_folder_cannot_choose_a_function_to_call(folder, tmp_path, capsys, com
     assert not (tmp_path / "ran").exists()
 
 
+def without_display(**changes):
+    return {k: x for k, x in os.environ.items() if k not in ("DISPLAY", "MUJOCO_GL")} | changes
+
+
 def film(folder, path, **environment):
-    variables = {k: x for k, x in os.environ.items() if k not in ("DISPLAY", "MUJOCO_GL")}
     command = [sys.executable, "-m", "jaxrl", "evaluate", folder, "--seeds=0", "--episodes=2"]
     command += ["--max_episode_steps=30", "--video", path]
     return subprocess.run(
-        command, cwd=ROOT, env=variables | environment, capture_output=True, text=True
+        command, cwd=ROOT, env=without_display(**environment), capture_output=True, text=True
     )
 
 
@@ -103,15 +106,31 @@ def test_a_video_shows_the_first_episode_at_its_real_speed(folder, tmp_path):
     assert np.abs(frames[0] - 1.0 * frames[10]).max() > 100
 
 
-def test_without_a_display_mujoco_films_or_says_why_not(folder, tmp_path):
+def egl_renders():
+    """Asks dm_control alone, so that a fault of ours cannot pass for a missing renderer."""
+    script = "from dm_control import suite; suite.load('reacher', 'easy').physics.render()"
+    trial = subprocess.run(
+        [sys.executable, "-c", script], env=without_display(MUJOCO_GL="egl"), capture_output=True
+    )
+    return trial.returncode == 0
+
+
+def test_mujoco_films_without_a_display(folder, tmp_path):
+    if not egl_renders():
+        pytest.skip("MuJoCo cannot render through EGL here. Install libegl1 and a driver.")
     train(folder, env_name="reacher-easy", max_steps=0)
     done = film(folder, tmp_path / "reach.gif")
-    if done.returncode:  # this machine has no EGL
-        assert (done.returncode, "MUJOCO_GL" in done.stderr) == (2, True), done.stderr
-    else:
-        assert imageio.imread(tmp_path / "reach.gif").std() > 10
-    refused = film(folder, tmp_path / "blind.gif", MUJOCO_GL="off")
-    assert (refused.returncode, "cannot be filmed" in refused.stderr) == (2, True), refused.stderr
+    assert done.returncode == 0, done.stderr
+    assert imageio.imread(tmp_path / "reach.gif").std() > 10
+
+
+@pytest.mark.parametrize("renderer", ["off", "missing"])
+def test_without_a_renderer_mujoco_says_what_to_install(folder, tmp_path, renderer):
+    train(folder, env_name="reacher-easy", max_steps=0)
+    refused = film(folder, tmp_path / "blind.gif", MUJOCO_GL=renderer)
+    assert refused.returncode == 2, refused.stderr
+    assert "cannot be filmed" in refused.stderr
+    assert "set MUJOCO_GL=osmesa" in refused.stderr
     assert not list(tmp_path.glob("*blind*"))
 
 
