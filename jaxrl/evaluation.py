@@ -1,4 +1,4 @@
-"""`evaluate` of the object API, under the name that its scripts import."""
+"""Offers `evaluate` where scripts written for the object API import it from."""
 
 from jaxrl.compat.envs import evaluate
 

@@ -1,4 +1,4 @@
-"""Gymnasium's spaces, which environments and datasets both come with, as a `Spec`."""
+"""Turns the Gymnasium spaces of an environment or a dataset into a `Spec`."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from jaxrl.types import ObservationPart, Spec
 
 
 def spec_of(observation_space: spaces.Space, action_space: spaces.Space) -> Spec:
-    """The Spec of two Gymnasium spaces, or an error if no agent can act in them."""
+    """Returns the `Spec` of two Gymnasium spaces. Raises `UserError` if no agent can use them."""
     parts = tuple(observation_parts(observation_space))
     if isinstance(action_space, spaces.Discrete):
         return Spec.discrete(parts, int(action_space.n), int(action_space.start))
@@ -24,7 +24,7 @@ def spec_of(observation_space: spaces.Space, action_space: spaces.Space) -> Spec
 def observation_parts(
     space: spaces.Space, path: tuple[str | int, ...] = ()
 ) -> Iterator[ObservationPart]:
-    """The arrays within an observation of `space`, in the order in which they are flattened."""
+    """Yields the arrays within an observation of `space`, in the order of the flat vector."""
     if isinstance(space, spaces.Dict):
         # Sorted, because a space may be built from a set, whose order differs between processes.
         for key in sorted(space.spaces, key=str):

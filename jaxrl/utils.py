@@ -1,4 +1,4 @@
-"""`make_env` of the object API, under the name that its scripts import."""
+"""Offers `make_env` where scripts written for the object API import it from."""
 
 from jaxrl.compat.envs import make_env
 

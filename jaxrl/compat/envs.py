@@ -29,7 +29,10 @@ class _ActionSpace(spaces.Box):
 
 
 class ParallelEnv:
-    """Every argument and result has a leading axis of `num_envs`. Actions are in [-1, 1]."""
+    """One environment for each seed, stepped together. Get one from `make_env`.
+
+    Every argument and result has a leading axis of `num_envs`. Actions are in [-1, 1].
+    """
 
     def __init__(self, envs: list[HostEnv], first_seed: int, stream: Stream) -> None:
         self.envs = envs
@@ -42,24 +45,47 @@ class ParallelEnv:
         self.action_space = _ActionSpace(self._seeds, envs[0].spec.action_dim)
 
     def reset(self) -> np.ndarray:
+        """Starts an episode in every environment. Returns `(num_envs, observation_dim)`."""
         return np.stack([self._reset(index) for index in range(self.num_envs)])
 
     def step(
         self, actions: Array
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        """Returns (observations, rewards, dones, infos), and resets nothing."""
+        """Steps every environment. An episode that ends is not reset: call `reset_where_done`.
+
+        Args:
+            actions: `(num_envs, action_dim)`, in [-1, 1].
+
+        Returns:
+            Observations `(num_envs, observation_dim)`, rewards and dones `(num_envs,)`, and an
+            info dict for each environment, which has "TimeLimit.truncated" if it was cut off.
+        """
         steps = [env.step(x) for env, x in zip(self.envs, np.asarray(actions), strict=True)]
-        observations, rewards, _, dones = map(np.array, zip(*(x[:4] for x in steps), strict=True))
+        observations = np.array([x.observation for x in steps])
+        rewards, dones = np.array([x.reward for x in steps]), np.array([x.done for x in steps])
         infos = [{TRUNCATED: True} if x.done and not x.terminated else {} for x in steps]
         return observations, rewards, dones, infos
 
     def generate_masks(self, dones: Array, infos: list[dict[str, Any]]) -> np.ndarray:
-        """0 after a true termination; 1 otherwise, time limits included."""
+        """Returns masks `(num_envs,)`: 0 after a true termination, and 1 otherwise.
+
+        Args:
+            dones: `(num_envs,)`, from `step`.
+            infos: The dicts from `step`, which tell a time limit from a termination.
+        """
         truncated = np.array([info.get(TRUNCATED, False) for info in infos])
         return (~np.asarray(dones, bool) | truncated).astype(np.float32)
 
     def reset_where_done(self, observations: Array, dones: Array) -> tuple[np.ndarray, np.ndarray]:
-        """New observations and dones, after starting an episode wherever one has ended."""
+        """Starts a new episode wherever one has ended.
+
+        Args:
+            observations: `(num_envs, observation_dim)`, from `step`. The array is not changed.
+            dones: `(num_envs,)`, from `step`.
+
+        Returns:
+            The observations to act on next, and dones that are all false.
+        """
         observations = np.array(observations)
         for index in np.flatnonzero(dones):
             observations[index] = self._reset(int(index))
@@ -88,11 +114,28 @@ def make_env(
     eval_episodes: int | None = None,
     num_envs: int = 1,
 ) -> ParallelEnv:
-    """Environments for the seeds from `seed` on. With `eval_episodes`, on the evaluation stream."""
+    """Makes one environment for each of `num_envs` consecutive seeds.
+
+    Args:
+        env_name: A dm_control task, a Gymnasium id or `module:factory`.
+        seed: The first seed.
+        save_folder: Must be None. `jaxrl evaluate --video` records videos.
+        action_repeat: The number of simulator steps for which each action is held.
+        eval_episodes: Any number gives environments for evaluation, whose episodes differ from
+            those of training. The number itself is not used.
+        num_envs: The number of seeds.
+
+    Returns:
+        An object with `reset`, `step`, `generate_masks` and `reset_where_done`.
+
+    Raises:
+        UserError: If the environment is unknown, written in JAX, or has discrete actions.
+    """
     if save_folder is not None:
         raise UserError("make_env records no videos; pass None as its save_folder.")
     make = env_maker(env_name, action_repeat=action_repeat)
-    envs = [env for env in (make() for _ in range(num_envs)) if isinstance(env, HostEnv)]
+    made = [make() for _ in range(num_envs)]
+    envs = [env for env in made if isinstance(env, HostEnv)]
     if not envs:
         raise UserError(f"{env_name} is written in JAX; train on it with jaxrl.train.")
     if envs[0].spec.is_discrete:
@@ -104,9 +147,16 @@ def make_env(
 def evaluate(
     agent: Any, env: ParallelEnv, num_episodes: int, episode_length: int | None = None
 ) -> dict[str, np.ndarray]:
-    """Each seed's mean `return` and `length`, both `(num_envs,)`, with deterministic actions.
+    """Scores each seed's deterministic policy in that seed's environment.
 
-    `episode_length` has no effect: episodes run to the environment's own end.
+    Args:
+        agent: A `SACLearner` or `DDPGLearner` with `env.num_envs` seeds.
+        env: The environments, from `make_env`.
+        num_episodes: The number of episodes that each seed plays.
+        episode_length: Has no effect. Episodes run to the environment's own end.
+
+    Returns:
+        Each seed's mean "return" and "length", both `(num_envs,)`.
     """
     envs, act = Borrowed(env.envs), functools.partial(agent.sample_actions, temperature=0.0)
     returns, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs)

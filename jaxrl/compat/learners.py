@@ -47,7 +47,7 @@ act, explore, update = over_runs(_act), over_runs(_explore), over_runs(_update)
 
 
 class _Learner:
-    """Seeds `seed` to `seed + num_seeds - 1`. Examples of both inputs give only their sizes."""
+    """One agent for each seed, updated together. A subclass names the algorithm."""
 
     algo: ClassVar[str]
     defaults: ClassVar[dict[str, Any]] = {}
@@ -69,9 +69,14 @@ class _Learner:
         self.state = self._fresh_states()
 
     def sample_actions(self, observations: Array, temperature: float = 1.0) -> np.ndarray:
-        """Actions `(num_seeds, ..., action_dim)` for `(num_seeds, ..., observation_dim)`.
+        """Returns each seed's actions, `(num_seeds, ..., action_dim)` in [-1, 1].
 
-        `temperature` is 1 to explore, or 0 for the deterministic action.
+        Args:
+            observations: `(num_seeds, ..., observation_dim)`.
+            temperature: 1 to explore, or 0 for the deterministic action.
+
+        Raises:
+            UserError: If `temperature` is any other number.
         """
         observations = np.asarray(observations, np.float32)
         if temperature == 0:
@@ -83,7 +88,19 @@ class _Learner:
         return np.array(explore(self.state, observations, self.seeds, agent=self.agent, draw=draw))
 
     def update(self, batch: Batch, num_updates: int = 1) -> dict[str, np.ndarray]:
-        """Updates on `(num_seeds, num_updates, batch_size, ...)`. Metrics are `(num_seeds,)`."""
+        """Makes `num_updates` updates of every seed's agent.
+
+        Args:
+            batch: Transitions `(num_seeds, num_updates, batch_size, ...)`. For a single update,
+                `(num_seeds, batch_size, ...)` also works.
+            num_updates: The number of updates, which must agree with the batch.
+
+        Returns:
+            The metrics of the last update, each `(num_seeds,)`.
+
+        Raises:
+            UserError: If the batch has other leading axes.
+        """
         if np.ndim(batch.rewards) == 2:
             batch = jax.tree.map(lambda x: x[:, None], batch)
         if np.shape(batch.rewards)[:2] != (len(self.seeds), num_updates):
@@ -97,16 +114,29 @@ class _Learner:
         return dict(jax.device_get(metrics))
 
     def reset(self) -> None:
-        """Fresh networks and optimisers, different each time."""
+        """Replaces all networks and optimisers with fresh ones, which differ at each call."""
         self._counts["resets"] += 1
         self.state = self._fresh_states()
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
-        """Writes agent.safetensors in the folder `path`."""
+        """Saves the networks, the optimisers and the position in the random streams.
+
+        Args:
+            path: The folder in which to write agent.safetensors.
+        """
         arrays = {**to_named(self.state), "seeds": self.seeds}
         write_tensors(Path(path) / "agent.safetensors", arrays, self._counts)
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
+        """Restores a state that `save_state` wrote, with its seeds.
+
+        Args:
+            path: The folder that holds agent.safetensors.
+
+        Raises:
+            FileNotFoundError: If nothing was saved there.
+            UserError: If the file is damaged or holds other shapes. A warning is given too.
+        """
         file = Path(path) / "agent.safetensors"
         if not file.exists():
             raise FileNotFoundError(file)
@@ -114,7 +144,7 @@ class _Learner:
             saved = read_tensors(file)
             self.state = jax.device_put(from_named(self.state, saved.arrays))
         except UserError as error:
-            warnings.warn(str(error), stacklevel=2)  # the usual script hides every exception
+            warnings.warn(str(error), stacklevel=2)  # the original script hides every exception
             raise
         self.seeds, self._counts = saved.arrays["seeds"], saved.record
 
@@ -125,9 +155,31 @@ class _Learner:
 
 
 class SACLearner(_Learner):
+    """Soft actor-critic for several seeds at once, for a script that has its own loop.
+
+    Args:
+        seed: The first seed. The others are `seed + 1`, `seed + 2` and so on.
+        observations: An example `(..., observation_dim)`, of which only the size is used.
+        actions: An example `(..., action_dim)`, of which only the size is used.
+        num_seeds: The number of agents.
+        **hyperparameters: Fields of `SAC`, such as `actor_lr` or `hidden_dims`.
+    """
+
     algo = "sac"
 
 
 class DDPGLearner(_Learner):
+    """DDPG for several seeds at once, for a script that has its own loop.
+
+    `exploration_noise` defaults to 0.1.
+
+    Args:
+        seed: The first seed. The others are `seed + 1`, `seed + 2` and so on.
+        observations: An example `(..., observation_dim)`, of which only the size is used.
+        actions: An example `(..., action_dim)`, of which only the size is used.
+        num_seeds: The number of agents.
+        **hyperparameters: Fields of `DDPG`, such as `actor_lr` or `hidden_dims`.
+    """
+
     algo = "ddpg"
     defaults: ClassVar[dict[str, Any]] = {"exploration_noise": 0.1}

@@ -43,9 +43,15 @@ sample = over_runs(_sample, static=["batch_size", "batches"])
 
 
 class ParallelReplayBuffer:
-    """One buffer per seed, on the device, each sampled with indices of its own.
+    """One replay buffer for each seed, on the device. Each draws its own uniform samples.
 
-    Without a `seed`, one is drawn from NumPy's global generator, which the usual script seeds.
+    Args:
+        observation_space: A space whose `shape` ends in `observation_dim`.
+        action_dim: The length of an action.
+        capacity: The transitions kept for each seed. Once full, the oldest are overwritten.
+        num_seeds: The number of buffers.
+        seed: The first buffer's seed for sampling. The default is drawn from NumPy's global
+            generator, which the original script seeds.
     """
 
     def __init__(
@@ -68,6 +74,7 @@ class ParallelReplayBuffer:
 
     @property
     def size(self) -> int:
+        """The number of transitions that each seed's buffer holds."""
         return min(self._inserted, self.capacity)
 
     def insert(
@@ -79,7 +86,16 @@ class ParallelReplayBuffer:
         done_float: Array,
         next_observation: Array,
     ) -> None:
-        """Stores one transition per seed. Every argument is `(num_seeds, ...)`."""
+        """Stores one transition for each seed.
+
+        Args:
+            observation: `(num_seeds, observation_dim)`.
+            action: `(num_seeds, action_dim)`, in [-1, 1].
+            reward: `(num_seeds,)`.
+            mask: `(num_seeds,)`, 0 after a true termination and 1 otherwise.
+            done_float: `(num_seeds,)`, 1 where the episode ended for any reason.
+            next_observation: `(num_seeds, observation_dim)`.
+        """
         fields = (observation, action, reward, mask, done_float, next_observation)
         # Copies, because the caller may reuse its arrays before JAX has read them.
         transitions = Batch(*(np.array(field, np.float32) for field in fields))
@@ -87,11 +103,26 @@ class ParallelReplayBuffer:
         self._inserted += 1
 
     def sample_parallel(self, batch_size: int) -> Batch:
-        """A batch per seed, `(num_seeds, batch_size, ...)`."""
+        """Draws one batch for each seed, `(num_seeds, batch_size, ...)`.
+
+        Args:
+            batch_size: The number of transitions in a batch.
+
+        Raises:
+            UserError: If the buffer is empty.
+        """
         return Batch(*(field[:, 0] for field in self.sample_parallel_multibatch(batch_size, 1)))
 
     def sample_parallel_multibatch(self, batch_size: int, num_batches: int) -> Batch:
-        """Several batches per seed, `(num_seeds, num_batches, batch_size, ...)`."""
+        """Draws several batches for each seed, `(num_seeds, num_batches, batch_size, ...)`.
+
+        Args:
+            batch_size: The number of transitions in a batch.
+            num_batches: The number of batches, usually one for each update.
+
+        Raises:
+            UserError: If the buffer is empty.
+        """
         if not self._inserted:
             raise UserError("The replay buffer is empty; insert a transition before sampling.")
         first = self._batches_drawn
@@ -100,15 +131,22 @@ class ParallelReplayBuffer:
         return sample(self._buffers, self._seeds, inserted=self._inserted, first=first, **sizes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes what is new to `replay_buffer/` in the folder `path`."""
+        """Saves the buffers. Only the transitions since the last save to `path` are written.
+
+        Args:
+            path: The folder in which to write `replay_buffer/`. One that this object neither
+                saved nor loaded is first moved into `previous/`.
+        """
         folder = Path(path).absolute() / "replay_buffer"
         if folder.exists() and folder not in self._saved:
             move_into(folder.parent / "previous", folder)
         readers = [replay_transfer.reader(self._buffers, i) for i in range(len(self._seeds))]
 
         def read(start: int, stop: int) -> Arrays:
-            pieces = (with_prefix(str(i), x.read(start, stop)) for i, x in enumerate(readers))
-            return {name: column for piece in pieces for name, column in piece.items()}
+            columns: dict[str, np.ndarray] = {}
+            for slot, reader in enumerate(readers):
+                columns.update(with_prefix(str(slot), reader.read(start, stop)))
+            return columns
 
         arrays = {"seeds": self._seeds, "counts": np.array([self._batches_drawn, self.capacity])}
         self._saved[folder] = Checkpoints(folder).save(
@@ -116,11 +154,21 @@ class ParallelReplayBuffer:
         )
 
     def load(self, path: str | os.PathLike[str]) -> None:
+        """Restores buffers that `save` wrote, with their seeds.
+
+        Args:
+            path: The folder that holds `replay_buffer/`.
+
+        Raises:
+            FileNotFoundError: If nothing was saved there.
+            UserError: If the files are damaged, or have another capacity or number of seeds. A
+                warning is given too.
+        """
         folder = Path(path).absolute() / "replay_buffer"
         try:
             checkpoint = self._usable_checkpoint(folder)
         except UserError as error:
-            warnings.warn(str(error), stacklevel=2)  # the usual script hides every exception
+            warnings.warn(str(error), stacklevel=2)  # the original script hides every exception
             raise
         for first, columns in Checkpoints(folder).replay_rows(checkpoint):
             for slot in range(len(self._seeds)):
@@ -137,10 +185,10 @@ class ParallelReplayBuffer:
         if damage:  # an older buffer would not match the agent and the step saved beside it
             raise damage[0]
         saved = checkpoint.arrays()
-        theirs, ours = (
-            (len(saved["seeds"]), int(saved["counts"][1])),
-            (len(self._seeds), self.capacity),
-        )
-        if theirs != ours:
-            raise UserError(f"{folder} has (num_seeds, capacity) = {theirs}, not {ours}.")
+        num_seeds, capacity = len(saved["seeds"]), int(saved["counts"][1])
+        if (num_seeds, capacity) != (len(self._seeds), self.capacity):
+            raise UserError(
+                f"{folder} was saved with num_seeds={num_seeds} and capacity={capacity}, but this "
+                f"buffer has {len(self._seeds)} and {self.capacity}. Create it with the saved ones."
+            )
         return checkpoint

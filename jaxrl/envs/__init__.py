@@ -1,4 +1,4 @@
-"""dm_control, Gymnasium and JAX environments, and stepping many of them at once."""
+"""Makes dm_control, Gymnasium and JAX environments, and steps many of them at once."""
 
 from jaxrl.envs.host import HostEnv
 from jaxrl.envs.protocols import JaxEnv

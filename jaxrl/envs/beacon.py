@@ -11,7 +11,7 @@ _BYTES = 3 * 8  # a group, an environment and a count of calls
 
 
 class Beacon:
-    """A few numbers in shared memory. A child that inherits `descriptor` can be sent this."""
+    """A few numbers in shared memory, which can be sent to a child that inherits `descriptor`."""
 
     def __init__(self, descriptor: int | None = None) -> None:
         self.descriptor = (
@@ -27,7 +27,7 @@ class Beacon:
         return Beacon, (self.descriptor,)
 
     def announce(self, env: int, group: int = 0) -> None:
-        """In the child: says that a call to this environment begins, or with `IDLE`, none."""
+        """Records, in the child, that a call to `env` begins. `IDLE` means that none is running."""
         numbers = self._numbers
         numbers[0], numbers[1], numbers[2] = group, env, numbers[2] + 1
 
@@ -37,10 +37,13 @@ class Beacon:
         return None if env == IDLE else (group, env)
 
     def has_hung(self, waited: float, timeout: float) -> bool:
-        """Whether one call has taken `timeout` seconds, given those `waited` since the last look.
+        """Returns whether a single call has taken `timeout` seconds.
 
-        Waits are added up, and the clock is not read, so a job that was suspended has not hung.
-        A `timeout` of 0 never passes.
+        Waits are added up instead of reading the clock, so a suspended job does not count as hung.
+
+        Args:
+            waited: The seconds since this method was last called.
+            timeout: The limit in seconds, or 0 for none.
         """
         is_stalled = self._numbers[2] == self._calls_seen and self.running()
         self._calls_seen = self._numbers[2]

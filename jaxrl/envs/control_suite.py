@@ -1,4 +1,4 @@
-"""dm_control tasks, named `domain-task`."""
+"""Loads and adapts dm_control tasks, which are named `domain-task`."""
 
 import math
 import os
@@ -28,13 +28,13 @@ def task_names() -> list[str]:
 
 
 def model_of(domain: str) -> tuple[bytes, dict[str, bytes]]:
-    """The domain's XML, and the files that it includes."""
+    """Returns the XML of a domain's model, and the files that the XML includes."""
     text, assets = getattr(_suite(), domain).get_model_and_assets()
     return text, assets
 
 
 def load(name: str, **task_kwargs: Any) -> Any:
-    """The suite's environment `domain-task`."""
+    """Returns the suite's environment called `name`, such as `cheetah-run`."""
     domain, task = name.split("-")
     # LQR draws its model when it is loaded; every run and evaluation must get the same one.
     task_kwargs = {"random": 0, **task_kwargs}
@@ -45,13 +45,13 @@ def load(name: str, **task_kwargs: Any) -> Any:
         env.physics.model.actuator_ctrllimited[:] = True
         env.physics.model.actuator_ctrlrange[:] = -LQR_ACTION_BOUND, LQR_ACTION_BOUND
     if name == "quadruped-escape" and os.environ.get("MUJOCO_GL") == "off":
-        # Each episode sends its terrain to the renderer, and merely asking for that would raise.
+        # This task sends each episode's terrain to the renderer, and raises if there is none.
         env.physics.__class__ = type("Physics", (type(env.physics),), {"contexts": None})
     return env
 
 
 class ControlAdapter:
-    """Adapts a `dm_control.rl.control.Environment`."""
+    """The `Adapter` of a `dm_control.rl.control.Environment`."""
 
     def __init__(self, env: Any) -> None:
         if not hasattr(getattr(env, "task", None), "random"):

@@ -11,16 +11,17 @@ from jaxrl.types import Batch, Spec
 
 
 class Episodes:
-    """Environments that begin an episode as soon as one ends. Arrays have a row for each.
+    """Environments that begin an episode as soon as one ends.
 
-    One that crashes stops playing, and appears in `crashes`.
+    Every array has a row for each environment. An environment that crashes stops playing, and
+    appears in `crashes`.
     """
 
     def __init__(self, make_vector_env: MakeVectorEnv, spec: Spec, envs: int) -> None:
         blank = spec.observation_format.blank()
         self.observations = np.zeros((envs, *blank.shape), blank.dtype)  # to act on next
-        self.ended = np.zeros(envs, np.int64)  # how many episodes have
-        self.previous_returns = np.full(envs, np.nan)  # of the last that ended
+        self.ended = np.zeros(envs, np.int64)  # the count of finished episodes
+        self.previous_returns = np.full(envs, np.nan)  # of the last finished episode
         self.crashes: dict[int, Crash] = {}
         self._envs = make_vector_env(spec, envs)
         self._owners: dict[int, tuple[int, int]] = {}
@@ -30,12 +31,12 @@ class Episodes:
         self._actions = np.zeros((envs, spec.action_dim), np.float32)
 
     def assign(self, env: int, seed: int, make_env: EnvMaker, place: int = 0) -> None:
-        """Gives an environment to the run of `seed`, with this `place` among that run's own."""
+        """Gives an environment to the run of `seed`. `place` numbers that run's environments."""
         self._owners[env] = (seed, place)
         self._envs.assign(env, make_env)
 
     def start(self, envs: Sequence[int]) -> None:
-        """Begins each environment's next episode, which is the first unless some have ended."""
+        """Begins the next episode in each of `envs`."""
         seeds = []
         for env in envs:
             seed, place = self._owners[env]
@@ -50,36 +51,38 @@ class Episodes:
         self._note_crashes(steps)
 
     def stop(self, envs: Sequence[int]) -> None:
-        """Steps these environments no more."""
+        """Leaves `envs` out of all later steps."""
         self._playing = np.setdiff1d(self._playing, envs)
 
     def send(self, actions: np.ndarray) -> None:
-        """Starts a step of all that are playing, given `(envs, action_dim)` actions."""
+        """Starts a step of every playing environment, given `(envs, action_dim)` actions."""
         self._send(self._playing, actions)
 
     def receive(self) -> Batch:
-        """Returns that step's `(envs, ...)` transitions. Rows of idle environments mean nothing."""
+        """Waits for the step that `send` started, and begins a new episode wherever one ended.
+
+        Returns:
+            Transitions `(envs, ...)`. The rows of stopped environments mean nothing.
+        """
         steps, before = self._envs.receive(), self.observations.copy()
         index = self._stepping
         if steps.crashes:
             self._note_crashes(steps)
             index = np.intersect1d(index, self._playing)
-        following, rewards, done = (
-            steps.observations.copy(),
-            steps.rewards.copy(),
-            steps.done.copy(),
-        )
+        following = steps.observations.copy()
+        rewards, done = steps.rewards.copy(), steps.done.copy()
         transitions = Batch(before, self._actions, rewards, ~steps.terminated, done, following)
         self.observations[index] = following[index]
         self._returns[index] += rewards[index]
-        if (ending := index[done[index]]).size:
+        ending = index[done[index]]
+        if ending.size:
             self.ended[ending] += 1
             self.previous_returns[ending] = self._returns[ending]
             self.start(ending.tolist())
         return transitions
 
     def snapshot(self, env: int) -> dict[str, np.ndarray]:
-        """Returns what `restore` needs to bring a new simulator to this one's present state."""
+        """Returns the arrays from which `restore` brings a new simulator to the state of `env`."""
         return {
             "index": np.array(self.ended[env]),
             "observation": self.observations[env].copy(),
@@ -89,9 +92,12 @@ class Episodes:
         }
 
     def restore(self, env: int, saved: Mapping[str, np.ndarray]) -> bool:
-        """Replays the saved episode. If that ends up elsewhere, begins the next and returns False.
+        """Brings an environment to the state in a `snapshot`, by replaying the episode's actions.
 
-        Replay, because a simulator's own state leaves out what its task changed in the model.
+        Copying the simulator's state would not do, since it omits what a task changed in the model.
+
+        Returns:
+            Whether the replay reached the saved state. If not, the next episode has been begun.
         """
         number, actions = int(saved["index"]), np.zeros_like(self._actions)
         self.ended[env] = number

@@ -1,4 +1,4 @@
-"""Gymnasium environments."""
+"""Adapts Gymnasium environments."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from jaxrl.spaces import spec_of
 
 
 class GymAdapter:
-    """Adapts a `gymnasium.Env`."""
+    """The `Adapter` of a `gymnasium.Env`."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         self._env = env
@@ -29,12 +29,13 @@ class GymAdapter:
         return observation, float(np.asarray(reward).item()), bool(terminated), bool(truncated)
 
     def metrics(self) -> dict[str, float]:
-        own = self._info.get("metrics")
-        usual: dict[str, Any] = {"is_success": self._info.get("is_success")}
-        given = (usual | dict(own) if isinstance(own, Mapping) else usual).items()
+        """Returns `is_success` and the scalars in `metrics`, from the last step's `info`."""
+        given: dict[Any, Any] = {"is_success": self._info.get("is_success")}
+        if isinstance(own := self._info.get("metrics"), Mapping):
+            given.update(own)
         return {
             str(name): float(x)
-            for name, x in given
+            for name, x in given.items()
             if np.ndim(x) == 0 and not isinstance(x, str | None)
         }
 

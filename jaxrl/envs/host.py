@@ -1,4 +1,4 @@
-"""A simulator on the host, as training sees it."""
+"""Wraps a simulator that runs on the host in the interface that training uses."""
 
 import math
 from collections.abc import Mapping
@@ -10,6 +10,8 @@ from jaxrl.envs.protocols import Adapter
 
 
 class Step(NamedTuple):
+    """The result of `HostEnv.step`."""
+
     observation: np.ndarray  # (observation_dim,); at an episode's end, its last observation
     reward: float
     terminated: bool  # the task ended, so there is no future to bootstrap from
@@ -18,7 +20,19 @@ class Step(NamedTuple):
 
 
 class HostEnv:
-    """Flat float32 observations, actions in [-1, 1], action repeat and an optional time limit."""
+    """A Gymnasium or dm_control environment with flat observations and actions in [-1, 1].
+
+    Get one by calling an `EnvMaker`.
+
+    Args:
+        adapter: The library's environment.
+        action_repeat: The number of simulator steps for which each action is held.
+        time_limit: The simulator steps after which an episode is cut off, if it has not ended.
+
+    Attributes:
+        spec: The environment's observations and actions.
+        longest_episode: The most calls of `step` in an episode, or None if no limit is known.
+    """
 
     def __init__(
         self, adapter: Adapter, action_repeat: int = 1, time_limit: int | None = None
@@ -30,16 +44,35 @@ class HostEnv:
         self._time_limit = time_limit or math.inf
         self._elapsed = 0
         limit = min(self._time_limit, adapter.time_limit or math.inf)
-        # In agent steps; None if no time limit is known.
         self.longest_episode = math.ceil(limit / action_repeat) if limit < math.inf else None
 
     def reset(self, seed: int) -> np.ndarray:
-        """Starts the episode that `seed` determines. Returns `(observation_dim,)`."""
+        """Starts an episode.
+
+        Args:
+            seed: Determines all of the episode's randomness.
+
+        Returns:
+            The first observation, `(observation_dim,)`.
+
+        Raises:
+            FloatingPointError: If the observation is not finite.
+        """
         self._elapsed = 0
         return self._encode(self._adapter.reset(seed), require_finite=True)
 
     def step(self, action: np.ndarray) -> Step:
-        """Repeats `action`, `(action_dim,)`, and sums the rewards."""
+        """Holds an action for `action_repeat` simulator steps, or until the episode ends.
+
+        Args:
+            action: `(action_dim,)`, in [-1, 1], or one-hot if actions are discrete.
+
+        Returns:
+            The last observation, the sum of the rewards, and whether the episode has ended.
+
+        Raises:
+            FloatingPointError: If the reward or the observation is not finite.
+        """
         scaled = self.spec.to_env_units(action)
         total = 0.0
         for _ in range(self._action_repeat):
@@ -55,13 +88,15 @@ class HostEnv:
         return Step(observation, total, terminated, done, self._adapter.metrics() if done else {})
 
     def render(self) -> tuple[np.ndarray, float]:
-        """A picture `(height, width, 3)`, and the seconds that a step stands for."""
+        """Returns a picture `(height, width, 3)`, and the simulated seconds that a step takes."""
         picture, seconds = self._adapter.render()
         return picture, seconds * self._action_repeat
 
     def try_out(self) -> None:
+        """Resets and steps once, so that a broken environment raises before training begins."""
         self.reset(0)
         self.step(np.zeros(self.spec.action_dim, np.float32))
 
     def close(self) -> None:
+        """Releases the simulator and any renderer."""
         self._adapter.close()

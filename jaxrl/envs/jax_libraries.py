@@ -1,4 +1,4 @@
-"""gymnax and MuJoCo Playground as JaxEnvs. Both are extras."""
+"""Adapts gymnax and MuJoCo Playground to `JaxEnv`. Both libraries are optional extras."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from jaxrl.types import Array, Spec
 
 
 class Gymnax:
-    """`params` replace fields of the environment's default parameters."""
+    """A gymnax environment as a `JaxEnv`. `params` replace fields of its default parameters."""
 
     def __init__(self, name: str, **params: Any) -> None:
         import gymnax
@@ -41,7 +41,7 @@ class Gymnax:
 
 
 class Playground:
-    """`overrides` replace keys of the task's config. Playground's actions are in [-1, 1]."""
+    """A MuJoCo Playground task as a `JaxEnv`. `overrides` replace keys of the task's config."""
 
     def __init__(self, name: str, **overrides: Any) -> None:
         from mujoco_playground import registry
@@ -49,7 +49,7 @@ class Playground:
         # The Warp backend shares contact arrays between environments, so seeds would interact.
         overrides = {"impl": "jax", **overrides}
         self._env = registry.load(name, config_overrides=overrides)
-        bound = np.ones(self._env.action_size)
+        bound = np.ones(self._env.action_size)  # every task acts in [-1, 1]
         self.spec = Spec.create(_observation_dim(self.reset), -bound, bound)
         default_length = registry.get_default_config(name).episode_length
         self.time_limit = int(overrides.get("episode_length", default_length))
@@ -59,7 +59,7 @@ class Playground:
         return state, self._observation(state)
 
     def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array]:
-        # Its tasks write into these dicts, and the caller may still need the state from before.
+        # Playground's tasks write into these dicts, and the caller may still need the old state.
         state = state.replace(info=dict(state.info), metrics=dict(state.metrics))
         state = self._env.step(state, action)
         return state, self._observation(state), state.reward, state.done > 0
@@ -70,7 +70,7 @@ class Playground:
 
 
 def find(library: str, task: str) -> Callable[..., Any]:
-    """The factory for `gymnax/<task>` or `playground/<task>`."""
+    """Returns the factory for `gymnax/<task>` or `playground/<task>`."""
     module_name = "gymnax" if library == "gymnax" else "mujoco_playground"
     module = import_extra(module_name, f"{library}/{task}", package=library)
     tasks = module.registered_envs if library == "gymnax" else module.registry.ALL_ENVS

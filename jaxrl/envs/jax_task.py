@@ -1,4 +1,4 @@
-"""A JaxEnv as training sees it."""
+"""Wraps a `JaxEnv` in the interface that training uses."""
 
 import functools
 import math
@@ -13,6 +13,8 @@ from jaxrl.types import Array, Metrics
 
 
 class Episode(NamedTuple):
+    """An episode under way, in a form that a checkpoint can hold."""
+
     state: list[Array]  # the leaves of the environment's state, with random keys as plain data
     observation: Array  # (observation_dim,)
     elapsed: Array  # steps of the underlying environment
@@ -20,9 +22,9 @@ class Episode(NamedTuple):
 
 
 class JaxTask:
-    """Flat float32 observations, actions in [-1, 1], action repeat and the time limit.
+    """A `JaxEnv` with flat observations, actions in [-1, 1], action repeat and its time limit.
 
-    It is a static argument. Tasks around the same object are equal, and so share compiled code.
+    `jit` takes a task as a static argument. Tasks around one object are equal, and share code.
     """
 
     def __init__(self, env: JaxEnv, action_repeat: int = 1, time_limit: int | None = None) -> None:
@@ -46,7 +48,11 @@ class JaxTask:
     def step(
         self, episode: Episode, action: Array, key: Array
     ) -> tuple[Episode, Array, Array, Array]:
-        """Returns (episode, reward, terminated, done) after `action`, `(action_dim,)`."""
+        """Holds `action`, `(action_dim,)`, for `action_repeat` steps or until the episode ends.
+
+        Returns:
+            The episode, the sum of the rewards, `terminated` and `done`.
+        """
         scaled = self.spec.to_env_units(action)
 
         def again(repeat: Array, so_far: Any) -> Any:
@@ -62,14 +68,14 @@ class JaxTask:
         return jax.lax.fori_loop(1, self._action_repeat, again, first)
 
     def metrics(self, episode: Episode) -> Metrics:
-        """The environment's own scalars about an episode that has ended."""
-        own = (
-            self._env.metrics(self._unpack(episode.state)) if hasattr(self._env, "metrics") else {}
-        )
+        """Returns the environment's own scalars about an episode that has ended."""
+        if not hasattr(self._env, "metrics"):
+            return {}
+        own = self._env.metrics(self._unpack(episode.state))
         return {name: jnp.asarray(x, jnp.float32).reshape(()) for name, x in own.items()}
 
     def try_out(self) -> None:
-        """Traces a reset and a step."""
+        """Traces a reset and a step, so that a broken environment raises before training begins."""
 
         def first_step() -> None:
             key = jax.random.key(0, impl="threefry2x32")
@@ -78,7 +84,7 @@ class JaxTask:
         jax.eval_shape(first_step)
 
     def close(self) -> None:
-        """There is nothing to release; this lets a JaxTask be closed like a HostEnv."""
+        """Does nothing. Exists so that a `JaxTask` can be closed like a `HostEnv`."""
 
     def _step_once(
         self, before: Episode, action: Array, key: Array
@@ -97,7 +103,7 @@ class JaxTask:
         if flat.size != self.spec.observation_dim:
             raise UserError(
                 f"The environment gave {flat.size} observed values, but its spec says "
-                f"{self.spec.observation_dim}."
+                f"{self.spec.observation_dim}. Make the two agree."
             )
         return flat
 

@@ -1,4 +1,4 @@
-"""The two shapes in which an environment can be offered to training."""
+"""The two interfaces that an environment can have: one for the host, and one for JAX."""
 
 from typing import Any, Protocol, runtime_checkable
 
@@ -11,38 +11,58 @@ class Adapter(Protocol):
     """A library's host environment, with raw observations and actions in its own units."""
 
     spec: Spec
-    time_limit: int | None  # the one that it enforces itself, if that is known
+    time_limit: int | None  # in steps, if the environment is known to enforce one
 
     def reset(self, seed: int) -> Any:
         """Starts the episode that `seed` determines, and returns its first observation."""
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool]:
-        """Returns (observation, reward, terminated, truncated)."""
+        """Takes one simulator step. Returns (observation, reward, terminated, truncated)."""
 
     def metrics(self) -> dict[str, float]:
-        """What the environment has to say about the episode so far."""
+        """Returns the environment's own measurements of the episode so far, by name."""
 
     def render(self) -> tuple[np.ndarray, float]:
-        """A picture `(height, width, 3)`, and the seconds that a step stands for."""
+        """Returns a picture `(height, width, 3)`, and the simulated seconds that a step takes."""
 
     def close(self) -> None: ...
 
 
 @runtime_checkable
 class JaxEnv(Protocol):
-    """Two pure functions for one environment. `state` is any pytree of arrays.
+    """An environment written in JAX, as two pure functions for a single instance.
 
-    It may also have `metrics(state)`, a dict of scalars about an episode that has ended.
+    Training adds `vmap` and `jit`. An optional method `metrics(state)` may return a dict of scalars
+    about an episode that has ended, which evaluations log.
+
+    Attributes:
+        spec: The observations and actions, from `Spec.create` or `Spec.discrete`.
+        time_limit: The steps after which training cuts an episode off. `step` need not count
+            them, and reaching the limit is not a termination.
     """
 
-    spec: Spec  # see Spec.create
-    time_limit: int  # in steps; it is enforced for you, and is not a termination
+    spec: Spec
+    time_limit: int
 
     def reset(self, key: Array) -> tuple[Any, Array]:
-        """Returns (state, observation `(observation_dim,)`)."""
+        """Starts an episode.
+
+        Args:
+            key: A JAX random key.
+
+        Returns:
+            The state, which is any pytree of arrays, and the observation `(observation_dim,)`.
+        """
 
     def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array]:
-        """Returns (state, observation, reward, terminated), for an action in the env's own units.
+        """Takes one step. Must not reset: when an episode ends, return its last observation.
 
-        It never resets: the observation that ends an episode is that episode's last.
+        Args:
+            state: The state that `reset` or the previous `step` returned.
+            action: `spec.action_shape`, in the environment's own units. An integer if discrete.
+            key: A new JAX random key.
+
+        Returns:
+            The new state, the observation `(observation_dim,)`, the scalar reward, and a scalar
+            bool that says whether the episode has terminated.
         """

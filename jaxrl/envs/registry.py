@@ -1,4 +1,4 @@
-"""Turns an environment's name into something that makes it, in any process."""
+"""Turns an environment's name into an `EnvMaker`, which makes it in any process."""
 
 import contextlib
 import dataclasses
@@ -23,22 +23,39 @@ _FORMS = "Use domain-task (cheetah-run), a Gymnasium id (Pendulum-v1) or module:
 
 
 class Tried(NamedTuple):
+    """The facts that `EnvMaker.try_out` learns about an environment."""
+
     spec: Spec
-    time_limit: int | None
+    time_limit: int | None  # in agent steps
     is_on_host: bool
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvMaker:
-    """Call it for a new environment. It can be sent to a worker process."""
+    """A callable that makes new environments, and can be sent to a worker process.
+
+    Get one from `env_maker`.
+
+    Attributes:
+        name: The environment's name, as in `--env_name`.
+        factory: Makes the library's own environment.
+        action_repeat: The number of simulator steps for which each action is held.
+        time_limit: The simulator steps after which an episode is cut off, if any.
+        variant: The factory's arguments as text, which tell apart the makers of one job.
+    """
 
     name: str
     factory: Callable[[], Any]
     action_repeat: int
     time_limit: int | None
-    variant: str = ""  # its arguments as text, which tell it from the others of a job
+    variant: str = ""
 
     def __call__(self) -> "HostEnv | JaxTask":
+        """Returns a new environment: a `JaxTask` if it is written in JAX, or else a `HostEnv`.
+
+        Raises:
+            UserError: If the factory fails, or returns something that is not an environment.
+        """
         prepare_mujoco()
         try:
             env = self.factory()
@@ -55,7 +72,7 @@ class EnvMaker:
             from jaxrl.envs.gym import GymAdapter
 
             return HostEnv(GymAdapter(env), self.action_repeat, self.time_limit)
-        if hasattr(env, "action_spec"):  # second, because Gymnasium wrappers may pass it through
+        if hasattr(env, "action_spec"):  # checked last, as Gymnasium wrappers may pass it through
             return HostEnv(control_suite.ControlAdapter(env), self.action_repeat, self.time_limit)
         raise UserError(
             f"{self.name} returned a {type(env).__name__}. It must return a gymnasium.Env, a "
@@ -63,12 +80,23 @@ class EnvMaker:
         )
 
     def changed(self, kwargs: Mapping[str, Any] | None) -> "EnvMaker":
-        """With these arguments in place of its own."""
+        """Returns a maker that calls the factory with some other arguments.
+
+        Args:
+            kwargs: The arguments to add or replace. None changes nothing.
+        """
         factory = functools.partial(self.factory, **(kwargs or {}))
         return dataclasses.replace(self, factory=factory, variant=f"{self.variant} {kwargs}")
 
     def try_out(self) -> "Tried":
-        """What the environment is like, once a step has shown that the interface is kept to."""
+        """Makes one environment, resets and steps it, and closes it again.
+
+        Returns:
+            The environment's spec, its time limit in agent steps, and whether it runs on the host.
+
+        Raises:
+            UserError: If the environment cannot be made, or does not keep to its interface.
+        """
         with contextlib.closing(self()) as env:
             try:
                 env.try_out()
@@ -80,7 +108,7 @@ class EnvMaker:
                 ) from error
             except UserError:
                 raise
-            except Exception:  # trouble in one episode is for the run that meets it to report
+            except Exception:  # may be bad luck in one episode, so the run that meets it reports it
                 pass
             return Tried(env.spec, env.longest_episode, isinstance(env, HostEnv))
 
@@ -91,7 +119,19 @@ def env_maker(
     action_repeat: int = 1,
     time_limit: int | None = None,
 ) -> EnvMaker:
-    """The maker for `name`. `kwargs` go to the task, to `gymnasium.make` or to the factory."""
+    """Finds an environment by name, and returns a callable that makes it.
+
+    Args:
+        name: A dm_control task (`cheetah-run`), a Gymnasium id (`Pendulum-v1`), `module:factory`,
+            or any other name that `--env_name` takes.
+        kwargs: Arguments for the dm_control task, for `gymnasium.make` or for the factory.
+        action_repeat: The number of simulator steps for which each action is held.
+        time_limit: The simulator steps after which an episode is cut off. The environment's own
+            limit still applies.
+
+    Raises:
+        UserError: If the name is unknown, or a count is below 1.
+    """
     for key, count in {"action_repeat": action_repeat, "time_limit": time_limit}.items():
         if count is not None and count < 1:
             raise UserError(f"{key} is {count}, but must be 1 or more.")
@@ -101,12 +141,12 @@ def env_maker(
 
 
 def make_the_same(first: EnvMaker, second: EnvMaker) -> bool:
-    """Whether two makers of one job have the same task and arguments."""
+    """Returns whether two makers of one job have the same task and arguments."""
     return dataclasses.replace(first, factory=second.factory) == second
 
 
 def is_built_in(make_env: EnvMaker) -> bool:
-    """Whether the environment is one of ours, dm_control's or Gymnasium's own."""
+    """Returns whether the environment comes with jaxrl, dm_control or Gymnasium."""
     if ":" in make_env.name:
         return False
     specs = getattr(make_env.factory, "args", ())
@@ -115,6 +155,7 @@ def is_built_in(make_env: EnvMaker) -> bool:
 
 
 def _find(name: str) -> Callable[..., Any]:
+    """Returns the factory that an environment's name stands for."""
     if ":" in name:
         module, _, member = name.partition(":")
         if member.isidentifier():
@@ -141,7 +182,7 @@ def _find(name: str) -> Callable[..., Any]:
     import gymnasium
 
     if name in gymnasium.registry:
-        # The spec and not the id, so that workers also know what the user's script registered.
+        # Pass the spec, since a worker would not know an id that the user's script registered.
         return functools.partial(gymnasium.make, gymnasium.spec(name))
     known = [*gymnasium.registry, *control_suite.task_names(), *speed_tasks.NAMES, "sokoban"]
     error = unknown_name("environment", name, known, hint=_FORMS)

@@ -20,7 +20,7 @@ MOST_UNEXPLAINED_LOSSES = 2
 
 
 class SimulatorPool:
-    """Processes that any number of `SharedMemory` groups share. Only one thread may use it."""
+    """Processes that several `SharedMemory` groups share. Use a pool from one thread only."""
 
     def __init__(
         self, processes: int, timeout: float, niceness: int = 0, may_fork: bool = False
@@ -28,7 +28,7 @@ class SimulatorPool:
         """Starts the processes.
 
         Args:
-            processes: How many.
+            processes: The number of processes.
             timeout: The seconds after which one environment's call counts as hung; 0 for never.
             niceness: How far below this process's priority they run.
             may_fork: Whether they may be forked from this process.
@@ -46,13 +46,15 @@ class SimulatorPool:
         return self._groups[-1]
 
     def replace(self, rank: int, loss: ProcessLost) -> None:
-        """Starts process `rank` anew, and brings all but the environment at fault up to date."""
+        """Starts process `rank` anew, and restores its environments, except the one at fault."""
         unexplained = 0
         while True:
             if loss.culprit:
                 group, env = loss.culprit
                 self._groups[group].note(({env: Crash(str(loss))}, {}))
-            elif (unexplained := unexplained + 1) > MOST_UNEXPLAINED_LOSSES:
+            else:
+                unexplained += 1
+            if unexplained > MOST_UNEXPLAINED_LOSSES:
                 raise UserError(
                     f"The simulators cannot be started in a process of their own, which {loss}. "
                     "--env_workers 0 runs them in the training process."
@@ -78,14 +80,14 @@ class SharedMemory:
     """A `VectorEnv` whose environments step side by side, between `send` and `receive`."""
 
     def __init__(self, pool: SimulatorPool, number: int, spec: Spec, homes: np.ndarray) -> None:
-        """`homes` is `(envs,)`, and names each environment's process. Use `pool.vector_env`."""
+        """Is called by `pool.vector_env`. `homes` has each environment's process, `(envs,)`."""
         self._pool, self._number, self._spec, self._homes = pool, number, spec, homes
         self._ranks = np.unique(homes).tolist()
         layout = board_layout(spec, len(homes))
         self.file = shared_memory_file("jaxrl-simulators", layout.itemsize)
         self._board = mapped(self.file, layout)
         self._steps = blank_steps(self._board)
-        # All that a new process needs to bring the environments back.
+        # A replacement process restores the environments from these records.
         self._makers: dict[int, EnvMaker] = {}
         self._seeds: dict[int, int] = {}  # of the episodes under way
         self._actions = ActionLog(len(homes), spec.action_dim)

@@ -1,4 +1,4 @@
-"""A process that steps simulators, seen from both sides.
+"""A process that steps simulators: the parent's handle, and the code that the child runs.
 
 Results travel through shared memory. The pipe only wakes the other side, and carries what is rare:
 an environment's maker, an episode's seed, a crash.
@@ -28,11 +28,11 @@ News = tuple[dict[int, Crash], dict[int, Mapping[str, float]]]  # crashes and me
 
 
 class Replay(NamedTuple):
-    """An episode to be played again in a new process."""
+    """An episode to be played again in a new process, and a way to check the replay."""
 
     seed: int
     actions: np.ndarray  # (steps, action_dim)
-    known_steps: int  # after this many, it gave `observation`; -1 if it has given none
+    known_steps: int  # the steps after which the episode gave `observation`; -1 if it gave none
     observation: np.ndarray
 
 
@@ -50,10 +50,13 @@ def mapped(descriptor: int, layout: np.dtype) -> np.ndarray:
 
 
 class SimulatorProcess:
-    """Answers requests in order. Each request is for one group of environments, by its number."""
+    """The parent's handle on a simulator process, which answers requests in order.
+
+    Each request is for one group of environments, and names the group by its number.
+    """
 
     def __init__(self, timeout: float, niceness: int, may_fork: bool) -> None:
-        """A call that takes over `timeout` seconds is a hang; 0 waits for ever."""
+        """Starts the process. A call of over `timeout` seconds is a hang, unless that is 0."""
         self._timeout = timeout
         self._beacon = Beacon()
         main = functools.partial(_serve, self._beacon, niceness)
@@ -65,7 +68,7 @@ class SimulatorProcess:
         self._replies: dict[int, News] = {}
 
     def attach(self, group: int, spec: Spec, envs: int, own: np.ndarray, board: int) -> None:
-        """Shares a group's `board`, an open file. The process runs its `own` environments."""
+        """Sends the process a group's `board`, an open file, and the indices `own` to run."""
         self.tell(group, "attach", spec, envs, own)
         with contextlib.suppress(ConnectionError):
             reduction.send_handle(self._child.connection, board, None)
@@ -91,6 +94,7 @@ class SimulatorProcess:
         self._child.connection.close()
 
     def close(self) -> str:
+        """Waits for the process to end, and returns words that say how it ended."""
         return self._child.close()
 
     def _next_reply(self) -> News:
@@ -108,7 +112,7 @@ class SimulatorProcess:
 
 
 class _Group:
-    """The process's share of one group's environments."""
+    """The environments of one group that this process runs. Methods are the commands it takes."""
 
     def __init__(self, board: int, announce: Any, spec: Spec, envs: int, own: np.ndarray) -> None:
         self._own, self._board = own, mapped(board, board_layout(spec, envs))

@@ -5,7 +5,7 @@ The tasks are those of Rezaei-Shoshtari et al. (2023, arXiv:2211.15457).
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 from xml.etree import ElementTree
 
 from jaxrl.envs import control_suite
@@ -21,16 +21,26 @@ class Parameters:
 
 
 def speed_reward(velocity: float, speed: float) -> float:
-    """1 at `speed` and beyond, in its direction, falling linearly through 0.1 at rest to 0."""
+    """Returns a reward that is linear in `velocity`: 0.1 at rest, 1 at `speed`, within [0, 1]."""
     return min(max(REWARD_AT_REST + (1 - REWARD_AT_REST) * velocity / speed, 0.0), 1.0)
+
+
+class _Stretch(NamedTuple):
+    """A number in the model's XML that changes with the body's length."""
+
+    tag: str
+    element_name: str
+    attribute: str
+    entry: int  # the number's place within the attribute
+    sign: int
 
 
 @dataclasses.dataclass(frozen=True)
 class _Domain:
-    task: str  # the suite's, whose episodes and observations are kept
-    length: float
-    # Elements by tag and name, with the attribute and the entry of it that grow with the length.
-    stretched: tuple[tuple[str, str, str, int, int], ...]  # the last number is the sign
+    task: str  # the suite's task, whose episodes and observations are kept
+    length: float  # in the suite's model
+    stretched: tuple[_Stretch, ...]
+    # Takes the physics, the suite's own reward function and the target speed.
     reward: Callable[[Any, Callable[[Any], float], float], float]
 
 
@@ -39,9 +49,11 @@ _DOMAINS = {
         "run",
         0.5,
         (
-            *(("geom", "torso", "fromto", 0, -1), ("geom", "torso", "fromto", 3, 1)),
-            *(("body", "bthigh", "pos", 0, -1), ("body", "fthigh", "pos", 0, 1)),
-            ("geom", "head", "pos", 0, 1),
+            _Stretch("geom", "torso", "fromto", 0, -1),
+            _Stretch("geom", "torso", "fromto", 3, 1),
+            _Stretch("body", "bthigh", "pos", 0, -1),
+            _Stretch("body", "fthigh", "pos", 0, 1),
+            _Stretch("geom", "head", "pos", 0, 1),
         ),
         lambda physics, own, speed: speed_reward(physics.speed(), speed),
     ),
@@ -49,8 +61,10 @@ _DOMAINS = {
         "stand",
         0.3,
         (
-            *(("geom", "torso", "size", 1, 1), ("body", "torso", "pos", 2, 1)),
-            *(("body", "right_thigh", "pos", 2, -1), ("body", "left_thigh", "pos", 2, -1)),
+            _Stretch("geom", "torso", "size", 1, 1),
+            _Stretch("body", "torso", "pos", 2, 1),
+            _Stretch("body", "right_thigh", "pos", 2, -1),
+            _Stretch("body", "left_thigh", "pos", 2, -1),
         ),
         lambda physics, own, speed: (
             own(physics) * (5 * speed_reward(physics.horizontal_velocity(), speed) + 1) / 6
@@ -60,9 +74,11 @@ _DOMAINS = {
         "spin",
         0.16,
         (
-            ("geom", "distal", "fromto", 5, -1),
-            *(("geom", "fingertip", "fromto", 2, -1), ("geom", "fingertip", "fromto", 5, -1)),
-            *(("site", "touchtop", "pos", 2, -1), ("site", "touchbottom", "pos", 2, -1)),
+            _Stretch("geom", "distal", "fromto", 5, -1),
+            _Stretch("geom", "fingertip", "fromto", 2, -1),
+            _Stretch("geom", "fingertip", "fromto", 5, -1),
+            _Stretch("site", "touchtop", "pos", 2, -1),
+            _Stretch("site", "touchbottom", "pos", 2, -1),
         ),
         lambda physics, own, speed: speed_reward(physics.hinge_velocity(), speed),
     ),
@@ -71,7 +87,7 @@ NAMES = tuple(f"{domain}-speed" for domain in _DOMAINS)
 
 
 def load(name: str, **given: Any) -> Any:
-    """The dm_control environment `<domain>-speed`, given its `speed` and `length`."""
+    """Returns the dm_control environment `<domain>-speed`. `given` may set speed and length."""
     domain_name = name.removesuffix("-speed")
     domain, parameters = _DOMAINS[domain_name], checked(Parameters, given, f"option of {name}")
     env = control_suite.load(f"{domain_name}-{domain.task}")

@@ -1,4 +1,4 @@
-"""Many host environments behind one interface of arrays, and those that run in this process."""
+"""`VectorEnv`, which steps many host environments, and its in-process versions."""
 
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ from jaxrl.types import Spec
 
 
 class Crash(NamedTuple):
-    """Why an environment gave no result."""
+    """The reason why an environment gave no result."""
 
     reason: str  # continues "Its environment ...", as in "raised ValueError: ..."
     traceback: str = ""
@@ -31,22 +31,25 @@ class Steps(NamedTuple):
 
 
 class VectorEnv(Protocol):
-    """Environments of one `Spec`, which are known by their index and made on first use."""
+    """Environments that share a `Spec`. Each has an index, and is made on its first reset."""
 
     def assign(self, index: int, make_env: EnvMaker) -> None:
-        """Sets an environment's task. It is made anew only if that is another one."""
+        """Sets the task of environment `index`, which is made anew only if the task differs."""
 
     def reset(self, index: np.ndarray, seeds: np.ndarray) -> Steps:
-        """Starts an episode in the `(count,)` environments named, from their `(count,)` seeds."""
+        """Starts an episode in each environment of `index`. Both arguments are `(count,)`."""
 
     def send(self, index: np.ndarray, actions: np.ndarray) -> None:
-        """Starts a step of the environments named. `actions` is `(envs, action_dim)`, of all."""
+        """Starts a step of the environments in `index`.
+
+        `actions` is `(envs, action_dim)`, with a row for every environment, stepped or not.
+        """
 
     def receive(self) -> Steps:
-        """Waits for the step that `send` started."""
+        """Waits for the step that `send` started, and returns its results."""
 
     def close(self) -> None:
-        """Closes the environments. One that is reset after this is made anew."""
+        """Closes the environments. A later reset makes an environment anew."""
 
 
 MakeVectorEnv = Callable[[Spec, int], VectorEnv]  # from a spec and a number of environments
@@ -72,7 +75,7 @@ def blank_steps(board: np.ndarray) -> Steps:
 class InProcess:
     """A `VectorEnv` that steps its environments one after another, within `receive`.
 
-    It survives an environment that raises, but not one that hangs or ends the process.
+    An environment that raises is reported as a crash. One that hangs or exits stops them all.
     """
 
     def __init__(
@@ -82,7 +85,15 @@ class InProcess:
         announce: Callable[[int], None] = lambda env: None,
         board: np.ndarray | None = None,
     ) -> None:
-        """`announce` hears of each call, as a `Beacon` does. A shared `board` gets the results."""
+        """Prepares room for the environments, without making any.
+
+        Args:
+            spec: The spec that all of the environments have.
+            envs: The number of environments.
+            announce: Is called with an environment's index before that environment runs, and
+                with `IDLE` after the last one.
+            board: Shared memory with the `board_layout`, to write the results into.
+        """
         self._steps = blank_steps(
             np.zeros((), board_layout(spec, envs)) if board is None else board
         )
@@ -151,7 +162,7 @@ class Borrowed(InProcess):
 
 
 class ActionLog:
-    """The actions of each environment's episode so far. With its seed, they determine its state."""
+    """Each environment's actions in its current episode, from which a replay restores it."""
 
     def __init__(self, envs: int, action_dim: int) -> None:
         self._actions = np.zeros((1024, envs, action_dim), np.float32)
@@ -161,7 +172,7 @@ class ActionLog:
         self._lengths[index] = 0
 
     def append(self, index: np.ndarray, actions: np.ndarray) -> None:
-        """Logs the named environments' rows of `(envs, action_dim)` actions."""
+        """Logs the rows `index` of `actions`, which is `(envs, action_dim)`."""
         if self._lengths.max() == len(self._actions):
             self._actions = np.concatenate([self._actions, np.zeros_like(self._actions)])
         self._actions[self._lengths[index], index] = actions[index]

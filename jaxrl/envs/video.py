@@ -10,14 +10,15 @@ from typing import Any
 from jaxrl.errors import UserError, describe
 from jaxrl.system.plugins import import_extra
 
-# Viewers show a GIF's frames for at least 20 ms, so a faster simulator's are thinned out.
+# Viewers show a GIF's frames for at least 20 ms, so a faster simulator's frames are thinned out.
 SHORTEST_FRAME_SECONDS = 0.03
 
 
 def drop_a_missing_renderer() -> None:
-    """MuJoCo cannot even be imported if the renderer that MUJOCO_GL names is missing.
+    """Sets MUJOCO_GL to "off" if the renderer that it names is missing.
 
-    Then it is turned off, since the environment may not need it, and one that does will say so.
+    MuJoCo could not even be imported otherwise, although the environment may not need a renderer.
+    An environment that does need one reports that when it is filmed.
     """
     trial = [sys.executable, "-c", "import mujoco; from dm_control import _render"]
     if subprocess.run(trial, capture_output=True, check=False).returncode:
@@ -25,6 +26,7 @@ def drop_a_missing_renderer() -> None:
 
 
 def require_writable(path: Path) -> None:
+    """Raises `UserError` unless `path` is a new file in a format that can be written."""
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise UserError(f"The video {path.name} must end in .gif or .mp4.")
     if path.suffix.lower() == ".mp4":
@@ -34,7 +36,7 @@ def require_writable(path: Path) -> None:
 
 
 class Film:
-    """Takes pictures until it is finished, and none without a path. The file appears only whole."""
+    """A video being recorded, which appears at its path on `finish`. No path records nothing."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -42,12 +44,12 @@ class Film:
         self._steps, self._every = 0, 1
 
     def shoot(self, env: Any) -> None:
-        """Call it at every step."""
+        """Adds a picture of `env` if one is due. Must be called at every step."""
         self._steps += 1
         if self._path is None or (self._steps - 1) % self._every:
             return
         if not hasattr(env, "render"):
-            raise UserError("An environment that is written in JAX cannot be filmed.")
+            raise UserError("An environment written in JAX cannot be filmed. Leave out --video.")
         try:
             picture, seconds = env.render()
         except Exception as error:
@@ -62,13 +64,14 @@ class Film:
             raise UserError(f"Cannot write {self._path}: {error.strerror or error}.") from error
 
     def finish(self) -> None:
+        """Completes the file. Later calls of `shoot` do nothing."""
         if self._path and self._writer:
             self._writer.close()
             _unfinished(self._path).rename(self._path)
         self._path = self._writer = None
 
     def close(self) -> None:
-        """Drops a film that was not finished."""
+        """Deletes the partial file of a film that was not finished."""
         if self._path and self._writer:
             self._writer.close()
             _unfinished(self._path).unlink(missing_ok=True)

@@ -1,1 +1,1 @@
-"""Stored policies: loading, exporting, scoring, and recording datasets with them."""
+"""Loads, exports and scores stored policies, and records datasets with them."""

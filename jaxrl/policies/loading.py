@@ -1,4 +1,4 @@
-"""`jaxrl.load_policy`: one run's policy from a result folder or an exported file."""
+"""Loads one run's policy from a result folder or an exported file, and exports policies."""
 
 import os
 import sys
@@ -24,33 +24,56 @@ _ENV_SETTINGS = ("env_name", "env_kwargs", "action_repeat", "max_episode_steps")
 
 
 class Policy:
-    """A function from raw observations to deterministic actions in the environment's own units."""
+    """A function from raw observations to deterministic actions in the environment's own units.
+
+    Get one from `load_policy`.
+
+    Attributes:
+        agent: The algorithm, with its hyperparameters.
+        state: The agent's networks.
+        spec: The observations and actions that the policy was trained with.
+        step: The training step at which the networks were saved.
+        description: The run's seed, and config.json's entries on the agent and the environment.
+    """
 
     def __init__(
         self, agent: Agent, state: State, spec: Spec, step: int, description: dict[str, Any]
     ) -> None:
-        self.description = description  # its seed, and what config.json says of agent and spaces
+        self.description = description
         self.agent, self.state, self.spec, self.step = agent, jax.device_put(state), spec, step
         self._act = jax.jit(lambda state, flat: agent.act(state, spec.normalize(flat)))
 
     def __call__(self, observations: Any) -> np.ndarray:
-        """One observation gives `action_shape`, and a batch gives `(..., *action_shape)`.
+        """Returns the deterministic action for one observation, or for each in a batch.
 
-        Observations are as the environment gives them, dicts included, or already flattened to
-        `(..., observation_dim)`. A discrete action is an integer.
+        Args:
+            observations: As the environment gives them, dicts included, or already flattened to
+                `(..., observation_dim)`.
+
+        Returns:
+            `(..., *action_shape)`, in the environment's units. A discrete action is an integer.
+
+        Raises:
+            UserError: If the observations have other keys or shapes than the policy takes.
         """
         actions = self.spec.to_env_units(self.act(self._flatten(observations)))
         return actions if self.spec.is_discrete else actions.astype(np.float32)
 
     def act(self, observations: np.ndarray) -> np.ndarray:
-        """Flat `(..., observation_dim)` to `(..., action_dim)` as the agent gives them."""
+        """Returns deterministic actions in the agent's units, not the environment's.
+
+        Args:
+            observations: Flat observations `(..., observation_dim)`, not yet normalised.
+
+        Returns:
+            `(..., action_dim)`, in [-1, 1], or one-hot if actions are discrete.
+        """
         return np.asarray(self._act(self.state, observations))
 
     def _flatten(self, observations: Any) -> np.ndarray:
         spec = self.spec
-        is_flat = isinstance(observations, np.ndarray | jax.Array) and observations.shape[-1:] == (
-            spec.observation_dim,
-        )
+        is_array = isinstance(observations, np.ndarray | jax.Array)
+        is_flat = is_array and observations.shape[-1:] == (spec.observation_dim,)
         try:
             if is_flat and spec.observation_parts[0].path:
                 return np.asarray(observations, np.float32)
@@ -71,10 +94,21 @@ def load_policy(
     *,
     best: str | None = None,
 ) -> Policy:
-    """The policy of `seed` at its newest intact checkpoint, or at the checkpoint of `step`.
+    """Loads a trained policy. Needs no simulator and no dataset.
 
-    `save_dir` may also be a file from `jaxrl export`. Only a folder of several seeds needs `seed`.
-    For a regressor, `best` chooses the model with the lowest validation loss of that name.
+    Args:
+        save_dir: A result folder, or a file from `jaxrl export`.
+        seed: The run to load. Only a folder with several seeds needs it.
+        step: The step of a kept checkpoint. The default is the newest intact one.
+        best: For a regressor, the name of a validation loss: "total", "action", "value" or "td".
+            Loads the model at which that loss was lowest.
+
+    Returns:
+        A function from raw observations to deterministic actions.
+
+    Raises:
+        UserError: If the seed or checkpoint is missing or damaged, or if loading would import code
+            that lies inside the folder.
     """
     folder = result_folder(save_dir)
     if folder.path.is_file() and best is None:
@@ -89,27 +123,37 @@ def load_policy(
     shapes, arrays, step = state_shapes(agent, spec), checkpoint.arrays(), checkpoint.step
     if best is not None:
         shapes = {name: net.replace(opt_state=None) for name, net in shapes.items()}
-        if not (arrays := under_prefix(f"env/best/{best}", arrays)):
+        arrays = under_prefix(f"env/best/{best}", arrays)
+        if not arrays:
             raise UserError(
-                f"{folder.path} has no model that is best by {best!r}. A regressor keeps one by "
-                "total, action, value and td, from the step of its validation_interval on."
+                f"{folder.path} has no model that is best by {best!r}. Only regressors keep best "
+                "models, by total, action, value and td, once they have been validated."
             )
         step = int(arrays["step"])
     state = from_named(shapes, under_prefix("state", arrays))
     description = {key: config[key] for key in ("algo", "hyperparameters", "spec")}
-    description["settings"] = {key: config["settings"].get(key) for key in _ENV_SETTINGS}
+    settings = {key: config["settings"].get(key) for key in _ENV_SETTINGS}
     if changes := config["settings"].get("eval_env_kwargs"):
-        description["settings"]["env_kwargs"] = (
-            description["settings"]["env_kwargs"] or {}
-        ) | changes
-    return Policy(agent, state, spec, step, description | {"seed": seed})
+        settings["env_kwargs"] = (settings["env_kwargs"] or {}) | changes
+    return Policy(agent, state, spec, step, description | {"settings": settings, "seed": seed})
 
 
 def export_policy(policy: Policy, path: str | os.PathLike[str]) -> Path:
-    """Writes a new file that holds only what acting needs, and which `load_policy` opens."""
+    """Writes a policy to a single file, with only the weights that acting needs.
+
+    Args:
+        policy: A policy from `load_policy`.
+        path: The new file, which `load_policy` can open without the result folder.
+
+    Returns:
+        The path of the file.
+
+    Raises:
+        UserError: If the file exists already.
+    """
     if not isinstance(policy, Policy):
         raise UserError(
-            "export_policy takes what load_policy returns, and then the new file's path."
+            "The first argument must be a Policy. Call export_policy(load_policy(folder), path)."
         )
     path = user_path(path)
     if path.exists():
@@ -145,8 +189,8 @@ def _needed_to_act(agent: Agent, state: State, spec: Spec) -> State:
     for name in list(state):
         without = {key: net for key, net in state.items() if key != name}
         net = state[name].replace(opt_state=None)
-        trials = (without, *(without | {name: x} for x in (net.replace(target=None), net)))
-        state = next(filter(suffices, trials), state)
+        smallest_first = without, without | {name: net.replace(target=None)}, without | {name: net}
+        state = next(filter(suffices, smallest_first), state)
     return state
 
 
@@ -156,7 +200,10 @@ def _agent_and_spec(description: Mapping[str, Any]) -> tuple[Agent, Spec]:
 
 
 def refuse_code_from(folder: Path, description: Mapping[str, Any]) -> None:
-    """A folder may come from anyone, so an agent or network inside it is never imported."""
+    """Raises `UserError` if `description` names an agent or network that lies inside `folder`.
+
+    A folder may come from anyone, so its code is used only if the user has imported it already.
+    """
     for reference in references_in([description.get(x) for x in ("algo", "hyperparameters")]):
         package = reference.partition(":")[0].partition(".")[0]
         if package not in sys.modules and lies_within(reference, folder):

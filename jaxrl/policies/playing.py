@@ -14,7 +14,7 @@ from jaxrl.envs.host import Step
 from jaxrl.envs.jax_task import JaxTask
 from jaxrl.envs.rounds import play_round
 from jaxrl.envs.vector import Borrowed, VectorEnv
-from jaxrl.errors import UserError, describe
+from jaxrl.errors import UserError, describe, plural
 from jaxrl.policies.loading import Policy
 from jaxrl.streams import Stream, stream_key
 from jaxrl.system.plugins import is_users_own
@@ -22,7 +22,7 @@ from jaxrl.types import Batch, Spec
 
 LONGEST_EPISODE = 1_000_000
 
-# From a flat observation, the episode's seed and the step in it, to an action in [-1, 1].
+# Takes a flat observation, the episode's seed and the step's number. Returns an action in [-1, 1].
 Actor = Callable[[np.ndarray, int, int], np.ndarray]
 
 
@@ -36,14 +36,24 @@ class EnvChoice(NamedTuple):
 
 
 def env_settings(flags: EnvFlags, stored: Mapping[str, Any], source: Path | None) -> EnvChoice:
-    """The environment that was `stored` with the policies in `source`, unless another is named."""
-    is_same = flags.env_name in (None, stored.get("env_name"))
-    name, kwargs, repeat, limit = (
-        getattr(flags, key) or (stored.get(key) if is_same else None)
-        for key in ("env_name", "env_kwargs", "action_repeat", "max_episode_steps")
-    )
-    if is_same and flags.env_kwargs:
-        kwargs = (stored.get("env_kwargs") or {}) | flags.env_kwargs
+    """Chooses the environment to play in: the stored one, unless the flags name another.
+
+    Args:
+        flags: The command's flags, which override the stored settings.
+        stored: The settings that were saved with the policies.
+        source: The folder or file that the policies come from.
+
+    Raises:
+        UserError: If there is no environment, or the stored one is code that may not be trusted.
+    """
+    if flags.env_name not in (None, stored.get("env_name")):
+        stored = {}  # another environment's settings do not apply
+    name = flags.env_name or stored.get("env_name")
+    repeat = flags.action_repeat or stored.get("action_repeat")
+    limit = flags.max_episode_steps or stored.get("max_episode_steps")
+    kwargs = stored.get("env_kwargs")
+    if flags.env_kwargs:
+        kwargs = (kwargs or {}) | flags.env_kwargs
     if name is None:
         raise UserError("There is no environment to play in. Give --env_name.")
     if ":" in name and flags.env_name is None and not is_users_own(name, source):
@@ -55,12 +65,11 @@ def env_settings(flags: EnvFlags, stored: Mapping[str, Any], source: Path | None
 
 
 def actor_of(policy: Policy, spec: Spec, explore: bool = False) -> Actor:
-    """The policy in an environment of `spec`, if it fits there."""
-    theirs, ours = ((x.observation_dim, x.action_dim) for x in (policy.spec, spec))
-    if theirs != ours or policy.spec.is_discrete != spec.is_discrete:
+    """Returns an `Actor` for an environment of `spec`. Raises `UserError` if the sizes differ."""
+    if _sizes(policy.spec) != _sizes(spec):
         raise UserError(
-            f"The policy has {theirs} observed values and actions, but the environment has {ours}, "
-            "or another kind of action. Check --env_name."
+            f"The policy has {_sizes(policy.spec)}, but the environment has {_sizes(spec)}. "
+            "Check --env_name."
         )
 
     @jax.jit
@@ -73,10 +82,15 @@ def actor_of(policy: Policy, spec: Spec, explore: bool = False) -> Actor:
             action = np.asarray(sample(policy.state, observation, np.uint32(seed), step))
         else:
             action = policy.act(observation)
-        # Through the environment's units, as a policy that trained without one has its own bounds.
+        # A policy trained on a dataset alone has its own bounds, so go by the environment's units.
         return spec.from_env_units(policy.spec.to_env_units(action[None]))[0]
 
     return act
+
+
+def _sizes(spec: Spec) -> str:
+    action = "discrete action" if spec.is_discrete else "continuous action value"
+    return f"{plural(spec.observation_dim, 'observed value')} and {plural(spec.action_dim, action)}"
 
 
 def play(
@@ -85,9 +99,19 @@ def play(
     watch: Callable[[Any], None] = lambda env: None,
     hear: Callable[[Mapping[str, float]], None] = lambda metrics: None,
 ) -> Iterator[Batch]:
-    """An episode `(steps, ...)` for each actor and seed.
+    """Plays episodes one after another, in one environment.
 
-    `watch(env)` comes before each step, and `hear` gets the environment's metrics of each episode.
+    Args:
+        make_env: Makes the environment, on the host or in JAX.
+        episodes: The actor and the seed of each episode.
+        watch: Is called with the environment before each step.
+        hear: Is called with the environment's own metrics after each episode.
+
+    Yields:
+        Each episode's transitions, `(steps, ...)`. Masks and dones are bool.
+
+    Raises:
+        UserError: If an episode fails or never ends.
     """
     with contextlib.closing(make_env()) as made:
         env = _SteppedFromTheHost(made) if isinstance(made, JaxTask) else made

@@ -53,6 +53,7 @@ def record(output: str, settings: RecordSettings) -> Path:
 def _checkpoints(
     folder: ResultFolder, settings: RecordSettings
 ) -> Iterator[tuple[int, int | None]]:
+    """Returns the (seed, step) pairs to record from. A step of None is the newest."""
     return itertools.product(settings.seeds or folder.sound_seeds(), settings.steps or [None])
 
 
@@ -67,18 +68,27 @@ def _actors(folder: ResultFolder | None, settings: RecordSettings, spec: Spec) -
 
 
 def with_noise(actor: Actor, spec: Spec, noise: float, epsilon: float) -> Actor:
+    """Returns an actor that explores, with randomness from the episode's seed and the step.
+
+    Args:
+        actor: The actor to perturb.
+        spec: The environment's spec.
+        noise: The standard deviation of Gaussian noise on actions in [-1, 1].
+        epsilon: The probability of a uniformly random action.
+    """
+
     def act(observation: np.ndarray, seed: int, step: int) -> np.ndarray:
         rng = np.random.default_rng([seed, step])
         if rng.random() < epsilon:
             action = rng.uniform(-1, 1, spec.action_dim)
-            return 1.0 * (action == action.max()) if spec.is_discrete else action
+            return (action == action.max()).astype(float) if spec.is_discrete else action
         return (actor(observation, seed, step) + rng.normal(0, noise, spec.action_dim)).clip(-1, 1)
 
     return act if noise or epsilon else actor
 
 
 def _replayed(folder: ResultFolder, settings: RecordSettings) -> Iterator[Batch]:
-    """What each seed's buffer held, as episodes. The oldest and the newest may be parts of one."""
+    """Yields the episodes in each seed's buffer. The oldest and the newest may be incomplete."""
     stored = folder.existing_config()["settings"]
     capacity, envs = stored.get("replay_buffer_size"), stored.get("num_envs", 1)
     for seed, step in _checkpoints(folder, settings):
@@ -86,20 +96,24 @@ def _replayed(folder: ResultFolder, settings: RecordSettings) -> Iterator[Batch]
         pieces = [rows for _, rows in folder.run(seed).checkpoints.replay_rows(checkpoint)]
         if not pieces:
             raise UserError(f"Seed {seed} in {folder.path} has no replay buffer to record.")
-        rows = Batch(*(np.concatenate([x[k] for x in pieces])[-capacity:] for k in Batch._fields))
+        columns = []
+        for name in Batch._fields:
+            columns.append(np.concatenate([piece[name] for piece in pieces])[-capacity:])
         for place in range(envs):
-            yield from _episodes(Batch(*(column[place::envs] for column in rows)))
+            yield from _episodes(Batch(*(column[place::envs] for column in columns)))
 
 
 def _episodes(rows: Batch) -> Iterator[Batch]:
-    # A resume that could not repeat its episode began a new one, with no flag.
+    """Splits one environment's consecutive transitions into episodes."""
+    # A resume that could not repeat its episode began a new one, without setting `dones`.
     jumps = (rows.next_observations[:-1] != rows.observations[1:]).any(1)
     starts = np.flatnonzero((rows.dones[:-1] == 1) | jumps) + 1
-    return map(Batch._make, zip(*(np.split(x, starts) for x in rows), strict=True))
+    columns = [np.split(column, starts) for column in rows]
+    return map(Batch._make, zip(*columns, strict=True))
 
 
 def _spaces(spec: Spec) -> tuple[spaces.Space, spaces.Space]:
-    """Observations keep their shape if they are one array, and are stored flat otherwise."""
+    """Returns the dataset's spaces. An observation of several parts is stored flat."""
     shape = spec.observation_parts[0].shape if _is_one_array(spec) else (spec.observation_dim,)
     observations = spaces.Box(-np.inf, np.inf, shape)
     if spec.first_action is not None:
@@ -115,7 +129,7 @@ def _is_one_array(spec: Spec) -> bool:
 
 
 def _gymnasium_spec(env_settings: playing.EnvChoice, spec: Spec) -> Any:
-    """What lets Minari make the environment again, if it would be the very same."""
+    """Returns the `EnvSpec` from which Minari could make this very environment, or else None."""
     name, kwargs, repeat, limit = env_settings
     registered = gymnasium.registry.get(name)
     if registered is None or repeat > 1 or limit or not _is_one_array(spec):

@@ -21,7 +21,7 @@ from jaxrl.types import Row
 
 
 def evaluate(source: str, settings: EvaluateSettings) -> Iterator[Row]:
-    """A row for each policy of a result folder, or for the one in an exported file."""
+    """Yields a row of scores for each policy in `source`, a result folder or an exported file."""
     folder = result_folder(source)
     seeds = settings.seeds or ([None] if folder.path.is_file() else folder.sound_seeds())
     policies = [load_policy(folder.path, seed, settings.step) for seed in seeds]
@@ -40,31 +40,33 @@ def evaluate(source: str, settings: EvaluateSettings) -> Iterator[Row]:
     numbers = range(settings.episodes)
     episode_seeds = [stream_seed(settings.episode_seed, Stream.SCORING, n) for n in numbers]
     for policy, video in zip(policies, videos, strict=True):
-        actor, totals, metrics = playing.actor_of(policy, spec), [], list[Mapping[str, float]]()
+        actor = playing.actor_of(policy, spec)
+        games = [(actor, seed) for seed in episode_seeds]
+        totals = []
+        metrics: list[Mapping[str, float]] = []
         with contextlib.closing(Film(video)) as film:
-            for episode in playing.play(
-                make_env, ((actor, x) for x in episode_seeds), film.shoot, metrics.append
-            ):
+            for episode in playing.play(make_env, games, film.shoot, metrics.append):
                 totals.append((episode.rewards.sum(), len(episode.rewards)))
-                film.finish()
+                film.finish()  # only the first episode is filmed
         row = {
             "seed": policy.description["seed"],
             "step": policy.step,
             **scores(*np.array(totals).T),
             **own_metrics(metrics),
         }
-        yield row | ({"video": str(video)} if video else {})
+        if video:
+            row["video"] = str(video)
+        yield row
 
 
 def _video_paths(video: str | None, seeds: list[int]) -> list[Path | None]:
+    """Returns each seed's video file. With several seeds, the names end in the seed."""
     if video is None:
         return [None] * len(seeds)
     path = user_path(video)
-    paths = (
-        [path.parent / f"{path.stem}_{seed}{path.suffix}" for seed in seeds]
-        if seeds[1:]
-        else [path]
-    )
+    paths = [path]
+    if len(seeds) > 1:
+        paths = [path.parent / f"{path.stem}_{seed}{path.suffix}" for seed in seeds]
     for path in paths:
         require_writable(path)
     return [*paths]

@@ -14,7 +14,7 @@ from jaxrl.errors import UserError
 from jaxrl.fields import Count, Fraction, checked, such_that
 from jaxrl.types import Array, Metrics, ObservationPart, Spec
 
-HARDEST_GROUP = 4  # of distances
+HARDEST_GROUP = 4  # metrics group all distances from this one on together
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Options:
         tuple[int, ...], such_that(lambda x: len(x) in (1, 2) and min(x) >= 5, "5 or more a side")
     ] = (7,)  # with the border; a height and a width, or one number for both
     boxes: Annotated[tuple[Count, ...], such_that(bool, "one count or more")] = (1, 2)
-    back_max: Count = 20
+    back_max: Count = 20  # a level is scrambled by up to twice this many moves
     wall_share: Fraction = 0.1
     levels: str | None = None  # a file of level text, in place of size and wall_share
     view: Literal["player", "board"] = "player"
@@ -36,9 +36,10 @@ class Game(NamedTuple):
 
 
 class Sokoban:
-    """It observes planes of walls, targets and boxes, `(height, width, planes)`.
+    """Sokoban with a new random level in each episode. `Options` lists the arguments.
 
-    Those are centred on the player, or show the board as it is, with a plane for the player.
+    An observation is `(height, width, planes)`, with planes for walls, targets and boxes. The view
+    "player" is centred on the player. The view "board" is fixed, and adds a plane for the player.
     """
 
     def __init__(self, **options: Any) -> None:
@@ -50,10 +51,12 @@ class Sokoban:
                 raise UserError(f"Sokoban's levels have their own walls. Leave out {min(given)}.")
             self._layouts = read_walls(own.levels)
             self._size, floor = self._layouts.shape[1:], (~self._layouts).sum((1, 2)).min()
-            for number in np.flatnonzero(
-                ~jax.vmap(levels.room_to_pull)(self._layouts).any((1, 2, 3))
-            ):
-                raise UserError(f"Level {number + 1} of {own.levels} has no room to push a box.")
+            has_room = jax.vmap(levels.room_to_pull)(self._layouts).any((1, 2, 3))
+            if not has_room.all():
+                raise UserError(
+                    f"Level {np.argmin(has_room) + 1} of {own.levels} has no room to push a box. "
+                    "Give it three free cells in a line."
+                )
         if max(own.boxes) + 2 > floor:
             raise UserError(f"{floor} free cells hold {floor - 2} boxes at most. Lower boxes.")
         self._view = tuple(2 * side - 5 for side in self._size)
@@ -62,7 +65,8 @@ class Sokoban:
         self.time_limit = own.time_limit
 
     def reset(self, key: Array) -> tuple[Game, Array]:
-        own, (wall_key, count_key, key) = self._options, jax.random.split(key, 3)
+        own = self._options
+        wall_key, count_key, key = jax.random.split(key, 3)
         if self._layouts is None:
             walls = levels.random_walls(wall_key, self._size, own.wall_share, max(own.boxes))
         else:
@@ -76,7 +80,10 @@ class Sokoban:
         return game._replace(board=board), self._observe(board), -1.0, board.is_solved
 
     def metrics(self, game: Game) -> Metrics:
-        """Whether it was solved: in all, and under its number of boxes and its distance."""
+        """Returns whether the level was solved: overall, by number of boxes, and by distance.
+
+        The groups that the level does not belong to are NaN.
+        """
         boxes, distance = game.board.boxes.sum(), game.distance.clip(max=HARDEST_GROUP)
         groups = {f"boxes_{n}": boxes == n for n in self._options.boxes}
         groups |= {f"distance_{n}": distance == n for n in range(1, HARDEST_GROUP + 1)}
@@ -85,6 +92,7 @@ class Sokoban:
         return {"solved": solved} | by_group
 
     def _distance(self, board: Board) -> Array:
+        """Sums the Manhattan distance from each box to its nearest target."""
         most, width = max(self._options.boxes), self._size[1]
 
         def places(mask: Array) -> tuple[Array, Array]:
@@ -93,7 +101,8 @@ class Sokoban:
 
         (boxes, is_box), (targets, is_target) = places(board.boxes), places(board.targets)
         distances = jnp.abs(boxes[:, None] - targets[None]).sum(-1)
-        return (is_box * distances.min(1, initial=sum(self._size), where=is_target[None])).sum()
+        nearest = distances.min(1, initial=sum(self._size), where=is_target[None])
+        return jnp.where(is_box, nearest, 0).sum()
 
     def _observe(self, board: Board) -> Array:
         if self._options.view == "board":

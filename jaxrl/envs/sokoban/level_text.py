@@ -16,9 +16,13 @@ _ALMOST_A_ROW = re.compile(r"[ _\t-]*#.*#|.*\d#.*#")
 
 
 def read_walls(path: str) -> np.ndarray:
-    """`(levels, height, width)`, true for walls and all outside them. Small levels are padded.
+    """Reads a file of levels, and returns their walls.
 
     Lines that are not rows of a level, such as titles and comments, separate the levels.
+
+    Returns:
+        Bool `(levels, height, width)`, true for walls and all cells outside them. Smaller levels
+        are padded with walls.
     """
     try:
         content = user_path(path).read_bytes()
@@ -33,21 +37,24 @@ def read_walls(path: str) -> np.ndarray:
                 f"Line {number} of {path} has other characters than #@+$*. and spaces. Comments "
                 "begin with a semicolon, and run lengths must be written out."
             )
-    groups = itertools.groupby(
-        rows, lambda row: row[1].count("#") > 1 and bool(_ROW.fullmatch(row[1]))
-    )
+    groups = itertools.groupby(rows, lambda row: _is_row_of_a_level(row[1]))
     blocks = (list(group) for is_level, group in groups if is_level)
     levels = [_walls(path, block) for block in blocks if len(block) > 1]  # one row is a divider
     if not levels:
         raise UserError(f"{path} holds no level. Walls are #, and the player is @.")
     shape = np.max([level.shape for level in levels], axis=0)
-    padding = ([(0, x) for x in shape - level.shape] for level in levels)
-    return np.stack(
-        [np.pad(x, pad, constant_values=True) for x, pad in zip(levels, padding, strict=True)]
-    )
+    walls = np.ones((len(levels), *shape), bool)
+    for padded, level in zip(walls, levels, strict=True):
+        padded[: level.shape[0], : level.shape[1]] = level
+    return walls
+
+
+def _is_row_of_a_level(line: str) -> bool:
+    return line.count("#") > 1 and bool(_ROW.fullmatch(line))
 
 
 def _walls(path: str, rows: list[tuple[int, str]]) -> np.ndarray:
+    """Returns the cells of one level that the player cannot reach, given its numbered lines."""
     width = max(len(line) for _, line in rows)
     cells = np.array([list(line.ljust(width)) for _, line in rows])
     regions, _ = ndimage.label(np.pad(cells != "#", 1, constant_values=True))

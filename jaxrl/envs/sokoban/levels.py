@@ -12,7 +12,7 @@ DIRECTIONS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])  # up, right, down, le
 
 
 class Board(NamedTuple):
-    """The first three are bool `(height, width)`. Walls must close it in."""
+    """A position. Walls, targets and boxes are bool `(height, width)`. Walls must enclose it."""
 
     walls: Array
     targets: Array
@@ -24,33 +24,33 @@ class Board(NamedTuple):
         return (self.boxes == self.targets).all()
 
     def cell(self, direction: Array, distance: int) -> Array:
-        """The mask of the cell that lies this far from the player."""
+        """Returns the mask of the cell that lies `distance` steps from the player."""
         row, column = self.player + distance * jnp.asarray(DIRECTIONS)[direction]
         rows, columns = np.indices(self.walls.shape)
         return (rows == row) & (columns == column)
 
     def moved(self, direction: Array, is_possible: Array, source: Array, goal: Array) -> "Board":
-        """The player moves if that `is_possible`, and so does a box at `source`, to `goal`."""
+        """Moves the player, and any box at `source` to `goal`, if the move `is_possible`."""
         with_box = is_possible & (self.boxes & source).any()
-        player = self.player + is_possible * jnp.asarray(DIRECTIONS)[direction]
+        player = self.player + jnp.where(is_possible, jnp.asarray(DIRECTIONS)[direction], 0)
         return self._replace(boxes=self.boxes ^ (with_box & (source | goal)), player=player)
 
 
 def push(board: Board, direction: Array) -> Board:
-    """A move of the game. One that is blocked changes nothing."""
+    """Makes a move of the game. A blocked move changes nothing."""
     ahead, beyond = board.cell(direction, 1), board.cell(direction, 2)
     is_stuck = (board.boxes & ahead).any() & ((board.walls | board.boxes) & beyond).any()
     return board.moved(direction, ~(board.walls & ahead).any() & ~is_stuck, ahead, beyond)
 
 
 def pull(board: Board, direction: Array) -> Board:
-    """A step into a free cell, which any box behind the player follows. `push` can undo it."""
+    """Steps into a free cell, and drags along any box behind the player. `push` can undo it."""
     is_free = ~((board.walls | board.boxes) & board.cell(direction, 1)).any()
     return board.moved(direction, is_free, board.cell(direction, -1), board.cell(direction, 0))
 
 
 def room_to_pull(walls: Array) -> Array:
-    """`(4, height, width)`: where the cells before and behind a player are free, by direction."""
+    """Returns the free cells with free cells ahead and behind, by direction: `(4, rows, cols)`."""
     floor = ~walls
     return jnp.stack(
         [floor & jnp.roll(floor, x, (0, 1)) & jnp.roll(floor, -x, (0, 1)) for x in DIRECTIONS]
@@ -58,7 +58,7 @@ def room_to_pull(walls: Array) -> Array:
 
 
 def random_walls(key: Array, size: tuple[int, int], share: float, boxes: int) -> Array:
-    """A border, and walls on a `share` of the cells within. It leaves room for boxes and a pull."""
+    """Returns a border, and walls on a `share` of the inside. Leaves room for boxes and a pull."""
     noise_key, place_key = jax.random.split(key)
     border = np.pad(np.zeros((size[0] - 2, size[1] - 2), bool), 1, constant_values=True)
     board, direction = _player_with_room(place_key, jnp.asarray(border))
@@ -69,9 +69,10 @@ def random_walls(key: Array, size: tuple[int, int], share: float, boxes: int) ->
 
 
 def scrambled(key: Array, walls: Array, boxes: Array, most_boxes: int, back_max: int) -> Board:
-    """Boxes on random targets, then 2k random pulls and steps, for k between 1 and `back_max`.
+    """Returns a solvable board, made by walking backwards from a solved one.
 
-    The first move is a pull. A walk that ends on a solved board gives its last unsolved one.
+    The boxes start on random targets. The walk has 2k moves, for a random k from 1 to `back_max`,
+    and begins with a pull. If it ends on a solved board, its last unsolved board is returned.
     """
     place_key, box_key, count_key, walk_key = jax.random.split(key, 4)
     board, direction = _player_with_room(place_key, walls)
@@ -87,24 +88,27 @@ def scrambled(key: Array, walls: Array, boxes: Array, most_boxes: int, back_max:
     ) -> tuple[tuple[Board, Board], None]:
         (board, kept), (number, luck) = boards, inputs
         rows, columns = (board.player[None] + directions).T
-        board = pull(board, (luck - (board.walls | board.boxes)[rows, columns]).argmax())
+        is_blocked = (board.walls | board.boxes)[rows, columns]
+        board = pull(board, (luck - is_blocked).argmax())  # a random free direction
         is_kept = (number < moves) & ~board.is_solved
         return (board, jax.tree.map(lambda *pair: jnp.where(is_kept, *pair), board, kept)), None
 
     luck = jax.random.uniform(walk_key, (2 * back_max - 1, len(DIRECTIONS)))
-    return jax.lax.scan(walk, (board, board), (jnp.arange(1, 2 * back_max), luck))[0][1]
+    (_, kept), _ = jax.lax.scan(walk, (board, board), (jnp.arange(1, 2 * back_max), luck))
+    return kept
 
 
 def _player_with_room(key: Array, walls: Array) -> tuple[Board, Array]:
-    """A board without boxes, and a direction in which its player could pull."""
+    """Returns a board without boxes, and a direction in which its player could pull."""
     choices = room_to_pull(walls)
-    chosen = (choices * (1 + jax.random.uniform(key, choices.shape))).argmax()
+    chosen = jnp.where(choices, 1 + jax.random.uniform(key, choices.shape), 0).argmax()
     direction, *player = jnp.unravel_index(chosen, choices.shape)
-    return Board(walls, walls & False, walls & False, jnp.stack(player)), direction
+    empty = jnp.zeros_like(walls)
+    return Board(walls, empty, empty, jnp.stack(player)), direction
 
 
 def _highest(values: Array, count: Array, most: int) -> Array:
-    """The mask of the `count` highest values."""
+    """Returns the mask of the `count` highest values. `most` is a static bound on `count`."""
     cells = jax.lax.top_k(values.ravel(), most)[1]
     mask = jnp.zeros(values.size, bool).at[cells].set(jnp.arange(most) < count)
     return mask.reshape(values.shape)

@@ -1,1 +1,1 @@
-"""What scores a stack's policies while it trains."""
+"""Evaluators, which score a stack's policies while it trains."""

@@ -25,10 +25,10 @@ class Policies(NamedTuple):
     seeds: Mapping[int, int]
     step: int
     width: int
-    makers: Mapping[int, Any]  # of each slot's environment
+    makers: Mapping[int, Any]  # the maker of each slot's environment
 
     def on_host(self) -> dict[int, Agent]:
-        """The agent of each slot to be scored."""
+        """Returns the agent of each slot to be scored, with its hyperparameters on the host."""
         agents = jax.device_get(self.agents)
         return {slot: jax.tree.map(operator.itemgetter(slot), agents) for slot in self.seeds}
 
@@ -38,17 +38,17 @@ class Played(NamedTuple):
 
     rewards: np.ndarray  # (steps,)
     actions: np.ndarray  # (steps, action_dim)
-    values: np.ndarray  # (steps,), the critic's; one more, for the last observation, if cut off
+    values: np.ndarray  # the critic's: (steps,), or (steps + 1,) if a time limit cut it off
     metrics: Mapping[str, float]  # the environment's own
 
 
 class Evaluator(Protocol):
     def __call__(self, policies: Policies, cancelled: Callable[[], bool]) -> dict[int, Row] | None:
-        """Each slot's scores, or None if `cancelled` became true first."""
+        """Returns each slot's scores, or None if `cancelled()` became true before the end."""
 
 
 def act_and_value(agent: Agent, state: State, observations: Array, *, spec: Spec) -> Array:
-    """Actions with their values behind them, `(..., action_dim + 1)`. No critic gives NaN."""
+    """Returns `(..., action_dim + 1)`: each action, then its value, or NaN without a critic."""
     observations = spec.normalize(observations)
     actions = agent.act(state, observations)
     values = agent.value(state, observations, actions)
@@ -57,7 +57,7 @@ def act_and_value(agent: Agent, state: State, observations: Array, *, spec: Spec
 
 
 def row_of(agent: Agent, episodes: Sequence[Played]) -> Row:
-    """All that is logged of one run's evaluation."""
+    """Returns everything that is logged about one run's evaluation."""
     rewards = [episode.rewards.astype(float) for episode in episodes]
     returns, lengths = np.array([[x.sum(), len(x)] for x in rewards]).T
     row = scores(returns, lengths)
@@ -81,16 +81,17 @@ def row_of(agent: Agent, episodes: Sequence[Played]) -> Row:
 
 
 def own_metrics(by_episode: Sequence[Mapping[str, float]]) -> Row:
-    """The means of an environment's metrics, over the episodes in which each is not NaN."""
+    """Averages each of an environment's own metrics over the episodes in which it is not NaN."""
     row: Row = {}
     for name in sorted({name for metrics in by_episode for name in metrics}):
         given = [x[name] for x in by_episode if not math.isnan(x.get(name, math.nan))]
-        row |= {f"env/{name}": float(np.mean(given))} if given else {}
+        if given:
+            row[f"env/{name}"] = float(np.mean(given))
     return row
 
 
 def scores(returns: np.ndarray, lengths: np.ndarray) -> Row:
-    """The log's entries for one run's episodes, both `(episodes,)`."""
+    """Summarises one run's returns and episode lengths, both `(episodes,)`, for the log."""
     if not np.isfinite(returns).all():
         return {"evaluation_error": "an episode's return was not finite"}
     return {
@@ -101,7 +102,7 @@ def scores(returns: np.ndarray, lengths: np.ndarray) -> Row:
 
 
 def with_normalized_scores(evaluator: Evaluator, references: tuple[float, float]) -> Evaluator:
-    """An evaluator that also places each return between a low and a high reference."""
+    """Wraps an evaluator to add `normalized_score`, given a low and a high reference return."""
 
     def evaluate(policies: Policies, cancelled: Callable[[], bool]) -> dict[int, Row] | None:
         rows = evaluator(policies, cancelled)

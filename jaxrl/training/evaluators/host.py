@@ -1,5 +1,6 @@
 """Plays evaluation episodes in environments that run on the host."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ ENVIRONMENTS_PER_PROCESS = 16
 # A policy always acts on this many rows, or on one for each episode if that is fewer. So its
 # rounding does not depend on how many episodes there are processes for.
 MOST_COLUMNS = 16
-MOST_STEPS = 100_000  # of an episode that has no known time limit
+MOST_STEPS = 100_000  # an episode with no known time limit is given up after this many
 
 
 act = over_runs(act_and_value, static=["spec"])
@@ -37,7 +38,7 @@ class HostEvaluator:
         time_limit: int | None = None,
         keeps_environments: bool = True,
     ) -> None:
-        """Serves any stack of `width` slots. The more `processes` step, the more play at once."""
+        """Prepares to score any stack of `width` slots. More `processes` play more at once."""
         self._env_changes = env_changes
         self._most_steps = max(time_limit or 0, MOST_STEPS)
         self._keeps_environments = keeps_environments
@@ -45,8 +46,8 @@ class HostEvaluator:
         self._episodes = episodes
         self._columns = min(episodes, MOST_COLUMNS)
         room = ENVIRONMENTS_PER_PROCESS * max(processes, 1) // width
-        rounds = -(-episodes // min(max(room, 1), self._columns))
-        self._at_once = -(-episodes // rounds)  # of each slot's episodes
+        rounds = math.ceil(episodes / min(max(room, 1), self._columns))
+        self._at_once = math.ceil(episodes / rounds)  # episodes of each slot in a round
         self._envs = make_vector_env(spec, width * self._at_once)
 
     def __call__(self, policies: Policies, cancelled: Callable[[], bool]) -> dict[int, Row] | None:
@@ -106,7 +107,7 @@ class HostEvaluator:
         return episodes, result.crashes
 
     def _choose(self, policies: Policies, observations: np.ndarray, first: int) -> np.ndarray:
-        """Returns each environment's action, with its value behind it: `(envs, action_dim + 1)`."""
+        """Returns each environment's action, followed by its value: `(envs, action_dim + 1)`."""
         columns = (first + np.arange(self._at_once)) % self._columns
         shape = observations.shape[1:]
         stacked = np.zeros((policies.width, self._columns, *shape), observations.dtype)

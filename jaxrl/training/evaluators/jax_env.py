@@ -44,7 +44,10 @@ def _begin(seed: Array, *, step: Array, task: JaxTask, episodes: int) -> Game:
 def _go_on(
     agent: Agent, state: State, seed: Array, games: Game, *, step: Array, task: JaxTask, spec: Spec
 ) -> tuple[Game, Metrics, Array]:
-    """Also gives each step's action, value and reward, `(episodes, stretch, action_dim + 2)`."""
+    """Plays a stretch of each game. Returns the games, their metrics and a record of each step.
+
+    The record is `(episodes, stretch, action_dim + 2)`: each action, its value and its reward.
+    """
 
     def one(game: Game, key: Array) -> tuple[Game, Metrics, Array]:
         def one_step(game: Game, _: None) -> tuple[Game, Array]:
@@ -67,7 +70,7 @@ go_on = over_runs(_go_on, static=["task", "spec"])
 
 
 class JaxEvaluator:
-    """An `Evaluator`."""
+    """An `Evaluator` that plays all episodes of all slots at once, in compiled code."""
 
     def __init__(self, task: JaxTask, spec: Spec, episodes: int) -> None:
         self._task, self._spec, self._episodes = task, spec, episodes
@@ -76,7 +79,7 @@ class JaxEvaluator:
         seeds = np.array([policies.seeds.get(slot, 0) for slot in range(policies.width)], np.uint32)
         shared: dict[str, Any] = {"step": np.int32(policies.step), "task": self._task}
         games, records, steps = begin(seeds, episodes=self._episodes, **shared), [], 0
-        # One step beyond each end, which gives the value of the last observation.
+        # Go one step beyond each episode's end, to get the value of its last observation.
         while steps <= np.array(games.length)[list(policies.seeds)].max():
             if cancelled():
                 return None
@@ -88,9 +91,10 @@ class JaxEvaluator:
         lengths, terminated, metrics = jax.device_get((games.length, games.terminated, metrics))
         every = np.concatenate(records, axis=2)
 
-        def played(*index: int) -> Played:
+        def played(slot: int, number: int) -> Played:
+            index = slot, number
             record, length = every[index], lengths[index]
-            values = record[: length + (not terminated[index]), -2]
+            values = record[: length if terminated[index] else length + 1, -2]
             own = {name: float(x[index]) for name, x in metrics.items()}
             return Played(record[:length, -1], record[:length, :-2], values, own)
 

@@ -89,7 +89,7 @@ def _train(
 
 
 def _checked(actions: Array, metrics: Metrics) -> Array:
-    # The actions go to the host anyway, so they carry the alarm.
+    """Turns a diverged run's actions into NaN, which tells the host with no further transfer."""
     return jnp.where(one_run.is_healthy(actions, metrics), actions, jnp.nan)
 
 
@@ -112,11 +112,11 @@ def trace(learners: Learner, regime: Regime, dataset: Any, overlap: bool) -> Any
 
 
 class HostStepper:
-    """A `Stepper`. Between steps it holds the actions that the last call chose for the next.
+    """A `Stepper` for host environments. Between steps, it holds the actions for the next step.
 
     Without `overlap`, a step is one compiled call. With it, a step's updates are queued before
-    the host has read the actions of that step, and run beside its simulators. They cannot sample
-    that one step's transitions, and a second call stores those.
+    the host has read the actions of that step, and run beside its simulators. Those updates
+    cannot sample the step's own transitions, which a second call stores.
 
     Either way one array goes to the device and one comes back, and the host loops over no runs.
     """
@@ -129,7 +129,7 @@ class HostStepper:
         overlap: bool,
         compiling: threading.Thread | None = None,
     ) -> None:
-        """`makers` has each slot's task. The first update waits for the `compiling` thread."""
+        """Takes each slot's task from `makers`. The first update waits for `compiling` to end."""
         self.stack = stack
         self._makers = makers
         self._compiling = compiling
@@ -177,7 +177,7 @@ class HostStepper:
         learners = Flat.of(stack.learners)
         step, last = jax.device_put((np.int32(stack.step + 1), np.int32(until)))
         shared = {"until": last, "regime": regime, "dataset": stack.dataset}
-        ahead: Metrics | None = None  # of the coming step's updates, if those are queued
+        ahead: Metrics | None = None  # the metrics of the next step's updates, once queued
         if self._learns_ahead(stack.step + 1):
             learners, ahead, _ = learn_ahead(learners, step=step, **shared)
         while True:
