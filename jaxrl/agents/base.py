@@ -1,4 +1,4 @@
-"""What every algorithm offers to the training loop."""
+"""The base class of all agents: the methods that the training loop calls."""
 
 from typing import ClassVar, Self
 
@@ -11,68 +11,185 @@ from jaxrl.types import Array, Batch, Metrics, Spec
 
 
 class Agent(Hyperparameters):
-    """Immutable hyperparameters and pure functions, all written for one run.
+    """An algorithm, as immutable hyperparameters and pure functions that are written for one run.
+
+    A subclass implements `init`, `act`, `explore` and `update`. The other methods are optional.
+    Everything that changes during training belongs in the state, a dict of `Net`s.
 
     Float fields are traced, so the runs in a stack may differ in them. Any other field must be
     declared with `static`. Actions are in [-1, 1], or one-hot if they are discrete.
+
+    Attributes:
+        optimizer: The optimiser of every network: the name of one of optax's, or a dict of its
+            options, as in `{"kind": "sgd", "momentum": 0.9}`.
+        weight_decay: The strength of decoupled weight decay, as in AdamW. None turns it off.
+        discrete: Class constant. Whether the agent takes discrete actions.
+        needs_dataset: Class constant. Whether the agent stays close to its data, and so cannot
+            learn online from scratch.
+        needs_family: Class constant. Whether the agent is a regressor from task parameters, which
+            `jaxrl regress` trains.
+        pretrained: Class constant. The nets that are trained only at the start. An intervention
+            leaves them alone unless one of its patterns names them.
     """
 
-    optimizer: Choice = static("adam")  # any of optax's
-    weight_decay: NonNegative | None = None  # decoupled, as in AdamW
+    optimizer: Choice = static("adam")
+    weight_decay: NonNegative | None = None
 
     discrete: ClassVar[bool] = False
-    needs_dataset: ClassVar[bool] = False  # it stays near its data, so it cannot start from nothing
-    needs_family: ClassVar[bool] = False  # it is a regressor from task parameters
-    # Nets that are never trained again, which an intervention therefore spares unless told not to.
+    needs_dataset: ClassVar[bool] = False
+    needs_family: ClassVar[bool] = False
     pretrained: ClassVar[tuple[str, ...]] = ()
 
     def init(self, key: Array, spec: Spec) -> State:
-        """Fresh networks, targets and optimiser states."""
+        """Creates the networks, with their targets and optimiser states.
+
+        A reset calls this again with another key.
+
+        Args:
+            key: The random key for the initial weights.
+            spec: The environment's observations and actions.
+
+        Returns:
+            The state, which maps names such as "actor" to `Net`s.
+        """
         raise NotImplementedError
 
     def act(self, state: State, observations: Array) -> Array:
-        """Deterministic actions `(..., action_dim)` for `(..., observation_dim)`."""
+        """Chooses actions without noise, for evaluation.
+
+        Args:
+            state: The agent's networks.
+            observations: `(..., observation_dim)`.
+
+        Returns:
+            Actions, `(..., action_dim)`.
+        """
         raise NotImplementedError
 
     def explore(self, state: State, observations: Array, key: Array) -> Array:
-        """The actions `(..., action_dim)` with which to collect data."""
+        """Chooses the actions with which to collect training data.
+
+        Args:
+            state: The agent's networks.
+            observations: `(..., observation_dim)`.
+            key: The random key for the exploration noise.
+
+        Returns:
+            Actions, `(..., action_dim)`.
+        """
         raise NotImplementedError
 
     def exploring_at(self, step: Array, env: Array, envs: int) -> Self:
-        """The hyperparameters for `explore` at `step`, in environment `env` of a run's `envs`."""
+        """Lets exploration depend on the step and the environment, as a decaying ε does.
+
+        Args:
+            step: The step that is about to be taken, counted from 1.
+            env: Which of the run's environments takes it, counted from 0.
+            envs: How many environments the run has.
+
+        Returns:
+            The agent whose `explore` is called: by default this one, or else a copy from `replace`.
+        """
         return self
 
     def after_step(self, state: State, step: Array) -> State:
-        """Follows every step and its updates, for what is scheduled by steps."""
+        """Does work that is scheduled by steps and not by updates, such as copying a target.
+
+        Args:
+            state: The agent's networks, after the step's updates.
+            step: The step that has just been taken, counted from 1.
+
+        Returns:
+            The new state. By default it is unchanged.
+        """
         return state
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
-        """One update on a batch `(batch_size, ...)`. `step` counts the updates before this one.
+        """Trains the networks on one batch.
 
-        The metrics are scalars. A run stops if one whose name ends in `loss` is not finite.
+        Args:
+            state: The agent's networks.
+            batch: Transitions, each field `(batch_size, ...)`.
+            key: The random key for this update.
+            step: The number of updates before this one. It does not count environment steps.
+
+        Returns:
+            The new state, with the same structure and shapes, and a dict of scalars to log. The
+            run stops if a metric whose name ends in `loss` is not finite.
         """
         raise NotImplementedError
 
     def value(self, state: State, observations: Array, actions: Array) -> Array | None:
-        """The returns `(...)` that the agent expects after these actions; None without a critic."""
+        """Estimates Q(s, a), the return that the agent expects after each action.
+
+        Args:
+            state: The agent's networks.
+            observations: `(..., observation_dim)`.
+            actions: `(..., action_dim)`.
+
+        Returns:
+            Values, `(...)`, or None if the agent has no critic.
+        """
         return None
 
     def shape_rewards(self, rewards: Array) -> Array:
-        """The environment's rewards `(...)` as `value` counts them."""
+        """Converts the environment's rewards to those that the critic learns from.
+
+        Evaluation uses this to compare `value` with real returns. Batches hold the environment's
+        own rewards, so a loss that wants the shaped ones must call this itself.
+
+        Args:
+            rewards: The environment's rewards, `(...)`.
+
+        Returns:
+            The shaped rewards, `(...)`. By default they are unchanged.
+        """
         return rewards
 
     def caveat(self, updates: int) -> str | None:
-        """What the user should hear before a run that ends after this many updates."""
+        """Checks, before training, whether the hyperparameters suit the length of the run.
+
+        Args:
+            updates: How many updates the agent will have made when the run ends.
+
+        Returns:
+            A warning to show to the user, or None.
+        """
         return None
 
     def measure(self, state: State, batch: Batch) -> Metrics:
-        """Scalars worth computing only when a row is logged. They cannot affect training."""
+        """Computes metrics that cost too much for every update. They cannot affect training.
+
+        The training loop calls this only when it logs a row.
+
+        Args:
+            state: The agent's networks.
+            batch: Transitions, each field `(batch_size, ...)`.
+
+        Returns:
+            A dict of scalars to log.
+        """
         return {}
 
     def trunk(self, network: Choice, spec: Spec) -> Trunk:
-        """The hidden layers that a config has chosen, as wide as the agent's `hidden_dims`."""
+        """Builds the hidden layers that a hyperparameter such as `actor_network` has chosen.
+
+        Args:
+            network: A name such as "mlp", a `module:Class`, or a dict of options.
+            spec: The environment's spec, which gives a convolution the shape of its grid.
+
+        Returns:
+            A `Trunk`. Its widths are the agent's `hidden_dims`, unless `network` has its own.
+        """
         return Trunk.create(network, getattr(self, "hidden_dims", ()), spec.grid_shape)
 
     def make_optimizer(self, learning_rate: Array) -> optax.GradientTransformation:
-        """The optimiser of every network."""
+        """Builds the optimiser that `optimizer` and `weight_decay` describe.
+
+        Args:
+            learning_rate: A scalar, which may be traced.
+
+        Returns:
+            An optax optimiser, to pass to `Net.create` and `descend`.
+        """
         return optimizers.make_optimizer(self.optimizer, learning_rate, self.weight_decay)

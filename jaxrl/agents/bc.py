@@ -23,17 +23,30 @@ from jaxrl.types import Array, Batch, Metrics, Spec
 
 
 class BC(Agent):
+    """Behaviour cloning for continuous actions. The state has one net, "actor".
+
+    Attributes:
+        actor_lr: The learning rate.
+        hidden_dims: The widths of the hidden layers.
+        actor_network: The hidden layers: a name, a `module:Class` or a dict of options.
+        loss: "mse" fits a deterministic policy by least squares. "gaussian" and "mixture" fit a
+            squashed Gaussian, or a mixture of them, by maximum likelihood.
+        num_modes: How many Gaussians the mixture has.
+        min_log_std: The floor on each Gaussian's log standard deviation, before the tanh. Without
+            a floor, the likelihood of the best-fitted states drowns out all the others.
+    """
+
     actor_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
     actor_network: Choice = static("mlp")
     loss: Literal["mse", "gaussian", "mixture"] = static("mse")
-    num_modes: Count = static(5)  # of the mixture
-    # With no floor, the likelihood of the states that are fitted best drowns out all the others.
+    num_modes: Count = static(5)
     min_log_std: Negative = static(-2.0)
 
     needs_dataset: ClassVar[bool] = True
 
     def actor_module(self, spec: Spec) -> nn.Module:
+        """Returns the flax module of the kind of policy that `loss` fits."""
         if self.loss == "mse":
             return DeterministicActor(self.trunk(self.actor_network, spec), spec.action_dim)
         if self.loss == "gaussian":
@@ -60,7 +73,10 @@ class BC(Agent):
         return policy if self.loss == "mse" else policy.sample(key)[0]
 
     def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
-        """mean (π(s) - a)², or -mean log π(a|s)"""
+        """Fits the policy to the dataset's actions.
+
+        mean (π(s) - a)² if `loss` is "mse", and otherwise -mean log π(a|s)
+        """
         policy = state["actor"](batch.observations)
         if self.loss == "mse":
             return ((policy - batch.actions) ** 2).mean(), {}
@@ -71,6 +87,14 @@ class BC(Agent):
 
 
 class DiscreteBC(Agent):
+    """Behaviour cloning for discrete actions, with a softmax policy in the one net "actor".
+
+    Attributes:
+        actor_lr: The learning rate.
+        hidden_dims: The widths of the hidden layers.
+        actor_network: The hidden layers: a name, a `module:Class` or a dict of options.
+    """
+
     actor_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
     actor_network: Choice = static("mlp")
@@ -91,7 +115,10 @@ class DiscreteBC(Agent):
         return best_action(logits + jax.random.gumbel(key, logits.shape))
 
     def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
-        """-mean log π(a|s)"""
+        """Maximises the likelihood of the dataset's actions.
+
+        -mean log π(a|s)
+        """
         logits = state["actor"](batch.observations)
         return optax.softmax_cross_entropy(logits, batch.actions).mean(), {}
 

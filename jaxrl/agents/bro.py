@@ -1,6 +1,7 @@
 """Bigger, Regularized, Optimistic (Nauman et al., 2024, arXiv:2405.16158).
 
-It is SAC with averaged quantile critics, and a second actor that explores optimistically.
+In the equations, Q̄ is a target network, α is the temperature, and m is `batch.masks`. The index i
+runs over the critics, and j and k over their quantiles.
 """
 
 import math
@@ -24,7 +25,7 @@ LOG_WEIGHT_MIN, LOG_WEIGHT_MAX = -10.0, 7.5
 
 
 class Shift(nn.Module):
-    """Observations and the policy's means, `(..., dim)`, to a shift of those means."""
+    """The explorer's network: maps observations and the actor's means to a shift of those means."""
 
     trunk: Trunk
 
@@ -34,7 +35,7 @@ class Shift(nn.Module):
 
 
 class BoundedWeight(nn.Module):
-    """A positive scalar, whose logarithm is learned through a tanh."""
+    """A learned positive scalar. A tanh keeps its logarithm between -10 and 7.5."""
 
     @nn.compact
     def __call__(self, initial: Array = 1.0) -> Array:
@@ -44,6 +45,21 @@ class BoundedWeight(nn.Module):
 
 
 class BRO(SAC):
+    """BRO: `SAC` with residual networks, averaged quantile critics and an optimistic explorer.
+
+    The explorer is a second policy, which collects the data by shifting the actor's mean. It adds
+    the nets "explorer", "optimism" and "kl_weight" to the state. The paper's resets and replay
+    ratio are in the config `bro_default`.
+
+    Attributes:
+        num_quantiles: How many quantiles of the return each critic predicts.
+        std_scale: The explorer's standard deviation, as a multiple of the actor's.
+        target_kl: The KL divergence between explorer and actor to aim for, per action dimension.
+        init_optimism: The initial weight β of the critics' disagreement in the explorer's loss.
+        init_kl_weight: The initial weight w of the KL divergence in the explorer's loss.
+        adaptation_lr: The learning rate at which β and w are tuned to reach `target_kl`.
+    """
+
     hidden_dims: tuple[Count, ...] = static((256,))
     actor_network: Choice = static("bro")
     critic_network: Choice = static({"kind": "bro", "hidden_dims": (512, 512)})
@@ -51,8 +67,8 @@ class BRO(SAC):
     value_reduction: Literal["min", "mean"] = static("mean")
     num_quantiles: Count = static(100)
 
-    std_scale: Positive = 0.75  # of the explorer, against the actor
-    target_kl: NonNegative = 0.05  # between the two, for each action dimension
+    std_scale: Positive = 0.75
+    target_kl: NonNegative = 0.05
     init_optimism: Positive = 1.0
     init_kl_weight: Positive = 0.25
     adaptation_lr: NonNegative = 3e-5
@@ -63,10 +79,8 @@ class BRO(SAC):
     def init(self, key: Array, spec: Spec) -> State:
         key, explorer_key = jax.random.split(key)
         observation, action, *_ = spec.blank_transition()
-        shift, optimizer = (
-            Shift(self.trunk(self.actor_network, spec)),
-            self.make_optimizer(self.actor_lr),
-        )
+        shift = Shift(self.trunk(self.actor_network, spec))
+        optimizer = self.make_optimizer(self.actor_lr)
         adapter = self.make_optimizer(self.adaptation_lr)
         return super().init(key, spec) | {
             "explorer": Net.create(shift, optimizer, explorer_key, observation, action),
@@ -78,7 +92,10 @@ class BRO(SAC):
         return self.reduced(state["critic"](observations, actions).mean(-1))
 
     def explorer(self, state: State, observations: Array) -> tuple[TanhNormal, Array]:
-        """Its distribution, and its KL `(...)` from the actor's before σ is scaled."""
+        """Returns the exploring policy, and its KL divergence `(...)` from the actor's.
+
+        The divergence counts only the shift of the mean, and not `std_scale`.
+        """
         mean, log_std = state["actor"](observations)
         shift = state["explorer"](observations, mean)
         kl = ((shift * jnp.exp(-log_std)) ** 2).sum(-1) / 2
@@ -88,14 +105,20 @@ class BRO(SAC):
         return self.explorer(state, observations)[0].sample(key)[0]
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
-        """yⱼ = r + γ m (meanᵢ Q̄ᵢⱼ(s', a') - α log π(a'|s')), shaped `(batch_size, quantiles)`."""
+        """Computes the TD target's quantiles, `(batch_size, num_quantiles)`.
+
+        yⱼ = r + γ m (meanᵢ Q̄ᵢⱼ(s', a') - α log π(a'|s')), with a' ~ π
+        """
         next_actions, log_probs = state["actor"](batch.next_observations).sample(key)
         next_q = state["critic"].apply_target(batch.next_observations, next_actions).mean(0)
         next_value = next_q - state["temp"]() * log_probs[:, None]
         return batch.rewards[:, None] + self.discount * batch.masks[:, None] * next_value
 
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        """mean Σᵢ Σₖ meanⱼ |τₖ - 1(u < 0)| Huber(u), with u = yⱼ - Qᵢₖ(s, a)"""
+        """Fits each critic's quantiles, at the levels τₖ, to those of the TD target.
+
+        mean Σᵢ Σₖ meanⱼ |τₖ - 1(u < 0)| Huber(u), with u = yⱼ - Qᵢₖ(s, a)
+        """
         target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
         q = state["critic"](batch.observations, batch.actions)
         errors = target[None, :, None, :] - q[..., None]
@@ -105,7 +128,12 @@ class BRO(SAC):
         return loss, metrics | mean_values(q) | {"r": batch.rewards.mean()}
 
     def explorer_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        """mean[w KL - mean Q(s, a) - β std Q(s, a)], where two critics' std is |Q₁ - Q₂| / 2"""
+        """Moves the explorer towards an upper bound on the value, while keeping it near the actor.
+
+        mean[w KL - meanᵢ Qᵢ(s, a) - β stdᵢ Qᵢ(s, a)], with a drawn from the explorer
+
+        For two critics, the standard deviation is |Q₁ - Q₂| / 2.
+        """
         policy, kl = self.explorer(state, batch.observations)
         q = state["critic"](batch.observations, policy.sample(key)[0]).mean(-1)
         upper_bound = q.mean(0) + state["optimism"]() * jnp.sqrt(q.var(0) + 1e-12)
@@ -113,12 +141,13 @@ class BRO(SAC):
         return loss, {"explorer_kl": kl.mean() / batch.actions.shape[-1]}
 
     def adaptation_loss(self, state: State, name: str, excess: Array) -> tuple[Array, Metrics]:
-        """The weight falls while `excess` is positive."""
+        """Lowers the weight `state[name]` while `excess` is positive, and raises it otherwise."""
         return state[name]() * excess, {name: state[name]()}
 
     def update_policy(
         self, state: State, batch: Batch, key: Array, step: Array
     ) -> tuple[State, Metrics]:
+        """Updates the actor and the temperature, then the explorer, and then its two weights."""
         actor_key, explorer_key = jax.random.split(key)
         state, metrics = super().update_policy(state, batch, actor_key, step)
         optimizer, adapter = map(self.make_optimizer, (self.actor_lr, self.adaptation_lr))

@@ -1,4 +1,7 @@
-"""Conservative Q-Learning (Kumar et al., 2020, arXiv:2006.04779): SAC with a pessimistic critic."""
+"""Conservative Q-Learning (Kumar et al., 2020, arXiv:2006.04779).
+
+In the equations, Q̄ is a target network, α is SAC's temperature, and m is `batch.masks`.
+"""
 
 import math
 from typing import ClassVar, Literal
@@ -15,17 +18,39 @@ from jaxrl.networks.pieces import mean_in_pieces
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 LARGEST_MULTIPLIER = 1e6
-STATES_IN_CACHE = 16
+STATES_IN_CACHE = 16  # a CPU computes the gap for at most this many states at a time
 
 
 class CQL(SAC):
+    """Conservative Q-Learning: `SAC` for offline data, with critics that distrust unseen actions.
+
+    The critics' loss penalises the gap between a soft maximum of Q over sampled actions and the
+    Q-value of the dataset's action.
+
+    Attributes:
+        conservative_weight: The weight w of the penalty.
+        variant: "entropy" subtracts each sampled action's log-density from its value, as in
+            CQL(H). "kl" takes the values as they are, and includes the dataset's action.
+        num_samples: How many actions are sampled for each state from each of the three
+            `proposals`, and for `max_backup`.
+        softmax_temperature: The temperature T of the soft maximum.
+        lagrange_threshold: The gap to aim for, by learning a multiplier α' on the penalty in the
+            net "lagrange". None keeps the penalty's weight fixed.
+        max_backup: Whether the TD target takes the best of `num_samples` next actions.
+        backup_entropy: Whether the TD target has SAC's entropy bonus. `max_backup` turns it off.
+        tune_temperature: Whether α is learned. If not, it stays at `init_temperature`.
+        bc_warmup_steps: For how many updates, at the start, the actor only clones the data.
+        reward_scale: The factor by which rewards are multiplied.
+        reward_bias: The constant that is added to rewards after scaling.
+    """
+
     conservative_weight: NonNegative = 5.0
     variant: Literal["entropy", "kl"] = static("entropy")
     num_samples: Count = static(10)
     softmax_temperature: Positive = 1.0
-    lagrange_threshold: Finite | None = None  # None keeps the penalty's weight fixed
+    lagrange_threshold: Finite | None = None
     max_backup: bool = static(False)
-    backup_entropy: bool = static(False)  # has no effect with max_backup
+    backup_entropy: bool = static(False)
     tune_temperature: bool = static(True)
     bc_warmup_steps: CountOrZero = static(0)
     reward_scale: Finite = 1.0
@@ -50,7 +75,12 @@ class CQL(SAC):
         return self.reward_scale * rewards + self.reward_bias
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
-        """y = r + γ m min Q̄(s', a') with a' ~ π, or the best of several; `(batch_size,)`."""
+        """Computes the TD target from the shaped rewards, `(batch_size,)`.
+
+        y = r + γ m min Q̄(s', a'), with a' ~ π
+
+        `max_backup` takes the best of several a', and `backup_entropy` adds SAC's entropy bonus.
+        """
         count = self.num_samples if self.max_backup else 1
         actions, log_probs = state["actor"](batch.next_observations).sample_many(key, count)
         next_observations = repeated(batch.next_observations, count)
@@ -61,9 +91,11 @@ class CQL(SAC):
         return rewards + self.discount * batch.masks * next_q
 
     def proposals(self, state: State, batch: Batch, key: Array) -> tuple[Array, Array]:
-        """Actions from Uniform, π(·|s) and π(·|s'), and their log-densities.
+        """Samples `num_samples` actions from each of the uniform distribution, π(·|s) and π(·|s').
 
-        They are `(batch_size, 3 num_samples, action_dim)` and `(batch_size, 3 num_samples)`.
+        Returns:
+            The actions, `(batch_size, 3 * num_samples, action_dim)`, and their log-densities,
+            `(batch_size, 3 * num_samples)`.
         """
         uniform_key, here_key, next_key = jax.random.split(key, 3)
         shape = (self.num_samples, *batch.actions.shape)
@@ -79,7 +111,12 @@ class CQL(SAC):
     def gap(
         self, critic: Net, observations: Array, actions: Array, proposals: Array, log_probs: Array
     ) -> Array:
-        """T logsumexp(values / T) - Qᵢ(s, a), averaged over the rows and the critics."""
+        """Measures how far the proposals' values exceed the dataset action's, as one scalar.
+
+        mean[T logsumexp(values / T) - Qᵢ(s, a)], over rows and critics
+
+        `variant` decides what the values are.
+        """
         candidates = jnp.concatenate([actions[:, None], proposals], 1)
         values = critic(repeated(observations, candidates.shape[1]).swapaxes(0, 1), candidates)
         q = values[..., 0]
@@ -89,14 +126,20 @@ class CQL(SAC):
         return (soft_max - q).mean()
 
     def penalty(self, state: State, gap: Array) -> Array:
-        """w gap, or with a threshold, α' w (gap - threshold)"""
+        """Weighs the gap for the critics' loss.
+
+        w gap, or with a `lagrange_threshold`, α' w (gap - threshold)
+        """
         if self.lagrange_threshold is None:
             return self.conservative_weight * gap
         multiplier = state["lagrange"]().clip(max=LARGEST_MULTIPLIER)
         return multiplier * self.conservative_weight * (gap - self.lagrange_threshold)
 
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        """Σᵢ mean (Qᵢ(s, a) - y)² + penalty(gapᵢ)"""
+        """Adds each critic's conservative penalty to its TD loss.
+
+        Σᵢ [mean (Qᵢ(s, a) - y)² + penalty(gapᵢ)]
+        """
         target_key, proposal_key = jax.random.split(key)
         td_loss, metrics = super().critic_loss(state, batch, target_key)
         rows = (batch.observations, batch.actions, *self.proposals(state, batch, proposal_key))
@@ -105,7 +148,10 @@ class CQL(SAC):
         return td_loss + penalty, metrics | {"td_loss": td_loss, "gap": gap}
 
     def warmup_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        """mean[α log π(ã|s) - log π(a|s)] with ã ~ π"""
+        """Clones the dataset's actions with an entropy bonus, for the first `bc_warmup_steps`.
+
+        mean[α log π(ã|s) - log π(a|s)], with ã ~ π
+        """
         policy = state["actor"](batch.observations)
         actions, log_probs = policy.sample(key)
         metrics = {"entropy": -log_probs.mean(), "actor_action": jnp.abs(actions).mean()}
@@ -116,7 +162,7 @@ class CQL(SAC):
         return loss if self.tune_temperature else jax.lax.stop_gradient(loss), metrics
 
     def lagrange_loss(self, state: State, gap: Array) -> tuple[Array, Metrics]:
-        """α' ascends the penalty."""
+        """Raises the multiplier α' while the gap is above its threshold, and lowers it below."""
         return -self.penalty(state, gap), {"lagrange": state["lagrange"]()}
 
     def update_actor(

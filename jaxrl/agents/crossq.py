@@ -1,4 +1,7 @@
-"""CrossQ (Bhatt et al., 2024, arXiv:1902.05605): SAC with batch statistics for target networks."""
+"""CrossQ (Bhatt et al., 2024, arXiv:1902.05605).
+
+In the equations, sg stops the gradient, α is the temperature, and m is `batch.masks`.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +15,12 @@ from jaxrl.types import Array, Batch, Metrics, Spec
 
 
 class CrossQ(SAC):
+    """CrossQ: `SAC` with batch renormalisation, wider critics and no target networks.
+
+    CrossQ changes SAC's defaults and adds no hyperparameters. It refuses `tau` and
+    `num_target_critics`, which only apply to target networks.
+    """
+
     actor_lr: NonNegative = 1e-3
     critic_lr: NonNegative = 1e-3
     temp_lr: NonNegative = 1e-3
@@ -25,9 +34,11 @@ class CrossQ(SAC):
         return state | {"critic": state["critic"].replace(target=None)}
 
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        """mean Σᵢ (Qᵢ(s, a) - y)², with y = r + γ m sg(min Q(s', a') - α log π(a'|s'))
+        """Regresses every critic on a TD target that comes from the critics themselves.
 
-        Both pairs pass through the critics as one batch, so that they are normalised alike.
+        mean Σᵢ (Qᵢ(s, a) - y)², with y = r + γ m sg(min Q(s', a') - α log π(a'|s')) and a' ~ π
+
+        (s, a) and (s', a') pass through the critics as one batch, so that they share statistics.
         """
         next_actions, log_probs = state["actor"](batch.next_observations).sample(key)
         observations = jnp.concatenate([batch.observations, batch.next_observations])

@@ -1,4 +1,7 @@
-"""Deep Deterministic Policy Gradient (Lillicrap et al., 2016, arXiv:1509.02971)."""
+"""Deep Deterministic Policy Gradient (Lillicrap et al., 2016, arXiv:1509.02971).
+
+In the equations, Q̄ and π̄ are target networks, and m is `batch.masks`.
+"""
 
 from typing import ClassVar
 
@@ -13,6 +16,21 @@ from jaxrl.types import Array, Batch, Metrics, Spec
 
 
 class DDPG(Agent):
+    """Deep Deterministic Policy Gradient: a deterministic actor that maximises one critic.
+
+    The state has the nets "actor" and "critic", each with a target.
+
+    Attributes:
+        actor_lr: The actor's learning rate.
+        critic_lr: The critic's learning rate.
+        hidden_dims: The widths of the hidden layers, in the actor and in the critic.
+        actor_network: The actor's hidden layers: a name, a `module:Class` or a dict of options.
+        critic_network: The critic's hidden layers, in the same form.
+        discount: The discount factor γ.
+        tau: The fraction by which the targets move towards their networks when the actor updates.
+        exploration_noise: The standard deviation of the Gaussian noise that `explore` adds.
+    """
+
     actor_lr: NonNegative = 3e-4
     critic_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
@@ -55,32 +73,43 @@ class DDPG(Agent):
         return state["critic"](observations, actions).min(0)
 
     def next_actions(self, state: State, batch: Batch, key: Array) -> Array:
-        """a' = π̄(s'), shaped `(batch_size, action_dim)`."""
+        """Returns the actions a' = π̄(s') for the TD target, `(batch_size, action_dim)`."""
         return state["actor"].apply_target(batch.next_observations)
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
-        """y = r + γ m min Q̄(s', a'), shaped `(batch_size,)`."""
+        """Computes the TD target, `(batch_size,)`.
+
+        y = r + γ m min Q̄(s', a')
+        """
         next_actions = self.next_actions(state, batch, key)
         next_q = state["critic"].apply_target(batch.next_observations, next_actions).min(0)
         return batch.rewards + self.discount * batch.masks * next_q
 
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        """mean Σᵢ (Qᵢ(s, a) - y)²"""
+        """Regresses every critic on the TD target.
+
+        mean Σᵢ (Qᵢ(s, a) - y)²
+        """
         target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
         q = state["critic"](batch.observations, batch.actions)
         loss, metrics = squared_error(q, target, batch)
         return loss, metrics | {"q": q.mean()}
 
     def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
-        """-mean Q₁(s, π(s))"""
+        """Moves the actor towards the actions that the first critic values most.
+
+        -mean Q₁(s, π(s))
+        """
         actions = state["actor"](batch.observations)
         return -state["critic"](batch.observations, actions)[0].mean(), {}
 
     def update_critic(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+        """Takes one gradient step on `critic_loss`."""
         optimizer = self.make_optimizer(self.critic_lr)
         return descend(state, "critic", optimizer, self.critic_loss, batch, key)
 
     def update_actor_and_targets(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        """Takes one gradient step on `actor_loss`, and then moves both targets by `tau`."""
         optimizer = self.make_optimizer(self.actor_lr)
         state, metrics = descend(state, "actor", optimizer, self.actor_loss, batch)
         return move_targets(state, self.tau), metrics

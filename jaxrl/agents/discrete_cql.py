@@ -1,4 +1,7 @@
-"""Conservative Q-Learning for discrete actions (Kumar et al., 2020), on double DQN."""
+"""Conservative Q-Learning for discrete actions (Kumar et al., 2020, arXiv:2006.04779).
+
+In the equations, Q̄ is the target network, and m is `batch.masks`.
+"""
 
 from typing import ClassVar
 
@@ -14,6 +17,22 @@ from jaxrl.types import Array, Batch, Metrics, Spec
 
 
 class DiscreteCQL(Agent):
+    """Double DQN for offline data, with a penalty on the values of actions that the data lack.
+
+    The state has one net, "critic", with a target.
+
+    Attributes:
+        critic_lr: The learning rate.
+        hidden_dims: The widths of the hidden layers.
+        critic_network: The hidden layers: a name, a `module:Class` or a dict of options.
+        discount: The discount factor γ.
+        tau: The fraction by which the target moves towards the critic in each update.
+        conservative_weight: The weight w of the penalty.
+        reward_scale: The factor by which rewards are multiplied.
+        reward_bias: The constant that is added to rewards after scaling.
+        epsilon: The share of random actions when collecting data.
+    """
+
     critic_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
     critic_network: Choice = static("mlp")
@@ -22,7 +41,7 @@ class DiscreteCQL(Agent):
     conservative_weight: NonNegative = 1.0
     reward_scale: Finite = 1.0
     reward_bias: Finite = 0.0
-    epsilon: Fraction = 0.05  # the share of random actions when collecting data
+    epsilon: Fraction = 0.05
 
     discrete: ClassVar[bool] = True
     needs_dataset: ClassVar[bool] = True
@@ -45,14 +64,20 @@ class DiscreteCQL(Agent):
         return self.reward_scale * rewards + self.reward_bias
 
     def critic_target(self, state: State, batch: Batch) -> Array:
-        """y = r + γ m Q̄(s', argmax Q(s', ·)), shaped `(batch_size,)`."""
+        """Computes the double DQN target from the shaped rewards, `(batch_size,)`.
+
+        y = r + γ m Q̄(s', argmax Q(s', ·))
+        """
         next_actions = self.act(state, batch.next_observations)
         next_q = (state["critic"].apply_target(batch.next_observations) * next_actions).sum(-1)
         rewards = self.shape_rewards(batch.rewards)
         return rewards + self.discount * batch.masks * next_q
 
     def critic_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
-        """mean[Huber(Q(s, a) - y) + w (logsumexp Q(s, ·) - Q(s, a))]"""
+        """Adds the conservative penalty to the TD loss.
+
+        mean[Huber(Q(s, a) - y) + w (logsumexp Q(s, ·) - Q(s, a))]
+        """
         target = jax.lax.stop_gradient(self.critic_target(state, batch))
         values = state["critic"](batch.observations)
         q = (values * batch.actions).sum(-1)

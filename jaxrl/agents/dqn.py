@@ -1,4 +1,7 @@
-"""DQN (Mnih et al., 2015), double (arXiv:1509.06461) and dueling (arXiv:1511.06581)."""
+"""DQN (Mnih et al., 2015), double (arXiv:1509.06461) and dueling (arXiv:1511.06581).
+
+In the equations, Q̄ is the target network, and m is `batch.masks`.
+"""
 
 from typing import ClassVar, Literal, Self
 
@@ -19,6 +22,30 @@ TARGET_PERIOD = 500
 
 
 class DQN(Agent):
+    """Deep Q-learning for discrete actions, with ε-greedy exploration.
+
+    The state has one net, "critic", with a target.
+
+    Attributes:
+        critic_lr: The learning rate.
+        hidden_dims: The widths of the hidden layers.
+        critic_network: The hidden layers: a name, a `module:Class` or a dict of options.
+        discount: The discount factor γ.
+        double: Whether the online network chooses the TD target's action, as in double DQN.
+        dueling: Whether the network predicts a state's value and the actions' advantages apart.
+        loss: The loss on the TD error, "huber" or "mse".
+        min_target: The lower bound at which the TD target is clipped. None means no bound.
+        max_target: The upper bound at which the TD target is clipped. None means no bound.
+        target_period: How many steps, not updates, pass between copies of the network to its
+            target. None means 500, unless `tau` is given.
+        tau: If given, the target moves by this fraction after every update, and is never copied.
+        init_epsilon: The share ε of random actions at the start.
+        epsilon: The final ε. None means 0.05, or 0.4 if a run has several environments.
+        epsilon_steps: Over how many steps ε goes linearly from `init_epsilon` to `epsilon`.
+        epsilon_spread: How much a run's environments differ in ε. As in Ape-X, environment i of n
+            uses ε^(1 + epsilon_spread i / (n - 1)).
+    """
+
     critic_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
     critic_network: Choice = static("mlp")
@@ -29,13 +56,13 @@ class DQN(Agent):
     min_target: Finite | None = None
     max_target: Finite | None = None
 
-    target_period: Count | None = static(None)  # steps, not updates, between copies; None means 500
-    tau: Fraction | None = None  # moves the target after every update instead
+    target_period: Count | None = static(None)
+    tau: Fraction | None = None
 
     init_epsilon: Fraction = 1.0
-    epsilon: Fraction | None = None  # in the end; None means 0.05, or 0.4 with several environments
-    epsilon_steps: NonNegative = 50_000.0  # from the one to the other, linearly
-    epsilon_spread: NonNegative = 7.0  # environment i of n has ε^(1 + spread i / (n - 1))
+    epsilon: Fraction | None = None
+    epsilon_steps: NonNegative = 50_000.0
+    epsilon_spread: NonNegative = 7.0
 
     discrete: ClassVar[bool] = True
 
@@ -48,6 +75,7 @@ class DQN(Agent):
         return best_action(state["critic"](observations))
 
     def exploring_at(self, step: Array, env: Array, envs: int) -> Self:
+        """Returns a copy whose `epsilon` is the scheduled one for this step and environment."""
         default = LONE_EPSILON if envs == 1 else APE_X_EPSILON
         last = default if self.epsilon is None else self.epsilon
         progress = jnp.minimum(step / jnp.maximum(self.epsilon_steps, 1), 1)
@@ -62,14 +90,20 @@ class DQN(Agent):
         return (state["critic"](observations) * actions).sum(-1)
 
     def critic_target(self, state: State, batch: Batch) -> Array:
-        """y = clip(r + γ m Q̄(s', a')), where Q chooses a' if `double`, and Q̄ if not."""
+        """Computes the TD target, `(batch_size,)`.
+
+        y = clip(r + γ m Q̄(s', a')), where a' maximises Q if `double`, and Q̄ if not
+        """
         next_q = state["critic"].apply_target(batch.next_observations)
         chosen = self.act(state, batch.next_observations) if self.double else best_action(next_q)
         target = batch.rewards + self.discount * batch.masks * (next_q * chosen).sum(-1)
         return jnp.clip(target, self.min_target, self.max_target)
 
     def critic_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
-        """mean Huber(Q(s, a) - y), or mean (Q(s, a) - y)²"""
+        """Regresses the value of the action that was taken on the TD target.
+
+        mean Huber(Q(s, a) - y), or mean (Q(s, a) - y)²
+        """
         q = self.value(state, batch.observations, batch.actions)
         errors = q - jax.lax.stop_gradient(self.critic_target(state, batch))
         losses = optax.huber_loss(errors) if self.loss == "huber" else errors**2
@@ -82,6 +116,7 @@ class DQN(Agent):
         return state if self.tau is None else move_targets(state, self.tau), metrics
 
     def after_step(self, state: State, step: Array) -> State:
+        """Copies the network to its target every `target_period` steps, unless `tau` is given."""
         if self.tau is not None:
             return state
         copied = {"critic": state["critic"].replace(target=state["critic"].params)}

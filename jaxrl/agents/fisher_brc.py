@@ -1,6 +1,7 @@
-"""Fisher-BRC (Kostrikov et al., 2021, arXiv:2103.08050): SAC whose critics are offsets to log μ.
+"""Fisher-BRC (Kostrikov et al., 2021, arXiv:2103.08050).
 
-The first `pretrain_steps` updates fit the behaviour policy μ, which then stays as it is.
+In the equations, μ is the behaviour policy, O is a critic's output, Ō is its target network, and m
+is `batch.masks`.
 """
 
 import functools
@@ -18,6 +19,21 @@ from jaxrl.types import Array, Batch, Metrics, Spec
 
 
 class FisherBRC(SAC):
+    """Fisher-BRC: `SAC` for offline data, whose critics learn an offset: Q = O + log μ.
+
+    The first `pretrain_steps` updates fit the behaviour policy μ to the data, and μ then stays
+    fixed. It adds the nets "behavior" and "behavior_temp" to the state.
+
+    Attributes:
+        fisher_weight: The weight λ of the penalty on the offsets' gradients.
+        reward_bonus: The constant that is added to every reward.
+        pretrain_steps: How many updates fit μ. They count towards `--max_steps`.
+        behavior_lr: The initial learning rate of μ and of its temperature.
+        behavior_hidden_dims: The widths of μ's hidden layers.
+        behavior_min_log_std: The floor on μ's log standard deviations, before the tanh.
+        num_modes: How many Gaussians μ mixes in each action dimension.
+    """
+
     hidden_dims: tuple[Count, ...] = static((256, 256, 256))
     fisher_weight: NonNegative = 0.1
     reward_bonus: Finite = 5.0
@@ -52,7 +68,10 @@ class FisherBRC(SAC):
         }
 
     def behavior_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        """-mean log μ(a|s) - β H(μ)"""
+        """Fits μ to the dataset's actions, with an entropy bonus at its own temperature β.
+
+        -mean log μ(a|s) - β H(μ)
+        """
         behavior = state["behavior"](batch.observations)
         likelihood = behavior.log_prob(batch.actions).mean()
         entropy = -behavior.sample(key)[1].mean()
@@ -62,13 +81,19 @@ class FisherBRC(SAC):
     def behavior_temp_loss(
         self, state: State, batch: Batch, entropy: Array
     ) -> tuple[Array, Metrics]:
-        """β (H(μ) - H*)"""
+        """Tunes the temperature β so that μ's entropy approaches the target entropy.
+
+        β (H(μ) - H*)
+        """
         return state["behavior_temp"]() * self.entropy_surplus(batch, entropy), {}
 
     def pretrain(
         self, state: State, batch: Batch, key: Array, step: Array
     ) -> tuple[State, Metrics]:
-        """The learning rate falls tenfold at 80% of the pretraining, and again at 90%."""
+        """Takes one gradient step on μ, and one on its temperature.
+
+        The learning rate falls tenfold at 80% of `pretrain_steps`, and again at 90%.
+        """
         drops = sum(step >= self.pretrain_steps * tenths // 10 for tenths in (8, 9))
         optimizer = self.make_optimizer(self.behavior_lr * jnp.float32(0.1) ** drops)
         state, fit = descend(state, "behavior", optimizer, self.behavior_loss, batch, key)
@@ -79,7 +104,10 @@ class FisherBRC(SAC):
         return state, fit | temp
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
-        """min Oᵢ(s, a) + log μ(a|s). The actor's gradient passes through both."""
+        """Adds log μ to the critics' offset. The actor's gradient passes through both terms.
+
+        Q(s, a) = min Oᵢ(s, a) + log μ(a|s)
+        """
         offsets = super().value(state, observations, actions)
         return offsets + state["behavior"](observations).log_prob(actions)
 
@@ -87,14 +115,20 @@ class FisherBRC(SAC):
         return rewards + self.reward_bonus
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
-        """y = r + bonus + γ m (min Ō(s', a') + log μ(a'|s')) with a' ~ π; `(batch_size,)`."""
+        """Computes the TD target, `(batch_size,)`.
+
+        y = r + bonus + γ m (min Ō(s', a') + log μ(a'|s')), with a' ~ π
+        """
         next_actions, _ = state["actor"](batch.next_observations).sample(key)
         offsets = self.target_value(state, batch.next_observations, next_actions, key)
         next_q = offsets + state["behavior"](batch.next_observations).log_prob(next_actions)
         return self.shape_rewards(batch.rewards) + self.discount * batch.masks * next_q
 
     def gradient_penalty(self, state: State, batch: Batch, key: Array) -> Array:
-        """mean Σᵢ ‖∇ₐOᵢ(s, ã)‖² with ã ~ π"""
+        """Measures how steeply the offsets change with the action, as one scalar.
+
+        mean Σᵢ ‖∇ₐOᵢ(s, ã)‖², with ã ~ π
+        """
         actions, _ = state["actor"](batch.observations).sample(key)
 
         def total_offset(member: int, actions: Array) -> Array:
@@ -106,7 +140,10 @@ class FisherBRC(SAC):
         return sum((slope**2).sum(-1).mean() for slope in slopes)
 
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        """mean Σᵢ (Oᵢ(s, a) + log μ(a|s) - y)² + λ gradient_penalty"""
+        """Adds the gradient penalty to the TD loss.
+
+        mean Σᵢ (Oᵢ(s, a) + log μ(a|s) - y)² + λ gradient_penalty
+        """
         target_key, penalty_key = jax.random.split(key)
         target = jax.lax.stop_gradient(self.critic_target(state, batch, target_key))
         log_probs = state["behavior"](batch.observations).log_prob(batch.actions)
@@ -117,7 +154,11 @@ class FisherBRC(SAC):
         return td_loss + self.fisher_weight * penalty, metrics
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
-        """Both phases must give the same metrics, so each gives the sum of its losses."""
+        """Fits μ for the first `pretrain_steps` updates, and trains as SAC does afterwards.
+
+        Both branches of a `cond` must return the same metrics, so the only one is `loss`, the sum
+        of the phase's losses. `measure` logs the terms.
+        """
 
         def summed(state: State, metrics: Metrics) -> tuple[State, Metrics]:
             return state, {"loss": sum(metrics.get(f"{name}_loss", 0) for name in state)}
@@ -130,7 +171,7 @@ class FisherBRC(SAC):
         )
 
     def measure(self, state: State, batch: Batch) -> Metrics:
-        """The terms of both phases' losses, always with the same noise."""
+        """Logs the losses of μ, the critics and the actor with their terms, from a fixed key."""
         key = jax.random.key(0, impl="threefry2x32")
         metrics = {"temperature": state["temp"]()}
         for name in ("behavior", "critic", "actor"):

@@ -17,9 +17,21 @@ from jaxrl.types import Array, Metrics, Spec, TaskBatch
 
 
 class HyperZero(Agent):
+    """HyperZero: a hypernetwork that generates a policy and a Q-function from task parameters.
+
+    The state has one net, "regressor".
+
+    Attributes:
+        learning_rate: The learning rate.
+        embedding_dims: The width of each residual stage that embeds the task parameters.
+        width: The width of the one hidden layer in the policy and in the Q-function.
+        value_weight: The weight w of the loss on the experts' values.
+        td_weight: The weight w' of the TD loss.
+    """
+
     learning_rate: NonNegative = 1e-4
     embedding_dims: tuple[Count, ...] = static((64, 128, 256))
-    width: Count = static(256)  # of the one hidden layer of policy and Q-function
+    width: Count = static(256)
     value_weight: NonNegative = 0.01
     td_weight: NonNegative = 0.01
 
@@ -42,15 +54,16 @@ class HyperZero(Agent):
         return self.act(state, observations)
 
     def losses(self, state: State, batch: TaskBatch) -> tuple[Array, Metrics]:
-        """mean (π(s) - a)² + w mean (Q(s, a) - q)² + w' mean (r + γ m Q(s', sg π(s')) - q)²
+        """Fits the policy to the experts' actions a, and the Q-function to their values q.
 
-        q is the expert's value, so the last term trains Q at the next state.
+        mean (π(s) - a)² + w mean (Q(s, a) - q)² + w' mean (r + γ m Q(s', sg π(s')) - q)²
+
+        γ m is `batch.discounts`, and sg stops the gradient. Since q is given, the last term trains
+        Q at the next state.
         """
         tasks, states = self._parted(state, batch.observations)
-        solution, following = (
-            state["regressor"](tasks),
-            self._parted(state, batch.next_observations)[1],
-        )
+        solution = state["regressor"](tasks)
+        _, following = self._parted(state, batch.next_observations)
         next_q = solution.value(following, jax.lax.stop_gradient(solution.act(following)))
         errors = {
             "action_loss": solution.act(states) - batch.actions,
@@ -62,6 +75,7 @@ class HyperZero(Agent):
         return total, dict(zip(errors, (action, value, td), strict=True))
 
     def training_loss(self, state: State, batch: TaskBatch) -> tuple[Array, Metrics]:
+        """Returns the loss that `update` minimises, which is `losses` unless a subclass differs."""
         return self.losses(state, batch)
 
     def update(self, state: State, batch: Any, key: Array, step: Array) -> tuple[State, Metrics]:
@@ -69,10 +83,15 @@ class HyperZero(Agent):
         return descend(state, "regressor", optimizer, self.training_loss, batch)
 
     def _parted(self, state: State, observations: Array) -> tuple[Array, Array]:
-        """`(tasks, rows, dim)` as task parameters `(tasks, task_dim)`, and states."""
+        """Splits `(tasks, rows, dim)` into task parameters `(tasks, task_dim)` and the states."""
         task_dim = state["regressor"].module.task_dim
         return observations[:, 0, :task_dim], observations[..., task_dim:]
 
 
 class ConditionedMLP(HyperZero):
+    """`HyperZero`'s baseline: a policy and a Q-function that take the embedded task as an input.
+
+    The hyperparameters and the losses are HyperZero's.
+    """
+
     generates_weights: ClassVar[bool] = False

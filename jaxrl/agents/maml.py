@@ -11,11 +11,26 @@ from jaxrl.types import Array, Metrics, TaskBatch
 
 
 class MAML(ConditionedMLP):
+    """MAML: a `ConditionedMLP` that is trained to adapt to a task in a few gradient steps.
+
+    Attributes:
+        inner_steps: How many steps of plain gradient descent adapt the network to one task.
+        inner_lr: The learning rate of those steps.
+    """
+
     inner_steps: Count = static(5)
     inner_lr: NonNegative = 0.01
 
     def adapted(self, state: State, support: TaskBatch) -> State:
-        """After `inner_steps` of gradient descent on one task's `(1, rows, ...)`."""
+        """Adapts the network to one task, by `inner_steps` of gradient descent on `losses`.
+
+        Args:
+            state: The agent's networks.
+            support: An expert's transitions on that task, each field `(1, rows, ...)`.
+
+        Returns:
+            The adapted state. Gradients flow through it to the original weights.
+        """
 
         def at(params: Array) -> State:
             return {"regressor": state["regressor"].replace(params=params)}
@@ -27,14 +42,13 @@ class MAML(ConditionedMLP):
         return at(jax.lax.scan(step, state["regressor"].params, length=self.inner_steps)[0])
 
     def training_loss(self, state: State, batch: TaskBatch) -> tuple[Array, Metrics]:
-        """The tasks' mean loss on half of their rows, each after adapting to its other half."""
+        """Adapts to the first half of each task's rows, and averages the losses on the rest."""
         half = batch.rewards.shape[1] // 2
 
         def of_task(rows: TaskBatch) -> tuple[Array, Metrics]:
             support = TaskBatch(*(x[None, :half] for x in rows))
-            return self.losses(
-                self.adapted(state, support), TaskBatch(*(x[None, half:] for x in rows))
-            )
+            adapted = self.adapted(state, support)
+            return self.losses(adapted, TaskBatch(*(x[None, half:] for x in rows)))
 
         loss, metrics = jax.tree.map(jnp.mean, jax.vmap(of_task)(batch))
         return loss, metrics

@@ -1,4 +1,7 @@
-"""Soft Actor-Critic with a learned temperature (Haarnoja et al., 2018, arXiv:1812.05905)."""
+"""Soft Actor-Critic with a learned temperature (Haarnoja et al., 2018, arXiv:1812.05905).
+
+In the equations, Q̄ is a target network, α is the temperature, and m is `batch.masks`.
+"""
 
 from typing import ClassVar, Literal
 
@@ -16,11 +19,38 @@ from jaxrl.types import Array, Batch, Metrics, Spec
 
 
 def mean_values(q: Array) -> Metrics:
-    """Those of the first two of the critics, from `(count, ...)`."""
+    """Returns the mean Q-values of the first two critics, as the metrics `q1` and `q2`.
+
+    Args:
+        q: Values, `(num_critics, batch_size, ...)`.
+    """
     return {f"q{number}": values.mean() for number, values in enumerate(q[:2], start=1)}
 
 
 class SAC(Agent):
+    """Soft Actor-Critic: a stochastic actor that maximises both value and entropy.
+
+    The state has the nets "actor", "critic" (all critics, with their targets) and "temp".
+
+    Attributes:
+        actor_lr: The actor's learning rate.
+        critic_lr: The critics' learning rate.
+        hidden_dims: The widths of the hidden layers, in the actor and in each critic.
+        actor_network: The actor's hidden layers: a name, a `module:Class` or a dict of options.
+        critic_network: Each critic's hidden layers, in the same form.
+        discount: The discount factor γ.
+        tau: The fraction by which the targets move towards the critics in each update.
+        temp_lr: The temperature's learning rate.
+        init_temperature: The initial temperature α, which weighs entropy against value.
+        target_entropy: The entropy H* that α is tuned to reach. None means
+            `entropy_per_dimension` times the number of action dimensions.
+        num_critics: How many critics there are.
+        num_target_critics: How many critics the TD target takes the minimum of. They are drawn
+            anew for each update, as in REDQ. None means all.
+        value_reduction: Whether the actor maximises the critics' "min" or their "mean".
+        policy_delay: How many updates the critics get for each one of the actor and temperature.
+    """
+
     actor_lr: NonNegative = 3e-4
     critic_lr: NonNegative = 3e-4
     hidden_dims: tuple[Count, ...] = static((256, 256))
@@ -30,19 +60,21 @@ class SAC(Agent):
     tau: Fraction = 0.005
     temp_lr: NonNegative = 3e-4
     init_temperature: Positive = 1.0
-    target_entropy: Finite | None = None  # None means entropy_per_dimension × action_dim
+    target_entropy: Finite | None = None
 
     num_critics: Count = static(2)
-    num_target_critics: Count | None = static(None)  # drawn anew for each update; None means all
-    value_reduction: Literal["min", "mean"] = static("min")  # of the critics, for the actor
-    policy_delay: Count = static(1)  # updates of the critics for each of actor and temperature
+    num_target_critics: Count | None = static(None)
+    value_reduction: Literal["min", "mean"] = static("min")
+    policy_delay: Count = static(1)
 
     entropy_per_dimension: ClassVar[float] = -0.5
 
     def actor_module(self, spec: Spec) -> nn.Module:
+        """Returns the actor's flax module, which maps observations to a distribution."""
         return GaussianActor(self.trunk(self.actor_network, spec), spec.action_dim)
 
     def critic_module(self, spec: Spec) -> nn.Module:
+        """Returns one flax module for all critics, whose output is `(num_critics, ...)`."""
         return Critics(self.trunk(self.critic_network, spec), self.num_critics)
 
     def init(self, key: Array, spec: Spec) -> State:
@@ -75,11 +107,11 @@ class SAC(Agent):
         return self.reduced(state["critic"](observations, actions))
 
     def reduced(self, q: Array) -> Array:
-        """The critics' values `(count, ...)` as the one value `(...)` that the actor climbs."""
+        """Combines the critics' values `(num_critics, ...)` into `(...)`, by `value_reduction`."""
         return q.min(0) if self.value_reduction == "min" else q.mean(0)
 
     def target_value(self, state: State, observations: Array, actions: Array, key: Array) -> Array:
-        """min Q̄(s, a), shaped `(...)`, over all critics or over `num_target_critics` of them."""
+        """Returns min Q̄(s, a), `(...)`, over all critics or over a random `num_target_critics`."""
         q = state["critic"].apply_target(observations, actions)
         if self.num_target_critics is None:
             return q.min(0)
@@ -87,38 +119,51 @@ class SAC(Agent):
         return q[order[: self.num_target_critics]].min(0)
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
-        """y = r + γ m (min Q̄(s', a') - α log π(a'|s')) with a' ~ π, shaped `(batch_size,)`."""
+        """Computes the soft TD target, `(batch_size,)`.
+
+        y = r + γ m (min Q̄(s', a') - α log π(a'|s')), with a' ~ π
+        """
         next_actions, log_probs = state["actor"](batch.next_observations).sample(key)
         next_q = self.target_value(state, batch.next_observations, next_actions, key)
         return batch.rewards + self.discount * batch.masks * (next_q - state["temp"]() * log_probs)
 
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        """mean Σᵢ (Qᵢ(s, a) - y)²"""
+        """Regresses every critic on the TD target.
+
+        mean Σᵢ (Qᵢ(s, a) - y)²
+        """
         target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
         q = state["critic"](batch.observations, batch.actions)
         loss, metrics = squared_error(q, target, batch)
         return loss, metrics | mean_values(q)
 
     def actor_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        """mean[α log π(a|s) - min Q(s, a)] with a ~ π"""
+        """Moves the policy towards high value and high entropy.
+
+        mean[α log π(a|s) - Q(s, a)], with a ~ π and Q from `value`
+        """
         actions, log_probs = state["actor"](batch.observations).sample(key)
         q = self.value(state, batch.observations, actions)
         metrics = {"entropy": -log_probs.mean(), "actor_action": jnp.abs(actions).mean()}
         return (state["temp"]() * log_probs - q).mean(), metrics
 
     def entropy_surplus(self, batch: Batch, entropy: Array) -> Array:
-        """H - H*"""
+        """Returns H - H*, the amount by which `entropy` exceeds the target entropy."""
         default = self.entropy_per_dimension * batch.actions.shape[-1]
         return entropy - (default if self.target_entropy is None else self.target_entropy)
 
     def temp_loss(self, state: State, batch: Batch, entropy: Array) -> tuple[Array, Metrics]:
-        """α (H - H*)"""
+        """Lowers the temperature while the entropy is above its target, and raises it while below.
+
+        α (H - H*)
+        """
         temperature = state["temp"]()
         return temperature * self.entropy_surplus(batch, entropy), {"temperature": temperature}
 
     def update_actor(
         self, state: State, batch: Batch, key: Array, step: Array
     ) -> tuple[State, Metrics]:
+        """Takes one gradient step on `actor_loss`."""
         return descend(
             state, "actor", self.make_optimizer(self.actor_lr), self.actor_loss, batch, key
         )
@@ -126,6 +171,7 @@ class SAC(Agent):
     def update_policy(
         self, state: State, batch: Batch, key: Array, step: Array
     ) -> tuple[State, Metrics]:
+        """Updates the actor and then the temperature, once every `policy_delay` updates."""
         state, actor = self.update_actor(state, batch, key, step)
         optimizer = self.make_optimizer(self.temp_lr)
         state, temp = descend(state, "temp", optimizer, self.temp_loss, batch, actor["entropy"])
@@ -145,12 +191,14 @@ class SAC(Agent):
         ), critic
 
     def measure(self, state: State, batch: Batch) -> Metrics:
+        """Logs `critic_agnorm`, the mean norm of the mean Q-value's gradient for each action."""
+
         def mean_q(actions: Array) -> Array:
             return state["critic"](batch.observations, actions).mean()
 
         slopes = jax.grad(mean_q)(batch.actions)
         metrics = {"critic_agnorm": jnp.linalg.norm(slopes, axis=-1).mean()}
-        if self.policy_delay > 1:  # the update that is logged may be one that skips the actor
+        if self.policy_delay > 1:  # the logged update may have skipped the actor and its metrics
             key = jax.random.key(0, impl="threefry2x32")
             metrics |= self.update_policy(state, batch, key, jnp.iinfo(jnp.int32).max)[1]
         return metrics

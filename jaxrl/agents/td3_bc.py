@@ -12,12 +12,21 @@ from jaxrl.types import Array, Batch, Metrics
 
 
 class TD3BC(TD3):
+    """TD3+BC: `TD3` for offline data, with an actor that also imitates the dataset's actions.
+
+    Attributes:
+        alpha: The weight α of the value against imitation. At 0 the actor only clones.
+    """
+
     alpha: NonNegative = 2.5
 
     needs_dataset: ClassVar[bool] = True
 
     def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
-        """-λ mean Q₁(s, π(s)) + mean (π(s) - a)², with λ = α / mean |Q₁|"""
+        """Maximises the first critic while staying close to the dataset's actions.
+
+        -λ mean Q₁(s, π(s)) + mean (π(s) - a)², with λ = α / mean |Q₁|
+        """
         actions = state["actor"](batch.observations)
         q = state["critic"](batch.observations, actions)[0]
         weight = self.alpha / jax.lax.stop_gradient(jnp.abs(q).mean()).clip(min=1e-8)
