@@ -1,4 +1,4 @@
-"""flax.linen modules, their distributions, and `Net`, the unit that an agent's state is made of."""
+"""Flax modules, action distributions, and `Net`, which holds one network of an agent's state."""
 
 from jaxrl.networks.distributions import Normal, TanhMixture, TanhNormal, best_action, repeated
 from jaxrl.networks.modules import (

@@ -1,7 +1,8 @@
-"""Gradient norms, which `descend` gives in every update but which only a logged update needs.
+"""Computes gradient norms only in the updates that are logged.
 
-They take 3% of an update on a CPU. Leaving them out of a second program could change how XLA
-rounds the rest, and logging must change no bit. So one program holds them under a `cond`.
+`descend` reports a norm in every update, and the norms take 3% of an update on a CPU. A second
+program without them might round the rest differently, and logging must change no bit. So there is
+one program, which computes them under a `cond`.
 """
 
 import contextvars
@@ -20,14 +21,14 @@ _noted: contextvars.ContextVar[list[tuple[Array, Any]]] = contextvars.ContextVar
 
 
 def gradient_norm(grads: Any) -> Array:
-    """Returns the L2 norm of a pytree, and notes it for `with_norms_only_if`."""
+    """Returns the L2 norm of a pytree, and records it so that `with_norms_only_if` can skip it."""
     norm = optax.tree.norm(grads)
     _noted.get([]).append((norm, grads))
     return norm
 
 
 def with_norms_only_if(wanted: Array, update: Callable[[], tuple[T, Metrics]]) -> tuple[T, Metrics]:
-    """Calls `update`. Its metrics that are gradient norms become 0 unless `wanted` is true.
+    """Calls `update`, and replaces the gradient norms among its metrics by 0 unless `wanted`.
 
     Only the metrics are replaced, so an agent that trains on a norm still gets the real one.
     """
@@ -37,7 +38,8 @@ def with_norms_only_if(wanted: Array, update: Callable[[], tuple[T, Metrics]]) -
         result, metrics = update()
     finally:
         _noted.reset(token)
-    grads_of = {name: grads for name, x in metrics.items() for norm, grads in noted if x is norm}
+    grads_by_id = {id(norm): grads for norm, grads in noted}
+    grads_of = {name: grads_by_id[id(x)] for name, x in metrics.items() if id(x) in grads_by_id}
     norms = jax.lax.cond(
         wanted,
         lambda: {name: optax.tree.norm(grads) for name, grads in grads_of.items()},

@@ -1,4 +1,4 @@
-"""The actors and critics that the agents share: a `Trunk`, and heads on its features."""
+"""The actors and critics that the agents share. Each puts linear heads on a `Trunk`'s features."""
 
 import math
 
@@ -10,17 +10,25 @@ from jaxrl.networks.trunks import Trunk, dense
 from jaxrl.types import Array
 
 LOG_STD_MIN, LOG_STD_MAX = -10.0, 2.0
-# Likelihoods under a policy that starts narrow and off-centre are so small that their gradients
-# stall Adam for thousands of updates. So actors that fit data start with heads near zero.
+# Actors that fit data start with heads near zero. Under a policy that starts narrow and off-centre,
+# the data are so unlikely that the first gradients stall Adam for thousands of updates.
 QUIET_GAIN = 0.01
 
 
 class GaussianActor(nn.Module):
-    """Observations `(..., observation_dim)` to a distribution over `(..., action_dim)`."""
+    """A policy from observations `(..., observation_dim)` to a `TanhNormal` over actions.
+
+    Attributes:
+        trunk: The hidden layers.
+        action_dim: The number of action dimensions.
+        starts_wide: Whether the initial weights give about N(0, 1), before the tanh, for every
+            observation. That suits a policy that is fitted to data.
+        min_log_std: The lower bound on the log standard deviation. The upper bound is 2.
+    """
 
     trunk: Trunk
     action_dim: int
-    starts_wide: bool = False  # as N(0, 1) everywhere. It changes only the initial weights
+    starts_wide: bool = False
     min_log_std: float = LOG_STD_MIN
 
     @nn.compact
@@ -38,7 +46,16 @@ class GaussianActor(nn.Module):
 
 
 class MixtureActor(nn.Module):
-    """The same with `modes` components: one mixture for the whole action, or one per dimension."""
+    """A policy from observations `(..., observation_dim)` to a `TanhMixture` over actions.
+
+    Attributes:
+        trunk: The hidden layers.
+        action_dim: The number of action dimensions.
+        modes: The number of Gaussians in a mixture.
+        min_log_std: The lower bound on the log standard deviations. The upper bound is 2.
+        per_dimension: Whether each action dimension has a mixture of its own. If not, one mixture
+            covers the whole action.
+    """
 
     trunk: Trunk
     action_dim: int
@@ -53,14 +70,22 @@ class MixtureActor(nn.Module):
         shape = (*features.shape[:-1], groups, self.modes)
         size = self.modes * self.action_dim
         logits = dense(groups * self.modes, "logits", QUIET_GAIN)(features).reshape(shape)
-        # Not quiet: components that start at one place are slow to part.
+        # A full gain, because components that start at the same place are slow to separate.
         mean = dense(size, "mean", gain=1.0)(features).reshape(*shape, -1)
         log_std = dense(size, "log_std", QUIET_GAIN)(features).reshape(*shape, -1)
         return TanhMixture(logits, mean, log_std.clip(self.min_log_std, LOG_STD_MAX))
 
 
 class SharedStdActor(nn.Module):
-    """A Gaussian around a tanh, whose learned deviation is the same for every observation."""
+    """A policy from observations `(..., observation_dim)` to a `Normal` over actions.
+
+    A tanh bounds the mean, but samples may leave [-1, 1]. The standard deviation is learned, and
+    does not depend on the observation.
+
+    Attributes:
+        trunk: The hidden layers.
+        action_dim: The number of action dimensions.
+    """
 
     trunk: Trunk
     action_dim: int
@@ -74,11 +99,19 @@ class SharedStdActor(nn.Module):
 
 
 class ActionScores(nn.Module):
-    """Observations `(..., observation_dim)` to a value or logit per action, `(..., action_dim)`."""
+    """Maps observations `(..., observation_dim)` to one score per action, `(..., action_dim)`.
+
+    The scores serve as Q-values or as logits.
+
+    Attributes:
+        trunk: The hidden layers.
+        action_dim: The number of discrete actions.
+        dueling: Whether the scores are the sum of a state value and advantages whose mean is zero.
+    """
 
     trunk: Trunk
     action_dim: int
-    dueling: bool = False  # as a value of the state, plus advantages whose mean is zero
+    dueling: bool = False
 
     @nn.compact
     def __call__(self, observations: Array) -> Array:
@@ -90,7 +123,14 @@ class ActionScores(nn.Module):
 
 
 class DeterministicActor(nn.Module):
-    """Observations `(..., observation_dim)` to actions `(..., action_dim)` in [-1, 1]."""
+    """A policy from observations `(..., observation_dim)` to actions `(..., action_dim)`.
+
+    A tanh keeps the actions in [-1, 1].
+
+    Attributes:
+        trunk: The hidden layers.
+        action_dim: The number of action dimensions.
+    """
 
     trunk: Trunk
     action_dim: int
@@ -102,10 +142,18 @@ class DeterministicActor(nn.Module):
 
 
 class Critic(nn.Module):
-    """Observations, alone or with actions, `(..., dim)`, to values `(...)`."""
+    """One value function, V(s) or Q(s, a).
+
+    Call it with observations `(..., observation_dim)`, and for Q also with actions
+    `(..., action_dim)`. It returns values `(...)`.
+
+    Attributes:
+        trunk: The hidden layers.
+        quantiles: If given, the critic predicts this many quantiles, `(..., quantiles)`.
+    """
 
     trunk: Trunk
-    quantiles: int | None = None  # with these, to `(..., quantiles)`
+    quantiles: int | None = None
 
     @nn.compact
     def __call__(self, *inputs: Array) -> Array:
@@ -114,7 +162,16 @@ class Critic(nn.Module):
 
 
 class Critics(nn.Module):
-    """Independent Q-functions: observations and actions `(..., dim)` to values `(count, ...)`."""
+    """Independent Q-functions, whose weights are named `q1`, `q2` and so on.
+
+    Call it with observations `(..., observation_dim)` and actions `(..., action_dim)`. It returns
+    values `(count, ...)`.
+
+    Attributes:
+        trunk: The hidden layers. Each Q-function has its own weights for them.
+        count: The number of Q-functions.
+        quantiles: If given, each predicts this many quantiles, `(count, ..., quantiles)`.
+    """
 
     trunk: Trunk
     count: int = 2
@@ -127,7 +184,10 @@ class Critics(nn.Module):
 
 
 class Temperature(nn.Module):
-    """A positive scalar, learned as its logarithm."""
+    """A positive scalar, which is learned as its logarithm.
+
+    Give `Net.create` the initial value as the example input. After that, call it with no arguments.
+    """
 
     @nn.compact
     def __call__(self, initial: Array = 1.0) -> Array:

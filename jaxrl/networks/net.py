@@ -1,4 +1,4 @@
-"""A network with its optimiser state and target, and the two ways in which one changes."""
+"""`Net`, which holds a network's weights and optimiser state, and the functions that train it."""
 
 import dataclasses
 from collections.abc import Callable
@@ -18,17 +18,33 @@ _NOT_CONSTANT = ("params", "batch_stats", "metrics", "intermediates")
 
 
 class Net(struct.PyTreeNode):
-    """Calling a Net applies its module with the online parameters."""
+    """One immutable network, with its weights, its optimiser state and an optional target.
 
-    module: Any = struct.field(pytree_node=False)  # a flax module, or whatever has its `apply`
+    Make one with `Net.create`, call it like a function, and train it with `descend`. Checkpoints
+    name their arrays after these fields.
+
+    Attributes:
+        module: A flax module, or any object with flax's `apply`.
+        params: The online weights, which training changes.
+        opt_state: The optimiser's state.
+        target: The target network's weights, or None.
+        statistics: The module's `batch_stats`, which the target shares, or None.
+        constants: The module's other variable collections by name, or None.
+        dropout_key: The raw data of the random key for dropout, or None without dropout.
+        penalty: A function of the weights that `descend` adds to the loss. Regularizers set it for
+            the length of one update.
+        gradients: None, except during diagnostics, which set it to have `descend` leave the
+            gradients here.
+    """
+
+    module: Any = struct.field(pytree_node=False)
     params: Any
     opt_state: Any
     target: Any = None
-    statistics: Any = None  # the module's `batch_stats`, which the target shares
-    constants: Any = None  # its other collections, by name
-    dropout_key: Any = None  # as plain data
+    statistics: Any = None
+    constants: Any = None
+    dropout_key: Any = None
 
-    # Interventions and diagnostics lend these to `descend` for the length of one update.
     penalty: Callable[[Any], Array] | None = struct.field(pytree_node=False, default=None)
     gradients: Any = None
 
@@ -41,7 +57,18 @@ class Net(struct.PyTreeNode):
         *inputs: Array,
         with_target: bool = False,
     ) -> Self:
-        """Initialises `module` on example `inputs`. A target starts as a copy."""
+        """Initialises a module and its optimiser.
+
+        Args:
+            module: The flax module.
+            optimizer: An optimiser of the kind that `descend` will be given for this net.
+            key: The random key for the initial weights, and for any dropout.
+            *inputs: Example inputs for the module. They need no batch axis.
+            with_target: Whether to add a target network, which starts as a copy.
+
+        Returns:
+            The new net.
+        """
         layers = []
 
         def listen(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -64,14 +91,29 @@ class Net(struct.PyTreeNode):
 
     @property
     def has_modes(self) -> bool:
-        """Whether it behaves differently within a loss."""
+        """Whether the net has dropout or batch statistics, and so behaves differently in a loss."""
         return self.statistics is not None or self.dropout_key is not None
 
     def __call__(self, *inputs: Array) -> Any:
+        """Applies the module with the online weights.
+
+        Args:
+            *inputs: The module's inputs, such as observations `(..., observation_dim)`.
+
+        Returns:
+            The module's output.
+        """
         return self._apply(self.params, inputs)
 
     def apply_target(self, *inputs: Array) -> Any:
-        """Applies the module with the target parameters."""
+        """Applies the module with the target's weights. The net must have a target.
+
+        Args:
+            *inputs: The module's inputs, such as observations `(..., observation_dim)`.
+
+        Returns:
+            The module's output.
+        """
         return self._apply(self.target, inputs)
 
     def _apply(self, params: Any, inputs: tuple[Array, ...]) -> Any:
@@ -81,18 +123,30 @@ class Net(struct.PyTreeNode):
         )
 
 
-State = dict[str, Net]
+State = dict[str, Net]  # all of an agent's networks, by name
 Loss = Callable[..., tuple[Array, Metrics]]
 
 
 def descend(
     state: State, name: str, optimizer: optax.GradientTransformation, loss: Loss, *inputs: Any
 ) -> tuple[State, Metrics]:
-    """One optimiser step of `state[name]` on `loss(state, *inputs) -> (scalar, metrics)`.
+    """Takes one optimiser step on one net.
 
-    Only that net's online parameters receive gradients. `<name>_loss` and `<name>_gnorm` are
-    added to the metrics. Within the loss, dropout is on in all nets. This net alone normalises by
-    the batch, and its running statistics follow its first call.
+    Only that net's online weights receive gradients. Within the loss, dropout is on in every net.
+    Only the trained net normalises by the batch, and its first call in the loss updates its running
+    statistics.
+
+    Args:
+        state: All of the agent's nets.
+        name: The key in `state` of the net to train.
+        optimizer: An optimiser of the kind that the net was created with.
+        loss: A function `loss(state, *inputs)` that returns a scalar and a dict of metrics. It must
+            take the nets from the state that it is given.
+        *inputs: Further arguments for `loss`, such as a batch and a key.
+
+    Returns:
+        The new state, and the loss's metrics with two more: `<name>_loss`, which leaves out any
+        regularizer's penalty, and `<name>_gnorm`, the L2 norm of the gradient.
     """
     net = state[name]
 
@@ -118,7 +172,10 @@ def descend(
 
 @dataclasses.dataclass(eq=False)
 class _WithinLoss:
-    """Stands in for the module of `net`, while it or another net is trained at `params`."""
+    """Replaces a net's module within a loss, to turn on dropout and collect batch statistics.
+
+    `params` are the weights that are being trained, which may be another net's.
+    """
 
     net: Net
     purpose: str
@@ -127,7 +184,7 @@ class _WithinLoss:
     statistics: Any = None
 
     def apply(self, variables: Any, *inputs: Array, **options: Any) -> Any:
-        if options:  # the caller has taken charge
+        if options:  # the caller has passed its own `rngs` or `mutable`
             return self.net.module.apply(variables, *inputs, **options)
         self.calls += 1
         rngs = {}
@@ -150,12 +207,29 @@ def _dropout_key(net: Net, purpose: str) -> Array:
 
 
 def copy_targets(state: State, step: Array, period: int) -> State:
-    """target <- online after every `period`-th update. `step` counts those before this one."""
+    """Copies the online weights to the targets after every `period`-th update.
+
+    Args:
+        state: All of the agent's nets. Those without a target are left alone.
+        step: The number of updates before this one, as `Agent.update` receives it.
+        period: How many updates pass between copies.
+
+    Returns:
+        The new state.
+    """
     return move_targets(state, jnp.float32((step + 1) % period == 0))
 
 
 def move_targets(state: State, tau: Array) -> State:
-    """target <- tau * online + (1 - tau) * target, for every net that has a target."""
+    """Moves every target towards its online weights: target ← τ online + (1 - τ) target.
+
+    Args:
+        state: All of the agent's nets. Those without a target are left alone.
+        tau: The scalar τ, between 0 and 1.
+
+    Returns:
+        The new state.
+    """
     return {
         name: net
         if net.target is None

@@ -1,4 +1,4 @@
-"""Layers with running statistics. Those move only while their own net's loss is computed."""
+"""Normalisation layers, whose running statistics change only while their own net is trained."""
 
 from typing import Any
 
@@ -20,9 +20,14 @@ def _is_learning(module: nn.Module) -> bool:
 
 
 class BatchRenorm(nn.Module):
-    """Batch renormalisation (Ioffe, 2017, arXiv:1702.03275) of `(..., features)`.
+    """Batch renormalisation (Ioffe, 2017, arXiv:1702.03275) of inputs `(..., features)`.
 
-    It is plain batch normalisation for the first `warmup` batches.
+    Attributes:
+        momentum: The share of the running statistics that each batch leaves in place.
+        warmup: For how many batches, at the start, this is plain batch normalisation.
+        epsilon: The constant that is added to each variance.
+        largest_ratio: The paper's r_max, which bounds the correction of the scale.
+        largest_shift: The paper's d_max, which bounds the correction of the mean.
     """
 
     momentum: float = 0.99
@@ -56,9 +61,13 @@ class BatchRenorm(nn.Module):
 
 
 class RunningNorm(nn.Module):
-    """Standardises `(..., features)` by the mean and variance of the last `window` batches or so.
+    """Standardises inputs `(..., features)` by their mean and variance over recent batches.
 
-    Batches are drawn from the whole buffer, so these follow all the data that it holds.
+    Batches are drawn from the whole buffer, so the statistics follow all the data that it holds.
+
+    Attributes:
+        window: Roughly how many batches the statistics cover.
+        epsilon: The constant that is added to the variance.
     """
 
     window: int = 1000

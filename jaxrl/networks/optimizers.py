@@ -1,4 +1,4 @@
-"""optax's optimisers by name."""
+"""Builds the optimiser that a config names."""
 
 import inspect
 from typing import Any
@@ -11,14 +11,14 @@ from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import Choice, kind_and_options
 from jaxrl.types import Array
 
-# These need the loss itself, or randomness of their own.
+# Optimisers that need the value of the loss, or a random key of their own.
 _UNSUITED = ("lbfgs", "polyak_sgd", "noisy_sgd")
 
 
 def adam(
     learning_rate: Array, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8
 ) -> optax.GradientTransformation:
-    """optax's Adam, but with a step count for each array, so that one can be reset by itself."""
+    """Returns optax's Adam with a step count for each array, so that one can be reset alone."""
     if not (0 <= b1 < 1 and 0 <= b2 < 1 and eps >= 0):
         raise ValueError("b1 and b2 must be 0 or more and below 1, and eps must be 0 or more")
 
@@ -44,6 +44,7 @@ def adam(
 
 
 def optimizer_names() -> list[str]:
+    """Returns the names of the optax optimisers that a config may choose."""
     functions = inspect.getmembers(optax, inspect.isfunction)
     aliases = (name for name, x in functions if x.__module__ == optax.adam.__module__)
     return [name for name in aliases if name not in _UNSUITED]
@@ -52,14 +53,24 @@ def optimizer_names() -> list[str]:
 def make_optimizer(
     choice: Choice, learning_rate: Array, weight_decay: Array | None = None
 ) -> optax.GradientTransformation:
-    """`weight_decay` is decoupled, so it makes Adam into AdamW. It spares scalars such as log α."""
+    """Builds an optimiser by name.
+
+    Args:
+        choice: The name of an optax optimiser, or a dict of its options with the name under "kind".
+        learning_rate: A scalar, which may be traced.
+        weight_decay: The strength of decoupled weight decay, which turns Adam into AdamW. Scalar
+            weights, such as the log temperature, do not decay.
+
+    Raises:
+        UserError: If the name or an option is unknown, or the optimiser rejects a value.
+    """
     name, options = kind_and_options(choice, "adam")
     if name not in optimizer_names():
         raise unknown_name("optimizer", name, optimizer_names())
     make = adam if name == "adam" else getattr(optax, name)
     known = inspect.signature(make).parameters.keys() - {"learning_rate"}
-    for option in options.keys() - known:
-        raise unknown_name(f"option of {name}", option, known)
+    if unknown := options.keys() - known:
+        raise unknown_name(f"option of {name}", min(unknown), known)
     try:
         optimizer = make(learning_rate, **options)
     except (TypeError, ValueError) as error:

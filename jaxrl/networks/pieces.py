@@ -1,4 +1,4 @@
-"""A mean over a large batch, with its gradient, a few rows at a time so that they stay in cache."""
+"""Computes a large mean and its gradient a few rows at a time, to stay within the CPU's cache."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,9 +13,20 @@ from jaxrl.types import Array
 def mean_in_pieces(
     function: Callable[..., Array], agent: Any, net: Net, *rows: Array, at_most: int
 ) -> Array:
-    """`function(agent, net, *rows)`, which must be a scalar mean over the rows' leading axis.
+    """Computes `function(agent, net, *rows)` as a mean over equal pieces of the batch.
 
-    Only the net's online parameters receive gradients. An accelerator takes the batch whole.
+    The batch is taken whole on an accelerator, if it does not divide into pieces of a useful size,
+    or if the net has dropout or batch statistics.
+
+    Args:
+        function: Returns a scalar, which must be a mean over the rows.
+        agent: The hyperparameters that `function` needs.
+        net: The net whose online weights receive gradients. Nothing else does.
+        *rows: Arrays `(batch_size, ...)`.
+        at_most: The largest number of rows in a piece.
+
+    Returns:
+        The scalar mean over all rows.
     """
     count = len(rows[0])
     size = max(size for size in range(1, at_most + 1) if count % size == 0)

@@ -1,4 +1,4 @@
-"""Matmuls with bfloat16 operands and float32 sums, for networks that were not written for it."""
+"""Makes unmodified networks multiply matrices with bfloat16 operands and float32 sums."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -13,9 +13,9 @@ from jaxrl.types import Array
 
 @contextlib.contextmanager
 def bfloat16_matmuls() -> Iterator[None]:
-    """Applies to every `nn.Dense` that is traced within it, and to its gradients.
+    """Rounds the operands of each plain `nn.Dense` that is traced inside, and of its gradients.
 
-    Other matmuls are only given a hint, which XLA ignores on a CPU.
+    Other matmuls only get a precision hint, which XLA ignores on a CPU.
     """
     with nn.intercept_methods(_round_dense), jax.default_matmul_precision("bfloat16"):
         yield
@@ -37,7 +37,7 @@ def _product(subscripts: str, *operands: Array) -> Array:
     return jnp.einsum(subscripts, *rounded, preferred_element_type=jnp.float32)
 
 
-# Left to itself, JAX would multiply in float32 on the way back, and round the gradients instead.
+# JAX's own backward pass would multiply in float32, and then round the resulting gradients.
 @jax.custom_vjp
 def _matmul(inputs: Array, kernel: Array) -> Array:
     return _product("...i,io->...o", inputs, kernel)

@@ -12,7 +12,7 @@ from jaxrl.types import Array
 
 
 class Perceptron(NamedTuple):
-    """One ReLU layer and a linear one, for each task. Tasks may share a kernel."""
+    """The weights of a network with one ReLU layer, for each task. Tasks may share the kernels."""
 
     first_kernel: Array  # ([tasks,] inputs, width)
     first_bias: Array  # (tasks, width)
@@ -20,27 +20,28 @@ class Perceptron(NamedTuple):
     second_bias: Array  # (tasks or 1, outputs)
 
     def __call__(self, inputs: Array) -> Array:
-        """`(tasks, rows, inputs)` to `(tasks, rows, outputs)`."""
+        """Maps `(tasks, rows, inputs)` to `(tasks, rows, outputs)`."""
 
         def linear(x: Array, kernel: Array, bias: Array) -> Array:
-            return (
-                jnp.einsum("tri,tio->tro" if kernel.ndim == 3 else "tri,io->tro", x, kernel)
-                + bias[:, None]
-            )
+            subscripts = "tri,tio->tro" if kernel.ndim == 3 else "tri,io->tro"
+            return jnp.einsum(subscripts, x, kernel) + bias[:, None]
 
-        return linear(nn.relu(linear(inputs, *self[:2])), *self[2:])
+        hidden = nn.relu(linear(inputs, self.first_kernel, self.first_bias))
+        return linear(hidden, self.second_kernel, self.second_bias)
 
 
 class Solution(NamedTuple):
-    """Its inputs are `(tasks, rows, dim)`."""
+    """A policy and a Q-function for each of several tasks."""
 
     policy: Perceptron
     critic: Perceptron
 
     def act(self, states: Array) -> Array:
+        """Maps states `(tasks, rows, state_dim)` to actions `(tasks, rows, action_dim)`."""
         return jnp.tanh(self.policy(states))
 
     def value(self, states: Array, actions: Array) -> Array:
+        """Maps states and actions, each `(tasks, rows, dim)`, to Q-values `(tasks, rows)`."""
         return self.critic(jnp.concatenate([states, actions], -1)).squeeze(-1)
 
 
@@ -52,7 +53,10 @@ def _uniform(features: int, name: str, bound: float) -> nn.Dense:
 
 
 class Embedding(nn.Module):
-    """For each width, a linear layer and two blocks x + W₂ relu(W₁ relu(x))."""
+    """Embeds task parameters `(tasks, task_dim)` as `(tasks, widths[-1])`.
+
+    Each width adds a linear layer and two residual blocks, x + W₂ relu(W₁ relu(x)).
+    """
 
     widths: tuple[int, ...]
 
@@ -71,14 +75,24 @@ class Embedding(nn.Module):
 
 
 class TaskNetwork(nn.Module):
-    """Task parameters `(tasks, task_dim)` to a `Solution`."""
+    """Maps task parameters `(tasks, task_dim)` to a `Solution` for those tasks.
+
+    Attributes:
+        task_dim: The number of task parameters.
+        state_dim: The size of an observation without them.
+        action_dim: The number of action dimensions.
+        embedding_dims: The widths of the `Embedding`.
+        width: The width of the hidden layer in the policy and in the Q-function.
+        generates_weights: Whether this is a hypernetwork, which computes all their weights from the
+            embedding. If not, the tasks share the weights and the embedding is an input.
+    """
 
     task_dim: int
     state_dim: int
     action_dim: int
     embedding_dims: tuple[int, ...]
     width: int
-    generates_weights: bool  # a hypernetwork; or else an MLP that has the embedding as an input
+    generates_weights: bool
 
     @nn.compact
     def __call__(self, tasks: Array) -> Solution:
@@ -96,7 +110,7 @@ class TaskNetwork(nn.Module):
         )
 
     def _conditioned(self, name: str, embedded: Array, inputs: int, outputs: int) -> Perceptron:
-        """The embedding's part of the first layer is the same for all rows, and so is a bias."""
+        """Feeds the embedding in as a bias of the first layer, since it is the same in all rows."""
         orthogonal = nn.initializers.orthogonal()
         return Perceptron(
             self.param(f"{name}_first_kernel", orthogonal, (inputs, self.width)),

@@ -1,6 +1,7 @@
 """The hidden layers of actors and critics, which a config chooses.
 
-Each maps `(..., features)` to `(..., width)`. Dropout and batch statistics are on within a loss.
+Each module maps inputs `(..., features)` to features `(..., width)`. Dropout and batch statistics
+are active only within a loss.
 """
 
 import dataclasses
@@ -37,18 +38,30 @@ Blocks = Annotated[
 
 
 def dense(features: int, name: str, gain: float = math.sqrt(2), bias: float = 0.0) -> nn.Dense:
-    """A linear layer with an orthogonal kernel and a constant bias."""
+    """Returns a linear layer that starts with an orthogonal kernel and a constant bias."""
     kernel_init, bias_init = nn.initializers.orthogonal(gain), nn.initializers.constant(bias)
     return nn.Dense(features, kernel_init=kernel_init, bias_init=bias_init, name=name)
 
 
 class MLP(nn.Module):
-    """Each layer is Dense, dropout, layer normalisation, activation, batch renormalisation."""
+    """A multilayer perceptron from `(..., features)` to `(..., hidden_dims[-1])`.
+
+    Each layer applies, in order: Dense, any dropout, any layer normalisation, the activation, and
+    any batch renormalisation.
+
+    Attributes:
+        hidden_dims: The width of each layer.
+        activation: The name of the activation function.
+        dropout: The share of units that are dropped within a loss.
+        norm: "layer" for layer normalisation, "batch" for batch renormalisation, which also
+            normalises the inputs, or None.
+        renorm_warmup: For how many of the net's updates "batch" is plain batch normalisation.
+    """
 
     hidden_dims: tuple[Count, ...]
     activation: Literal["relu", "leaky_relu", "elu", "gelu", "tanh"] = "relu"
     dropout: Rate = 0.0
-    norm: Literal["layer", "batch"] | None = None  # "batch" normalises the inputs too
+    norm: Literal["layer", "batch"] | None = None
     renorm_warmup: CountOrZero = BatchRenorm.warmup
 
     @nn.compact
@@ -68,7 +81,13 @@ class MLP(nn.Module):
 
 
 class SimBaNet(nn.Module):
-    """Blocks x + Dense(ReLU(Dense₄ₓ(LayerNorm x))) (Lee et al., 2024, arXiv:2410.09754)."""
+    """SimBa's residual network (Lee et al., 2024, arXiv:2410.09754).
+
+    Each block is x + Dense(ReLU(Dense(LayerNorm(x)))), and is four times as wide inside.
+
+    Attributes:
+        hidden_dims: The width, repeated once for each block.
+    """
 
     hidden_dims: Blocks
 
@@ -84,7 +103,13 @@ class SimBaNet(nn.Module):
 
 
 class BroNet(nn.Module):
-    """Residual blocks with a LayerNorm after each Dense (Nauman et al., 2024, arXiv:2405.16158)."""
+    """BRO's residual network (Nauman et al., 2024, arXiv:2405.16158).
+
+    Each block has two Dense layers, and a LayerNorm follows every Dense.
+
+    Attributes:
+        hidden_dims: The width, repeated once for each block.
+    """
 
     hidden_dims: Blocks
 
@@ -100,7 +125,21 @@ class BroNet(nn.Module):
 
 
 class ConvNet(nn.Module):
-    """ReLU convolutions over the grid with which the inputs begin, then an MLP over everything."""
+    """ReLU convolutions over a grid observation, followed by an MLP.
+
+    The flat input begins with the grid. Whatever follows it, such as an action, goes straight to
+    the MLP.
+
+    Attributes:
+        hidden_dims: The widths of the MLP.
+        grid_shape: The grid's height and width, with or without an axis of channels.
+        channels: The number of output channels of each convolution.
+        kernel_size: The side of the square kernels.
+        strides: The stride of every convolution.
+        padding: "SAME" pads the grid with zeros, and "VALID" does not.
+        channels_first: Whether the channels are the grid's first axis, and not its last.
+        scale: The factor by which the grid's values are multiplied, such as 1/255 for pixels.
+    """
 
     hidden_dims: tuple[Count, ...]
     grid_shape: Grid
@@ -109,7 +148,7 @@ class ConvNet(nn.Module):
     strides: Count = 1
     padding: Literal["SAME", "VALID"] = "SAME"
     channels_first: bool = False
-    scale: Positive = 1.0  # of the grid's values, as 1/255 for pixels
+    scale: Positive = 1.0
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -121,7 +160,10 @@ class ConvNet(nn.Module):
             options: Any = {"kernel_init": he_normal, "name": f"conv_{index}"}
             grid = nn.relu(nn.Conv(channels, kernel, self.strides, self.padding, **options)(grid))
         if not grid.size:
-            raise UserError(f"These convolutions leave nothing of a grid of {self.grid_shape}.")
+            raise UserError(
+                f"The convolutions shrink a grid of {self.grid_shape} to nothing. Use fewer of "
+                "them, a smaller kernel_size or strides, or the padding SAME."
+            )
         features = jnp.concatenate([grid.reshape(*x.shape[:-1], -1), others], -1)
         return MLP(self.hidden_dims, name="mlp")(features)
 
@@ -136,7 +178,16 @@ class _SharedOptions:
 
 @dataclasses.dataclass(frozen=True)
 class Trunk:
-    """A module's class and options. Call it from a compact module, which then holds its weights."""
+    """A description of a network's hidden layers, which has no weights of its own.
+
+    Call it inside a flax module's `@nn.compact` method. That module then holds the layers' weights,
+    under the name `trunk`.
+
+    Attributes:
+        module: The class of a flax module from `(..., features)` to `(..., width)`.
+        options: The arguments with which that class is instantiated.
+        standardize: Whether observations are first standardised by their running mean and variance.
+    """
 
     module: type[nn.Module]
     options: dict[str, Any] = dataclasses.field(hash=False)
@@ -146,7 +197,20 @@ class Trunk:
     def create(
         cls, choice: Choice, hidden_dims: tuple[int, ...], grid_shape: tuple[int, ...] = ()
     ) -> Self:
-        """A module with a field `hidden_dims` or `grid_shape` gets these by default."""
+        """Builds the trunk that a config has chosen, and checks its options.
+
+        Args:
+            choice: "mlp", "simba", "bro", "conv" or a `module:Class`; or a dict of options, with
+                one of those names under "kind".
+            hidden_dims: The default for the module's field `hidden_dims`, if it has one.
+            grid_shape: The default for the module's field `grid_shape`, if it has one.
+
+        Returns:
+            The trunk.
+
+        Raises:
+            UserError: If the name is unknown, or an option is unknown, missing or out of range.
+        """
         kind, options = kind_and_options(choice, "mlp")
         module = find_class("network", kind, TRUNKS, nn.Module)
         shared = {"standardize": options.pop("standardize", False)}
@@ -160,7 +224,15 @@ class Trunk:
         return cls(module, options, **checked_values(_SharedOptions, shared, "option"))
 
     def __call__(self, observations: Array, *others: Array) -> Array:
-        """Features `(..., width)` of observations and any other inputs, all `(..., dim)`."""
+        """Concatenates the inputs, and passes them through the hidden layers.
+
+        Args:
+            observations: `(..., observation_dim)`.
+            *others: Further inputs, such as actions, each `(..., dim)`.
+
+        Returns:
+            Features, `(..., width)`.
+        """
         if self.standardize:
             observations = RunningNorm(name="observations")(observations)
         inputs = jnp.concatenate([observations, *others], -1)
@@ -169,7 +241,7 @@ class Trunk:
 
 
 def _mode_flags(module: nn.Module) -> dict[str, bool]:
-    """For a module that takes its mode as an argument, as is usual with flax."""
+    """Returns the `train`, `training` or `deterministic` argument, if the module takes one."""
     names = inspect.signature(type(module).__call__).parameters.keys()
     flags = {"train": True, "training": True, "deterministic": False}
     if not names & flags.keys():
