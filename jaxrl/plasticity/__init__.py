@@ -1,4 +1,4 @@
-"""Interventions on an agent's networks, and diagnostics of them. They know no algorithm."""
+"""Interventions on an agent's networks, and diagnostics of them, for any algorithm."""
 
 from jaxrl.hyperparameters import static
 from jaxrl.plasticity.base import Context, Intervention, Memory, Regularizer

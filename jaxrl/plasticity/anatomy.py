@@ -1,7 +1,9 @@
-"""Which of a network's layers have hidden units, and which weights read each unit.
+"""Finds which layers of a network have hidden units, and which weights read each unit.
 
-It is found by experiment, and so for any flax network: each layer's outputs are nudged in turn, and
-the inputs of the others show where the nudges arrive.
+The wiring is found by experiment, so any flax network works: each layer's outputs are nudged in
+turn, and the inputs of the other layers show where the nudges arrive.
+
+In shapes, `members` stands for the leading axes of an ensemble that was made with `nn.vmap`.
 """
 
 import functools
@@ -16,44 +18,49 @@ from jaxrl.plasticity.listening import Acting, listen
 from jaxrl.plasticity.weights import Weights, weights_of
 from jaxrl.types import Array, Batch
 
-# Any activation has a slope at one of these, and has different slopes at the two.
+# The layer outputs to probe at. An activation has a slope at one or both, and the slopes differ.
 _OUTPUTS = (1.0, -0.5)
 
 
 class Link(NamedTuple):
-    """Where a layer's units arrive among the inputs of the layer `path`."""
+    """The places where one layer's units arrive among the inputs of a later layer."""
 
-    path: str
-    positions: np.ndarray  # (copies, units); there are several after flattening a convolution
-    members: tuple[int, ...]  # the leading axes of its weights, within nn.vmap
+    path: str  # the later layer
+    positions: np.ndarray  # (copies, units); flattening a convolution makes several copies
+    members: tuple[int, ...]  # the ensemble axes of the later layer's weights
 
 
 class HiddenLayer(NamedTuple):
-    """A Dense or Conv whose units reach the layers after it one by one, and unmixed with others."""
+    """A Dense or Conv layer whose units each reach the later layers without being mixed."""
 
     path: str
     shape: tuple[int, ...]  # (*members, units)
-    readers: tuple[Link, ...]
+    readers: tuple[Link, ...]  # the Dense and Conv layers that read the units
     norms: tuple[Link, ...]  # the normalisations on the way to the readers
-    activated: Link  # the first of all those that comes after the activation
+    activated: Link  # the first norm or reader that comes after the activation function
 
     def activations(self, inputs: Weights) -> Array:
-        """`(*members, samples, units)`, from the inputs that `listen` has heard."""
+        """Picks the units' activations `(*members, samples, units)` from the result of `listen`."""
         return self.at(self.activated, inputs[self.activated.path])
 
     def at(self, link: Link, values: Array) -> Array:
-        """`(*link.members, samples, features)` as `(*members, more samples, units)`."""
+        """Picks this layer's units from `(*link.members, samples, features)` values at `link`.
+
+        The result is `(*members, samples * copies, units)`.
+        """
         own = values[(0,) * (len(link.members) - len(self.shape) + 1)]
         return own[..., link.positions].reshape(*self.shape[:-1], -1, self.shape[-1])
 
 
 class Anatomy(NamedTuple):
+    """The hidden layers and the output layers of all of an agent's nets."""
+
     hidden: tuple[HiddenLayer, ...]
-    heads: tuple[str, ...]  # the layers that no other reads
+    heads: tuple[str, ...]  # the paths of the layers that no other layer reads
 
 
 def anatomy_of(agent: Acting, state: State, batch: Batch) -> Anatomy:
-    """It depends only on structure and shapes, so all three may be traced."""
+    """Finds the agent's hidden layers and heads. Only shapes matter, so inputs may be traced."""
     example = (batch.observations[:1], batch.actions[:1])
     leaves, structure = jax.tree.flatten((agent, state, *example))
     return _dissected(structure, tuple((jnp.shape(x), jnp.result_type(x)) for x in leaves))
@@ -75,7 +82,7 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
         return Anatomy((), ())
 
     def arrivals() -> Weights:
-        """By receiver: `(outputs, source layers, nudges, members, features)`."""
+        """Returns each receiver's response: `(outputs, sources, nudges, members, features)`."""
 
         def heard(imposed: Weights) -> Weights:
             agent, state, observations, actions = example()
@@ -94,9 +101,9 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
             arriving = jax.vmap(arriving, [0 if x == axis else None for x in range(3)])
         return arriving(jnp.array(_OUTPUTS), jnp.arange(len(shapes)), jnp.arange(3))
 
-    # Compiled by hand, since a jitted call would become part of any trace that is under way.
+    # Compiled explicitly, since a jitted call would become part of any trace that is under way.
     by_member = jax.device_get(jax.jit(arrivals).lower().compile()())
-    # Where a network has no slope at one of the outputs, as x / |x| at 0, the other one tells.
+    # A slope may be undefined at one probe, as that of x / |x| is at 0. The other one decides.
     by_member = {path: np.where(np.isfinite(x), x, 0) for path, x in by_member.items()}
     arrived = {path: x[..., 0, :] for path, x in by_member.items()}
     reached = {path: (x != 0).any((0, 2, 3)) for path, x in by_member.items()}
@@ -108,11 +115,12 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
             is_alone = (reached[other].sum(0)[reached[other][number]] == 1).all()
             positions = _positions(arrived[other][:, number], shape[-1])
             is_within = len(shape) - 1 <= len(members[other]) and other != path
-            # The layers of an nn.scan are stacked as members are, but do not read the same.
+            # The layers of an nn.scan are stacked like an ensemble, but their inputs differ.
             is_shared = not np.ptp(by_member[other][:, number], axis=-2).any()
             if is_alone and is_within and is_shared and positions is not None:
                 links.append(Link(other, positions, members[other]))
-                activated += links[-1:] * (not np.allclose(*arrived[other][:, number, 0]))
+                if not np.allclose(*arrived[other][:, number, 0]):  # a nonlinearity lies between
+                    activated.append(links[-1])
         readers = tuple(link for link in links if link.path in shapes)
         norms = tuple(link for link in links if link.path not in shapes)
         if not shapes.keys() & receivers:
@@ -124,13 +132,16 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
 
 
 def _nudges(units: int) -> np.ndarray:
-    """`(3, units)`: the first shows a slope, the second a unit's number, the third checks both."""
+    """Returns three nudges, `(3, units)`: to find the slope, to identify the unit, and to check."""
     numbers = np.arange(units)
     return np.array([np.ones(units), numbers, 2 + np.cos(numbers**2.0)], np.float32)
 
 
 def _positions(arrived: np.ndarray, units: int) -> np.ndarray | None:
-    """From `(outputs, nudges, features)`; None unless all units arrive equally often and singly."""
+    """Works out `Link.positions` from a response `(outputs, nudges, features)`.
+
+    Returns None if units are mixed on the way, or do not all arrive equally often.
+    """
     slopes, numbered, checks = np.where(arrived[0, :1] != 0, arrived[0], arrived[1])
     features = np.flatnonzero(slopes)
     sources = np.rint(numbered[features] / slopes[features]).clip(0, units - 1).astype(int)

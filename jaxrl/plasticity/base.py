@@ -1,4 +1,4 @@
-"""The two kinds of intervention: those with a schedule, and those that join in every update."""
+"""The two base classes: `Intervention` acts on a schedule, and `Regularizer` in every update."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -13,81 +13,204 @@ from jaxrl.plasticity.schedules import Schedule
 from jaxrl.plasticity.weights import Selection, Weights, by_path, weights_of
 from jaxrl.types import Array, Batch, Metrics
 
-Memory = dict[str, Any]  # pytrees of arrays, each under the path of the weights that it is about
+# What a regularizer keeps between updates: pytrees of arrays, each under the path of its weights.
+Memory = dict[str, Any]
 
 
 class Context(NamedTuple):
-    """What an intervention may draw on."""
+    """The inputs that an intervention or a regularizer gets besides the state.
+
+    Attributes:
+        agent: The run's agent.
+        selection: The weights that `layers` and `exclude` select. Test with `path in selection`.
+        key: A random key for this call.
+        batch: Training data, each field `(batch_size, ...)`.
+    """
 
     agent: Any
-    selection: Selection  # `path in selection` follows the intervention's patterns
+    selection: Selection
     key: Array
-    batch: Batch  # of training data, `(batch_size, ...)`
+    batch: Batch
 
     def weights(self, state: State) -> Weights:
-        """The selected online weights, by path."""
+        """Collects the selected online weights.
+
+        Args:
+            state: The agent's networks.
+
+        Returns:
+            Arrays by path, as in `critic/q1/trunk/hidden_0/kernel`.
+        """
         return {path: x for path, x in weights_of(state).items() if path in self.selection}
 
     def hidden_layers(self, state: State) -> list[HiddenLayer]:
-        """Those whose kernels are selected."""
+        """Finds the layers of hidden units whose kernels are selected.
+
+        Args:
+            state: The agent's networks.
+
+        Returns:
+            One or more layers, each with its `path` and the layers that read its units.
+
+        Raises:
+            UserError: If no such layer is selected.
+        """
         every = anatomy_of(self.agent, state, self.batch).hidden
         if layers := [x for x in every if f"{x.path}/kernel" in self.selection]:
             return layers
         paths = ", ".join(layer.path for layer in every) or "none"
-        raise UserError(f"It selects no layer of hidden units. This agent has these: {paths}.")
+        raise UserError(
+            f"The patterns select no layer of hidden units. The agent's hidden layers are: {paths}."
+        )
 
     def inputs(self, state: State, rows: int | None = None) -> Weights:
-        """What each layer receives from the batch, or from its first `rows`; see `listen`."""
+        """Runs the batch through the networks, and records what each layer receives.
+
+        Args:
+            state: The agent's networks.
+            rows: How many of the batch's first rows to use. None means all.
+
+        Returns:
+            The input of each Dense, Conv and normalisation layer by path, `(samples, features)`.
+            An ensemble that was made with `nn.vmap` adds its leading axes.
+        """
         observations, actions = self.batch.observations[:rows], self.batch.actions[:rows]
         return listen(self.agent, state, observations, actions)
 
 
 class Selective(Hyperparameters):
+    """The base of `Intervention` and `Regularizer`: patterns that select an agent's weights.
+
+    Weights have paths such as `critic/q1/trunk/hidden_0/kernel`. A pattern selects everything at or
+    under a match, and `*` matches slashes too.
+
+    Attributes:
+        layers: Patterns for the weights to act on.
+        exclude: Patterns for the weights to leave out.
+        reaches_scalars: Class constant. Whether a wildcard also selects the nets that are only a
+            scalar, such as the temperature.
+    """
+
     layers: Annotated[tuple[str, ...], such_that(bool, "one pattern or more")] = static(("*",))
     exclude: tuple[str, ...] = static(())
 
-    # Whether a wildcard reaches the temperature, and other nets that are only a scalar.
     reaches_scalars: ClassVar[bool] = False
 
     def selection(self, agent: Any, state: State) -> Selection:
+        """Returns the weights that the patterns select, as an object for `path in selection`.
+
+        Args:
+            agent: The run's agent. A wildcard does not select its `pretrained` nets.
+            state: The agent's networks.
+        """
         scalars = (k for k, net in state.items() if not (self.reaches_scalars or has_layers(net)))
         return Selection(self.layers, self.exclude, (*agent.pretrained, *scalars))
 
     def context(self, agent: Any, state: State, key: Array, batch: Batch) -> Context:
+        """Returns the `Context` for one call.
+
+        Args:
+            agent: The run's agent.
+            state: The agent's networks.
+            key: A random key for the call.
+            batch: Training data, each field `(batch_size, ...)`.
+        """
         return Context(agent, self.selection(agent, state), key, batch)
 
 
 class Intervention(Selective):
-    """A pure function of one run's state, applied between steps when its schedule says so."""
+    """A change to one run's networks, which is applied between steps on a schedule.
+
+    A subclass implements `apply`, and declares its hyperparameters as an agent does.
+
+    Attributes:
+        layers: Patterns for the weights to act on, such as "critic" or "*/hidden_1".
+        exclude: Patterns for the weights to leave out.
+        default_schedule: Class constant. The schedule to use if the config gives none.
+        is_marked: Class constant. Whether logs and figures mark the intervention as a reset.
+    """
 
     default_schedule: ClassVar[Schedule | None] = None
-    is_marked: ClassVar[bool] = False  # as a reset, in logs and figures
+    is_marked: ClassVar[bool] = False
 
     def apply(self, state: State, fresh: State, context: Context) -> tuple[State, Metrics]:
-        """The changed state, and scalars to log. `fresh` is a newly initialised state."""
+        """Changes the networks. The function is jitted, so it must be pure.
+
+        Args:
+            state: The agent's networks.
+            fresh: Newly initialised networks, which differ from step to step.
+            context: The selected weights, a random key and a batch.
+
+        Returns:
+            The new state, with the same nets, shapes and types, and a dict of scalars to log.
+        """
         raise NotImplementedError
 
     def renews_layers(self) -> bool:
-        """Whether the selected layers begin a new life, which regularizers then start over with."""
+        """Returns whether the selected layers start anew, so that regularizers must forget them."""
         return False
 
 
 class Regularizer(Selective):
-    """Takes part in every update. Its memory is saved with the networks."""
+    """An intervention that takes part in every update, with a penalty, an edit, or both.
+
+    A subclass overrides the methods that it needs. What it keeps between updates is its memory,
+    which is saved with the networks.
+
+    Attributes:
+        layers: Patterns for the weights to act on, such as "critic" or "*/hidden_1".
+        exclude: Patterns for the weights to leave out.
+    """
 
     def init(self, state: State, context: Context) -> Memory:
-        """For new networks. The context's key and batch are blank."""
+        """Creates the memory for new networks.
+
+        Args:
+            state: The agent's networks.
+            context: The selected weights. Its key and its batch are placeholders.
+
+        Returns:
+            Pytrees of arrays, each under the path of the weights that it describes. A full reset
+            of those weights renews the entry.
+        """
         return {}
 
     def penalty(self, weights: Weights, memory: Memory) -> Array | None:
-        """A scalar to add to a net's loss, given that net's selected weights."""
+        """Computes a term to add to one net's loss.
+
+        Args:
+            weights: The selected weights of the net that is being trained, by path.
+            memory: The regularizer's memory, for all nets.
+
+        Returns:
+            A scalar, or None for no penalty.
+        """
         return None
 
     def after_update(self, state: State, memory: Memory, context: Context) -> tuple[State, Memory]:
+        """Edits the networks or the memory after each of the agent's updates.
+
+        Args:
+            state: The networks that the update returned.
+            memory: The regularizer's memory.
+            context: The selected weights, a random key and the update's batch.
+
+        Returns:
+            The new state and the new memory, both with unchanged structure and shapes.
+        """
         return state, memory
 
     def measure(self, state: State, memory: Memory, context: Context) -> Metrics:
-        """Scalars to log."""
+        """Computes metrics when a row is logged. They cannot affect training.
+
+        Args:
+            state: The agent's networks.
+            memory: The regularizer's memory.
+            context: The selected weights, a random key and a batch.
+
+        Returns:
+            A dict of scalars, each of which is logged as `<the regularizer's name>/<key>`.
+        """
         return {}
 
 
@@ -98,14 +221,19 @@ def regularized(
     regularizers: Mapping[str, Regularizer],
     memories: Mapping[str, Memory],
 ) -> tuple[State, Metrics]:
-    """`update(state)`, with the regularizers' penalties in the loss of each net that it trains."""
+    """Calls `update(state)`, with the regularizers' penalties added to the loss of each net.
+
+    Raises:
+        UserError: If a penalised net is not trained with `descend`, which adds the penalty.
+    """
     selections = {key: x.selection(agent, state) for key, x in regularizers.items()}
 
     def penalties(name: str, params: Any) -> list[Array]:
         found = []
         for key, regularizer in regularizers.items():
             weights = {k: x for k, x in by_path(name, params).items() if k in selections[key]}
-            found += [regularizer.penalty(weights, memories[key])] if weights else []
+            if weights:
+                found.append(regularizer.penalty(weights, memories[key]))
         return [x for x in found if x is not None]
 
     penalized = [name for name, net in state.items() if penalties(name, net.params)]

@@ -17,18 +17,32 @@ from jaxrl.types import Array, Metrics
 
 
 class Ledger(NamedTuple):
-    """Of one hidden layer."""
+    """The record that continual backprop keeps for one hidden layer."""
 
     utility: Array  # (*members, units), a moving average that starts at zero
     age: Array  # (*members, units), in updates
     owed: Array  # (*members), the fraction of a replacement that is carried over
-    replaced: Array  # so far
-    initial_scale: Array  # the root mean square of its first kernel
+    replaced: Array  # how many units have been replaced so far
+    initial_scale: Array  # the root mean square of the layer's initial kernel
 
 
 class ContinualBackprop(Regularizer):
-    rate: Fraction = 1e-4  # of the mature units, which each update replaces
-    maturity: NonNegative = 10_000.0  # in updates
+    """Continual backprop: keeps replacing the least useful hidden units with new ones.
+
+    A unit's utility is a moving average of its mean |activation| times its mean |outgoing weight|.
+    When a unit is replaced, its mean contribution moves into the next layer's bias. The metric
+    `replaced` counts the replacements so far.
+
+    Attributes:
+        rate: The share of a layer's mature units that each update replaces. Fractions of a unit
+            carry over to the next update.
+        maturity: For how many updates a new unit is safe from replacement.
+        decay: The decay of the utility's moving average.
+        targets: "reset" also replaces the units in the target networks, and "keep" does not.
+    """
+
+    rate: Fraction = 1e-4
+    maturity: NonNegative = 10_000.0
     decay: Annotated[Fraction, such_that(lambda x: x < 1, "below 1")] = 0.99
     targets: Literal["reset", "keep"] = static("keep")
 
@@ -60,16 +74,15 @@ class ContinualBackprop(Regularizer):
         return {"replaced": sum(ledger.replaced for ledger in memory.values())}
 
     def _aged(self, ledger: Ledger, utility: Array) -> tuple[Ledger, Array]:
-        """The ledger after one more update, and the units `(*members, units)` to replace."""
+        """Returns the ledger after one more update, and a mask `(*members, units)` to replace."""
         utility, age = self.decay * ledger.utility + (1 - self.decay) * utility, ledger.age + 1
         is_mature = age > self.maturity
         count, owed = jnp.divmod(ledger.owed + self.rate * is_mature.sum(-1), 1)
         corrected = jnp.where(is_mature, utility / (1 - self.decay**age), jnp.inf)
         units = is_mature & (corrected.argsort(-1).argsort(-1) < count[..., None])
         utility, age = jnp.where(units, 0, utility), jnp.where(units, 0, age)
-        return Ledger(
-            utility, age, owed, ledger.replaced + units.sum(), ledger.initial_scale
-        ), units
+        replaced = ledger.replaced + units.sum()
+        return Ledger(utility, age, owed, replaced, ledger.initial_scale), units
 
 
 def _kernel(layer: HiddenLayer) -> str:
@@ -77,7 +90,7 @@ def _kernel(layer: HiddenLayer) -> str:
 
 
 def _utility(layer: HiddenLayer, weights: Weights, inputs: Weights) -> Array:
-    """mean |activation| × mean |outgoing weight|, shaped `(*members, units)`."""
+    """Computes each unit's mean |activation| × mean |outgoing weight|, `(*members, units)`."""
     outgoing = []
     for link in layer.readers:
         kernel = jnp.abs(weights[f"{link.path}/kernel"]).swapaxes(-1, -2)
@@ -86,7 +99,7 @@ def _utility(layer: HiddenLayer, weights: Weights, inputs: Weights) -> Array:
 
 
 def _compensated_biases(weights: Weights, inputs: Weights, spent: list[Spent]) -> Weights:
-    """Each reader's bias, with the mean of what the spent units gave it."""
+    """Returns the biases by path, with the spent units' mean contribution added to them."""
     biases = {path: x for path, x in weights.items() if path.endswith("/bias")}
     for layer, units in spent:
         for link in (link for link in layer.readers if f"{link.path}/bias" in biases):
@@ -99,7 +112,10 @@ def _compensated_biases(weights: Weights, inputs: Weights, spent: list[Spent]) -
 
 
 def _fresh_weights(weights: Weights, memory: Memory, key: Array) -> Weights:
-    """Gaussian kernels, since the layers' own initialisers are too slow for every update."""
+    """Draws Gaussian kernels, since the layers' own initialisers are too slow for every update.
+
+    Normalisation scales become 1, and all other arrays 0.
+    """
     fresh = {path: jnp.full_like(x, path.endswith("/scale")) for path, x in weights.items()}
     for path, ledger in memory.items():
         fresh[path] = ledger.initial_scale * jax.random.normal(

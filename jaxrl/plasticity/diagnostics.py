@@ -1,4 +1,4 @@
-"""The state of one run's networks, per net and per layer. Nothing here changes them."""
+"""Measures dormant units, ranks and norms for each of a run's nets and layers."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -15,22 +15,29 @@ from jaxrl.plasticity.listening import Acting, has_layers, listen
 from jaxrl.plasticity.weights import Weights, layer_of, net_of, weights_of
 from jaxrl.types import Array, Batch, Row
 
-# Some nets sit out most updates, as a delayed actor does.
+# A gradient may take several trial updates to appear, since a delayed actor skips most of them.
 MOST_TRIAL_UPDATES = 64
 
 
 class Examination(NamedTuple):
-    """All by path."""
+    """The raw arrays from which diagnostics are computed. Each field is a dict by path."""
 
     activations: Weights  # of hidden layers, `(*members, samples, units)`
-    features: Weights  # the inputs of heads, likewise
+    features: Weights  # the inputs of output layers, `(*members, samples, features)`
     squares: Weights  # `(3,)`: the sums of an array's squared weights, gradients and updates
 
 
 def examine(
     agent: Acting, state: State, batch: Batch, update: Callable[[State, Array], State]
 ) -> Examination:
-    """The part on the device. `update(state, n)` tries the n-th update from now."""
+    """Collects the arrays for `summarize`, on the device.
+
+    Args:
+        agent: The run's agent.
+        state: The agent's networks.
+        batch: The transitions to measure on.
+        update: `update(state, n)` returns the state after a trial of the n-th update from now.
+    """
     anatomy = anatomy_of(agent, state, batch)
     inputs = listen(agent, state, batch.observations, batch.actions)
     return Examination(
@@ -41,7 +48,10 @@ def examine(
 
 
 def _squares(state: State, update: Callable[[State, Array], State]) -> Weights:
-    """Each net's are from the first of the next updates that trains it; NaN if none does."""
+    """Returns `Examination.squares`, from the first trial update that trains each net.
+
+    The gradients and updates of a net that no trial trains are NaN.
+    """
     names = [name for name, net in state.items() if has_layers(net)]
     weights = weights_of({name: state[name] for name in names})
     asking = {
@@ -73,7 +83,12 @@ def _squares(state: State, update: Callable[[State, Array], State]) -> Weights:
 
 
 def summarize(examination: Examination, threshold: float) -> Row:
-    """The part on the host: `<net>/<measure>`, and `<layer>/<measure>`."""
+    """Computes the metrics `<net>/<measure>` and `<layer>/<measure>`, on the host.
+
+    Args:
+        examination: The result of `examine`.
+        threshold: The share of its layer's mean |activation| at or below which a unit is dormant.
+    """
     activations, features, squares = jax.device_get(examination)
     row: Row = {}
     for name, limit in (("dormant", threshold), ("dead", 0.0)):
@@ -81,7 +96,7 @@ def summarize(examination: Examination, threshold: float) -> Row:
         for group, members in _grouped(flags, net_of, str):
             row[f"{group}/{name}"] = float(np.concatenate(members).mean())
 
-    known: dict[bytes, np.ndarray] = {}  # most heads read a hidden layer, and some the same one
+    known: dict[bytes, np.ndarray] = {}  # a cache: a head's inputs are often a hidden layer's units
 
     def ranks(matrix: np.ndarray) -> np.ndarray:
         if (key := matrix.tobytes()) not in known:

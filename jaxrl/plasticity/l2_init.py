@@ -10,13 +10,21 @@ from jaxrl.types import Array, Metrics
 
 
 class L2Init(Regularizer):
+    """L2 Init: a penalty that pulls the selected weights θ back towards their initial values θ₀.
+
+    The metric `distance` is ‖θ - θ₀‖.
+
+    Attributes:
+        strength: The weight λ of the penalty.
+    """
+
     strength: NonNegative = 1e-3
 
     def init(self, state: State, context: Context) -> Memory:
         return context.weights(state)
 
     def penalty(self, weights: Weights, memory: Memory) -> Array:
-        """λ ‖θ - θ₀‖²"""
+        """Computes the penalty λ ‖θ - θ₀‖²."""
         return self.strength * sum(((x - memory[path]) ** 2).sum() for path, x in weights.items())
 
     def measure(self, state: State, memory: Memory, context: Context) -> Metrics:

@@ -1,4 +1,4 @@
-"""Listens to an agent's own forward passes, so that no network needs a second one for this."""
+"""Records layers' inputs during an agent's own forward passes, so networks need no extra code."""
 
 import contextlib
 import dataclasses
@@ -15,13 +15,14 @@ from jaxrl.networks.normalization import BatchRenorm
 from jaxrl.plasticity.weights import Weights, by_path, layer_of, net_of
 from jaxrl.types import Array, Metrics
 
-# They travel among the parameters, since every transform, such as nn.vmap, passes those through.
+# Recorded inputs and imposed outputs are stored among the parameters, because every flax transform,
+# such as nn.vmap, passes those through.
 _INPUT, _OUTPUT = "heard input", "imposed output"
 _NORMS = (nn.LayerNorm, nn.RMSNorm, nn.BatchNorm, nn.GroupNorm, nn.InstanceNorm, BatchRenorm)
 
 
 class Acting(Protocol):
-    """What is needed of an agent."""
+    """The methods of an agent that diagnostics call."""
 
     def act(self, state: State, observations: Array) -> Array: ...
 
@@ -31,11 +32,19 @@ class Acting(Protocol):
 def listen(
     agent: Acting, state: State, observations: Array, actions: Array, imposed: Weights | None = None
 ) -> Weights:
-    """The input of each Dense, Conv and normalisation, by path: `(*members, samples, features)`.
+    """Runs the agent's networks, and records the input of each Dense, Conv and normalisation.
 
-    Members are those of an ensemble made with nn.vmap, and a convolution has a sample for each
-    position. With `imposed`, each layer's output is its `(*members, units)` there, and nothing
-    normalises.
+    Args:
+        agent: The run's agent.
+        state: The agent's networks.
+        observations: `(rows, observation_dim)`.
+        actions: `(rows, action_dim)`.
+        imposed: Outputs `(*members, units)` by layer path, which replace those that the layers
+            compute. If given, normalisation layers are skipped.
+
+    Returns:
+        Inputs by layer path, `(*members, samples, features)`. `members` are the leading axes of an
+        ensemble that was made with `nn.vmap`. A convolution has a sample for each position.
     """
 
     def tapped(name: str, module: nn.Module, variables: Any, *inputs: Array, **options: Any) -> Any:
@@ -53,7 +62,7 @@ def listen(
 
 
 def sown_metrics(agent: Acting, state: State, observations: Array, actions: Array) -> Metrics:
-    """The means of what modules sow into the collection "metrics", by path."""
+    """Returns the mean of each value that a module sows into the collection "metrics", by path."""
 
     def sowing(name: str, module: nn.Module, variables: Any, *inputs: Array, **options: Any) -> Any:
         outputs, kept = module.apply(variables, *inputs, mutable=["metrics"], **options)
@@ -64,14 +73,17 @@ def sown_metrics(agent: Acting, state: State, observations: Array, actions: Arra
 
 
 def has_layers(net: Net) -> bool:
-    """False for a temperature or a multiplier."""
+    """Returns whether the net has any weights but scalars. A temperature has none."""
     return any(leaf.ndim for leaf in by_path("", net.params).values())
 
 
 def _first_calls(
     agent: Acting, state: State, observations: Array, actions: Array, apply: Callable[..., Any]
 ) -> Weights:
-    """Runs `act` and `value` on `(rows, ...)`, and then any other net that takes those inputs."""
+    """Runs every net through `apply`, and returns what that recorded in each net's first call.
+
+    The agent's `act` and `value` go first. Nets that they leave out are called directly.
+    """
     listeners = {name: _Listener(name, net.module, apply) for name, net in state.items()}
     tapped = {name: net.replace(module=listeners[name]) for name, net in state.items()}
     agent.act(tapped, observations)
@@ -79,14 +91,14 @@ def _first_calls(
     for name, net in tapped.items():
         for inputs in ((observations, actions), (observations,)):
             if listeners[name].heard is None and has_layers(net):
-                with contextlib.suppress(Exception):  # a net that takes neither goes unheard
+                with contextlib.suppress(Exception):  # skip a net that takes other inputs
                     net(*inputs)
     return {k: x for listener in listeners.values() for k, x in (listener.heard or {}).items()}
 
 
 @dataclasses.dataclass(eq=False)
 class _Listener:
-    """Stands in for a net's module, and keeps what `listening_apply` heard in the first call."""
+    """Replaces a net's module, and keeps what `listening_apply` recorded in the first call."""
 
     name: str
     module: nn.Module
@@ -98,7 +110,7 @@ class _Listener:
         return getattr(self.module, name)
 
     def apply(self, variables: Any, *inputs: Array, **options: Any) -> Any:
-        # Nothing can be taken out of a transform that the agent has wrapped around the call.
+        # Values cannot leave a transform, such as jax.grad, that the agent has put around the call.
         if "mutable" in options or tracers.current_trace() != self.trace:
             return self.module.apply(variables, *inputs, **options)
         outputs, heard = self.listening_apply(self.name, self.module, variables, *inputs, **options)
@@ -108,7 +120,7 @@ class _Listener:
 
 @dataclasses.dataclass
 class _Tap:
-    """A flax interceptor."""
+    """A flax interceptor that records each layer's input, and substitutes any imposed output."""
 
     skips_norms: bool
     is_deaf: bool = False
@@ -134,6 +146,6 @@ class _Tap:
 
 
 def _is_linear(module: nn.Module) -> bool:
-    # By its method, which a transform of the layer itself replaces before it calls the original.
+    # Not isinstance: a transform makes a subclass whose own __call__ wraps the original layer's.
     is_plain = type(module).__call__ in (nn.Dense.__call__, nn.Conv.__call__)
     return is_plain and getattr(module, "feature_group_count", 1) == 1

@@ -10,22 +10,35 @@ SRANK_SHARE = 0.99
 
 
 def is_dormant(activations: Array, threshold: Array) -> Array:
-    """Which units of `(..., samples, units)` are dormant, as `(..., units)`; at 0, which are dead.
+    """Finds the dormant units of a layer.
 
-    A unit's mean |activation| is compared with `threshold` times the layer's average of that.
+    Args:
+        activations: `(..., samples, units)`.
+        threshold: A unit is dormant if its mean |activation| is at most this share of the layer's.
+            A threshold of 0 finds the dead units.
+
+    Returns:
+        A boolean mask, `(..., units)`.
     """
     sizes = abs(activations).mean(-2)
     return sizes <= threshold * sizes.mean(-1, keepdims=True)
 
 
 def ranks(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The effective rank and the srank of `(..., samples, features)`, both `(...)`.
+    """Computes the effective rank and the srank of a matrix of features.
 
-    With p = σ / Σσ, those are exp(-Σ p log p), and the fewest of the p that add up to 0.99.
+    With singular values σ and p = σ / Σσ, the effective rank is exp(-Σ p log p). The srank is the
+    smallest number of the p that add up to 0.99.
+
+    Args:
+        features: `(..., samples, features)`.
+
+    Returns:
+        The effective rank and the srank, each `(...)`. Both are NaN if any feature is not finite.
     """
     if not np.isfinite(features).all():
         return np.full(features.shape[:-2], np.nan), np.full(features.shape[:-2], np.nan)
-    # From the smaller Gram matrix, which in float64 is accurate enough, and quicker than an SVD.
+    # The smaller Gram matrix gives σ faster than an SVD does, and accurately enough in float64.
     matrix = features.astype(float)
     matrix = matrix if matrix.shape[-2] >= matrix.shape[-1] else matrix.swapaxes(-1, -2)
     values = np.sqrt(np.linalg.eigvalsh(matrix.swapaxes(-1, -2) @ matrix).clip(min=0))[..., ::-1]
@@ -38,19 +51,27 @@ def ranks(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def overestimation(
     values: Sequence[np.ndarray], rewards: Sequence[np.ndarray], discount: float
 ) -> float:
-    """By how much a critic's values exceed the discounted returns that followed, on average.
+    """Computes the mean amount by which a critic's values exceed the returns that followed.
 
-    Each episode gives `(steps,)` rewards and values; one that was cut off also gives the value of
-    its last observation. That stands in for the rewards that were never seen, and hides the share
-    γ^(steps left) of an error. So the mean is scaled up by what is hidden: a critic that is too
-    high by b everywhere scores b.
+    If a time limit cut an episode off, the value of its last observation stands in for the rewards
+    that were never seen. That hides the share γ^(steps left) of an error, so the mean is scaled up
+    to compensate: a critic that is too high by b everywhere scores b.
+
+    Args:
+        values: For each episode, the critic's values `(steps,)`, or `(steps + 1,)` if it was cut
+            off.
+        rewards: For each episode, the rewards `(steps,)`.
+        discount: The discount factor γ.
+
+    Returns:
+        The mean excess, or NaN if all of it is hidden.
     """
     excess = visible = 0.0
     for estimates, paid in zip(values, rewards, strict=True):
         is_cut_off = len(estimates) > len(paid)
-        # How often each reward counts, within the returns of all the steps up to its own.
+        # Each reward's total weight in the discounted returns of the steps up to its own.
         counts = np.cumsum(discount ** np.arange(len(paid), dtype=float))
-        hidden = is_cut_off * discount * counts[-1]
+        hidden = discount * counts[-1] if is_cut_off else 0.0
         excess += estimates[: len(paid)].sum() - counts @ paid - hidden * estimates[-1]
         visible += len(paid) - hidden
     return float(excess / visible) if visible > 0 else np.nan

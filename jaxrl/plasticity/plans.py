@@ -1,4 +1,4 @@
-"""From a config's `interventions` to the objects that carry them out."""
+"""Builds a run's interventions and their schedules from the config's `interventions`."""
 
 import dataclasses
 import re
@@ -25,7 +25,7 @@ INTERVENTIONS: dict[str, type[Selective]] = {
     "continual_backprop": ContinualBackprop,
 }
 _WHEN = [field.name for field in dataclasses.fields(Schedule)]
-_BY_FLAG = "resets"
+_BY_FLAG = "resets"  # the name of the intervention that --resets adds
 
 
 class Scheduled(NamedTuple):
@@ -35,14 +35,15 @@ class Scheduled(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """One run's interventions by name. Those of one step apply in the order of their names."""
+    """One run's interventions, by name. Several that are due at one step apply in name order."""
 
     scheduled: dict[str, Scheduled] = dataclasses.field(default_factory=dict)
     regularizers: dict[str, Regularizer] = dataclasses.field(default_factory=dict)
-    description: dict[str, Any] = dataclasses.field(default_factory=dict)  # with every default
+    description: dict[str, Any] = dataclasses.field(default_factory=dict)  # all options by name
 
     @classmethod
     def create(cls, settings: Settings) -> Self:
+        """Builds the plan from `interventions` and `--resets`. A bad entry raises `UserError`."""
         plan = cls()
         for name, entry in sorted((settings.interventions or {}).items()):
             try:
@@ -57,21 +58,25 @@ class Plan:
 
     @property
     def by_name(self) -> dict[str, Selective]:
-        """Those of both kinds."""
+        """The scheduled interventions and the regularizers together, by name."""
         return {**{k: x.intervention for k, x in self.scheduled.items()}, **self.regularizers}
 
     def _add(self, name: str, entry: Any, settings: Settings) -> None:
         if not re.fullmatch(r"\w+", name) or (name == _BY_FLAG and settings.resets):
-            raise UserError("Give it a name of letters, digits and _, and its class as its kind.")
+            raise UserError(
+                "The name must consist of letters, digits and _, and cannot be 'resets' while "
+                "--resets is on. Rename the entry, and give its class under 'kind'."
+            )
         if not isinstance(entry, Mapping):
             raise UserError(
-                f"It must be a dict of options, as in {{'every_steps': 1000}}: {entry!r}."
+                f"The entry must be a dict of options, as in {{'every_steps': 1000}}, "
+                f"but it is {entry!r}."
             )
         kind, options = kind_and_options(dict(entry), default=name)
         cls = find_class("kind", kind, INTERVENTIONS, Intervention, Regularizer)
         known = [field.name for field in dataclasses.fields(cls)] + _WHEN
-        for option in options.keys() - known:
-            raise unknown_name("option", option, known)
+        if unknown := options.keys() - known:
+            raise unknown_name("option", min(unknown), known)
         when = {key: options.pop(key) for key in _WHEN if key in options}
         made = cls.from_config(options, kind)
         self.description[name] = {"kind": kind, **made.as_dict()}
@@ -80,7 +85,9 @@ class Plan:
             self.scheduled[name] = Scheduled(made, schedule)
             self.description[name] |= dataclasses.asdict(schedule)
         elif when:
-            raise UserError(f"It takes part in every update, so it has no {min(when)}.")
+            raise UserError(
+                f"{kind} takes part in every update, so it has no {min(when)}. Leave that out."
+            )
         else:
             self.regularizers[name] = made
 

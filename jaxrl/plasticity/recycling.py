@@ -1,4 +1,4 @@
-"""Replaces single hidden units: what ReDo and continual backprop share."""
+"""Replaces single hidden units, for ReDo and continual backprop."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from jaxrl.types import Array
 
 
 class Spent(NamedTuple):
+    """The units of one layer that are to be replaced."""
+
     layer: HiddenLayer
     units: Array  # bool, `(*members, units)`
 
@@ -19,16 +21,27 @@ class Spent(NamedTuple):
 def recycle(
     state: State, spent: Sequence[Spent], fresh: Weights, targets: bool, step_count: bool
 ) -> State:
-    """Gives the units their `fresh` incoming weights and biases, and zero outgoing weights.
+    """Gives units fresh incoming weights and biases, and sets their outgoing weights to zero.
 
-    A normalisation's entries for them are made fresh too. All those entries lose their moments.
+    The units' entries in any normalisation layer are made fresh too. The optimiser's moments are
+    set to zero for every entry that changes.
+
+    Args:
+        state: The agent's networks.
+        spent: The units to replace.
+        fresh: New weights by path, from which the units' entries are taken.
+        targets: Whether to make the same changes in the target networks.
+        step_count: Whether to reset the optimiser's step count for the arrays that change.
+
+    Returns:
+        The new state.
     """
     weights = weights_of(state)
     redrawn, zeroed = _masks(weights, spent)
 
     def recycled(old: Weights) -> Weights:
         new = {k: jnp.where(x, fresh[k], old[k]) for k, x in redrawn.items() if k in old}
-        # Second, since a kernel both reads one layer's units and makes the next one's.
+        # Zeroing comes last, since one kernel holds both outgoing and incoming weights.
         return new | {k: jnp.where(x, 0, (old | new)[k]) for k, x in zeroed.items() if k in old}
 
     state = with_weights(state, recycled(weights))
@@ -39,14 +52,14 @@ def recycle(
 
 
 def as_inputs(link: Link, units: Array, features: int) -> Array:
-    """The mask `(*link.members, features)` of the inputs that these `(*members, units)` give."""
+    """Maps a mask of units `(*members, units)` to one of inputs, `(*link.members, features)`."""
     shape = (*link.members, *link.positions.shape)
     copies = jnp.broadcast_to(units[..., None, :], shape)
     return jnp.zeros((*link.members, features), bool).at[..., link.positions].set(copies)
 
 
 def _masks(weights: Weights, spent: Sequence[Spent]) -> tuple[Weights, Weights]:
-    """By path and in each array's shape: the entries to redraw, and those to set to zero."""
+    """Returns two dicts of masks by path: the entries to redraw, and those to set to zero."""
     redrawn: Weights = {}
     zeroed: Weights = {}
 

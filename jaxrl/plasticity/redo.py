@@ -15,8 +15,20 @@ from jaxrl.types import Metrics
 
 
 class ReDo(Intervention):
+    """ReDo: gives dormant units fresh incoming weights, and sets their outgoing weights to zero.
+
+    By default it is due every 1,000 steps. The metric `recycled` counts the units each time.
+
+    Attributes:
+        threshold: A unit is dormant if its mean |activation| is at most this share of its layer's.
+        samples: On how many transitions activations are measured, up to the batch size.
+        step_count: "reset" restarts the optimiser's step count for the arrays that change, and
+            "keep" does not. The moments of the changed entries are always set to zero.
+        targets: "reset" also recycles the units in the target networks, and "keep" does not.
+    """
+
     threshold: NonNegative = DORMANT_THRESHOLD
-    samples: Count = static(64)  # or the batch size, if that is smaller
+    samples: Count = static(64)
     step_count: Literal["reset", "keep"] = static("reset")
     targets: Literal["reset", "keep"] = static("keep")
 

@@ -1,4 +1,4 @@
-"""Resets (Nikishin et al., 2022, arXiv:2205.07802), whole, partial or soft. The buffer stays."""
+"""Full, partial and soft resets (Nikishin et al., 2022, arXiv:2205.07802)."""
 
 from typing import ClassVar, Literal
 
@@ -15,12 +15,23 @@ Fate = Literal["reset", "keep"]
 
 
 class Reset(Intervention):
-    """θ ← keep θ + (1 - keep) θ_fresh"""
+    """Reinitialises the selected weights, wholly or in part. The replay buffer is kept.
+
+    θ ← keep θ + (1 - keep) θ_fresh
+
+    Attributes:
+        keep: The share of the old weights that remains. At 0, running statistics are reset too.
+        moments: "reset" reinitialises the optimiser's moments for those weights; "keep" does not.
+        step_count: "reset" restarts the optimiser's step count whenever the moments are reset;
+            "keep" does not.
+        targets: "reset" blends the targets with fresh weights in the same way, "copy" sets them to
+            the new online weights, and "keep" leaves them alone.
+    """
 
     keep: Fraction = 0.0
     moments: Fate = static("reset")
-    step_count: Fate = static("reset")  # with the moments
-    targets: Literal["reset", "copy", "keep"] = static("reset")  # likewise, or to the new θ
+    step_count: Fate = static("reset")
+    targets: Literal["reset", "copy", "keep"] = static("reset")
 
     reaches_scalars: ClassVar[bool] = True
     is_marked: ClassVar[bool] = True
@@ -33,7 +44,7 @@ class Reset(Intervention):
         weights = blended("params", self.keep)
         targets = {"reset": blended("target", self.keep), "copy": weights, "keep": {}}
         changed = with_weights(with_weights(state, weights), targets[self.targets], "target")
-        # Running statistics catch up with shrunk weights by themselves.
+        # Only a full reset touches these. Statistics catch up with shrunk weights by themselves.
         for part in ("statistics", "constants"):
             changed = with_weights(changed, blended(part, self.keep > 0), part)
         if self.moments == "reset":
@@ -46,7 +57,11 @@ class Reset(Intervention):
 
 
 class ShrinkPerturb(Reset):
-    """Shrink and perturb (Ash and Adams, 2020, arXiv:1910.08475): a reset that keeps a share."""
+    """Shrink and perturb (Ash and Adams, 2020, arXiv:1910.08475): a partial `Reset`.
+
+    By default, the weights shrink to 80% and the optimiser's moments are kept. The temperature
+    changes only if a pattern names it.
+    """
 
     keep: Fraction = 0.8
     moments: Fate = static("keep")
@@ -55,7 +70,11 @@ class ShrinkPerturb(Reset):
 
 
 class OptimizerReset(Intervention):
-    """Resets the optimisers' moments, and leaves every weight."""
+    """Resets the optimiser's moments for the selected weights, and changes no weight.
+
+    Attributes:
+        step_count: "reset" restarts the optimiser's step count too, and "keep" does not.
+    """
 
     step_count: Fate = static("reset")
 
@@ -68,5 +87,5 @@ class OptimizerReset(Intervention):
 
 
 def _blend(old: Array, new: Array, keep: Array) -> Array:
-    # Not arithmetic alone: a full reset must also cure an infinite weight.
+    # 0 × inf is NaN, so without the `where` a full reset could not cure an infinite weight.
     return jnp.where(keep == 0, new, keep * old + (1 - keep) * new).astype(old.dtype)

@@ -1,4 +1,4 @@
-"""After which steps an intervention is due."""
+"""Schedules, which say after which steps an intervention is due."""
 
 import bisect
 import dataclasses
@@ -7,18 +7,37 @@ from collections.abc import Callable
 from jaxrl.fields import Count, CountOrZero
 
 NEVER = 2**31
-UpdatesBy = Callable[[int], int]  # from a step to the updates that a run has made by its end
+UpdatesBy = Callable[[int], int]  # maps a step to the number of updates made by its end
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """The union of three, each of which may be empty. Nothing is due before the first update."""
+    """The steps after which an intervention is due. It is due whenever any field says so.
+
+    Nothing is due before the first update.
+
+    Attributes:
+        every_steps: Due after each multiple of this many steps. 0 means never.
+        every_updates: Due after each step in which the number of updates reaches or passes a
+            multiple of this. 0 means never.
+        at_steps: Due after each of these steps.
+    """
 
     every_steps: CountOrZero = 0
-    every_updates: CountOrZero = 0  # due at the end of the step that passes a multiple
+    every_updates: CountOrZero = 0
     at_steps: tuple[Count, ...] = ()
 
     def next_after(self, step: int, updates_by: UpdatesBy) -> int:
+        """Finds the next step after which the intervention is due.
+
+        Args:
+            step: Only later steps count.
+            updates_by: Maps a step to the number of updates that the run has made by its end.
+
+        Returns:
+            The step, or 2**31 if there is none.
+        """
+
         def first_step_with(updates: int) -> int:
             return bisect.bisect_left(range(NEVER), updates, key=updates_by)
 
@@ -33,17 +52,23 @@ class Schedule:
 
 @dataclasses.dataclass(frozen=True)
 class AtEvaluations:
-    """That of `--resets`: the first evaluation after more than `updates` since the last reset."""
+    """The schedule of `--resets`.
+
+    A reset is due at the first evaluation that comes more than `updates` updates after the last
+    reset. With an `eval_interval` of 0, it does not wait for an evaluation.
+    """
 
     updates: int
-    eval_interval: int  # with 0, there is nothing to wait for
+    eval_interval: int
 
     def next_after(self, step: int, updates_by: UpdatesBy) -> int:
+        """Returns the first step after `step` at which a reset is due."""
+
         def following(reset: int) -> int:
             due = bisect.bisect_right(
                 range(NEVER), updates_by(reset) + self.updates, key=updates_by
             )
-            return due + -due % (self.eval_interval or 1)
+            return due + -due % (self.eval_interval or 1)  # rounded up to an evaluation
 
         if step < (first := following(0)):
             return first
@@ -51,5 +76,5 @@ class AtEvaluations:
 
 
 def next_multiple(number: int, period: int) -> int:
-    """The first multiple of `period` above `number`."""
+    """Returns the first multiple of `period` above `number`."""
     return number + period - number % period

@@ -1,4 +1,4 @@
-"""A state's arrays by path, as in `critic/q1/trunk/hidden_0/kernel`, and ways to edit them."""
+"""Reads and edits a state's arrays by path, as in `critic/q1/trunk/hidden_0/kernel`."""
 
 import dataclasses
 import fnmatch
@@ -13,24 +13,44 @@ from jaxrl.errors import UserError, unknown_name
 from jaxrl.networks import State
 from jaxrl.types import Array
 
-Weights = dict[str, Array]
+Weights = dict[str, Array]  # by path
 Part = Literal["params", "target", "statistics", "constants", "gradients"]
 
 
 def by_path(name: str, tree: Any) -> Weights:
-    """The leaves of a tree that belongs to the net `name`."""
+    """Returns the leaves of `tree` by path, with the net's `name` at the start of each path."""
     return {_path(name, keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def weights_of(state: State, part: Part = "params") -> Weights:
-    """The online weights of all nets, or another part of those that have it."""
-    return {
-        k: x for name, net in state.items() for k, x in by_path(name, getattr(net, part)).items()
-    }
+    """Collects the arrays of all nets into one flat dict.
+
+    Args:
+        state: The agent's networks.
+        part: The field of each `Net` to read: "params" for the online weights, or "target",
+            "statistics", "constants" or "gradients". Nets that lack it are left out.
+
+    Returns:
+        Arrays by path, as in `critic/q1/trunk/hidden_0/kernel`.
+    """
+    weights: Weights = {}
+    for name, net in state.items():
+        weights |= by_path(name, getattr(net, part))
+    return weights
 
 
 def with_weights(state: State, changed: Mapping[str, Array], part: Part = "params") -> State:
-    """The state with the `changed` arrays in place of those of their paths."""
+    """Replaces some of a state's arrays.
+
+    Args:
+        state: The agent's networks.
+        changed: New arrays by path, each in the shape of the old one. Paths that the state lacks
+            are ignored.
+        part: The field of each `Net` to edit, such as "params" or "target".
+
+    Returns:
+        The new state.
+    """
 
     def edited(name: str, tree: Any) -> Any:
         return jax.tree.map_with_path(lambda keys, x: changed.get(_path(name, keys), x), tree)
@@ -41,10 +61,17 @@ def with_weights(state: State, changed: Mapping[str, Array], part: Part = "param
 def reset_moments(
     state: State, masks: Mapping[str, Array], fresh: State | None = None, step_count: bool = False
 ) -> State:
-    """Resets what the optimisers keep for each weight whose mask is true, to `fresh`'s or to zero.
+    """Resets what the optimisers keep for chosen weights, such as Adam's moments.
 
-    A mask is one bool, or has its array's shape. With `step_count`, an array with any true entry
-    also loses its count of steps. Optimisers other than Adam have only one count for a whole net.
+    Args:
+        state: The agent's networks.
+        masks: By path, which weights to reset: one bool for a whole array, or a mask in its shape.
+        fresh: A state whose optimisers supply the new values. None means zeros.
+        step_count: Whether to also reset the step count of each array that has a chosen weight.
+            Optimisers other than Adam have one count for the whole net.
+
+    Returns:
+        The new state. Its weights are unchanged.
     """
 
     def of_net(name: str, params: Any, old: Any, new: Any) -> Any:
@@ -55,7 +82,7 @@ def reset_moments(
 
         def of_array(keys: Any, old: Array, new: Array) -> Array:
             mask = masks.get(_path(name, keys))
-            # Factored optimisers keep arrays of other shapes, in which no entry is one weight's.
+            # A factored optimiser's arrays have other shapes, with no entry for a single weight.
             if mask is None or jnp.shape(mask) not in ((), old.shape):
                 return old
             return jnp.where(mask, new, old)
@@ -77,9 +104,14 @@ def reset_moments(
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
-    """The paths that lie at or under a match of `layers`, and of no pattern in `exclude`.
+    """A set of weight paths, given by patterns. Test a path with `path in selection`.
 
-    `*` matches slashes too. A `spared` net is selected only by a pattern that begins with its name.
+    A pattern selects everything at or under a match, and `*` matches slashes too.
+
+    Attributes:
+        layers: Patterns for the paths to include.
+        exclude: Patterns for the paths to leave out.
+        spared: Nets that are included only by a pattern that begins with their name.
     """
 
     layers: tuple[str, ...]
@@ -91,16 +123,20 @@ class Selection:
         return not is_excluded and any(self._selects(pattern, path) for pattern in self.layers)
 
     def require_matches(self, paths: Iterable[str]) -> None:
+        """Raises a `UserError` if a pattern matches none of `paths`, or if nothing is selected."""
         paths = list(paths)
         idle = [x for x in self.layers if not any(self._selects(x, path) for path in paths)]
         idle += [x for x in self.exclude if not any(_matches(x, path) for path in paths)]
         layers = sorted({layer_of(path) for path in paths})
-        for pattern in idle:
+        if idle:
+            pattern = idle[0]
             known = {x for path in paths for x in _ancestors(path)} - {pattern}
             error = unknown_name("layer", pattern, known, hint=" ")
             raise UserError(f"{str(error).strip()} It matches none of: {', '.join(layers)}.")
         if not any(path in self for path in paths):
-            raise UserError(f"exclude leaves nothing of {', '.join(self.layers)}.")
+            raise UserError(
+                f"exclude leaves nothing of the layers {', '.join(self.layers)}. Exclude less."
+            )
 
     def _selects(self, pattern: str, path: str) -> bool:
         is_reachable = net_of(path) not in self.spared or net_of(pattern) == net_of(path)
