@@ -1,4 +1,7 @@
-"""Bigger, Regularized, Optimistic. At `updates_per_step` 2 the paper keeps only the first reset."""
+"""BRO (Bigger, Regularized, Optimistic).
+
+With `updates_per_step` at 2, the paper keeps only the first of these resets.
+"""
 
 from ml_collections import ConfigDict
 

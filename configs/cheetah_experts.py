@@ -1,4 +1,4 @@
-"""A small TD3 for each of 24 cheetahs. They share stacks, and take minutes on two cores."""
+"""Trains a small TD3 expert for each of 24 cheetahs, in minutes on two cores."""
 
 from ml_collections import ConfigDict
 

@@ -21,7 +21,7 @@ def get_config() -> ConfigDict:
     config.variant = "entropy"  # or "kl"
     config.num_samples = 10  # actions drawn from each of three proposals
     config.softmax_temperature = 1.0
-    config.lagrange_threshold = None  # a number tunes the penalty to keep the gap at it
+    config.lagrange_threshold = None  # if set, the penalty is tuned to hold the gap at this value
     config.max_backup = False
     config.backup_entropy = False
     config.tune_temperature = True

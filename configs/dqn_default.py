@@ -18,11 +18,11 @@ def get_config() -> ConfigDict:
     config.min_target = None
     config.max_target = None
 
-    config.target_period = None  # in steps: 500, unless there is a tau
+    config.target_period = None  # steps between target copies; None means 500, unless tau is set
     config.tau = None  # a number moves the target after every update instead
 
     config.init_epsilon = 1.0
-    config.epsilon = None  # 0.05, or 0.4 with several environments
+    config.epsilon = None  # the final value; None means 0.05, or 0.4 with several environments
     config.epsilon_steps = 50_000
     config.epsilon_spread = 7.0
     return config

@@ -19,11 +19,11 @@ def get_config() -> ConfigDict:
 
     config.fisher_weight = 0.1
     config.reward_bonus = 5.0
-    config.pretrain_steps = 1_000_000  # updates of the behaviour policy, before the others
+    config.pretrain_steps = 1_000_000  # the first updates only fit the behaviour policy
     config.behavior_lr = 1e-3
     config.behavior_hidden_dims = (256, 256)
     config.behavior_min_log_std = -20.0
     config.num_modes = 5
 
-    config.max_steps = 2_000_000  # the pretraining included
+    config.max_steps = 2_000_000  # includes pretrain_steps
     return config

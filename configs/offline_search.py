@@ -18,11 +18,11 @@ def get_config() -> ConfigDict:
         "critic_lr": choice(1e-4, 3e-4, 1e-3),
         "tau": choice(0.005, 0.01),
     }
-    # Their threshold is compared with weight × gap, and ours with the gap.
+    # The paper's threshold is compared with weight × gap and jaxrl's with the gap, so divide it.
     penalties = [
-        {"conservative_weight": weight, "lagrange_threshold": threshold and threshold / weight}
+        {"conservative_weight": weight, "lagrange_threshold": limit / weight if limit else None}
         for weight in (5, 10)
-        for threshold in (None, 2, 5, 10)
+        for limit in (None, 2, 5, 10)
     ]
     config = ConfigDict()
     config.method = variants(

@@ -1,4 +1,4 @@
-"""The six high-replay-ratio recipes on Pendulum, with small networks. It suits two cores."""
+"""Compares six sample-efficient recipes on Pendulum, with networks small enough for two cores."""
 
 from ml_collections import ConfigDict
 

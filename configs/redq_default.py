@@ -1,4 +1,4 @@
-"""REDQ (Chen et al., 2021, arXiv:2101.05982): ten critics, of which two make each target."""
+"""REDQ (Chen et al., 2021, arXiv:2101.05982): ten critics, and a random two in each TD target."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""A small regressor, for two cores. `--config.algo` chooses another."""
+"""A HyperZero that is small enough for two cores. `--config.algo` chooses another regressor."""
 
 from ml_collections import ConfigDict
 

@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.algo = "sac"
     config.env_name = grid(*TASKS)
-    # The interval counts updates. These put a reset about every 200,000 steps at each ratio.
+    # reset_interval counts updates, so it grows with the ratio: a reset about every 200,000 steps.
     config.ratio = variants(
         **{f"ratio {n}": {"updates_per_step": n, "reset_interval": n * 200_000} for n in (1, 8, 32)}
     )

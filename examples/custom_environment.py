@@ -5,6 +5,8 @@ import numpy as np
 
 
 class Puck(gymnasium.Env):
+    """A puck with friction on a plane. Actions push it, and the reward is minus its distance."""
+
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2, 2))  # position and velocity
     action_space = gymnasium.spaces.Box(-1, 1, (2,))
 

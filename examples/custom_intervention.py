@@ -6,6 +6,8 @@ from jaxrl.types import Metrics
 
 
 class ClipWeights(Intervention):
+    """Clips each selected weight to ±`limit`, and logs how many were outside."""
+
     limit: float = 1.0
 
     def apply(self, state: State, fresh: State, context: Context) -> tuple[State, Metrics]:

@@ -9,6 +9,8 @@ from jaxrl.types import Array, Batch, Metrics
 
 
 class HuberSAC(SAC):
+    """SAC whose critics' loss is quadratic for TD errors up to `delta`, and linear beyond."""
+
     delta: float = 1.0  # a float, so a study can sweep it within one stack
 
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:

@@ -10,7 +10,7 @@ from jaxrl.types import Array
 
 
 class CReLU(nn.Module):
-    """Each unit passes on both relu(x) and relu(-x), so none can die."""
+    """An MLP whose units pass on both relu(x) and relu(-x), so that none can die."""
 
     hidden_dims: tuple[int, ...]
     use_bias: bool = True

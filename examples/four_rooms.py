@@ -27,9 +27,10 @@ Pose = tuple[int, int, int]  # x, y, heading
 
 
 class FourRooms(gymnasium.ObservationWrapper):
-    """Random doors and start. The whole map is shown, centred on the agent and turned with it.
+    """FourRooms with random doors and a random start, observed as a map.
 
-    The planes are the walls, the goal, and the cells that wrap around the picture's edge.
+    The map is centred on the agent and turns with it. Its three planes show the walls, the goal,
+    and the cells that wrap around the picture's edge.
     """
 
     def __init__(self) -> None:
@@ -44,7 +45,7 @@ class FourRooms(gymnasium.ObservationWrapper):
         return x, y, int(self.maze.agent_dir)
 
     def walls(self) -> np.ndarray:
-        """`(SIZE, SIZE)`, by x and y."""
+        """Returns a mask of the walls, `(SIZE, SIZE)`, indexed by x and then y."""
         is_wall = [cell is not None and cell.type == "wall" for cell in self.maze.grid.grid]
         return np.reshape(is_wall, (SIZE, SIZE)).T
 
@@ -67,7 +68,7 @@ class FourRooms(gymnasium.ObservationWrapper):
 
 
 def shortest_path_actions(walls: np.ndarray) -> dict[Pose, int]:
-    """The best action in every pose, by a breadth-first search backwards from the goal."""
+    """Finds the best action in every pose, by a breadth-first search backwards from the goal."""
     best = {(*GOAL, heading): FORWARD for heading in range(4)}
     queue = collections.deque(best)
     while queue:
@@ -86,7 +87,7 @@ def shortest_path_actions(walls: np.ndarray) -> dict[Pose, int]:
 
 
 def expert_episodes(count: int, epsilon: float, seed: int) -> Iterator[Batch]:
-    """The shortest path, but with a share `epsilon` of random actions."""
+    """Yields episodes that follow the shortest path, with a share `epsilon` of random actions."""
     env, rng = FourRooms(), np.random.default_rng(seed)
     for _ in range(count):
         observation, _ = env.reset(seed=int(rng.integers(2**31)))

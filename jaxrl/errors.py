@@ -1,15 +1,25 @@
-"""Errors that are the user's to fix. The command line prints them without a traceback."""
+"""Errors that are the user's to fix, and helpers for wording messages."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class UserError(Exception):
-    """A mistake in the input. The message names the cause and the remedy."""
+    """A mistake in the user's input. The message names the cause and the remedy.
+
+    The command line prints it without a traceback.
+    """
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str], hint: str = "") -> UserError:
-    """The error for a misspelt `name`: it offers the nearest known one, else `hint` or them all."""
+    """Returns the error for a misspelt name, which suggests the nearest known one.
+
+    Args:
+        kind: What the name should have been, such as "optimizer".
+        name: The name that the user gave.
+        known: The valid names.
+        hint: What to say if no valid name is near. By default, the message lists them all.
+    """
     spellings = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), spellings, n=1)
     nearest += sorted((x for x in spellings if x.startswith(f"{name.lower()}_")), key=len)
@@ -21,7 +31,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str], hint: str = "") -> 
 
 
 def describe(error: BaseException) -> str:
-    """An exception as `Type: message`."""
+    """Formats an exception as `Type: message`."""
     return f"{type(error).__name__}: {error}"
 
 
@@ -31,6 +41,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def name_seeds(seeds: Iterable[int]) -> str:
-    """`seed 3`, or `seeds 3, 7`."""
+    """Formats seeds for a message, as in "seed 3" and "seeds 3, 7"."""
     ordered = sorted(seeds)
-    return f"seed{'s' * (len(ordered) != 1)} {', '.join(map(str, ordered))}"
+    noun = "seed" if len(ordered) == 1 else "seeds"
+    return f"{noun} {', '.join(map(str, ordered))}"

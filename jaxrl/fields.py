@@ -1,6 +1,6 @@
 """Checks and converts the values that users give for settings and hyperparameters.
 
-A dataclass field's annotation is its whole specification, ranges included.
+A dataclass field's annotation gives both its type and its range, as in `tau: Fraction = 0.005`.
 """
 
 import ast
@@ -35,7 +35,15 @@ T = TypeVar("T")
 
 
 def such_that(holds: Callable[[Any], bool], requirement: str) -> pydantic.AfterValidator:
-    """An `Annotated` constraint. `requirement` completes the sentence "It must be ..."."""
+    """Makes a constraint for a field, as in `Annotated[int, such_that(is_even, "even")]`.
+
+    Args:
+        holds: Returns whether a value, already converted to the field's type, is allowed.
+        requirement: Words that complete "it must be ..." in the error message.
+
+    Returns:
+        The constraint, to put in an `Annotated` type.
+    """
 
     def check(value: Any) -> Any:
         if not holds(value):
@@ -63,7 +71,7 @@ def _is_json(value: Any) -> bool:
 
 
 def _with_tuples(value: Any) -> Any:
-    """So that a value equals itself after a trip through JSON."""
+    """Turns lists into tuples at any depth, so that a value is unchanged by a trip through JSON."""
     if isinstance(value, dict):
         return {key: _with_tuples(x) for key, x in value.items()}
     return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value
@@ -74,7 +82,7 @@ def _names_a_kind(choice: Any) -> bool:
 
 
 Kwargs = Annotated[dict[str, Any], such_that(_is_json, "made of numbers, text, lists and dicts")]
-# One of several parts: its name, or its options with the name under "kind".
+# Chooses a part, such as a network: by its name, or by a dict of options with the name as "kind".
 Choice = Annotated[
     str | Kwargs,
     such_that(_names_a_kind, "a name, module:Class, or a dict with a kind and its options"),
@@ -83,17 +91,30 @@ Choice = Annotated[
 
 
 def kind_and_options(choice: Choice, default: str) -> tuple[str, dict[str, Any]]:
+    """Splits a `Choice` into its name, which is `default` if it has none, and its options."""
     options = {"kind": choice} if isinstance(choice, str) else dict(choice)
     return str(options.pop("kind", default)), options
 
 
 def checked(cls: type[T], values: Mapping[str, Any], kind: str) -> T:
-    """An instance of the dataclass, from `checked_values`."""
+    """Instantiates a dataclass from `values`, after `checked_values` has converted them."""
     return cls(**checked_values(cls, values, kind))
 
 
 def checked_values(cls: type, values: Mapping[str, Any], kind: str) -> dict[str, Any]:
-    """Converts `values`, which may be command-line text, to the types of a dataclass's fields."""
+    """Converts values to the types of a dataclass's fields, and checks their ranges.
+
+    Args:
+        cls: The dataclass.
+        values: Values for some of its fields. They may be text from the command line.
+        kind: What an error message calls a field, such as "option".
+
+    Returns:
+        The converted values, under the same names.
+
+    Raises:
+        UserError: If a name is unknown, or a value does not fit its field.
+    """
     annotations = typing.get_type_hints(cls, include_extras=True)
     defaults = {field.name: field.default for field in dataclasses.fields(cls)}
     for name, value in values.items():
@@ -106,7 +127,7 @@ def checked_values(cls: type, values: Mapping[str, Any], kind: str) -> dict[str,
 
 @functools.cache
 def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
-    return pydantic.TypeAdapter(annotation)  # slow, and a study asks for each at every point
+    return pydantic.TypeAdapter(annotation)  # slow to build, and a study needs it for every point
 
 
 def _convert(name: str, value: Any, annotation: Any) -> Any:
@@ -120,7 +141,7 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
             return _unless_misread(reading, adapter.validate_python(reading), name)
         except pydantic.ValidationError as error:
             problems.append(error.errors()[0])
-    # A reading of the right type that broke a constraint says more than one of the wrong type.
+    # Report a broken constraint if there is one, since that says more than a wrong type.
     telling = [problem for problem in problems if not problem["type"].endswith("_type")]
     in_range = [problem for problem in telling if problem["type"] == "value_error"]
     message = (in_range or telling or problems)[0]["msg"]
@@ -129,7 +150,7 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
 
 
 def _readings(value: Any) -> list[Any]:
-    """What the user may have meant, most literal first: `1e6`, `64,64`, a lone `64`, `None`."""
+    """Lists what a value such as `1e6`, `64,64` or `None` may mean, the most literal first."""
     if isinstance(value, os.PathLike):
         return [os.fspath(value)]
     if not isinstance(value, str):
@@ -147,9 +168,9 @@ def _readings(value: Any) -> list[Any]:
 
 
 def _unless_misread(given: Any, converted: Any, name: str) -> Any:
-    """pydantic would take True for 1, and {256, 256} for one layer."""
+    """Returns `converted`, unless pydantic took True for 1, or a set for a sequence."""
     if isinstance(given, set | frozenset):
-        raise UserError(f"{name} cannot be a set, which keeps neither order nor repeats.")
+        raise UserError(f"{name} cannot be a set, which loses order and repeats. Use a tuple.")
     if isinstance(given, bool) and not isinstance(converted, bool):
         raise UserError(f"{name} cannot be {given}: it must be a number.")
     if isinstance(given, list | tuple) and isinstance(converted, list | tuple):
@@ -159,7 +180,7 @@ def _unless_misread(given: Any, converted: Any, name: str) -> Any:
 
 
 def problem_in(error: Exception) -> str:
-    """Why a stored file could not be read, in one line that names the key."""
+    """Explains in one line why a stored file could not be read, with the faulty key if known."""
     if not isinstance(error, pydantic.ValidationError):
         return describe(error).splitlines()[0]
     first = error.errors()[0]

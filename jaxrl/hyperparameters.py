@@ -1,4 +1,4 @@
-"""Immutable pytrees of hyperparameters, which agents and interventions are."""
+"""The base class of agents and interventions: an immutable pytree of hyperparameters."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -14,14 +14,24 @@ T = TypeVar("T")
 
 
 class _Options(dict[str, Any]):
-    """A dict that a dataclass accepts as a default."""
+    """A hashable dict, because a dataclass refuses a plain dict as a default."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(frozenset(self))
 
 
 def static(default: T) -> T:
-    """Declares a hyperparameter that sets shapes or control flow. Changing it recompiles."""
+    """Declares a hyperparameter that sets shapes or control flow, and so cannot be traced.
+
+    Write `num_critics: int = static(2)`. Each value is compiled separately, so runs that differ in
+    it cannot share a stack.
+
+    Args:
+        default: The field's default value.
+
+    Returns:
+        A dataclass field, which type checkers see as having the default's type.
+    """
     given = _Options(default) if isinstance(default, dict) else default
     field: Any = dataclasses.field(default=given, metadata={"pytree_node": False})
     return field
@@ -32,8 +42,8 @@ def _is_traced(field: dataclasses.Field[Any]) -> bool:
 
 
 def _register_as_pytree(cls: type) -> None:
-    # Not flax.struct: JAX takes two dataclasses with the same fields for the same structure, and so
-    # may run what it compiled for one agent in place of a subclass that only overrides a loss.
+    # With flax.struct, JAX treats two dataclasses with the same fields as the same structure. It
+    # could then reuse one agent's compiled code for a subclass that only overrides a loss.
     fields = dataclasses.fields(cls)
     traced = [field.name for field in fields if _is_traced(field)]
     fixed = [field.name for field in fields if field.name not in traced]
@@ -51,9 +61,10 @@ def _register_as_pytree(cls: type) -> None:
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 @dataclasses.dataclass(frozen=True)
 class Hyperparameters:
-    """Float fields are traced, so the runs in a stack may differ in them.
+    """A base class that makes each subclass a frozen, keyword-only dataclass and a JAX pytree.
 
-    Any other field must be declared with `static`. A field's annotation gives its range.
+    Float fields are traced, so the runs in a stack may differ in them. Any other field must be
+    declared with `static`. A field's annotation gives its range, as those in `jaxrl.fields` do.
     """
 
     def __init_subclass__(cls) -> None:
@@ -61,7 +72,20 @@ class Hyperparameters:
 
     @classmethod
     def from_config(cls, values: Mapping[str, Any], name: str) -> Self:
-        """With checked `values`; the other fields keep their defaults. Errors call it `name`."""
+        """Creates an instance from a config's values, and checks them.
+
+        Args:
+            values: Hyperparameters by name, which may be text from the command line. Those that are
+                left out keep their defaults.
+            name: What error messages call the class, such as "sac".
+
+        Returns:
+            The instance.
+
+        Raises:
+            UserError: If a name is unknown, a value is missing or out of range, `mistake` objects,
+                or the class declares a field wrongly.
+        """
         try:
             values = checked_values(cls, values, f"{name} hyperparameter")
             made = cls(**{key: _over_default(cls, key, x) for key, x in values.items()})
@@ -75,25 +99,34 @@ class Hyperparameters:
         return made
 
     def mistake(self) -> str | None:
-        """What is wrong with these values together, although each is within its range."""
+        """Checks that the hyperparameters fit together, once each is known to be in its range.
+
+        Returns:
+            An error message that says what to change, or None if all is well.
+        """
         return None
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other hyperparameters."""
+        """Returns a copy with some hyperparameters changed.
+
+        Args:
+            **changes: The new values by name. They are not checked, and floats may be traced.
+        """
         return dataclasses.replace(self, **changes)
 
     def as_dict(self) -> dict[str, Any]:
+        """Returns every hyperparameter by name, including those at their defaults."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
 
 def with_traced_floats(tree: T) -> T:
-    """Hyperparameters as the device holds them, so that all values share one compilation."""
+    """Converts every traced hyperparameter to float32, so that all values share one compilation."""
     converted: T = jax.tree.map(np.float32, tree)
     return converted
 
 
 def _over_default(cls: type, name: str, value: Any) -> Any:
-    """A `Choice`'s options that name no kind are changes to the field's default."""
+    """Merges a `Choice`'s options into the field's default, unless they name their own kind."""
     (field,) = (field for field in dataclasses.fields(cls) if field.name == name)
     if field.type is not Choice or not isinstance(value, dict) or "kind" in value:
         return value
@@ -110,5 +143,5 @@ def _require_declared_rightly(cls: type, field: dataclasses.Field[Any], value: A
     if _is_traced(field) and not (is_number or value is None or isinstance(value, float)):
         raise UserError(
             f"{cls.__name__}.{field.name} is not a float, so it cannot be traced. "
-            f"Declare it as `{field.name} = static({value!r})`."
+            f"Keep its annotation, and write its default as `static({value!r})`."
         )

@@ -1,4 +1,4 @@
-"""Randomness as a pure function of (seed, stream, counter), so there is no generator to save."""
+"""Derives all randomness from (seed, stream, counter), so there is no generator state to save."""
 
 import enum
 import zlib
@@ -11,7 +11,10 @@ MAX_SEED = 2**32 - 1
 
 
 class Stream(enum.IntEnum):
-    """The ids are part of the result format: changing one changes every stored run's future."""
+    """The purposes that have independent random numbers.
+
+    The ids are part of the result format. Changing one would change how stored runs continue.
+    """
 
     WEIGHTS = 0
     EXPLORATION = 1
@@ -30,22 +33,25 @@ class Stream(enum.IntEnum):
 
 
 def stream_key(seed: Array, stream: Stream, counter: Array) -> Array:
-    """The JAX key for draw `counter` of one seed's stream. Both are scalars, and may be traced."""
+    """Returns the JAX key for draw number `counter` of a seed's stream.
+
+    `seed` and `counter` are integer scalars, and may be traced.
+    """
     import jax
 
-    # Named, because a user's default may be `rbg`, which ignores all keys but the first under vmap.
+    # A user's default generator may be `rbg`, which under vmap ignores all keys but the first.
     root = jax.random.key(seed, impl="threefry2x32")
     return jax.random.fold_in(jax.random.fold_in(root, int(stream)), counter)
 
 
 def named_key(key: Array, name: str) -> Array:
-    """A key for one purpose, which stays the same when other purposes come or go."""
+    """Derives a key for the purpose `name`. Adding other purposes later does not change it."""
     import jax
 
     return jax.random.fold_in(key, np.uint32(zlib.crc32(name.encode())))
 
 
 def stream_seed(seed: int, stream: Stream, *counters: int) -> int:
-    """The 32-bit integer with which a host simulator is seeded for one episode."""
+    """Returns the 32-bit integer that seeds one episode of a host simulator."""
     sequence = np.random.SeedSequence(seed, spawn_key=(int(stream), *counters))
     return int(sequence.generate_state(1)[0])

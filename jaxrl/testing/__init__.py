@@ -1,4 +1,4 @@
-"""The checks that every built-in agent passes, for your own."""
+"""Runs the checks that every built-in agent passes on an agent of your own."""
 
 from jaxrl.testing.checks import check_agent, check_functions
 

@@ -1,4 +1,4 @@
-"""Each check raises an AssertionError that says what the agent does wrong."""
+"""Checks of an agent. Each raises an AssertionError that says what the agent does wrong."""
 
 import tempfile
 from pathlib import Path
@@ -26,11 +26,19 @@ _WARM_UP, _BUFFER, _RESET, _COMPARED = 300, 400, 420, 450
 
 
 def check_agent(algo: str | type[Agent], steps: int = 3000, **hyperparameters: Any) -> None:
-    """Checks an agent's functions, and then trains it on a small problem, in this process.
+    """Checks an agent's functions, and then trains two seeds on a small problem in this process.
 
-    Resuming, watching and the order of seeds must change no bit, across a reset. Diagnostics and
-    export must work. After `steps` steps both seeds must have solved the problem; with 0, that is
-    not asked. `algo` is a class, a built-in name or `module:Class`.
+    Resuming, logging, evaluating and reordering the seeds must change no bit, even across a reset.
+    Diagnostics and export must work, and both seeds must solve the problem.
+
+    Args:
+        algo: An `Agent` subclass, a built-in name or a `module:Class`.
+        steps: How many further steps the agent gets to solve the problem. 0 skips that check.
+        **hyperparameters: Values to use in place of the agent's defaults.
+
+    Raises:
+        AssertionError: If a check fails. The message names the fault.
+        UserError: If a hyperparameter is invalid, or the agent is a regressor.
     """
     name = algo if isinstance(algo, str) else reference_to(algo)
     agent = make_agent(name, hyperparameters)
@@ -48,18 +56,28 @@ def check_agent(algo: str | type[Agent], steps: int = 3000, **hyperparameters: A
         _require_export(folder, Path(scratch, "policy.safetensors"))
         if steps:
             last = _COMPARED + steps
-            returns = _trained(
-                config, folder, seeds=_SEEDS, max_steps=last, eval_interval=last
-            ).returns
+            results = _trained(config, folder, seeds=_SEEDS, max_steps=last, eval_interval=last)
+            returns = results.returns
             _require(
                 (returns > SOLVED).all(),
-                f"After {steps:,} steps its returns are {returns.ravel().round(2).tolist()}, where "
-                f"the best is 0 and {SOLVED} is asked for.",
+                f"The agent did not solve the test problem: after {steps:,} steps its returns are "
+                f"{returns.ravel().round(2).tolist()}. Each must exceed {SOLVED}; the best is 0.",
             )
 
 
 def check_functions(agent: Agent) -> None:
-    """The quick part of `check_agent`: shapes, bounds, purity, and finite updates."""
+    """Runs the quick part of `check_agent`, which needs no environment and makes one update.
+
+    Actions must have the right shapes and bounds, and must not depend on the rest of their batch.
+    The update must change some weight, keep the state's shapes, and give finite weights and finite
+    scalar metrics, even on actions of exactly ±1.
+
+    Args:
+        agent: An instance of the agent, which may be a regressor.
+
+    Raises:
+        AssertionError: If a check fails. The message names the fault.
+    """
     agent = with_traced_floats(agent)
     state = example_state(agent)
     batch: Any = _random_batch(example_spec(agent))
@@ -80,14 +98,17 @@ def check_functions(agent: Agent) -> None:
 
 
 def example_spec(agent: Agent) -> Spec:
-    """Three observed values, of which a regressor's first is its task's, and two actions."""
+    """Returns a spec with three observed values and two actions.
+
+    For a regressor, the first observed value is the task's parameter.
+    """
     parts = (ObservationPart(("task",), ()), ObservationPart(("observation",), (2,)))
     return Spec.discrete(parts, 2) if agent.discrete else Spec.create(parts, [-1, -1], [1, 1])
 
 
 @jax.jit
 def example_state(agent: Agent) -> State:
-    """New networks for `example_spec`."""
+    """Initialises the agent's networks for `example_spec`."""
     return agent.init(jax.random.key(0), example_spec(agent))
 
 
@@ -95,7 +116,7 @@ compiled_update = jax.jit(lambda agent, *inputs: agent.update(*inputs))
 
 
 def by_task(batch: Batch) -> TaskBatch:
-    """An even number of rows as those of two tasks, with the rewards' negatives for values."""
+    """Splits an even number of rows between two tasks. The negated rewards serve as values."""
     fields = (*batch[:4], batch.next_observations, -batch.rewards)
     return TaskBatch(*(x.reshape(2, -1, *x.shape[1:]) for x in fields))
 
@@ -118,9 +139,9 @@ def _check_actions(agent: Agent, state: State, batch: Batch) -> None:
         is_one_hot = np.array_equal(many[name], best_action(many[name]))
         _require(is_one_hot or not agent.discrete, f"{name} gives actions that are not one-hot.")
     is_alone = np.allclose(many["act"][0], one["act"], atol=1e-4)
-    _require(is_alone, "act gives an observation another action within a batch than alone.")
+    _require(is_alone, "act chooses differently for an observation in a batch and for it alone.")
     if many["value"] is not None:
-        _require(many["value"].shape == batch.rewards.shape, "value must give one number a row.")
+        _require(many["value"].shape == batch.rewards.shape, "value must give one number per row.")
 
 
 def _random_batch(spec: Spec, rows: int = 32) -> Batch:
@@ -156,8 +177,8 @@ def _trained(config: dict[str, Any], folder: Path, **flags: Any) -> Results:
         results = train(config, save_dir=folder, **flags)
     for run in results.runs.values():
         _require(not run.failure, f"Seed {run.seed} failed: {run.failure and run.failure.reason}")
-        for error in run.series("diagnostics_error").values():
-            raise AssertionError(f"Its networks cannot be diagnosed: {error}")
+        if errors := list(run.series("diagnostics_error").values()):
+            raise AssertionError(f"The agent's networks cannot be diagnosed: {errors[0]}")
     return results
 
 
@@ -167,8 +188,8 @@ def _require_same_runs(folder: Path, other: Path) -> None:
         for name, array in states[folder, seed].items():
             _require(
                 array.tobytes() == states[other, seed][name].tobytes(),
-                f"{name} differs once the run is resumed, watched and moved to another slot. Keep "
-                "all that changes in the state, and draw randomness only from the keys.",
+                f"{name} differs after resuming, logging more often and reordering the seeds. Keep "
+                "everything that changes in the state, and draw randomness only from the keys.",
             )
     first, second = (states[folder, seed] for seed in _SEEDS)
     _require(any((first[k] != second[k]).any() for k in first), "Two seeds have the same weights.")
@@ -178,7 +199,7 @@ def _require_export(folder: Path, path: Path) -> None:
     policy, observations = load_policy(folder, _SEEDS[0]), np.eye(2)
     exported = load_policy(export_policy(policy, path))
     is_same = np.array_equal(policy(observations), exported(observations))
-    _require(is_same, "Its exported policy acts differently.")
+    _require(is_same, "The exported policy acts differently from the one in the checkpoint.")
 
 
 def _require(holds: Any, fault: str) -> None:

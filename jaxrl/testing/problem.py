@@ -9,13 +9,14 @@ import numpy as np
 
 from jaxrl.types import Array, Spec
 
-SOLVED = -0.25  # the best return is 0, and one that ignores the cue gets -1 at most
+SOLVED = -0.25  # the best return is 0, and a policy that ignores the cue averages -1 at most
 
 
 class Aim:
-    """The first action should follow a cue of ±1. Its miss is seen, and is paid for a step later.
+    """A two-step JAX environment, in which the first action should be half of a cue of ±1.
 
-    So an agent must carry values back through a step, and none through the termination.
+    The second observation shows the penalty for missing, and the second step pays it. So an agent
+    must carry value back through one step, and must not bootstrap through the termination.
     """
 
     time_limit = 10
@@ -34,7 +35,7 @@ class Aim:
         return following, following, -miss, cue == 0
 
     def demonstrations(self, episodes: int) -> dict[str, Any]:
-        """A dataset's columns, from a policy that aims rightly but shakes."""
+        """Returns a dataset's columns, from the best policy with Gaussian noise on its actions."""
         rng = np.random.default_rng(0)
         first = np.stack([rng.choice([-1.0, 1.0], episodes), np.zeros(episodes)], 1)
         actions = rng.normal([first[:, 0] / 2, np.zeros(episodes)], 0.3).clip(-1, 1)[..., None]
@@ -54,5 +55,5 @@ class Aim:
 
 @functools.cache
 def aim(discrete: bool) -> Aim:
-    """The same object each time, so that a check's several launches compile once."""
+    """Returns a cached `Aim`, so that the several launches of one check compile only once."""
     return Aim(discrete)

@@ -1,6 +1,6 @@
-"""The offline agents' updates in the manner of oracle.py.
+"""The offline agents' updates in float64 NumPy, with the helpers of oracle.py.
 
-What a loss must not be differentiated through is computed before it, and so stays fixed.
+Whatever a loss must not be differentiated through is computed before the loss, so it stays fixed.
 """
 
 import jax
@@ -25,7 +25,7 @@ TWO = ("q1", "q2")
 
 
 def tanh_log_density(log_density, actions):
-    """By the change of variables, from a log-density before the tanh."""
+    """Converts a log-density before the tanh into the action's, by the change of variables."""
     actions = np.clip(np.asarray(actions, float), -0.999, 0.999)
     return log_density(np.arctanh(actions)) - np.log(1 - actions**2).sum(-1)
 
@@ -36,7 +36,7 @@ def actor_log_prob(weights, observations, actions, least=-10):
 
 
 def many_samples(weights, observations, key, count, least=-10):
-    """Actions (count, rows, action_dim), and their log-densities."""
+    """Returns sampled actions `(count, rows, action_dim)`, and their log-densities."""
     actions, log_probs = squashed_gaussian(
         weights, np.tile(observations, (count, 1)), key, least=least
     )
@@ -248,7 +248,7 @@ def iql(agent, weights, batch, key, step):
 
 
 def action_slopes(weights, net, observations, actions):
-    """∇ₐ of a critic with two ReLU layers, by the chain rule."""
+    """Computes ∇ₐQ for a critic with two ReLU layers, by the chain rule."""
     first = linear(weights, f"{net}/trunk/hidden_0", np.hstack([observations, actions]))
     second = linear(weights, f"{net}/trunk/hidden_1", np.maximum(first, 0))
     slopes = (weights[f"{net}/value/kernel"].T * (second > 0)) @ weights[

@@ -1,4 +1,4 @@
-"""The updates of REDQ, CrossQ and BRO in the manner of oracle.py."""
+"""The updates of REDQ, CrossQ and BRO in float64 NumPy, with the helpers of oracle.py."""
 
 import jax
 import numpy as np
@@ -21,7 +21,10 @@ TWO = ("q1", "q2")
 
 
 def improve_policy(agent, weights, batch, sample, value, **options):
-    """`sample()` gives actions and their log-densities, and `value(actions)` what is maximised."""
+    """Updates the actor and the temperature.
+
+    `sample()` returns actions and their log-densities. The actor maximises `value(actions)`.
+    """
     alpha, entropy = np.exp(weights["temp/params/log_temp"]), -sample()[1].mean()
 
     def loss():
@@ -56,7 +59,7 @@ def redq(agent, weights, batch, key, step):
 
 
 def normalized_trunk(weights, net, x, seen=None):
-    """By the running statistics; or by the batch's, which then go into `seen`."""
+    """Applies a trunk with its running statistics, or with the batch's, which go into `seen`."""
     for layer, norm in ((None, "input_norm"), ("hidden_0", "norm_0"), ("hidden_1", "norm_1")):
         x = np.maximum(linear(weights, f"{net}/trunk/{layer}", x), 0) if layer else x
         running = f"{net}/trunk/{norm}".replace("params", "statistics")

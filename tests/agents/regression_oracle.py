@@ -1,4 +1,4 @@
-"""The regressors' updates in the manner of oracle.py, task by task and row by row."""
+"""The regressors' updates in float64 NumPy, task by task and row by row."""
 
 import numpy as np
 
@@ -74,8 +74,11 @@ def regression(network):
 
 
 def maml_loss(agent, weights, batch, fixed):
-    """The inner gradients come from complex steps, which are exact, so that the outer can be by
-    differences. `fixed` keeps the next actions, which nothing is differentiated through."""
+    """Computes MAML's outer loss.
+
+    The inner gradients come from complex steps, which are exact, so the outer gradient can use
+    finite differences. `fixed` keeps the next actions, through which no gradient flows.
+    """
 
     def loss(at, rows, label):
         if label not in fixed:

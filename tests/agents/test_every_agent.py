@@ -1,4 +1,4 @@
-"""What must hold for every built-in agent."""
+"""Tests that every built-in agent must pass."""
 
 import jax
 import numpy as np
@@ -105,7 +105,7 @@ def random_batch(agent, rng, size=32):
 
 
 def scrambled(state, rng):
-    """Away from the start, where targets equal their networks and biases sit on the ReLU's kink."""
+    """Perturbs a new state, whose targets equal their nets and whose biases sit on ReLU's kink."""
     start = {
         name: x if "opt_state" in name else (0.5 * x + rng.normal(0, 0.2, x.shape)).astype(x.dtype)
         for name, x in to_named(state).items()
@@ -121,7 +121,7 @@ def test_maml_differentiates_through_its_inner_steps():
     assert metrics["regressor_loss"] == pytest.approx(loss, rel=1e-4)
     moments = to_named(after)
     names = {x: x.replace("params", "opt_state/0/mu") for x in weights if "/params/" in x}
-    for _ in range(3):  # whole gradients by differences would take minutes, so along directions
+    for _ in range(3):  # random directions, since a whole gradient by differences takes minutes
         way = {name: rng.normal(size=weights[name].shape) for name in names}
         moved = {name: weights[name] + 1e-7 * x for name, x in way.items()}
         slope = (regression_oracle.maml_loss(agent, moved, batch, fixed) - loss) / 1e-7
@@ -133,7 +133,7 @@ def test_maml_differentiates_through_its_inner_steps():
 def test_updates_match_numpy(variant):
     agent, rng = small_agent(variant), np.random.default_rng(0)
     state, expected = scrambled(init(agent), rng)
-    # Fisher-BRC's pass both drops of its learning rate, and the end of its pretraining.
+    # Fisher-BRC's steps cover both drops of its learning rate, and the end of its pretraining.
     for step in range(7, 12) if variant == "fisher_brc" else range(3):
         batch, key = random_batch(agent, rng), jax.random.key(step)
         state, metrics = update(agent, state, batch, key, step)

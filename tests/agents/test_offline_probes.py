@@ -9,7 +9,8 @@ from tests.support import save_npz, train_offline
 
 DISCOUNT = 0.5
 STATES = np.eye(6, dtype=np.float32)
-# 0 and 1 terminate. 2 leads to 1. 3 pays 1 until a time limit. In 4 and 5 the action matters.
+# States 0 and 1 terminate, 2 leads to 1, and 3 pays 1 until a time limit.
+# The action matters in states 4 and 5.
 VALUES = [-1, 1, DISCOUNT, 1 / (1 - DISCOUNT)]
 BEST_ACTIONS = [-0.5, 0.5]
 
@@ -46,7 +47,7 @@ def one_step_episodes(states, actions, rewards):
 
 
 def all_probes(discrete):
-    """Actions are uniform. The five discrete ones stand for -1, -0.5, 0, 0.5 and 1."""
+    """Builds the probes' data from uniform actions. The discrete five span -1 to 1 evenly."""
     rng, states = np.random.default_rng(0), np.arange(6000) % 6
     actions = rng.integers(5, size=6000) if discrete else rng.uniform(-1, 1, 6000)
     misses = (actions / 2 - 1 if discrete else actions) - np.take(BEST_ACTIONS, states % 2)

@@ -1,4 +1,4 @@
-"""Networks as users might write them, and an agent that is only one of them."""
+"""Networks as users might write them, and an agent whose state is just one such network."""
 
 import flax.linen as nn
 import jax
@@ -18,7 +18,7 @@ class Plain(nn.Module):
 
 
 class Deep(nn.Module):
-    """Made in `setup`, with a normalisation, and with its input joined in again half-way."""
+    """A network that is built in `setup`, has a normalisation, and rejoins its input half-way."""
 
     def setup(self):
         self.first, self.norm = nn.Dense(4), nn.LayerNorm()
@@ -46,7 +46,7 @@ class Convolutional(nn.Module):
 
 
 class Mixing(nn.Module):
-    """Only `inner` has units of its own: the others' are added together, or pass a softmax."""
+    """A network in which only `inner` is a hidden layer. The others feed a sum or a softmax."""
 
     @nn.compact
     def __call__(self, x):
@@ -56,7 +56,7 @@ class Mixing(nn.Module):
 
 
 class Scanned(nn.Module):
-    """Only the first of its stacked blocks reads the stem."""
+    """A network of `nn.scan` blocks, of which only the first reads the stem."""
 
     class Block(nn.Module):
         @nn.compact
@@ -72,7 +72,7 @@ class Scanned(nn.Module):
 
 
 class MLPWithWeightNorm(nn.Module):
-    """With a constant, a flag for its mode, and features that have no slope where they are 0."""
+    """A network with a constant, a flag for its mode, and features that have no slope at 0."""
 
     @nn.compact
     def __call__(self, x, train=False):
@@ -110,7 +110,7 @@ def random_batch(rows=64, action_dim=1):
 
 
 def random_state(agent, seed, spec=None):
-    """No entry of it is zero, or equal to the same entry for another seed."""
+    """Returns a state in which no entry is zero, or equal to that entry for another seed."""
     rng, shapes = (
         np.random.default_rng(seed),
         jax.eval_shape(lambda: agent.init(jax.random.key(0), spec)),
@@ -134,6 +134,6 @@ def edited(state, **changes):
 
 
 def changes(before, after):
-    """The masks of the entries that differ, for each array that has any."""
+    """Returns a mask of the entries that differ, for each array that has any."""
     old, new = to_named(before), to_named(after)
     return {name: old[name] != new[name] for name in old if (old[name] != new[name]).any()}

@@ -1,4 +1,4 @@
-"""Each diagnostic, on a matrix or a network whose answer is known."""
+"""Checks each diagnostic on a matrix or a network whose answer is known."""
 
 import jax
 import numpy as np

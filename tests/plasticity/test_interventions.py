@@ -1,4 +1,4 @@
-"""Exactly which entries each intervention changes, and to what."""
+"""Checks exactly which entries each intervention changes, and to what."""
 
 import jax
 import numpy as np
@@ -96,7 +96,7 @@ def mask(shape, *indices):
 
 
 def assert_changes(before, after, expected, count=True):
-    """`expected` has the masks of the weights, which the two moments must share."""
+    """Asserts that the weights and both of Adam's moments changed where `expected`'s masks say."""
     parts = ("params", "opt_state/0/mu", "opt_state/0/nu")
     wanted = {f"net/{part}/{name}": x.tolist() for name, x in expected.items() for part in parts}
     counts = [name in expected for name in to_named(before["net"].params)]

@@ -1,4 +1,4 @@
-"""The common suite passes sound agents, each recipe among them, and names what others do wrong."""
+"""`check_agent` passes sound agents, including each recipe, and names the faults of others."""
 
 import itertools
 
@@ -17,7 +17,7 @@ RECIPES = {
     "redq": {"num_critics": 3, "policy_delay": 2},
     "droq": {"policy_delay": 2},
     "crossq": {"critic_network.hidden_dims": (32,)},
-    # Their actors have the same kind of trunk as their critics, and one of each kind is enough.
+    # A recipe's actor has the same kind of trunk as its critics, so checking one is enough.
     "simba": {"actor_network": "mlp", "critic_network.hidden_dims": (16,)},
     "bro": {"actor_network": "mlp", "critic_network.hidden_dims": (16,), "num_quantiles": 5},
 }
