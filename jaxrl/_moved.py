@@ -10,6 +10,7 @@ from typing import Any
 
 # Each old module with its new one. A package takes its modules along, unless they are listed too.
 MODULES = {
+    "jaxrl.agents.registry": "jaxrl.agents",
     "jaxrl.buffers.by_task": "jaxrl.buffers.samplers",
     "jaxrl.buffers.n_step": "jaxrl.buffers.stores",
     "jaxrl.buffers.prioritized": "jaxrl.buffers.sum_tree",

@@ -1,4 +1,7 @@
-"""One algorithm per file, each written for a single run."""
+"""The built-in agents, one algorithm per file, and the names by which a config chooses them."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from jaxrl._moved import moved_names
 from jaxrl.agents.base import Agent
@@ -16,39 +19,66 @@ from jaxrl.agents.iql import IQL
 from jaxrl.agents.losses import mean_over_rows
 from jaxrl.agents.maml import MAML
 from jaxrl.agents.oac import OAC
-from jaxrl.agents.registry import AGENTS, agent_class, make_agent
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.td3 import TD3
 from jaxrl.agents.td3_bc import TD3BC
 from jaxrl.hyperparameters import static
+from jaxrl.system.plugins import find_class
 
-__all__ = [
-    "AGENTS",
-    "BC",
-    "BRO",
-    "CQL",
-    "CRR",
-    "DDPG",
-    "DQN",
-    "IQL",
-    "MAML",
-    "OAC",
-    "SAC",
-    "TD3",
-    "TD3BC",
-    "Agent",
-    "ConditionedMLP",
-    "CrossQ",
-    "DDPGLearner",
-    "DiscreteBC",
-    "DiscreteCQL",
-    "FisherBRC",
-    "HyperZero",
-    "SACLearner",
-    "agent_class",
-    "make_agent",
-    "mean_over_rows",
-    "static",
-]
+# Each class by its `config.algo`. Listing one here also makes it public.
+AGENTS: dict[str, type[Agent]] = {
+    "sac": SAC,
+    "crossq": CrossQ,
+    "bro": BRO,
+    "oac": OAC,
+    "dqn": DQN,
+    "ddpg": DDPG,
+    "td3": TD3,
+    "td3_bc": TD3BC,
+    "cql": CQL,
+    "iql": IQL,
+    "crr": CRR,
+    "fisher_brc": FisherBRC,
+    "bc": BC,
+    "discrete_cql": DiscreteCQL,
+    "discrete_bc": DiscreteBC,
+    "hyperzero": HyperZero,
+    "conditioned_mlp": ConditionedMLP,
+    "maml": MAML,
+}
 
+__all__ = ["AGENTS", "Agent", "agent_class", "make_agent", "mean_over_rows", "static"]
+__all__ += [cls.__name__ for cls in AGENTS.values()]
+__all__ += ["DDPGLearner", "SACLearner"]  # the object API, which is imported on first use
 __getattr__ = moved_names(__name__)
+
+
+def agent_class(algo: str) -> type[Agent]:
+    """Finds an agent's class by name.
+
+    Args:
+        algo: A built-in name such as "sac", or a `module:Class`.
+
+    Returns:
+        The subclass of `Agent`.
+
+    Raises:
+        UserError: If the name is unknown, cannot be imported, or is not an agent.
+    """
+    return find_class("algo", algo, AGENTS, Agent)
+
+
+def make_agent(algo: str, hyperparameters: Mapping[str, Any]) -> Agent:
+    """Creates an agent, and checks its hyperparameters.
+
+    Args:
+        algo: A built-in name such as "sac", or a `module:Class`.
+        hyperparameters: Values by name. Those that are left out keep their defaults.
+
+    Returns:
+        The agent. It has no weights; `Agent.init` creates those.
+
+    Raises:
+        UserError: If the agent is not found, or a hyperparameter is unknown or invalid.
+    """
+    return agent_class(algo).from_config(hyperparameters, algo)

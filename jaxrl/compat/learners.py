@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.agents import make_agent
 from jaxrl.agents.base import Agent
-from jaxrl.agents.registry import make_agent
 from jaxrl.errors import UserError
 from jaxrl.networks import State
 from jaxrl.storage.tensors import read_tensors, write_tensors

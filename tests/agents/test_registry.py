@@ -38,3 +38,10 @@ def test_a_subclass_never_gets_what_was_compiled_for_another():
     assert jax.tree.structure(classes[0]()) != jax.tree.structure(SAC())
     identity = jax.jit(lambda agent: agent)
     assert [type(identity(cls())) for cls in classes] == classes
+
+
+def test_the_old_registry_module_still_offers_its_names():
+    from jaxrl.agents.registry import AGENTS, agent_class, make_agent
+
+    assert AGENTS["sac"] is agent_class("sac") is SAC
+    assert make_agent("sac", {"tau": 0.1}) == SAC(tau=0.1)
