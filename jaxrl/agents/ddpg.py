@@ -115,6 +115,7 @@ class DDPG(Agent):
         return move_targets(state, self.tau), metrics
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
+        """Updates the critic, then the actor, and then both targets."""
         state, critic = self.update_critic(state, batch, key)
         state, actor = self.update_actor_and_targets(state, batch)
         return state, critic | actor

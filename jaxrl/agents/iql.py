@@ -1,4 +1,7 @@
-"""Implicit Q-Learning (Kostrikov et al., 2021, arXiv:2110.06169)."""
+"""Implicit Q-Learning (Kostrikov et al., 2021, arXiv:2110.06169).
+
+In the equations, Q̄ is a target network, and m is `batch.masks`.
+"""
 
 from typing import ClassVar
 
@@ -15,6 +18,30 @@ from jaxrl.types import Array, Batch, Metrics, Spec
 
 
 class IQL(Agent):
+    """Implicit Q-Learning: an offline agent whose losses value only the dataset's own actions.
+
+    V learns an upper expectile of Q, and the actor clones the data, weighted by advantage. The
+    state has the nets "actor", "critic" (two critics, with their targets) and "value".
+
+    Attributes:
+        actor_lr: The actor's initial learning rate.
+        critic_lr: The critics' learning rate.
+        value_lr: V's learning rate.
+        hidden_dims: The widths of the hidden layers, in every network.
+        actor_network: The actor's hidden layers: a name, a `module:Class` or a dict of options.
+        critic_network: The hidden layers of each critic and of V, in the same form.
+        discount: The discount factor γ.
+        tau: The fraction by which the targets move towards the critics in each update.
+        expectile: The expectile of Q that V learns. 0.5 is the mean, and near 1 is the maximum.
+        beta: The inverse temperature β of the advantage weights. At 0 the actor only clones.
+        max_weight: The cap on those weights.
+        deterministic_actor: Whether the actor is fitted by least squares, and not by likelihood.
+        actor_decay_steps: Over how many updates the actor's learning rate falls to 0 along a
+            cosine. 0 keeps the rate constant.
+        reward_scale: The factor by which rewards are multiplied.
+        reward_bias: The constant that is added to rewards after scaling.
+    """
+
     actor_lr: NonNegative = 3e-4
     critic_lr: NonNegative = 3e-4
     value_lr: NonNegative = 3e-4
@@ -27,7 +54,7 @@ class IQL(Agent):
     beta: NonNegative = 3.0
     max_weight: Positive = 100.0
     deterministic_actor: bool = static(False)
-    actor_decay_steps: CountOrZero = static(1_000_000)  # of the cosine; 0 keeps the rate constant
+    actor_decay_steps: CountOrZero = static(1_000_000)
     reward_scale: Finite = 1.0
     reward_bias: Finite = 0.0
 
@@ -61,12 +88,20 @@ class IQL(Agent):
         return self.reward_scale * rewards + self.reward_bias
 
     def advantages(self, state: State, batch: Batch) -> Array:
-        """u = min Q̄(s, a) - V(s), shaped `(batch_size,)`."""
+        """Computes the advantage of each of the dataset's actions, `(batch_size,)`.
+
+        u = min Q̄(s, a) - V(s)
+        """
         q = state["critic"].apply_target(batch.observations, batch.actions).min(0)
         return q - state["value"](batch.observations)
 
     def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
-        """-mean[min(exp(β u), max_weight) log π(a|s)], or with ‖π(s) - a‖² for -log π"""
+        """Fits the policy to the dataset's actions, weighted by their advantages u.
+
+        -mean[min(exp(β u), max_weight) log π(a|s)]
+
+        With `deterministic_actor`, ‖π(s) - a‖² takes the place of -log π(a|s).
+        """
         weights = jnp.exp(self.beta * self.advantages(state, batch)).clip(max=self.max_weight)
         policy = state["actor"](batch.observations)
         if self.deterministic_actor:
@@ -76,7 +111,10 @@ class IQL(Agent):
         return (jax.lax.stop_gradient(weights) * misfits).mean(), {"weight": weights.mean()}
 
     def critic_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
-        """mean Σᵢ (Qᵢ(s, a) - r - γ m V(s'))²"""
+        """Regresses both critics on a TD target that takes the next state's value from V.
+
+        mean Σᵢ (Qᵢ(s, a) - r - γ m V(s'))²
+        """
         rewards = self.shape_rewards(batch.rewards)
         target = rewards + self.discount * batch.masks * state["value"](batch.next_observations)
         q = state["critic"](batch.observations, batch.actions)
@@ -84,13 +122,19 @@ class IQL(Agent):
         return loss, metrics | {"q": q.mean()}
 
     def value_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
-        """mean[|expectile - 1(u < 0)| u²]"""
+        """Fits V to an expectile of the target critics' values.
+
+        mean[|expectile - 1(u < 0)| u²], with u = min Q̄(s, a) - V(s)
+        """
         advantages = self.advantages(state, batch)
         sides = jnp.where(advantages < 0, 1 - self.expectile, self.expectile)
         return (sides * advantages**2).mean(), {"advantage": advantages.mean()}
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
-        """In this order, all three losses see V and Q̄ as they were before the update."""
+        """Updates the actor, the critics, V and the targets.
+
+        In this order, all three losses see V and Q̄ as they were before the update.
+        """
         actor_lr = self.actor_lr
         if self.actor_decay_steps:
             actor_lr = optax.cosine_decay_schedule(actor_lr, self.actor_decay_steps)(step)

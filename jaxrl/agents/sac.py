@@ -30,7 +30,9 @@ def mean_values(q: Array) -> Metrics:
 class SAC(Agent):
     """Soft Actor-Critic: a stochastic actor that maximises both value and entropy.
 
-    The state has the nets "actor", "critic" (all critics, with their targets) and "temp".
+    The state has the nets "actor", "critic" (all critics, with their targets) and "temp". Each has
+    a method for its loss, which returns a scalar and a dict of metrics. To change a loss, override
+    that method in a subclass.
 
     Attributes:
         actor_lr: The actor's learning rate.
@@ -49,6 +51,7 @@ class SAC(Agent):
             anew for each update, as in REDQ. None means all.
         value_reduction: Whether the actor maximises the critics' "min" or their "mean".
         policy_delay: How many updates the critics get for each one of the actor and temperature.
+        entropy_per_dimension: Class constant. The default target entropy per action dimension.
     """
 
     actor_lr: NonNegative = 3e-4
@@ -178,6 +181,7 @@ class SAC(Agent):
         return state, actor | temp
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
+        """Updates the critics and moves their targets, and then updates the policy if it is due."""
         critic_key, actor_key = jax.random.split(key)
         optimizer = self.make_optimizer(self.critic_lr)
         state, critic = descend(state, "critic", optimizer, self.critic_loss, batch, critic_key)

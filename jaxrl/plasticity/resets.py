@@ -57,10 +57,10 @@ class Reset(Intervention):
 
 
 class ShrinkPerturb(Reset):
-    """Shrink and perturb (Ash and Adams, 2020, arXiv:1910.08475): a partial `Reset`.
+    """Shrink and perturb (Ash and Adams, 2020, arXiv:1910.08475): a soft `Reset`.
 
-    By default, the weights shrink to 80% and the optimiser's moments are kept. The temperature
-    changes only if a pattern names it.
+    By default, `keep` is 0.8 and the optimiser's moments are left alone. The temperature changes
+    only if a pattern names it.
     """
 
     keep: Fraction = 0.8
