@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 
@@ -7,7 +8,11 @@ import pytest
 import jaxrl
 from tests.support import ROOT, TINY
 
-four_rooms = pytest.importorskip("examples.four_rooms")
+
+@pytest.fixture
+def four_rooms():
+    pytest.importorskip("minigrid")
+    return importlib.import_module("examples.four_rooms")
 
 
 @pytest.mark.parametrize(
@@ -33,7 +38,7 @@ def test_each_custom_part_trains_from_its_config_and_logs_its_metric(folder, nam
         assert results.curves("clip/clipped")[1][:, 0].min() > 0
 
 
-def test_the_four_rooms_expert_takes_a_shortest_path():
+def test_the_four_rooms_expert_takes_a_shortest_path(four_rooms):
     for episode in four_rooms.expert_episodes(20, epsilon=0, seed=0):
         steps = len(episode.rewards)
         assert episode.rewards.sum() == pytest.approx(1 - 0.9 * steps / 100)
@@ -45,7 +50,7 @@ def test_the_four_rooms_expert_takes_a_shortest_path():
     assert [best[3, 2, heading] for heading in (0, 3, 1)] == [2, 1, 0]
 
 
-def test_four_rooms_records_and_trains(tmp_path):
+def test_four_rooms_records_and_trains(tmp_path, four_rooms):
     script = ROOT / "examples" / "four_rooms.py"
     subprocess.run([sys.executable, script, tmp_path / "data", "--episodes=3"], check=True)
     small = {"hidden_dims": (8,), "max_steps": 10, "eval_interval": 10, "eval_episodes": 1}
