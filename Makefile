@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo demo-offline test lint wheel constraints
+.PHONY: install demo demo-offline test lint docs wheel constraints
 
 install: .venv/.installed
 
@@ -32,6 +32,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes docs/flags.md and docs/api.md from the code.
+docs: install
+	$(BIN)/python docs/generate.py
 
 # Builds the wheel, installs it outside the checkout, and trains and reports from an empty folder.
 wheel:

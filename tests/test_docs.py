@@ -1,7 +1,7 @@
-"""The docs' snippets run, and their links lead somewhere."""
+"""The docs' snippets run, their links lead somewhere, and the generated pages are current."""
 
-import collections
 import importlib
+import json
 import re
 import shlex
 import shutil
@@ -13,6 +13,7 @@ import pytest
 
 import jaxrl
 import jaxrl.cli.offline
+from docs import generate
 from jaxrl import cli
 from jaxrl.agents import make_agent
 from jaxrl.studies.study import load_study
@@ -20,21 +21,53 @@ from tests import jax_toys
 from tests.support import ROOT, TINY, random_columns, train
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+STUDY = "resets_study_small"
+
+
+def prose_of(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def links_in(page):
+    return re.findall(r"\]\(([^)]+)\)", re.sub(r"`[^`]*`", "", prose_of(page)))
+
+
+def anchors_in(page):
+    """Returns the anchors that GitHub makes of the page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_resolve(page):
-    targets = re.findall(r"\]\(([^)#]+)", re.sub(r"(?s)```.*?```", "", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_and_their_anchors_resolve(page):
+    broken = []
+    for link in links_in(page):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_in(target)):
+            broken.append(link)
+    assert broken == []
 
 
-def snippet(page):
-    (code,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text())
+def test_the_readme_links_to_every_page():
+    linked = {ROOT / link for link in links_in(ROOT / "README.md")}
+    assert set(PAGES) - linked == {ROOT / "README.md"}
+
+
+@pytest.mark.parametrize("name", generate.PAGES)
+def test_the_generated_page_is_current(name):
+    assert (ROOT / "docs" / name).read_text() == generate.PAGES[name](), "Run `make docs`."
+
+
+def snippet(page, containing=""):
+    """Returns the page's one block of Python that contains this text."""
+    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text())
+    (code,) = (block for block in blocks if containing in block)
     return code
 
 
 def test_the_jax_environment_trains_with_the_interventions(tmp_path, monkeypatch):
-    (tmp_path / "point.py").write_text(snippet("training"))
+    (tmp_path / "point.py").write_text(snippet("environments"))
     (tmp_path / "config.py").write_text(snippet("plasticity"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -45,7 +78,7 @@ def test_the_jax_environment_trains_with_the_interventions(tmp_path, monkeypatch
 
 
 def test_the_custom_loss_passes_the_common_suite():
-    exec(snippet("extending"), {})
+    exec(snippet("extending", "check_agent("), {})
 
 
 def test_the_study_expands(tmp_path):
@@ -54,15 +87,13 @@ def test_the_study_expands(tmp_path):
 
 
 def test_the_api_page_lists_exactly_what_is_public():
-    listed = collections.defaultdict(set)
-    for module, names in re.findall(
-        r"\| `([\w.]+)` \| (.*?) \|", (ROOT / "docs/api.md").read_text()
-    ):
-        listed[module] |= set(re.findall(r"\w+", names))
+    listed = {}
+    for section in (ROOT / "docs/api.md").read_text().split("\n## `")[1:]:
+        listed[section.partition("`")[0]] = set(re.findall(r"(?m)^### `(\w+)`", section))
     sources = (path for path in (ROOT / "jaxrl").glob("*") if path.name != "__pycache__")
     texts = {x: (x / "__init__.py" if x.is_dir() else x).read_text() for x in sources}
     public = {f"jaxrl.{x.stem}".removesuffix(".__init__") for x in texts if "__all__" in texts[x]}
-    assert listed.keys() == public
+    assert listed.keys() == public - {"jaxrl.config"}  # whose `__all__` is for jaxrl itself
     for name, names in listed.items():
         module = importlib.import_module(name)
         assert names == set(module.__all__), name
@@ -72,10 +103,10 @@ def test_the_api_page_lists_exactly_what_is_public():
 def commands(*kinds):
     """The pages' commands of these kinds, as the arguments of `jaxrl`."""
     spelt = {"python train_parallel.py": "jaxrl train", "python train_offline.py": "jaxrl offline"}
-    spelt |= {"<algo>": "cql", "$algo": "maml", "<updates>": "1", "\\\n": ""}
-    text = "\n".join(
-        x for page in PAGES for x in re.findall(r"(?s)```sh\n(.*?)```", page.read_text())
-    )
+    spelt |= {"<algo>": "cql", "$algo": "maml", "${algo}": "td3", "<updates>": "1", "\\\n": ""}
+    # The tutorial's commands need its files, so test_tutorial.py runs them.
+    text = "\n".join(page.read_text() for page in PAGES if page.name != "tutorial.md")
+    text = "\n".join(re.findall(r"(?s)```sh\n(.*?)```", text))
     for placeholder, value in spelt.items():
         text = text.replace(placeholder, value)
     lines = (shlex.split(x, comments=True) for x in text.splitlines() if "jaxrl " in x)
@@ -100,14 +131,14 @@ def test_every_training_command_has_flags_and_hyperparameters_that_exist(monkeyp
         make_agent(algo, hyperparameters)
 
 
-def test_the_readmes_python_runs(tmp_path, monkeypatch):
+def test_the_training_guides_python_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     short = {k: TINY[k] for k in TINY.keys() - {"algo", "env_name", "seeds"}}
     real = jaxrl.train
     monkeypatch.setattr(
         jaxrl, "train", lambda config, **flags: real(config, **flags | short), False
     )
-    exec(snippet("../README"), names := {})
+    exec(snippet("training", "jaxrl.train("), names := {})
     assert names["results"].returns.shape == (2, 3)
     assert abs(names["policy"]([1.0, 0.0, 0.0])) <= 2
 
@@ -126,7 +157,6 @@ def test_the_short_commands_run_as_typed(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("MUJOCO_GL", "off")
     monkeypatch.setattr("jaxrl.analysis.output.plots_of", lambda report: ())  # tested elsewhere
-    monkeypatch.setattr("jaxrl.studies.running._Launch.run", lambda self: None)
     train("runs/demo", env_name="Pendulum-v1", seeds=[42], max_steps=100)
     rare = dict.fromkeys(("eval_interval", "keep_interval", "checkpoint_freq"), 25_000)
     rare |= {"log_interval": 0, "diagnostics_interval": 0, "start_training": 10**6}
@@ -134,19 +164,27 @@ def test_the_short_commands_run_as_typed(tmp_path, monkeypatch, capsys):
     with h5py.File("data.hdf5", "w") as file:
         file.update(random_columns())
 
-    studies = [x for x in commands("study") if "resets_study_small" in x[2]]
-    every = studies + commands("report", "evaluate", "export", "record", "inspect")
+    every = commands("report", "evaluate", "export", "record", "inspect")
+    every = [words for words in every if STUDY not in words[1]]
     every = [words for words in every if "mujoco/hopper/medium-v0" not in words]  # a download
-    assert len(every) > 20
+    assert len(every) > 15
     for words in every:
-        if words[0] == "report":
-            shutil.rmtree("runs/resets_study_small", ignore_errors=True)
         for folder in words[2 if words[0] == "record" else 1 :]:
-            if (
-                words[0] != "study"
-                and re.fullmatch(r"(runs|results)/[^/]*", folder)
-                and not Path(folder).exists()
-            ):
+            if re.fullmatch(r"(runs|results)/[^/]*", folder) and not Path(folder).exists():
                 shutil.copytree("stand-in", folder)
         assert cli.main(words) == 0, (words, capsys.readouterr().err)
     assert all(Path(x).exists() for x in ("report/report.html", "swing.gif", "data/replay"))
+
+
+def test_the_packaged_study_trains_and_is_reported(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("jaxrl.analysis.output.plots_of", lambda report: ())  # tested elsewhere
+    tiny = "--config.hidden_dims=8 --batch_size 8 --num_seeds 1 --start_training 10 --max_steps 40 "
+    tiny += "--reset_interval 5 --eval_interval 20 --eval_episodes 1 --diagnostics_interval 0"
+    for words in commands("study", "report"):
+        is_on_a_cluster = {"--executor", "--slurm", "--scheduler"} & set(words)
+        if STUDY in " ".join(words) and not is_on_a_cluster:
+            shrunk = words + tiny.split() if "--config" in words else words
+            assert cli.main(shrunk) == 0, (words, capsys.readouterr().err)
+    report = json.loads(Path("runs", STUDY, "report/report.json").read_text())
+    assert [(method["step"], method["runs"]) for method in report.values()] == [(40, 1)] * 4

@@ -45,7 +45,7 @@ def offered():
             found[f"flags of {flags.__name__}"] = [
                 described(x.name, x.default) for x in dataclasses.fields(flags)
             ]
-    for module in sorted(set(re.findall(r"\| `([\w.]+)` \|", (ROOT / "docs/api.md").read_text()))):
+    for module in re.findall(r"(?m)^## `([\w.]+)`", (ROOT / "docs/api.md").read_text()):
         found[module] = importlib.import_module(module).__all__
         for name in found[module]:
             value = getattr(importlib.import_module(module), name)
