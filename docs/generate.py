@@ -48,6 +48,8 @@ that it adds or changes.
 PUBLIC_MODULES = (
     "jaxrl",
     "jaxrl.agents",
+    "jaxrl.buffers",
+    "jaxrl.callbacks",
     "jaxrl.datasets",
     "jaxrl.envs",
     "jaxrl.evaluation",
