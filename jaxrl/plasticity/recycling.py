@@ -71,7 +71,8 @@ def _masks(weights: Weights, spent: Sequence[Spent]) -> tuple[Weights, Weights]:
         )
 
     for layer, units in spent:
-        for path in weights.keys() & {f"{layer.path}/kernel", f"{layer.path}/bias"}:
+        # Sorted, so that every process traces the same program and finds it in the cache.
+        for path in sorted(weights.keys() & {f"{layer.path}/kernel", f"{layer.path}/bias"}):
             mark(redrawn, path, units, axis=-1)
         for link in layer.norms:
             for path, x in weights.items():
