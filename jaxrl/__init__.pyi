@@ -2,6 +2,8 @@
 # Type checkers need the form `x as x` to treat a name as exported.
 
 from . import agents as agents
+from . import buffers as buffers
+from . import callbacks as callbacks
 from . import datasets as datasets
 from . import envs as envs
 from . import fields as fields
