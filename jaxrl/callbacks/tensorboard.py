@@ -55,8 +55,9 @@ class _EventFile:
         from tensorboardX.proto import event_pb2
 
         folder.mkdir(exist_ok=True)
+        # Emptied and not deleted, since a running TensorBoard never gets past a file that is gone.
         for earlier in folder.glob("events.out.tfevents.*.jaxrl"):
-            earlier.unlink()
+            earlier.write_bytes(b"")
         self._proto: Any = event_pb2
         self._has_news = False
         # TensorBoard reads a folder's files in the order of their names.
