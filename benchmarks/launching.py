@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import pickle
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -14,11 +13,8 @@ import numpy as np
 
 from benchmarks.race import Contender
 from benchmarks.work import Work
-from jaxrl import grid
-from jaxrl.launch.runtime import worker_environment
-from jaxrl.studies.executors import Local
+from jaxrl.launch.layout import local_site
 from jaxrl.studies.planning import make_plan
-from jaxrl.studies.running import write_plan
 from jaxrl.studies.study import load_study
 from jaxrl.system.machine import Machine
 
@@ -28,6 +24,7 @@ PEERS = {
     "rejax": [("rejax==0.1.3", "gymnax==0.0.9")],
     "d3rlpy": [("torch==2.13.0",), ("d3rlpy==2.8.1",)],
 }
+_OURS = (sys.executable, "-m", "benchmarks.contenders.ours")
 
 
 def ours(work: Work, folder: Path, name: str = "jaxrl", **flags: Any) -> Contender:
@@ -35,31 +32,19 @@ def ours(work: Work, folder: Path, name: str = "jaxrl", **flags: Any) -> Contend
     if config.pop("rows", None):
         config["dataset"] = str(folder.with_suffix(".npz"))
         np.savez(config["dataset"], **work.dataset())
-    return Contender(
-        name, [[sys.executable, "-m", "benchmarks.contenders.ours", json.dumps(config)]]
-    )
+    return Contender(name, [[*_OURS, json.dumps(config)]])
 
 
 def study(work: Work, tasks: Sequence[str], folder: Path, name: str, machine: Machine) -> Contender:
-    """The jobs that `jaxrl study` would start here, for the work's seeds split over the tasks."""
+    """`jaxrl study` on this machine, with the work's seeds split over the tasks."""
     config = dataclasses.asdict(work) | {"algo": "sac", "max_steps": 10**7, "start_training": 1}
-    config |= {"env_name": grid(*tasks), "num_seeds": work.num_seeds // len(tasks)}
-    site = Local(lanes=None, threads=1).site
-    plan = make_plan(load_study(config, {"save_dir": folder, "eval_interval": 0}), site)
-    if len(plan.jobs) > (site.lanes or 1):
+    config |= {"num_seeds": work.num_seeds // len(tasks), "eval_interval": 0}
+    config |= {"save_dir": str(folder), "env_name": f"grid{tuple(tasks)}"}
+    site = local_site(machine, workers=None, threads=1)
+    plan = make_plan(load_study({}, config), site).launch
+    if len(plan.jobs) > plan.at_once or sum(job.memory for job in plan.jobs) > plan.memory:
         raise SystemExit(f"The jobs of {name} would not all run at once on this machine.")
-    write_plan(plan, folder)
-    commands = []
-    for number, job in enumerate(plan.jobs):
-        (parts := folder / f"job_{number}").write_bytes(pickle.dumps(job.parts))
-        settings = next(iter(job.parts.values())).settings
-        variables = worker_environment(machine, settings, number, len(plan.jobs))
-        del variables["JAX_COMPILATION_CACHE_DIR"]  # the race gives each contender its own
-        words = [f"{key}={value}" for key, value in variables.items()]
-        commands.append(
-            ["env", *words, sys.executable, "-m", "benchmarks.contenders.study_job", str(parts)]
-        )
-    return Contender(name, commands)
+    return Contender(name, [[*_OURS, json.dumps(config), "study"]])
 
 
 def baseline(work: Work) -> Contender:
@@ -101,7 +86,8 @@ def _peer_python(name: str, machine: Machine) -> str:
     python = str(home / "bin" / "python")
     if not (home / ".installed").exists():
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        for packages in PEERS[name] + [("jax[cuda12]",)] * (machine.platform == "gpu"):
+        for_gpu = [("jax[cuda12]",)] if machine.platform == "gpu" else []
+        for packages in PEERS[name] + for_gpu:
             subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
         (home / ".installed").touch()
     return python

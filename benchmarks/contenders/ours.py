@@ -1,4 +1,7 @@
-"""jaxrl as the command runs it, with no warm-up and no evaluation. The argument is its config."""
+"""jaxrl as the command runs it, with no warm-up and no evaluation.
+
+The first argument is the config, as JSON. With "study" as a second, it runs as a study.
+"""
 
 import json
 import sys
@@ -13,26 +16,33 @@ def main() -> None:
     from benchmarks.work import Reporter
     from jaxrl.config import load_config
     from jaxrl.launch.train import launch
-    from jaxrl.training.events import Failed, Message, Progress
+    from jaxrl.studies.running import launch_study
+    from jaxrl.studies.study import load_study
+    from jaxrl.training.events import Event, Failed, Progress
 
     config = {"algo": "sac", "max_steps": 10**8, "eval_interval": 0, "tqdm": False}
     config |= json.loads(sys.argv[1])
     if "dataset" not in config:
         config["start_training"] = 1
+    study = load_study({}, config) if sys.argv[2:] == ["study"] else None
+    runs = config["num_seeds"] * (len(study.points) if study else 1)
     report = Reporter()
-    steps: dict[int, int] = {}
+    steps: dict[tuple[str, int], int] = {}
 
-    def observe(message: Message) -> None:
-        if isinstance(message, Failed):
-            raise SystemExit(str(message))
-        if isinstance(message, Progress):
+    def observe(event: Event) -> None:
+        if isinstance(event, Failed):
+            raise SystemExit(str(event))
+        if isinstance(event, Progress):
             if not steps:
                 print("first update", flush=True)
-            steps.update(dict.fromkeys(message.seeds, message.step))
-            if len(steps) == config["num_seeds"] and min(steps.values()) > 1:
+            steps.update(dict.fromkeys(zip(event.labels, event.seeds, strict=True), event.step))
+            if len(steps) == runs and min(steps.values()) > 1:
                 report(sum(steps.values()), at_once=True)
 
-    launch(load_config(config, {}), observe)
+    if study:
+        launch_study(study, observe)
+    else:
+        launch(load_config(config, {}), observe)
 
 
 if __name__ == "__main__":

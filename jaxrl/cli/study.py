@@ -23,8 +23,7 @@ def main(arguments: Sequence[str]) -> int:
     parser = ConfigFlagParser(
         "jaxrl study --config FILE [--FLAG VALUE ...]\n       jaxrl study --status FOLDER",
         DESCRIPTION,
-        (field for field in fields if field.name != "workers"),
-        elsewhere={"workers": "A study has no --workers. --jobs says how many jobs run at once."},
+        fields,
     )
     parser.add_config("none")
     parser.add_argument(
@@ -58,5 +57,6 @@ def main(arguments: Sequence[str]) -> int:
         return 128 + interruption.signal_number
     if runs:
         show(f"{status_text(runs)}\nThe results are in {study.folder}; jaxrl report reads them.")
-    is_given_up = any(run.state == "failed" and run.seed in run.point.errors for run in runs)
-    return int(is_given_up or (bool(runs) and all(run.state == "failed" for run in runs)))
+    failed = [run for run in runs if run.state == "failed"]
+    is_given_up = any(run.seed in run.point.errors for run in failed)
+    return 1 if is_given_up or (failed and len(failed) == len(runs)) else 0

@@ -1,4 +1,4 @@
-"""`jaxrl train`, and what `jaxrl offline` and `jaxrl regress` share with them."""
+"""`jaxrl train`, and the parts of it that `jaxrl offline` and `jaxrl regress` use too."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -33,10 +33,12 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def parse(arguments: Sequence[str], mode: Mode) -> Config:
+    """Returns the config that a command line gives for this kind of training."""
     return config_of(make_parser(mode).parse(arguments), mode)
 
 
 def make_parser(mode: Mode, more: Sequence[dataclasses.Field[Any]] = ()) -> ConfigFlagParser:
+    """Returns a parser for the flags of this kind of training, and for the fields in `more`."""
     fields = fields_for(mode)
     others = (field for field in dataclasses.fields(Settings) if field not in fields)
     parser = ConfigFlagParser(
@@ -51,19 +53,24 @@ def make_parser(mode: Mode, more: Sequence[dataclasses.Field[Any]] = ()) -> Conf
 
 
 def config_of(given: dict[str, Any], mode: Mode) -> Config:
+    """Loads the config of parsed flags. Refuses one that is for another kind of training."""
     config = load_config(given.pop("config"), given)
-    if (found := config.settings.mode) != mode:
-        source = "dataset" if found == "offline" else "family"
-        raise UserError(_NO_DATA[mode] if found == "online" else _misplaced(source, found, mode))
-    return config
+    found = config.settings.mode
+    if found == mode:
+        return config
+    if found == "online":
+        raise UserError(_NO_DATA[mode])
+    raise UserError(_misplaced("dataset" if found == "offline" else "family", found, mode))
 
 
 def _misplaced(name: str, home: Mode, mode: Mode) -> str:
-    hint = " Online, --prefill takes a dataset." * ((home, mode) == ("offline", "online"))
+    """Returns the message for a flag that belongs to the command of `home`."""
+    hint = " Online, --prefill takes a dataset." if (home, mode) == ("offline", "online") else ""
     return f"{name} is for {_COMMANDS[home]}.{hint}"
 
 
 def run(config: Config) -> int:
+    """Trains, prints the closing table, and returns the exit status."""
     # These import JAX, which a mistyped flag should not have to wait for.
     from jaxrl.launch.monitor import closing_table
     from jaxrl.launch.signals import Interrupted
@@ -77,4 +84,4 @@ def run(config: Config) -> int:
         note(f"Saved and {interruption}. The same command resumes.")
         return 128 + interruption.signal_number
     show(closing_table(results, config.settings.max_steps))
-    return int(all(run.failure for run in results.runs.values()))
+    return 1 if all(run.failure for run in results.runs.values()) else 0

@@ -1,1 +1,1 @@
-"""From a config to jobs in worker processes: checks, the folder, the layout, and progress."""
+"""The launcher behind `jaxrl train` and `jaxrl study`: it checks, plans, starts and watches."""

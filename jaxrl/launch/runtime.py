@@ -1,4 +1,4 @@
-"""How JAX is set up in a process that trains. Most of it must be said before JAX starts."""
+"""How JAX is set up in a process that trains. Most options must be set before JAX starts."""
 
 import contextlib
 import hashlib
@@ -27,7 +27,7 @@ _GPU_FLAGS = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_lev
 def worker_environment(
     machine: Machine, settings: Settings, index: int, workers: int
 ) -> dict[str, str]:
-    """The environment variables of worker `index`. What the user has set for JAX comes first."""
+    """Returns the environment variables of worker `index`. The user's own for JAX take priority."""
     threads = settings.threads or 1
     defaults = {
         "JAX_COMPILATION_CACHE_DIR": str(_cache_dir(threads)),
@@ -47,7 +47,11 @@ def worker_environment(
 
 
 def adopt_this_process(machine: Machine, threads: int | None) -> int:
-    """Prepares this process to train, as far as it still can be. Returns its thread count."""
+    """Sets JAX up for training in this process, unless it has started. Returns its thread count.
+
+    Raises:
+        UserError: If JAX has started with another count than `threads`.
+    """
     import jax
     from jax._src.xla_bridge import backends_are_initialized
 
@@ -67,7 +71,7 @@ def adopt_this_process(machine: Machine, threads: int | None) -> int:
 
 @contextlib.contextmanager
 def sparing_the_gpu() -> Iterator[None]:
-    """If JAX starts within this, it leaves the GPU's memory to the workers."""
+    """Keeps JAX from reserving the GPU's memory, which workers need, if it starts in the block."""
     name = "XLA_PYTHON_CLIENT_PREALLOCATE"
     before, os.environ[name] = os.environ.get(name), "false"
     try:

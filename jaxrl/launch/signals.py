@@ -10,7 +10,12 @@ from jaxrl.system.processes import STOP_SIGNALS
 
 
 class Interrupted(KeyboardInterrupt):
-    """Training was stopped by a signal, and has been saved. `results` holds what there is."""
+    """Raised when a signal has stopped training, after all runs have been saved.
+
+    Attributes:
+        signal_number: The first stop signal that arrived.
+        results: What `train` or `run_study` would have returned, up to the stop.
+    """
 
     def __init__(self, signal_number: int, results: Any) -> None:
         super().__init__(f"stopped by {signal.Signals(signal_number).name}")
@@ -22,7 +27,7 @@ class Interrupted(KeyboardInterrupt):
 def collected_signals(impatient: bool) -> Iterator[list[int]]:
     """Yields a list to which stop signals are added. If `impatient`, a third Ctrl-C raises.
 
-    A third, because `timeout` and some launchers deliver each signal twice.
+    Two are not enough, because `timeout` and some launchers deliver each signal twice.
     """
     received: list[int] = []
 
@@ -42,10 +47,12 @@ def collected_signals(impatient: bool) -> Iterator[list[int]]:
 
 
 def stopping_note(number: int) -> str:
-    impatient = " Press Ctrl-C twice more to leave at once." * (number == signal.SIGINT)
-    return f"Saving and stopping.{impatient}"
+    """Returns what to tell the user when a stop signal arrives."""
+    if number == signal.SIGINT:
+        return "Saving and stopping. Press Ctrl-C twice more to leave at once."
+    return "Saving and stopping."
 
 
 def _is_ours(number: int) -> bool:
-    """nohup, or the user's own handler, may have a claim on the less usual ones."""
+    """Whether to handle a signal. nohup or the user's own handler may claim the less usual ones."""
     return number in (signal.SIGINT, signal.SIGTERM) or signal.getsignal(number) == signal.SIG_DFL

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import resource
 import time
 import warnings
 from collections.abc import Iterator
@@ -19,7 +20,14 @@ PATIENCE_SECONDS = 1.0
 def locked(
     path: Path, refusal: str, shared: bool = False, patience: float = PATIENCE_SECONDS
 ) -> Iterator[int]:
-    """Creates the file and its folder, and yields its descriptor. Shared locks admit each other."""
+    """Locks a file, after creating it and its folder, and yields its descriptor.
+
+    Args:
+        path: The file.
+        refusal: The message of the `UserError` that is raised if another process keeps the lock.
+        shared: Whether to admit other shared holders.
+        patience: How many seconds to wait for the lock.
+    """
     with files.writing(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = path.open("a+")
@@ -32,14 +40,30 @@ def locked(
         yield lock.fileno()
 
 
+def share(descriptor: int) -> None:
+    """Turns a lock that `locked` has yielded into a shared one."""
+    with contextlib.suppress(OSError):  # `locked` has warned if the file system has no locks
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def make_room_for(count: int) -> None:
+    """Raises the limit on open files, as far as is allowed, if `count` locks would crowd it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < 2 * count:
+        wanted = soft + count if hard == resource.RLIM_INFINITY else min(soft + count, hard)
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 def is_held(path: Path) -> bool:
-    """Whether some process has the file to itself."""
+    """Returns whether some process holds an exclusive lock on the file."""
     with contextlib.suppress(FileNotFoundError), path.open() as lock:
         return not _try(path, lock.fileno(), fcntl.LOCK_SH)
     return False
 
 
 def _try(path: Path, descriptor: int, kind: int) -> bool:
+    """Returns False if another holder is in the way. Warns if the file system has no locks."""
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except OSError as error:

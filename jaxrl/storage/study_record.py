@@ -16,13 +16,13 @@ NAME = "study.json"
 class PointRecord(pydantic.BaseModel):
     """One choice of all the swept values, and so one result folder."""
 
-    path: str  # of that folder, within the study's
+    path: str  # of the result folder, relative to the study's
     method: str
     task: str
     search: str | None  # the method's name without its draw, if it is one draw of a search
-    values: dict[str, Any]  # those that were swept
+    values: dict[str, Any]  # the swept values, by key
     identity: str  # a digest of all that training depends on
-    method_identity: str  # the same, without the task
+    method_identity: str  # a digest like `identity`, without the task
     seeds: list[int]
     max_steps: int
     errors: dict[int, str] = {}  # by seed, why its job was given up in the last launch
@@ -36,12 +36,14 @@ class PointRecord(pydantic.BaseModel):
 
 
 class StudyRecord(pydantic.BaseModel):
+    """The content of study.json."""
+
     format_version: int = files.FORMAT_VERSION
     points: list[PointRecord] = []
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
-        """None if the folder holds no study."""
+        """Returns the folder's record, or None if the folder holds no study."""
         path = folder / NAME
         if not path.exists():
             return None

@@ -6,7 +6,7 @@ each launch first sends whatever the wandb run lacks.
 
 import contextlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from jaxrl.errors import UserError, describe
@@ -16,11 +16,12 @@ from jaxrl.types import Row
 
 
 class WandbMirror:
-    def __init__(
-        self, folder: ResultFolder, config: Mapping[str, Any], seeds: Iterable[int]
-    ) -> None:
+    """Opens a wandb run for each of a folder's `seeds`, and sends it the rows logged so far."""
+
+    def __init__(self, folder: ResultFolder, seeds: Iterable[int]) -> None:
         import wandb
 
+        config = folder.existing_config()
         settings = config["settings"]
         self._runs: dict[int, Any] = {}
         self._sent_step: dict[int, float] = {}
@@ -57,6 +58,7 @@ class WandbMirror:
                 self.log(seed, row)
 
     def log(self, seed: int, row: Row) -> None:
+        """Sends a row, unless wandb has it already. A failure is noted and never raised."""
         # A resumed run trains some steps again, with the same results.
         if row["step"] <= self._sent_step[seed]:
             return

@@ -20,11 +20,13 @@ _ABOUT_SEEDS = (*_SEED_KEYS, "num_seeds")
 
 @dataclasses.dataclass(frozen=True)
 class Point:
+    """One choice of all the swept values."""
+
     config: Config
     method: str
     task: str
     search: str | None  # the method's name without its draw
-    values: dict[str, Any]  # those that were swept
+    values: dict[str, Any]  # the swept values, by key
 
     @property
     def name(self) -> str:
@@ -33,7 +35,7 @@ class Point:
 
 @dataclasses.dataclass(frozen=True)
 class _Cell:
-    """A config on its way to having no sweeps."""
+    """A config in which some sweeps have been replaced by values, with the labels of those."""
 
     config: Mapping[str, Any]
     method: tuple[str, ...] = ()
@@ -45,7 +47,7 @@ class _Cell:
 def expand(
     values: Mapping[str, Any], overrides: Mapping[str, Any], draws: int | None, search_seed: int
 ) -> list[Point]:
-    """Every cell of the grids, and in each, `draws` draws if it has random sweeps.
+    """Returns a point for each cell of the grids, or `draws` points if it has random sweeps.
 
     `overrides` were merged into `values` already, and win over the keys of variants too.
     """
@@ -66,7 +68,7 @@ def expand(
 
 
 def _with_seeds_merged(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Seeds are the runs of a point, and not points of their own."""
+    """Turns a grid of seeds into a list, since seeds are the runs of one point."""
     merged = dict(values)
     for key in _SEED_KEYS:
         if isinstance(sweep := merged.get(key), Sweep):
@@ -79,6 +81,7 @@ def _with_seeds_merged(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _crossed(cell: _Cell, overrides: Mapping[str, Any]) -> Iterator[_Cell]:
+    """Yields a cell for each combination of the grids and variants."""
     grids = [(path, sweep) for path, sweep in sweeps_in(cell.config) if not sweep.is_random]
     if not grids:
         yield cell
@@ -98,17 +101,19 @@ def _crossed(cell: _Cell, overrides: Mapping[str, Any]) -> Iterator[_Cell]:
         own = {key: x for key, x in group.items() if key not in overridden}
         nested = {key: x for key, x in overrides.items() if key.split(".")[0] in own}
         config = _with_seeds_merged(rest | merged_values(own, nested))
-        method, task = (
-            (cell.method, (*cell.task, label)) if is_task else ((*cell.method, label), cell.task)
-        )
+        method = cell.method if is_task else (*cell.method, label)
+        task = (*cell.task, label) if is_task else cell.task
         yield from _crossed(_Cell(config, method, task, cell.values), overrides)
 
 
 def _with_value(cell: _Cell, path: Sequence[str], value: Any, is_named: bool = True) -> _Cell:
+    """Returns the cell with `value` at `path`. If `is_named`, the cell's name shows the value."""
+
     def put(values: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
         return {**values, keys[0]: put(values[keys[0]], keys[1:]) if keys[1:] else value}
 
-    key, shown = ".".join(path), os.fspath(value) if isinstance(value, os.PathLike) else value
+    key = ".".join(path)
+    shown = os.fspath(value) if isinstance(value, os.PathLike) else value
     cell = dataclasses.replace(cell, config=put(cell.config, path))
     if path[0] not in TASK_KEYS or not is_named:
         cell = dataclasses.replace(cell, values={**cell.values, key: shown})
@@ -132,6 +137,7 @@ def _short(value: Any) -> str:
 def _drawn(
     cell: _Cell, overrides: Mapping[str, Any], draws: int | None, seed: int
 ) -> Iterator[_Cell]:
+    """Yields a cell for each draw of the random sweeps, or the cell itself if it has none."""
     sweeps = list(sweeps_in(cell.config))
     if not sweeps:
         yield cell
@@ -179,9 +185,6 @@ def _require_distinct_names(points: Sequence[Point]) -> None:
 
 
 def folder_name(text: str) -> str:
-    """`resets=True, draw 3` as `resets=True,draw_3`. It is never hidden, and never a flag."""
-    return (
-        re.sub(r"[^\w.,=+-]+|^[.-]", "_", text.replace(", ", ","))
-        .encode()[:120]
-        .decode(errors="ignore")
-    )
+    """Turns `resets=True, draw 3` into `resets=True,draw_3`, which never starts with . or -."""
+    safe = re.sub(r"[^\w.,=+-]+|^[.-]", "_", text.replace(", ", ","))
+    return safe.encode()[:120].decode(errors="ignore")

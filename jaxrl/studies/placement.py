@@ -1,4 +1,4 @@
-"""Gives each point its result folder, which is the one that it had before, if it had one."""
+"""Gives each point its result folder. A point that was trained before keeps its folder."""
 
 import hashlib
 import json
@@ -11,11 +11,12 @@ from jaxrl.storage.run_files import RunFiles
 from jaxrl.storage.study_record import PointRecord, StudyRecord
 from jaxrl.studies.expansion import TASK_KEYS, Point, folder_name
 
-# The study's own entries.
+# Names that the study itself uses in its folder, and so no method may have.
 RESERVED = ("previous", "report", "slurm", "study.json")
 
-# A point is known by what it trains, since making a constant into a grid renames every point. The
-# last test hands a changed point the folder of its name, which then says what has changed.
+# Keys that match a point with an earlier one, the strictest first. A point is known by what it
+# trains, since making a constant into a grid renames every point. The last key hands a changed
+# point the folder of its name, so that the refusal can say what has changed.
 _LIKENESS: tuple[Callable[[PointRecord], Hashable], ...] = (
     lambda x: (x.identity, x.method, x.task),
     lambda x: (x.identity, x.max_steps),
@@ -31,9 +32,19 @@ def place(
     folder: Path,
     by_name: bool,
 ) -> tuple[list[PointRecord], StudyRecord]:
-    """Each point's record, and the study's, which also has the earlier points with results.
+    """Finds each point's folder.
 
-    Points that begin anew are placed `by_name`, or they might displace another's results.
+    Args:
+        points: The points of this launch.
+        identities: Each point's `Experiment.identity`.
+        before: The study's record from earlier launches.
+        folder: The study's folder.
+        by_name: Whether to match earlier points by name alone. Points that begin anew need this,
+            or they might displace the results of an equal point with another name.
+
+    Returns:
+        Each point's record, and the study's new record, which also keeps the earlier points that
+        have results.
     """
     records = [_unplaced(point, x) for point, x in zip(points, identities, strict=True)]
     unclaimed = {old.path: _with_started_seeds(old, folder) for old in before.points}
@@ -50,7 +61,7 @@ def place(
     kept = [old for old in unclaimed.values() if old.seeds]
     _require_one_meaning(records, kept)
     # Running a part of a study must not reorder its methods, which --names and colours follow.
-    ranks = {old.path: rank for rank, old in enumerate(before.points) if kept}
+    ranks = {old.path: rank for rank, old in enumerate(before.points)} if kept else {}
     every = sorted([*records, *kept], key=lambda x: ranks.get(x.path, len(ranks)))
     return records, StudyRecord(points=every)
 
@@ -76,7 +87,7 @@ def _digest(content: Mapping[str, Any]) -> str:
 
 
 def _with_started_seeds(old: PointRecord, folder: Path) -> PointRecord:
-    """A run that was asked for, and taken back before it began, is forgotten."""
+    """Returns the record without its errors, and without the seeds that never began."""
     seeds = [seed for seed in old.seeds if RunFiles(folder / old.path, seed).dir.exists()]
     return old.model_copy(update={"seeds": seeds, "errors": {}})
 
@@ -90,7 +101,9 @@ def _inherit(record: PointRecord, old: PointRecord) -> None:
 
 def _new_path(record: PointRecord, taken: set[str]) -> str:
     method = folder_name(record.method)
-    path = wanted = f"{method + '_' * (method in RESERVED)}/{folder_name(record.task)}"
+    if method in RESERVED:
+        method += "_"
+    path = wanted = f"{method}/{folder_name(record.task)}"
     copies = 1
     while path.lower() in taken:
         copies += 1
@@ -100,7 +113,7 @@ def _new_path(record: PointRecord, taken: set[str]) -> str:
 
 
 def _require_one_meaning(records: Sequence[PointRecord], kept: Sequence[PointRecord]) -> None:
-    """A report pools all tasks of a method, so those must all have been trained alike."""
+    """Refuses a method whose tasks would differ in their settings, since a report pools them."""
     methods = {record.method for record in records}
     meanings = {(record.method, record.method_identity) for record in records}
     for old in kept:

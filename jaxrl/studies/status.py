@@ -1,4 +1,4 @@
-"""What is done, running and failed in a study's folder. It works while the study runs."""
+"""What is done, running and failed in a study's folder, also while the study runs."""
 
 import collections
 from collections.abc import Iterator
@@ -15,14 +15,25 @@ STATES: tuple[State, ...] = ("done", "running", "waiting", "failed")
 
 
 class RunStatus(NamedTuple):
+    """How far one run of a study has come.
+
+    Attributes:
+        point: The run's point, with its `method`, `task`, swept `values` and folder `path`.
+        seed: The run's seed.
+        state: "done", "running", "waiting" or "failed".
+        step: The step that the run has reached.
+        reason: Why the run failed, or which callback finished it early. Otherwise empty.
+    """
+
     point: PointRecord
     seed: int
     state: State
     step: int
-    reason: str = ""  # of a failure
+    reason: str = ""
 
 
 def read_status(folder: Path) -> list[RunStatus]:
+    """Returns the status of every run of the study in `folder`."""
     record = StudyRecord.read(folder)
     if record is None:
         raise UserError(f"{folder} holds no study: it has no study.json.")
@@ -34,6 +45,9 @@ def _status(folder: Path, point: PointRecord, seed: int) -> RunStatus:
     if failure := files.failure():
         return RunStatus(point, seed, "failed", failure.step, failure.reason.splitlines()[0])
     if files.has_reached(point.max_steps):
+        stop = files.stop()
+        if stop and stop.step < point.max_steps:
+            return RunStatus(point, seed, "done", stop.step, f"finished early, by {stop.callback}")
         return RunStatus(point, seed, "done", point.max_steps)
     if files.is_locked():
         return RunStatus(point, seed, "running", files.latest_step())
@@ -44,22 +58,26 @@ def _status(folder: Path, point: PointRecord, seed: int) -> RunStatus:
 
 
 def status_text(runs: list[RunStatus]) -> str:
+    """Returns a table of the points, a line for each failure or early finish, and the totals."""
     by_point = collections.defaultdict(list)
     for run in runs:
         by_point[run.point.method, run.point.task].append(run)
     rows = [["Method", "Task", *map(str.capitalize, STATES), "Steps"]]
     for names, seeds in by_point.items():
         counts = (str(sum(run.state == state for run in seeds) or "-") for state in STATES)
-        share = sum(run.step for run in seeds) / max(len(seeds) * seeds[0].point.max_steps, 1)
+        max_steps = seeds[0].point.max_steps
+        steps = sum(max_steps if run.state == "done" else run.step for run in seeds)
+        share = steps / max(len(seeds) * max_steps, 1)
         rows.append([*names, *counts, f"{int(100 * share)}%"])
     totals = collections.Counter(run.state for run in runs)
     total = ", ".join(f"{totals[state]} {state}" for state in STATES if totals[state])
-    return "\n".join([aligned(rows, 2), *_failures(runs), f"{len(runs)} runs: {total}."])
+    return "\n".join([aligned(rows, 2), *_reasons(runs), f"{len(runs)} runs: {total}."])
 
 
-def _failures(runs: list[RunStatus]) -> Iterator[str]:
+def _reasons(runs: list[RunStatus]) -> Iterator[str]:
     alike = collections.defaultdict(list)
-    for run in (run for run in runs if run.state == "failed"):
-        alike[run.point.method, run.point.task, run.reason].append(run.seed)
+    for run in runs:
+        if run.reason:
+            alike[run.point.method, run.point.task, run.reason].append(run.seed)
     for (method, task, reason), seeds in alike.items():
         yield printable(f"{method} on {task}, {name_seeds(seeds)}: {reason}")

@@ -1,4 +1,4 @@
-"""Reads a study's config. It imports no JAX."""
+"""Reads a study's config, without importing JAX."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -13,47 +13,54 @@ from jaxrl.fields import checked_values
 from jaxrl.studies.expansion import Point, expand, folder_name
 from jaxrl.system.files import user_path
 
-_ABOUT_THE_FOLDER = ("save_dir", "start_from_scratch")
+# Training flags that a study takes once, and not for each point.
+_OF_THE_WHOLE = ("save_dir", "start_from_scratch", "workers")
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
+    """A study's points, and how and where to run them."""
+
     points: list[Point]
     settings: StudySettings
     folder: Path
     anew: bool  # move the folder's results aside
     is_part: bool  # only some of the file's variants were asked for, and only those begin anew
+    workers: int | None  # 0 trains in the calling process
 
 
 def load_study(source: ConfigSource, overrides: Mapping[str, Any]) -> Study:
+    """Merges a path, packaged name or mapping with `overrides`, and expands it into points."""
     overrides = {key: sweeps.parsed(value) for key, value in overrides.items()}
     in_file = merged_values(source, {})
     chosen = {k: _some_variants(k, in_file[k], x) for k, x in overrides.items() if k in in_file}
     is_part = any(x is not overrides[key] for key, x in chosen.items())
     overrides |= chosen
     values = merged_values(in_file, overrides)
-    own = {
-        x.name: values.pop(x.name) for x in dataclasses.fields(StudySettings) if x.name in values
-    }
-    about_folder = {name: values.pop(name) for name in _ABOUT_THE_FOLDER if name in values}
-    for (key, *_), _sweep in sweeps.sweeps_in(own | about_folder):
-        raise UserError(f"{key} belongs to the whole study, and cannot be swept.")
-    if values.pop("workers", None) is not None:
-        raise UserError("A study has no workers. --jobs says how many jobs run at once.")
+    names = [field.name for field in dataclasses.fields(StudySettings)]
+    own = {name: values.pop(name) for name in names if name in values}
+    flags = {name: values.pop(name) for name in _OF_THE_WHOLE if name in values}
+    if swept := [path[0] for path, _ in sweeps.sweeps_in(own | flags)]:
+        raise UserError(f"{swept[0]} belongs to the whole study, and cannot be swept.")
     settings = StudySettings(**checked_values(StudySettings, own, "setting"))
-    if "executor" not in own:
+    whole = Settings(**checked_values(Settings, flags, "setting"))
+    if whole.workers == 0:  # for a debugger, even if the config names a cluster
+        settings = dataclasses.replace(settings, executor="local")
+    elif "executor" not in own:
         settings = _with_implied_executor(settings, overrides)
-    folder = Settings(**checked_values(Settings, about_folder, "setting"))
     name = "study" if hasattr(source, "keys") else folder_name(Path(str(source)).stem)
-    path = user_path(folder.save_dir or f"runs/{name}")
+    path = user_path(whole.save_dir or f"runs/{name}")
     points = expand(values, overrides, settings.draws, settings.search_seed)
-    if local := [name for point in points for name in point.config.script_classes]:
-        raise UserError(f"A study's jobs cannot import {local[0]}. Put it in a module.")
-    return Study(points, settings, path, folder.start_from_scratch, is_part)
+    if settings.executor != "local":
+        if whole.workers:
+            raise UserError("A cluster has no --workers. --jobs says how many jobs run at once.")
+        if local := [name for point in points for name in point.config.script_classes]:
+            raise UserError(f"A cluster's jobs cannot import {local[0]}. Put it in a module.")
+    return Study(points, settings, path, whole.start_from_scratch, is_part, whole.workers)
 
 
 def _with_implied_executor(settings: StudySettings, overrides: Mapping[str, Any]) -> StudySettings:
-    """If a scheduler and Slurm are both given, the one from the command line is meant."""
+    """Chooses the executor from `scheduler` or `slurm`. Given both, the command line decides."""
     prefers_dask = settings.slurm is None or "scheduler" in overrides
     if settings.scheduler is not None and prefers_dask:
         return dataclasses.replace(settings, executor="dask")
@@ -61,7 +68,7 @@ def _with_implied_executor(settings: StudySettings, overrides: Mapping[str, Any]
 
 
 def _some_variants(key: str, in_file: Any, override: Any) -> Any:
-    """Where the file has variants, `--config.method=cql,bc` keeps only those."""
+    """Returns the variants that an override such as "cql,bc" names, or else the override itself."""
     if not (isinstance(in_file, sweeps.Sweep) and in_file.labels and isinstance(override, str)):
         return override
     groups = dict(zip(in_file.labels, in_file.values, strict=True))

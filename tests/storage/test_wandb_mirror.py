@@ -30,3 +30,13 @@ def test_a_mirror_that_breaks_does_not_stop_training(folder, monkeypatch, capsys
     monkeypatch.setattr(wandb, "init", lambda **_: run)
     assert train(folder, wandb=True).runs[0].step == 300
     assert capsys.readouterr().err.count("wandb gets no more rows") == 2
+
+
+def test_seeds_that_have_finished_are_mirrored_too(folder, monkeypatch):
+    runs = {}
+    monkeypatch.setattr(
+        wandb, "init", lambda name, **_: runs.setdefault(name, mock.Mock(resumed=False))
+    )
+    train(folder, seeds=(0,), max_steps=100)
+    train(folder, max_steps=100, wandb=True)
+    assert {name: run.log.call_count for name, run in runs.items()} == {"seed_0": 2, "seed_1": 2}

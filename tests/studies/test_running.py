@@ -17,14 +17,15 @@ import pytest
 
 import jaxrl
 from jaxrl import UserError, cli, grid, variants
+from jaxrl.launch import clusters, executors
+from jaxrl.launch.job_plan import JobPlan
+from jaxrl.launch.layout import local_site
 from jaxrl.storage.study_record import StudyRecord
-from jaxrl.studies import executors
 from jaxrl.studies.planning import make_plan
-from jaxrl.studies.running import write_plan
+from jaxrl.studies.running import launch_study
 from jaxrl.studies.status import read_status
 from jaxrl.studies.study import load_study
-from jaxrl.studies.supervision import LAUNCH_FILE, StudyJob, Supervisor
-from jaxrl.studies.training import train_parts
+from jaxrl.system.machine import this_machine
 from tests.support import (
     ROOT,
     TINY,
@@ -49,7 +50,7 @@ def point(study, tau):
 def start_study(folder, *words):
     settings = [f"--config.{name}={value}" for name, value in (BASE | LONG).items()]
     command = [sys.executable, "-m", "jaxrl", "study", "--config", "sac_default", *settings]
-    command += [f"--config.tau=grid{TAUS}", "--save_dir", folder, "--jobs=1", *words]
+    command += [f"--config.tau=grid{TAUS}", "--save_dir", folder, *(words or ["--jobs=1"])]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     return subprocess.Popen(command, cwd=ROOT, text=True, start_new_session=True, **pipes)
 
@@ -72,19 +73,23 @@ def assert_undisturbed(tmp_path_factory):
     return check
 
 
-def planned_here(folder, **config):
+def one_lane():
+    return local_site(this_machine(), workers=1, threads=1)
+
+
+def planned_here(folder, site=None, **config):
     """The jobs of a study whose folder is ready for them."""
-    study = load_study(BASE | config, {"save_dir": folder})
-    plan = make_plan(study, executors.Local(1, 1).site)
-    write_plan(plan, folder)
-    return plan.jobs
+    plan = make_plan(load_study(BASE | config, {"save_dir": folder}), site or one_lane())
+    plan.write(folder)
+    return plan.launch.jobs
 
 
 def train_here(folder, **config):
-    jobs = planned_here(folder, **config)
-    for job in jobs:
-        train_parts(job.parts, lambda: False)
-    return sum(job.runs for job in jobs)
+    """Runs a study in this process, and returns how many runs it trained."""
+    study = load_study(BASE | config, {"save_dir": folder, "workers": 0, "retries": 0})
+    runs = sum(job.runs for job in make_plan(study, one_lane()).launch.jobs)
+    assert not [run.reason for run in launch_study(study) if run.seed in run.point.errors]
+    return runs
 
 
 @pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.jax_toys:JaxDrift"])
@@ -115,8 +120,10 @@ def test_runs_with_and_without_interventions_share_a_stack_and_equal_separate_ru
         "soft": {"interventions": {"shrink_perturb": {"keep": 0.5, "every_steps": 70}}},
         "heads": {"interventions": {"reset": {"layers": "*/value", "every_updates": 111}}},
     }
-    (job,) = planned_here(tmp_path / "study", method=jaxrl.variants(**methods), seeds=(0,))
-    train_parts(job.parts, lambda: False)
+    config = {"method": jaxrl.variants(**methods), "seeds": (0,)}
+    (job,) = planned_here(tmp_path / "study", **config)
+    assert job.stacks == 2
+    train_here(tmp_path / "study", **config)
     for name, changes in methods.items():
         train(tmp_path / name, seeds=(0,), **changes)
         assert_same_outcome(tmp_path / "study" / name / "tests.toys_Drift", tmp_path / name, [0])
@@ -168,20 +175,24 @@ def test_parts_of_a_grid_keep_their_names_and_runs_that_never_began_are_forgotte
 def test_one_damaged_seed_holds_up_no_other(folder):
     train_here(folder, tau=grid(0.1), max_steps=50)
     shutil.rmtree(point(folder, 0.1) / "seed_0/checkpoints")
+    longer = {"max_steps": 60, "seeds": (0, 1, 2)}
     with pytest.raises(UserError, match="seed_0 has logs but no checkpoint"):
-        train_here(folder, tau=grid(0.1), max_steps=60, seeds=(0, 1, 2))
-    assert [run.state for run in read_status(folder)] == ["waiting", "done", "done"]
+        train(point(folder, 0.1), tau=0.1, **longer)
+    assert saved_step(point(folder, 0.1), 1) == 50
+    runs = jaxrl.run_study(TINY, save_dir=folder, tau=grid(0.1), **longer)
+    assert [run.state for run in runs] == ["failed", "done", "done"]
+    assert "seed_0 has logs but no checkpoint" in runs[0].reason
 
 
 def test_a_limit_on_submitted_jobs_only_slows_the_study(folder, monkeypatch, capsys):
-    submit = executors.Local.submit
+    start = executors.Local.start
 
     def one_at_a_time(self, job):
-        if self._running:
+        if self._workers:
             raise UserError("Too many jobs.")
-        return submit(self, job)
+        return start(self, job)
 
-    monkeypatch.setattr(executors.Local, "submit", one_at_a_time)
+    monkeypatch.setattr(executors.Local, "start", one_at_a_time)
     runs = jaxrl.run_study(BASE, save_dir=folder, tau=grid(*TAUS), max_steps=0, jobs=2)
     assert [run.state for run in runs] == ["done"] * 4
     assert "Too many jobs. Going on with 1" in capsys.readouterr().err
@@ -253,7 +264,7 @@ def test_tasks_share_stacks_and_a_process_and_each_run_is_its_own_tasks_run(tmp_
     }
     (job,) = planned_here(tmp_path / "study", task=jaxrl.variants(**tasks), seeds=(0,))
     assert (job.runs, job.stacks, job.width) == (4, 3, 2)
-    train_parts(job.parts, lambda: False)
+    train_here(tmp_path / "study", task=jaxrl.variants(**tasks), seeds=(0,))
     for config, (name, task) in zip(job.parts.values(), tasks.items(), strict=True):
         train(tmp_path / name, seeds=(0,), **task)
         assert_same_outcome(Path(config.settings.save_dir), tmp_path / name, seeds=[0])
@@ -273,6 +284,7 @@ def test_a_dry_run_and_a_mistake_leave_no_folder(folder, capsys):
 def test_starting_from_scratch_moves_the_points_aside(folder):
     train_here(folder, tau=grid(0.1), max_steps=10)
     before = {path.relative_to(folder): x for path, x in contents(folder).items()}
+    del before[Path(".study.lock")]
     (folder / "models/bert").mkdir(parents=True)
     (folder / "models/bert/config.json").write_text("{}")
     runs = jaxrl.run_study(BASE, save_dir=folder, max_steps=0, start_from_scratch=True)
@@ -300,8 +312,8 @@ def test_a_variant_that_begins_anew_takes_no_folder_of_a_like_one(folder):
     lengths = variants(short={"max_steps": 10}, long={"max_steps": 15})
     train_here(folder, method=variants(short={"max_steps": 10}))
     config = BASE | {"method": lengths, "save_dir": folder, "start_from_scratch": True}
-    plan = make_plan(load_study(config, {"method": "long"}), executors.Local(1, 1).site)
-    assert [path.parent.name for path in plan.configs] == ["long"]
+    plan = make_plan(load_study(config, {"method": "long"}), one_lane())
+    assert [path.parent.name for path in plan.launch.configs] == ["long"]
     assert [point.method for point in plan.record.points] == ["short", "long"]
 
 
@@ -313,8 +325,8 @@ def test_results_open_after_a_setting_that_may_change_was_swept(folder):
 
 
 def test_a_node_without_the_shared_folder_says_so(tmp_path):
-    job = StudyJob({}, tmp_path / "elsewhere", "launch", os.getcwd(), 0)
-    assert "shared file system" in Supervisor(job)().error
+    launch = clusters.Launch(tmp_path / "elsewhere", "launch", os.getcwd())
+    assert "shared file system" in clusters.Supervisor(JobPlan({}, 0, 0, 0), launch)().error
 
 
 # Dask looks for an outside route unless every part is given a host. This stops it, and tells.
@@ -364,7 +376,7 @@ def test_a_dask_worker_that_is_killed_halfway(folder, tmp_path, monkeypatch, ass
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with dask_cluster(tmp_path) as (address, workers):
         assert address.startswith("tcp://127.0.0.1:")
-        process = start_study(folder, "--scheduler", address)
+        process = start_study(folder, "--jobs=1", "--scheduler", address)
         wait_for_a_checkpoint(folder)
         (busy,) = (worker for worker in workers if psutil.Process(worker.pid).children())
         busy.kill()
@@ -377,11 +389,12 @@ def test_a_dask_worker_that_is_killed_halfway(folder, tmp_path, monkeypatch, ass
 def test_submitits_warning_saves_and_requeues(folder, tmp_path, assert_undisturbed):
     """With submitit's local executor, which starts a job again as Slurm would."""
     submitit = pytest.importorskip("submitit")
-    (plan,) = planned_here(folder, tau=grid(*TAUS), **LONG)
-    (folder / LAUNCH_FILE).write_text("launch")
+    (plan,) = planned_here(folder, one_lane()._replace(is_local=False), tau=grid(*TAUS), **LONG)
+    (folder / clusters.LAUNCH_FILE).write_text("launch")
     executor = submitit.LocalExecutor(tmp_path / "logs")
     executor.update_parameters(timeout_min=60)
-    job = executor.submit(executors._Requeued(StudyJob(plan.parts, folder, "launch", str(ROOT), 0)))
+    supervisor = clusters.Supervisor(plan, clusters.Launch(folder, "launch", str(ROOT)))
+    job = executor.submit(clusters._Requeued(supervisor))
     try:
         wait_for_a_checkpoint(folder)
         (task,) = psutil.Process(int(job.job_id)).children()

@@ -13,8 +13,7 @@ from jaxrl import UserError, cli, grid
 from jaxrl.buffers.samplers import Available, ByTask
 from jaxrl.datasets import read_dataset
 from jaxrl.regression.data import Split
-from jaxrl.studies.training import train_parts
-from tests.studies.test_running import planned_here
+from tests.studies.test_running import train_here
 from tests.support import assert_same_outcome, train
 
 GAINS = tuple(np.linspace(-0.8, 0.8, 9).round(1).tolist())
@@ -64,10 +63,7 @@ EXPERTS |= {"eval_env_kwargs": {"steps": 5}}  # a family's tasks must not pick t
 @pytest.fixture(scope="module")
 def family(tmp_path_factory):
     root = tmp_path_factory.mktemp("regression")
-    (job,) = planned_here(
-        root / "experts", env_kwargs={"gain": grid(*GAINS), "steps": 10}, **EXPERTS
-    )
-    train_parts(job.parts, lambda: False)
+    train_here(root / "experts", env_kwargs={"gain": grid(*GAINS), "steps": 10}, **EXPERTS)
     assert cli.main(["record", str(root / "family"), f"--run={root}/experts", "--episodes=20"]) == 0
     return root / "family"
 

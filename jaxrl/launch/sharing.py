@@ -1,4 +1,4 @@
-"""Which of a study's runs may share a stack, and which stacks may share a process."""
+"""Which runs may share a stack, and which stacks may share a process."""
 
 import collections
 import dataclasses
@@ -12,6 +12,7 @@ from jaxrl.launch.experiment import Experiment
 
 T = TypeVar("T")
 
+# The runs of one stack may differ in these settings.
 _OF_EACH_RUN = (
     *("seed", "num_seeds", "seeds", "save_dir", "algo_label", "exp"),
     *("interventions", "resets", "reset_interval"),
@@ -21,12 +22,15 @@ _OF_EACH_TASK = ("env_name", "env_kwargs", "action_repeat", "max_episode_steps")
 
 
 def stack_key(experiment: Experiment) -> Hashable:
-    """Runs may share a stack if this is equal: all but what each run has of its own."""
+    """Returns a key that is equal for experiments whose runs may share a stack."""
     return experiment.spec.normalized_by(None), _compiled_and_set(experiment)
 
 
 def job_key(experiment: Experiment) -> Hashable:
-    """Stacks may share a process if this is equal. Tasks of other shapes may, if on the host."""
+    """Returns a key that is equal for experiments whose stacks may share a process.
+
+    Tasks of different shapes may share one if they run on the host.
+    """
     if _has_own_task(experiment):
         return _compiled_and_set(experiment, "vmap_width")
     return stack_key(experiment), experiment.regime
@@ -45,6 +49,7 @@ def _has_own_task(experiment: Experiment) -> bool:
 
 
 def _compiled_and_set(experiment: Experiment, *ignored: str) -> Hashable:
+    """Returns what is compiled in, and the settings that a stack's runs must have in common."""
     own = (*_OF_EACH_RUN, *(_OF_EACH_TASK if _has_own_task(experiment) else ()), *ignored)
     settings = dataclasses.asdict(experiment.settings) | dict.fromkeys(own)
     compiled = jax.tree.structure((experiment.agent, experiment.plan.regularizers))
