@@ -61,7 +61,7 @@ PUBLIC_MODULES = (
     "jaxrl.utils",
 )
 TRAINING_COMMANDS = ("train", "offline", "regress", "study")
-LONGEST_VALUE = 100  # characters of a constant's definition
+LONGEST_VALUE = 200  # characters of a constant's definition
 
 
 def flags_page() -> str:
