@@ -32,7 +32,7 @@ MODULES = {
     "jaxrl.training.regression": "jaxrl.regression",
     "jaxrl.training.launching": "jaxrl.launch",
     "jaxrl.training.launching.launch": "jaxrl.launch.train",
-    "jaxrl.training.messages": "jaxrl.training.events",
+    "jaxrl.training.messages": "jaxrl.callbacks.events",
     "jaxrl.training.job": "jaxrl.jobs.job",
     "jaxrl.training.data": "jaxrl.jobs.data",
     "jaxrl.training.shared_arrays": "jaxrl.jobs.shared_arrays",

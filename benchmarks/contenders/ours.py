@@ -14,11 +14,11 @@ def main() -> None:
     collect_garbage_seldom()
     prepare_to_fork()
     from benchmarks.work import Reporter
+    from jaxrl.callbacks.events import Event, Failed, Progress
     from jaxrl.config import load_config
     from jaxrl.launch.train import launch
     from jaxrl.studies.running import launch_study
     from jaxrl.studies.study import load_study
-    from jaxrl.training.events import Event, Failed, Progress
 
     config = {"algo": "sac", "max_steps": 10**8, "eval_interval": 0, "tqdm": False}
     config |= json.loads(sys.argv[1])

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar, dataclass_transform
 
-from jaxrl.training.events import Event
+from jaxrl.callbacks.events import Event
 
 
 @dataclass_transform(kw_only_default=True)

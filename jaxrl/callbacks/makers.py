@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrl.callbacks.base import Callback
+from jaxrl.callbacks.events import Event
 from jaxrl.callbacks.tensorboard import TensorBoard
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import checked_values, kind_and_options
 from jaxrl.system.plugins import load_object
-from jaxrl.training.events import Event
 
 BUILT_IN = {"tensorboard": TensorBoard}
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -22,18 +22,20 @@ _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_O
 
 @dataclasses.dataclass(frozen=True)
 class Maker:
-    """A `CallbackMaker` for one entry of `config.callbacks`."""
+    """Creates the callback for one entry of `config.callbacks`, anew for each run."""
 
-    entry: dict[str, Any]
+    entry: dict[str, Any]  # the kind and the options, as the config gives them
     target: Any  # the class or the function
     options: dict[str, Any]
 
     @property
     def may_stop(self) -> bool:
+        """Whether the callback stops its run by returning True."""
         return bool(getattr(self.target, "may_stop", True))
 
     @property
     def has_state(self) -> bool:
+        """Whether a resume must show the callback the run's earlier rows."""
         return inspect.isclass(self.target)
 
     def __call__(self) -> Callable[[Event], object]:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from jaxrl.callbacks.base import Callback
+from jaxrl.callbacks.events import Event, Logged, Progress
 from jaxrl.storage.run_files import RunFiles
-from jaxrl.training.events import Event, Logged, Progress
 
 
 class TensorBoard(Callback):

@@ -9,6 +9,8 @@ from typing import Any
 
 import jax
 
+from jaxrl.callbacks.audience import Audience
+from jaxrl.callbacks.events import Reporter
 from jaxrl.config.settings import Settings
 from jaxrl.envs import EnvMaker
 from jaxrl.envs.beacon import Beacon
@@ -19,11 +21,9 @@ from jaxrl.jobs.data import Data
 from jaxrl.jobs.simulators import Simulators, start_simulators
 from jaxrl.system.plugins import references_in
 from jaxrl.training import run_axis
-from jaxrl.training.audience import Audience
 from jaxrl.training.evaluators.base import Evaluator, with_normalized_scores
 from jaxrl.training.evaluators.host import HostEvaluator
 from jaxrl.training.evaluators.jax_env import JaxEvaluator
-from jaxrl.training.events import Reporter
 from jaxrl.training.fresh import stored_shapes
 from jaxrl.training.journal import Journal
 from jaxrl.training.loop import Loop

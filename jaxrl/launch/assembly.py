@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 
+from jaxrl.callbacks.events import Event, Logged, Reporter
 from jaxrl.envs.beacon import Beacon
 from jaxrl.errors import UserError
 from jaxrl.jobs.job import Group, Job, run_job
@@ -15,7 +16,6 @@ from jaxrl.launch.sharing import grouped, stack_key
 from jaxrl.storage import locks
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.system.console import quiet
-from jaxrl.training.events import Event, Logged, Reporter
 from jaxrl.training.run import Run
 
 # The jobs of an earlier launch stop when they see the new one, but may take this long to save.

@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxrl.callbacks.events import Progress, Reporter, Stopped
 from jaxrl.errors import UserError, describe
 from jaxrl.launch.job_plan import Ended, JobPlan
 from jaxrl.launch.layout import Site, divided
@@ -28,7 +29,6 @@ from jaxrl.system import files
 from jaxrl.system.console import LOG_FILE_SECONDS
 from jaxrl.system.machine import Machine, this_machine
 from jaxrl.system.plugins import import_extra
-from jaxrl.training.events import Progress, Reporter, Stopped
 
 LAUNCH_FILE = ".launch"
 SLURM_DEFAULTS: dict[str, Any] = {"time": 24 * 60, "cpus_per_task": 1, "job_name": "jaxrl"}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from typing import Protocol
 
+from jaxrl.callbacks.events import Reporter
 from jaxrl.callbacks.makers import callback_makers
 from jaxrl.config import Config
 from jaxrl.errors import UserError
@@ -18,7 +19,6 @@ from jaxrl.launch.workers import POLL_SECONDS, Worker
 from jaxrl.system.console import note
 from jaxrl.system.machine import Machine, this_machine, unused_gpu
 from jaxrl.system.processes import can_fork
-from jaxrl.training.events import Reporter
 from jaxrl.training.run import Run
 
 

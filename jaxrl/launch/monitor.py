@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import tqdm
 
+from jaxrl.callbacks.events import Event, Failed, Logged, Note, Progress, Reporter, Stopped
 from jaxrl.launch.job_plan import JobPlan, RunId
 from jaxrl.storage.results import Results, RunResult
 from jaxrl.system.console import note, progress_bar
-from jaxrl.training.events import Event, Failed, Logged, Note, Progress, Reporter, Stopped
 
 # The bar shows the first of these that has been logged, and the closing table all that have.
 _HEADLINES = (

@@ -4,6 +4,7 @@ import collections
 import contextlib
 from collections.abc import Callable
 
+from jaxrl.callbacks.events import Reporter
 from jaxrl.errors import UserError, plural
 from jaxrl.launch.executors import Executor
 from jaxrl.launch.job_plan import Ended, JobPlan
@@ -11,7 +12,6 @@ from jaxrl.launch.monitor import Monitor
 from jaxrl.launch.planning import LaunchPlan
 from jaxrl.launch.signals import stopping_note
 from jaxrl.system.console import note
-from jaxrl.training.events import Reporter
 
 
 def run_plan(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jaxrl.callbacks.events import Reporter
 from jaxrl.config import Config, ConfigSource, load_config
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.launch.executors import Executor, config_for, local_executor, planning_for
@@ -17,7 +18,6 @@ from jaxrl.storage import locks
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.system.console import note
-from jaxrl.training.events import Reporter
 from jaxrl.training.run import Run
 
 

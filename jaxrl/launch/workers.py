@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
 
+from jaxrl.callbacks.events import Reporter
 from jaxrl.envs.beacon import Beacon, hang_reason
 from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.errors import UserError
@@ -17,7 +18,6 @@ from jaxrl.launch.job_plan import Ended, JobPlan
 from jaxrl.launch.monitor import print_event
 from jaxrl.launch.signals import collected_signals
 from jaxrl.system.processes import STOP_SIGNALS, Child
-from jaxrl.training.events import Reporter
 
 POLL_SECONDS = 0.1
 

@@ -6,6 +6,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
+from jaxrl.callbacks.events import Reporter
 from jaxrl.config import ConfigSource
 from jaxrl.errors import UserError, plural
 from jaxrl.launch.clusters import LAUNCH_FILE, Dask, Slurm
@@ -20,7 +21,6 @@ from jaxrl.studies.status import RunStatus, read_status
 from jaxrl.studies.study import Study, load_study
 from jaxrl.system import files
 from jaxrl.system.console import aligned, note, show
-from jaxrl.training.events import Reporter
 
 
 def run_study(config: ConfigSource, **overrides: Any) -> list[RunStatus]:

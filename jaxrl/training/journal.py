@@ -5,10 +5,10 @@ import concurrent.futures
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
+from jaxrl.callbacks.events import Logged, Reporter
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training import run_axis
 from jaxrl.training.evaluators.base import Evaluator, Policies
-from jaxrl.training.events import Logged, Reporter
 from jaxrl.training.named_arrays import to_named
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack

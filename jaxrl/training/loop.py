@@ -6,12 +6,12 @@ A `Stepper` does the training: see steppers/host.py for online training, and fro
 import functools
 from collections.abc import Iterator, Sequence
 
+from jaxrl.callbacks.audience import Audience
+from jaxrl.callbacks.events import Failed, Progress, Saved, Stopped
 from jaxrl.config.settings import Settings
 from jaxrl.storage.checkpoints import owner_of
 from jaxrl.storage.tensors import under_prefix, with_prefix
-from jaxrl.training.audience import Audience
 from jaxrl.training.diagnosis import diagnose
-from jaxrl.training.events import Failed, Progress, Saved, Stopped
 from jaxrl.training.interventions import Interventions
 from jaxrl.training.journal import Journal
 from jaxrl.training.periodics import Every, Periodic, is_due, next_due

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jaxrl.agents import Agent
+from jaxrl.callbacks.events import Note
+from jaxrl.callbacks.makers import Maker
 from jaxrl.envs import EnvMaker
 from jaxrl.plasticity.plans import Plan
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.run_files import RunFiles
-from jaxrl.training.events import CallbackMaker, Note
 from jaxrl.training.starts import Fresh, Resume, Start
 
 
@@ -25,7 +26,7 @@ class Run:
     plan: Plan = dataclasses.field(default_factory=Plan)
     label: str = ""  # tells the run from those of other folders that have the same seed
     first_start: Start = dataclasses.field(default_factory=Fresh)  # if it has no checkpoint
-    callbacks: Mapping[str, CallbackMaker] = dataclasses.field(default_factory=dict)
+    callbacks: Mapping[str, Maker] = dataclasses.field(default_factory=dict)
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ import pytest
 
 import jaxrl
 from jaxrl import UserError, cli, grid
+from jaxrl.callbacks.events import Progress
 from jaxrl.config import load_config
 from jaxrl.launch import assembly, executors
 from jaxrl.launch.layout import WORKER_BYTES
@@ -19,7 +20,6 @@ from jaxrl.launch.train import launch
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.run_files import RunFiles
 from jaxrl.system.machine import this_machine
-from jaxrl.training.events import Progress
 from tests.compiler import ON_GPU
 from tests.studies.test_running import TAUS, point, train_here
 from tests.support import (

@@ -2,14 +2,31 @@
 
 import contextlib
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
 
+from jaxrl.callbacks.events import Event, Failed, Logged, Progress, Reporter, Stopped
+from jaxrl.callbacks.makers import Maker
 from jaxrl.errors import UserError
 from jaxrl.storage.logs import as_read_back
-from jaxrl.storage.run_files import Stop
-from jaxrl.training.events import Event, Failed, Logged, Progress, Reporter, Stopped
-from jaxrl.training.run import Run
+from jaxrl.storage.run_files import RunFiles, Stop
 from jaxrl.types import Row
+
+
+class Watched(Protocol):
+    """The parts of a `training.run.Run` that its callbacks depend on."""
+
+    seed: int
+    label: str
+    files: RunFiles
+    callbacks: Mapping[str, Maker]
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def folder(self) -> Path: ...
 
 
 class Audience:
@@ -19,7 +36,7 @@ class Audience:
     stacks of a job share. The job then saves every run and ends.
     """
 
-    def __init__(self, runs: Sequence[Run], report: Reporter, errors: list[UserError]) -> None:
+    def __init__(self, runs: Sequence[Watched], report: Reporter, errors: list[UserError]) -> None:
         self.errors = errors
         self._runs = runs
         self._report = report

@@ -6,7 +6,7 @@ run's point in a study, and may be empty outside one. The folder is the run's re
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 from jaxrl.types import Row
 
@@ -91,21 +91,3 @@ class Note(NamedTuple):
 Event = Progress | Logged | Saved | Stopped | Failed | Note
 Message = Event
 Reporter = Callable[[Event], None]
-
-
-class CallbackMaker(Protocol):
-    """Creates one of a run's callbacks, in the process that trains the run."""
-
-    @property
-    def entry(self) -> dict[str, Any]:
-        """The callback's kind and options, as the config gives them."""
-
-    @property
-    def may_stop(self) -> bool:
-        """Whether the callback stops the run by returning True."""
-
-    @property
-    def has_state(self) -> bool:
-        """Whether a resume must show the callback the run's earlier rows."""
-
-    def __call__(self) -> Callable[[Event], object]: ...
