@@ -126,7 +126,11 @@ def api_page() -> str:
         for name in module.__all__:
             homes.setdefault(_definition(module, name), module.__name__)
 
-    contents = [[_link(x.__name__), _summary(x.__doc__)] for x in modules]
+    # tests/test_interface.py finds the public modules in the first column.
+    contents = [
+        [f"`{x.__name__}`", f"[{_summary(x.__doc__)}](#{x.__name__.replace('.', '')})"]
+        for x in modules
+    ]
     parts = [NOTICE, "# API", API_INTRODUCTION, _table(["Module", "Purpose"], contents)]
     for module in modules:
         parts.append(f"## `{module.__name__}`")

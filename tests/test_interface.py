@@ -10,10 +10,9 @@ import inspect
 import json
 import re
 
-from jaxrl import cli
-from jaxrl.config import commands as command_settings
+from jaxrl import cli, command_settings
 from jaxrl.config import packaged_configs
-from jaxrl.config.settings import Settings
+from jaxrl.settings import Settings
 from tests.support import ROOT
 
 RELEASED = ROOT / "tests" / "fixtures" / "interface.json"
@@ -45,7 +44,7 @@ def offered():
             found[f"flags of {flags.__name__}"] = [
                 described(x.name, x.default) for x in dataclasses.fields(flags)
             ]
-    for module in re.findall(r"(?m)^## `([\w.]+)`", (ROOT / "docs/api.md").read_text()):
+    for module in sorted(set(re.findall(r"\| `([\w.]+)` \|", (ROOT / "docs/api.md").read_text()))):
         found[module] = importlib.import_module(module).__all__
         for name in found[module]:
             value = getattr(importlib.import_module(module), name)

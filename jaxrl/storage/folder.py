@@ -59,7 +59,7 @@ class _Record(pydantic.BaseModel, strict=True):
         try:
             spec = Spec.from_json(stored)
             hash(spec)  # jit takes it as a static argument
-            spec.normalize(spec.blank_transition().observations)
+            spec.normalize(spec.observation_format.blank())
             spec.to_env_units(spec.blank_transition().actions)
         except (LookupError, TypeError, ValueError) as error:
             raise ValueError(describe(error)) from error
