@@ -89,5 +89,4 @@ class Note(NamedTuple):
 
 
 Event = Progress | Logged | Saved | Stopped | Failed | Note
-Message = Event
 Reporter = Callable[[Event], None]

@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if command not in COMMANDS:
             raise unknown_name("command", command, COMMANDS)
         collect_garbage_seldom()
-        if command in ("train", "offline", "regress"):
+        if command in ("train", "offline", "regress", "study"):
             prepare_to_fork()
         return int(importlib.import_module(f"jaxrl.cli.{command}").main(rest))
     except UserError as error:

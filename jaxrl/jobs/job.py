@@ -96,15 +96,6 @@ class Job:
 
     groups: list[Group]
 
-    @property
-    def seeds(self) -> list[int]:
-        return [run.seed for group in self.groups for stack in group.stacks for run in stack]
-
-    @property
-    def descriptors(self) -> list[int]:
-        """The open files that its worker must inherit."""
-        return [x for group in self.groups if group.data for x in group.data.descriptors]
-
 
 def run_job(
     job: Job, report: Reporter, should_stop: Callable[[], bool], beacon: Beacon | None = None

@@ -26,9 +26,8 @@ class JobPlan:
     environment, reading the dataset and verifying the checkpoints a second time.
     """
 
-    parts: dict[
-        str, Config
-    ]  # by label, each with this job's seeds. `jaxrl train` uses the label ""
+    # By label, each with this job's seeds. `jaxrl train` uses the label "".
+    parts: dict[str, Config]
     stacks: int
     width: int  # of the widest stack
     memory: int  # estimated, in bytes

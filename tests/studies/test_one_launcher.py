@@ -129,9 +129,8 @@ def test_a_study_trains_a_scripts_class_in_that_script(folder, monkeypatch):
 def test_a_studys_workers_inherit_what_their_launcher_traced(folder):
     settings = {"workers": 2, "max_steps": 25, "algo": "ddpg", "env_name": "Pendulum-v1"}
     words = arguments(folder, tau=f"grid{TAUS}", **settings)
-    forking = "from jaxrl import cli; cli.prepare_to_fork(); cli.main()"
     done = subprocess.run(
-        [sys.executable, "-c", forking, "study", "--config=ddpg_default", *words],
+        [sys.executable, "-m", "jaxrl", "study", "--config=ddpg_default", *words],
         cwd=ROOT,
         env=os.environ | {"JAX_LOG_COMPILES": "1"},
         capture_output=True,
