@@ -51,7 +51,10 @@ def local_executor(configs: Sequence[Config], workers: int | None, threads: int 
             f"Workers cannot import {own[0]}. Put it in a module, or leave out workers."
         )
     if own:
-        note(f"Only this script can load the policies of {own[0]}, unless it moves to a module.")
+        note(
+            f"{own[0]} is defined in this script, so training runs in this process. Other programs "
+            "can use it, or load policies that need it, only if it moves to a module."
+        )
     if own or workers == 0:
         return Inline(machine, threads)
     return Local(machine, workers, threads or 1)

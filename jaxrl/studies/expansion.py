@@ -13,7 +13,7 @@ from jaxrl.errors import UserError
 
 MOST_POINTS = 10_000
 TASK_KEYS = ("env_name", "env_kwargs", "dataset", "validation_dataset", "family")
-_TAKES_A_DICT = re.compile(r"env_kwargs|interventions|optimizer|\w+_network")
+_TAKES_A_DICT = re.compile(r"env_kwargs|interventions|callbacks|sampler|optimizer|\w+_network")
 _SEED_KEYS = ("seed", "seeds")
 _ABOUT_SEEDS = (*_SEED_KEYS, "num_seeds")
 

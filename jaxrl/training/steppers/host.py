@@ -168,6 +168,10 @@ class HostStepper:
 
     def advance(self, until: int, seconds: float) -> Iterator[None]:
         stack, regime, watch = self.stack, self.stack.regime, self.stack.stopwatch
+        for slot in np.flatnonzero(self._is_live).tolist():
+            if slot not in stack.seeds:  # a callback has stopped its run
+                self._is_live[slot] = False
+                self._episodes.stop(self._envs_of(slot))
         if stack.step + 1 < regime.first_update_step:
             until = min(until, regime.first_update_step - 1)
         elif self._compiling:
