@@ -96,8 +96,9 @@ def _choose_step(
     step = max(counts, key=lambda step: (counts[step], step))
     further = sum(max(run.series(metric)) > step for run in runs)
     note = (
-        f"{further} of {len(runs)} runs go on past step {step:,}, up to {max(every_step):,}, but "
-        "no later step has as many runs. --step chooses another."
+        f"Scored at step {step:,}, the last that the most runs have reached. {further} of "
+        f"{len(runs)} runs go on past step {step:,}, up to {max(every_step):,}. "
+        "--step chooses another step."
     )
     return step, [note] if further else []
 
@@ -197,7 +198,8 @@ def few_runs(summaries: Sequence[Summary]) -> list[str]:
     if not any(1 < x.runs <= FEW_RUNS for x in summaries):
         return []
     return [
-        f"Intervals from {FEW_RUNS} runs or fewer are far too narrow. Add seeds before a claim."
+        f"A method has {FEW_RUNS} runs or fewer, so its intervals are far too narrow. Add seeds "
+        "before a claim."
     ]
 
 

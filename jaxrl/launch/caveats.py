@@ -18,7 +18,7 @@ def of_training(experiment: Experiment) -> Iterator[str]:
         yield "With this --max_steps, the runs end before their first update."
         return
     if settings.eval_interval > settings.max_steps > 0:
-        yield "With this --eval_interval and --max_steps, no return is logged."
+        yield "No return will be logged, since --eval_interval is above --max_steps. Lower it."
     if caveat := experiment.agent.caveat(experiment.last_update):
         yield caveat
     for name in experiment.plan.scheduled:
@@ -45,8 +45,8 @@ def of_own_code(experiment: Experiment, stored: Mapping[str, Any] | None) -> Ite
     """Yields a warning if the user's code has changed since the folder was last trained."""
     if names := own_code.changed(stored, own_code.digests_of(experiment.config)):
         yield (
-            f"The results so far are from another version of {', '.join(names)}. If the change "
-            "matters, --start_from_scratch trains them again."
+            "Your own code has changed: these runs began with another version of "
+            f"{', '.join(names)}. If the change matters, --start_from_scratch trains them again."
         )
 
 

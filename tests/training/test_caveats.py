@@ -27,7 +27,7 @@ from tests.support import TINY, train
         ),
         (
             {"eval_interval": 301},
-            ["With this --eval_interval and --max_steps, no return is logged."],
+            ["No return will be logged, since --eval_interval is above --max_steps. Lower it."],
         ),
         (
             {"interventions": {"l2_init": {}}, "diagnostics_interval": 301},
