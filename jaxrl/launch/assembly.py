@@ -20,6 +20,7 @@ from jaxrl.training.run import Run
 
 # The jobs of an earlier launch stop when they see the new one, but may take this long to save.
 HANDOVER_SECONDS = 300
+FILES_PER_RUN = 4  # that stay open: its lock, and those of TensorBoard, wandb or a callback
 
 
 def train_job(
@@ -40,7 +41,7 @@ def train_job(
         report(event)
 
     with contextlib.ExitStack() as resources:
-        locks.make_room_for(job.runs + len(job.parts))
+        locks.make_room_for(FILES_PER_RUN * job.runs + len(job.parts))
         experiment = None
         for label in job.parts:
             experiment = _experiment(job, label, like=experiment)
@@ -53,8 +54,9 @@ def train_job(
                     runs += _unfinished(job, label, seed, experiment)
                 except UserError as error:
                     refusals.append(str(error))
-            if experiment.settings.wandb:
-                mirrors[label] = WandbMirror(folder, seeds)
+            settings = experiment.settings
+            if settings.wandb:
+                mirrors[label] = WandbMirror(folder, seeds, settings.wandb_project, settings.exp)
                 resources.callback(mirrors[label].close)
             for run in runs:
                 run.files.clear_failure()

@@ -37,6 +37,12 @@ class Origin(NamedTuple):
             _require_apart(folder, ResultFolder(settings.save_dir))
         checkpoints = [_usable(folder, seed, None) for seed in settings.all_seeds]
         steps = sorted({checkpoint.step for checkpoint in checkpoints})
+        if len(steps) > 1 and any(folder.run(seed).stop() for seed in settings.all_seeds):
+            raise UserError(
+                f"A callback has stopped the seeds in {folder.path} at different steps, {steps}. "
+                "Start each from a --save_dir of its own with --seeds, or finish that run without "
+                "the callback."
+            )
         if len(steps) > 1:
             raise UserError(f"The seeds in {folder.path} are at steps {steps}. Finish that run.")
         theirs = Spec.from_json(config["spec"])

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -118,6 +119,10 @@ def make_plan(targets: Sequence[Target], site: Site) -> LaunchPlan:
     # A cluster has its own queue, and leftover stacks run beside the other jobs.
     has_no_limit = not site.is_local or (site.is_elastic and len(families) == 1)
     at_once = len(jobs) if has_no_limit else site.lanes or 1
+    if jobs and site.is_local and site.machine.accelerators:
+        # Lanes go round the GPUs, and the jobs on each GPU must fit in its own memory.
+        gpus = math.ceil(site.total_bytes / site.most_bytes)
+        at_once = min(at_once, gpus * max(site.most_bytes // max(job.memory for job in jobs), 1))
     return LaunchPlan(configs, jobs, at_once, site.total_bytes)
 
 

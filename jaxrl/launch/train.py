@@ -1,5 +1,6 @@
 """`jaxrl.train`: a launch into one result folder."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,7 +53,7 @@ def launch(config: Config, observer: Reporter | None = None) -> Results:
         experiment = Experiment.create(config)
         # A new folder is checked for before it is made, so that a refusal leaves none behind.
         target = None if folder.path.exists() else _settled(experiment, None, executor.site)
-    with folder.locked() as lock:
+    with folder.locked() as lock, contextlib.ExitStack() as resources:
         stored = folder.config_to_continue(settings.start_from_scratch)
         with planning_for(executor):
             if stored or target is None:
@@ -65,10 +66,13 @@ def launch(config: Config, observer: Reporter | None = None) -> Results:
         target.pending = {run.seed: run for run in runs}
         with planning_for(executor):
             plan = make_plan([target], executor.site)
+        resources.enter_context(folder.reserved())
         locks.share(lock)  # admits the jobs, and still keeps another `train` out
         plan.write_configs()
         if settings.wandb and (idle := [x for x in settings.all_seeds if x not in target.pending]):
-            WandbMirror(folder, idle).close()  # the jobs mirror the other seeds
+            WandbMirror(
+                folder, idle, settings.wandb_project, settings.exp
+            ).close()  # the jobs mirror the other seeds
         if not runs:
             note("Nothing is left to train with this --max_steps and these seeds.")
         with collected_signals(impatient=True) as signals:

@@ -95,11 +95,23 @@ class ResultFolder:
         Raises:
             UserError: On entering, if another process holds the lock.
         """
-        refusal = (
+        return locks.locked(self.path / ".lock", self._refusal, shared)
+
+    def reserved(self) -> contextlib.AbstractContextManager[int]:
+        """Returns a context that keeps studies out, while `jaxrl train` shares its lock."""
+        return locks.locked(self.path / ".train.lock", self._refusal)
+
+    def require_unreserved(self) -> None:
+        """Raises a `UserError` if `jaxrl train` is training in the folder."""
+        if locks.is_held(self.path / ".train.lock"):
+            raise UserError(self._refusal)
+
+    @property
+    def _refusal(self) -> str:
+        return (
             f"Another process is already training in {self.path}. Wait for it, stop it, or choose "
             "another --save_dir."
         )
-        return locks.locked(self.path / ".lock", refusal, shared)
 
     def read_config(self) -> dict[str, Any] | None:
         """Returns the content of config.json, or None if the folder holds no results yet.

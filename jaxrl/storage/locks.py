@@ -47,7 +47,7 @@ def share(descriptor: int) -> None:
 
 
 def make_room_for(count: int) -> None:
-    """Raises the limit on open files, as far as is allowed, if `count` locks would crowd it."""
+    """Raises the limit on open files, as far as is allowed, if `count` more would crowd it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < soft < 2 * count:
         wanted = soft + count if hard == resource.RLIM_INFINITY else min(soft + count, hard)

@@ -18,7 +18,9 @@ from jaxrl.types import Row
 class WandbMirror:
     """Opens a wandb run for each of a folder's `seeds`, and sends it the rows logged so far."""
 
-    def __init__(self, folder: ResultFolder, seeds: Iterable[int]) -> None:
+    def __init__(
+        self, folder: ResultFolder, seeds: Iterable[int], project: str, notes: str
+    ) -> None:
         import wandb
 
         config = folder.existing_config()
@@ -28,11 +30,11 @@ class WandbMirror:
         for seed in seeds:
             try:
                 run = self._runs[seed] = wandb.init(
-                    project=settings["wandb_project"],
+                    project=project,
                     group=f"{folder.path.name}-{config['id']}",
                     name=f"seed_{seed}",
                     id=f"{config['id']}-{seed}",
-                    notes=settings["exp"] or None,
+                    notes=notes or None,
                     config={
                         **settings,
                         **config["hyperparameters"],

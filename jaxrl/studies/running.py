@@ -62,6 +62,8 @@ def launch_study(study: Study, observer: Reporter | None = None) -> list[RunStat
             return []
         if not is_locked:
             resources.enter_context(lock)
+        for path in plan.launch.configs:
+            ResultFolder(path).require_unreserved()
         if study.anew:
             _move_aside(folder, plan.launch.configs if study.is_part else None)
         plan.write(folder)
@@ -98,7 +100,16 @@ def _executor(study: Study) -> Executor:
     if settings.executor == "dask":
         return Dask(study.folder, settings.scheduler)
     workers = settings.jobs if study.workers is None else study.workers
-    return local_executor(configs, workers, configs[0].settings.threads)
+    return local_executor(configs, workers, configs[0].settings.threads or _stored_threads(study))
+
+
+def _stored_threads(study: Study) -> int | None:
+    """Returns the thread count that the study's results so far were trained with, if any."""
+    record = None if study.anew else study_record.StudyRecord.read(study.folder)
+    for point in record.points if record else ():
+        if config := ResultFolder(study.folder / point.path).read_config():
+            return config["settings"].get("threads")
+    return None
 
 
 def _run(

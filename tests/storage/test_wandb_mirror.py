@@ -40,3 +40,12 @@ def test_seeds_that_have_finished_are_mirrored_too(folder, monkeypatch):
     train(folder, seeds=(0,), max_steps=100)
     train(folder, max_steps=100, wandb=True)
     assert {name: run.log.call_count for name, run in runs.items()} == {"seed_0": 2, "seed_1": 2}
+
+
+def test_a_finished_folder_goes_to_the_project_that_this_launch_names(folder, monkeypatch):
+    init = mock.Mock(return_value=mock.Mock(resumed=False))
+    monkeypatch.setattr(wandb, "init", init)
+    train(folder, max_steps=10)
+    train(folder, max_steps=10, wandb=True, wandb_project="mine", exp="a note")
+    sent = [(call.kwargs["project"], call.kwargs["notes"]) for call in init.call_args_list]
+    assert sent == [("mine", "a note")] * 2

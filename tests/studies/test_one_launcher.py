@@ -19,6 +19,8 @@ from jaxrl.launch.layout import WORKER_BYTES
 from jaxrl.launch.train import launch
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.run_files import RunFiles
+from jaxrl.studies import running
+from jaxrl.studies.study import load_study
 from jaxrl.system.machine import this_machine
 from tests.compiler import ON_GPU
 from tests.studies.test_running import TAUS, point, train_here
@@ -44,6 +46,27 @@ def test_a_running_train_locks_its_seeds_and_keeps_a_second_one_out(folder):
     process.terminate()
     finish(process, 128 + signal.SIGTERM)
     assert not ResultFolder(folder).run(0).is_locked()
+
+
+def test_a_study_stays_out_of_a_point_that_train_is_extending(folder):
+    jaxrl.run_study(TINY, save_dir=folder, max_steps=10)
+    (config,) = folder.glob("*/*/config.json")
+
+    def try_the_study(_):
+        before = config.read_bytes()
+        with pytest.raises(UserError, match="already training"):
+            jaxrl.run_study(TINY, save_dir=folder, max_steps=10, seeds=(7,))
+        unchanged.append(config.read_bytes() == before)
+
+    unchanged = []
+    launch(load_config(TINY, {"save_dir": config.parent, "max_steps": 11}), try_the_study)
+    assert set(unchanged) == {True}
+
+
+def test_a_study_goes_on_with_the_threads_that_it_recorded(folder):
+    jaxrl.run_study(TINY, save_dir=folder, max_steps=0, workers=1, threads=2)
+    study = load_study(TINY, {"save_dir": folder, "threads": None})
+    assert running._executor(study).threads == 2
 
 
 def test_a_job_may_lock_more_seeds_than_it_could_open_files(folder, monkeypatch):

@@ -219,6 +219,12 @@ def test_a_callback_that_raises_loses_nothing_and_gets_its_row_again(folder, pla
     assert_same_outcome(folder, plain[300], seeds=[1])
 
 
+def test_seeds_that_stopped_apart_are_refused_as_an_origin_with_a_way_out(tmp_path):
+    train(tmp_path / "a", callbacks=stopping(50), max_steps=100)
+    with pytest.raises(UserError, match="A callback has stopped the seeds"):
+        train(tmp_path / "b", init_from=tmp_path / "a")
+
+
 def test_offline_runs_stop_too(folder, dataset):
     results = train_offline(folder, dataset, callbacks=stopping(50), max_steps=100)
     assert [run.step for run in results.runs.values()] == [50, 100]

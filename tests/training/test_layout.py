@@ -68,6 +68,12 @@ def test_default_networks_share_a_stack_if_no_slot_or_core_stays_idle(planned, c
     assert width(planned(TWO_CORES, num_seeds=count)) == expected
 
 
+def test_jobs_that_share_a_gpu_must_fit_in_that_one(planned):
+    flags = {"num_seeds": 4, "workers": 4, "vmap_width": 1}
+    assert planned(TWO_GPUS, **flags, **rows(0.6)).at_once == 2
+    assert planned(TWO_GPUS, **flags, **rows(0.4)).at_once == 4
+
+
 def test_no_core_is_left_without_a_run_for_the_sake_of_a_stack(planned):
     assert width(planned(Machine(4, 16 * GIB), num_seeds=6)) == 1
 
