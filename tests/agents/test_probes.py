@@ -113,7 +113,9 @@ def test_critics_learn_the_values(folder, algo, kind, values):
 
 
 def test_actors_learn_the_best_action_for_each_observation(folder, algo):
-    for policies in learned_policies(folder, algo, "aim")[1]:
+    # A faster actor follows a jump in CrossQ's values to the bound, for hundreds of steps.
+    slower = {"actor_lr": 3e-4} if algo == "crossq" else {}
+    for policies in learned_policies(folder, algo, "aim", **slower)[1]:
         actions = np.median([policy(OBSERVATIONS) for policy in policies], 0)
         np.testing.assert_allclose(actions, [[1], [3]], atol=0.2)
 
