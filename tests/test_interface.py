@@ -11,7 +11,7 @@ import json
 import re
 
 from jaxrl import cli, command_settings
-from jaxrl.config import packaged_configs
+from jaxrl.config import changed_defaults, packaged_configs
 from jaxrl.settings import Settings
 from tests.support import ROOT
 
@@ -62,12 +62,25 @@ def offered():
     return found
 
 
+def is_listed_as_changed(owner, entry):
+    """A default may change if the table has its earlier value, which old folders then keep."""
+    entry = re.sub(r"^\d+:", "", entry)
+    return any(
+        owner.endswith(x.owner) and entry == described(x.key, x.before)
+        for x in changed_defaults.CHANGES
+    )
+
+
 def test_all_that_was_released_is_still_offered():
     now, released = offered(), json.loads(RELEASED.read_text())
     assert "1:seed=None" in released["jaxrl.load_policy"]
-    lost = [
-        f"{k}: {x}" for k, entries in released.items() for x in entries if x not in now.get(k, ())
-    ]
+    lost = []
+    for owner, entries in released.items():
+        for entry in set(entries) - set(now.get(owner, ())):
+            place = entry.partition("=")[0] + "="
+            is_in_place = any(x.startswith(place) for x in now.get(owner, ()))
+            if not (is_in_place and is_listed_as_changed(owner, entry)):
+                lost.append(f"{owner}: {entry}")
     assert lost == []
 
 

@@ -9,6 +9,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxrl.config.changed_defaults import NewDefault
 from jaxrl.config.flag_types import MAX_COUNTER
 from jaxrl.config.settings import DEFAULT_ENV, Settings, fields_for, mode_of
 from jaxrl.config.sweeps import Sweep, parsed, sweeps_in
@@ -49,6 +50,7 @@ class Config(NamedTuple):
     algo: str
     hyperparameters: dict[str, Any]  # not checked yet: only the agent's class knows them
     settings: Settings
+    chosen: frozenset[str] = frozenset()  # the keys whose values were given, and are no defaults
 
     @property
     def script_classes(self) -> list[str]:
@@ -70,6 +72,7 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
     algo = values.pop("algo", None)
     if not isinstance(algo, str):
         raise UserError("The config must set algo to a name such as 'sac', or to 'module:Class'.")
+    chosen = frozenset(key for key, value in values.items() if not isinstance(value, NewDefault))
     flags = {name: values.pop(name) for name in SETTING_NAMES if name in values}
     if "callbacks" in flags:  # an override may have added one by its kind alone
         flags["callbacks"] = _callbacks_by_name(flags["callbacks"])
@@ -82,7 +85,7 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
         )
     if settings.replay_buffer_size < settings.num_envs:
         raise UserError("replay_buffer_size must be at least num_envs.")
-    return Config(algo, values, settings)
+    return Config(algo, values, settings, chosen)
 
 
 def read_config(source: ConfigSource, **overrides: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from jaxrl.config.changed_defaults import first_defaults
 from jaxrl.config.flag_types import (
     COLUMNS_HELP,
     Columns,
@@ -343,4 +344,4 @@ def fields_for(mode: Mode) -> list[dataclasses.Field[Any]]:
 def stored_settings(stored: Mapping[str, Any]) -> Settings:
     """Checks the settings of a config.json, and ignores those that a later release has added."""
     known = {name: x for name, x in stored.items() if name in Settings.__dataclass_fields__}
-    return checked(Settings, known, "setting")
+    return checked(Settings, first_defaults(Settings) | known, "setting")

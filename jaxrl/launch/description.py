@@ -1,7 +1,7 @@
 """An experiment's description, as config.json holds it, and how two of them are compared.
 
-A folder may be older than a setting, a hyperparameter or an intervention's option. It then had the
-default, so a value that is missing counts as that.
+A folder may be older than a setting, a hyperparameter or an intervention's option. A value that is
+missing counts as the first default that its field had.
 """
 
 import dataclasses
@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from jaxrl.config.changed_defaults import first_defaults
 from jaxrl.errors import UserError
 
 
@@ -23,9 +24,13 @@ def as_json(content: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def defaults_of(*classes: type) -> dict[str, Any]:
-    """Returns the defaults of these dataclasses' fields, as JSON would hold them."""
-    fields = (field for cls in classes for field in dataclasses.fields(cls))
-    return as_json({x.name: x.default for x in fields if x.default is not dataclasses.MISSING})
+    """Returns the first defaults of these dataclasses' fields, as JSON would hold them."""
+    defaults: dict[str, Any] = {}
+    for cls in classes:
+        fields = dataclasses.fields(cls)
+        defaults |= {x.name: x.default for x in fields if x.default is not dataclasses.MISSING}
+        defaults |= first_defaults(cls)
+    return as_json(defaults)
 
 
 def departures(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from jaxrl.agents import Agent, agent_class, make_agent
 from jaxrl.buffers.own_sampler import description_of
 from jaxrl.callbacks.makers import callback_makers
 from jaxrl.config import SETTING_NAMES, Config, task_of
+from jaxrl.config.changed_defaults import EDITION
 from jaxrl.config.settings import Settings, fields_for, mode_of
 from jaxrl.envs import EnvMaker
 from jaxrl.errors import UserError, unknown_name
@@ -58,7 +59,7 @@ class Experiment:
 
         It reuses the environment and the data of `like`, if that has the same `inputs_of`.
         """
-        algo, hyperparameters, settings = config
+        algo, hyperparameters, settings, _ = config
         known = [field.name for field in dataclasses.fields(agent_class(algo))]
         for name in hyperparameters:
             if name not in known:
@@ -95,7 +96,7 @@ class Experiment:
     def identity(self) -> dict[str, Any]:
         """Returns all that the outcome depends on, except the seeds, the layout and the length.
 
-        Defaults are left out, so that the identity stays the same when a release adds a setting.
+        First defaults are left out, so the identity stays the same when a release adds a setting.
         """
         fixed = departures(self._outcome_depends_on(self._description()), self._defaults())
         for name, options in fixed.pop("interventions", {}).items():
@@ -196,7 +197,8 @@ class Experiment:
         self, stored: Mapping[str, Any] | None, launch: Mapping[str, Any], training: Sequence[int]
     ) -> dict[str, Any]:
         """Returns the new config.json, from the old, the launch's provenance and its seeds."""
-        first = stored or {"id": uuid.uuid4().hex[:8], **launch, "seeds": []}
+        new = {"id": uuid.uuid4().hex[:8], **launch, "defaults_edition": EDITION, "seeds": []}
+        first = stored or new
         return {
             **first,
             **self._description(),

@@ -10,6 +10,7 @@ from jaxrl.errors import UserError, name_seeds
 from jaxrl.launch.executors import Executor, config_for, local_executor, planning_for
 from jaxrl.launch.experiment import Experiment, folder_for
 from jaxrl.launch.job_plan import Ended, JobPlan
+from jaxrl.launch.kept_defaults import with_kept_defaults
 from jaxrl.launch.layout import Site
 from jaxrl.launch.planning import LaunchPlan, Target, make_plan, settle, width_for
 from jaxrl.launch.resumption import unfinished_runs
@@ -50,6 +51,7 @@ def launch(config: Config, observer: Reporter | None = None) -> Results:
     executor = local_executor([config], settings.workers, threads)
     config = config_for(executor, config)
     with planning_for(executor):
+        config, kept = with_kept_defaults(config, [stored] if stored else [])
         experiment = Experiment.create(config)
         # A new folder is checked for before it is made, so that a refusal leaves none behind.
         target = None if folder.path.exists() else _settled(experiment, None, executor.site)
@@ -63,6 +65,8 @@ def launch(config: Config, observer: Reporter | None = None) -> Results:
         # Unlike a study, this launch is refused as a whole if one seed cannot be continued.
         runs = unfinished_runs(target.experiment)
         _note_resumed(runs)
+        for text in kept if runs else []:
+            note(text)
         target.pending = {run.seed: run for run in runs}
         with planning_for(executor):
             plan = make_plan([target], executor.site)

@@ -1,20 +1,26 @@
 """Checks a study's points, gives each its folder, and has the launcher plan their jobs."""
 
+import contextlib
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxrl.config.changed_defaults import EDITION, edition_of
 from jaxrl.errors import UserError
 from jaxrl.launch import planning
 from jaxrl.launch.experiment import Experiment
 from jaxrl.launch.inputs import inputs_of
+from jaxrl.launch.kept_defaults import with_kept_defaults
 from jaxrl.launch.layout import Site
 from jaxrl.launch.planning import LaunchPlan, Target
 from jaxrl.launch.sharing import grouped
+from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.studies.expansion import Point
 from jaxrl.studies.placement import place
 from jaxrl.studies.study import Study
+from jaxrl.system.console import note
 
 # The launcher holds datasets for local workers up to this count and this share of the free memory.
 MOST_HELD_DATASETS, HELD_SHARE = 64, 0.25
@@ -35,12 +41,14 @@ def make_plan(study: Study, site: Site) -> StudyPlan:
 
     Results that are to begin anew are treated as if they had been moved aside already.
     """
-    folder, anew, experiments = study.folder, study.anew, _checked(study.points, site)
+    folder, anew = study.folder, study.anew
     before = None if anew and not study.is_part else StudyRecord.read(folder)
+    points = _with_kept_defaults(study.points, before or StudyRecord(), folder)
+    experiments = _checked(points, site)
     identities = [experiment.identity() for experiment in experiments]
-    records, record = place(study.points, identities, before or StudyRecord(), folder, by_name=anew)
+    records, record = place(points, identities, before or StudyRecord(), folder, by_name=anew)
     targets = []
-    for point, experiment, placed in zip(study.points, experiments, records, strict=True):
+    for point, experiment, placed in zip(points, experiments, records, strict=True):
         seeds = experiment.settings.all_seeds
         experiment = experiment.with_settings(
             save_dir=str(folder / placed.path), start_from_scratch=False
@@ -52,6 +60,27 @@ def make_plan(study: Study, site: Site) -> StudyPlan:
         targets.append(Target(point.name, experiment, stored, dict.fromkeys(pending)))
     planning.settle(targets, site)
     return StudyPlan(record, planning.make_plan(targets, site))
+
+
+def _with_kept_defaults(points: Sequence[Point], before: StudyRecord, folder: Path) -> list[Point]:
+    """Returns the points with the defaults that the study's earlier folders began with."""
+    older = []
+    for old in before.points:
+        with contextlib.suppress(UserError):  # damage is reported if this launch needs the folder
+            stored = ResultFolder(folder / old.path).existing_config()
+            if edition_of(stored) < EDITION:
+                older.append(stored)
+    kept, notes = [], []
+    for point in points:
+        try:
+            config, texts = with_kept_defaults(point.config, older)
+        except UserError as error:
+            raise UserError(f"In {point.name}: {error}") from error
+        kept.append(dataclasses.replace(point, config=config))
+        notes += texts
+    for text in dict.fromkeys(notes):
+        note(text)
+    return kept
 
 
 def _checked(points: Sequence[Point], site: Site) -> list[Experiment]:
