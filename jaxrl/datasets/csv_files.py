@@ -1,10 +1,10 @@
 """Reads CSV files with a header, as programs and spreadsheets write them."""
 
 import codecs
-import csv
+import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -23,13 +23,9 @@ from jaxrl.datasets.table import (
     require_room,
     unused_note,
 )
+from jaxrl.system import delimited
 
-DELIMITERS = ",;\t|"
-LINES_ABOVE_THE_HEADER = 100
 CELLS_AT_ONCE = 500_000
-_LONGEST_HEADER = 10_000_000
-_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class _Header(NamedTuple):
@@ -66,16 +62,13 @@ def read_csv(name: str, path: Path, named: OwnNames) -> Table:
 def _find_header(name: str, file: TextIO, named: OwnNames) -> _Header:
     """Returns the first line that names observations, actions and rewards."""
     nearest = _Header(0, "", [], {})
-    for number in range(1, LINES_ABOVE_THE_HEADER + 2):
-        line = file.readline(_LONGEST_HEADER).replace("\0", "")
-        for delimiter in filter(line.__contains__, DELIMITERS):
-            titles = [x.strip() for x in next(csv.reader([line], delimiter=delimiter))]
-            header = _Header(number, delimiter, titles, _positions_with(named, titles))
-            if all(column in header.positions for column in REQUIRED):
-                require_own_names(name, named, titles)
-                _require_unambiguous(name, header, named)
-                return header
-            nearest = max(nearest, header, key=lambda x: len(x.positions))
+    for line in delimited.possible_headers(file):
+        header = _Header(*line, _positions_with(named, line.titles))
+        if all(column in header.positions for column in REQUIRED):
+            require_own_names(name, named, header.titles)
+            _require_unambiguous(name, header, named)
+            return header
+        nearest = max(nearest, header, key=lambda x: len(x.positions))
     if nearest.positions:
         require_own_names(name, named, nearest.titles)
         require_columns(name, nearest.positions, nearest.titles)
@@ -160,8 +153,9 @@ def _read_rows(
         for column, at in header.positions.items()
     }
     lines, count = np.empty(most, int), 0
-    numbers, episode_ids = _Numbers(name, header.delimiter), dict[str, int]()
-    rows = _rows(name, file, header)
+    refuse = functools.partial(refusal, name)
+    numbers, episode_ids = delimited.Numbers(header.delimiter, refuse), dict[str, int]()
+    rows = delimited.rows_below(delimited.Header(*header[:3]), file, refuse)
     while chunk := list(itertools.islice(rows, CELLS_AT_ONCE // len(header.titles) + 1)):
         at_lines, records = zip(*chunk, strict=True)
         cells = list(zip(*records, strict=False))  # rows may differ in trailing empty cells
@@ -182,63 +176,3 @@ def _read_rows(
                     columns[column][span, index] = values
     numbers.require_one_meaning()
     return {column: values[:count] for column, values in columns.items()}, lines[:count]
-
-
-def _rows(name: str, file: TextIO, header: _Header) -> Iterator[tuple[int, list[str]]]:
-    """Yields the line number and the cells of each row that is not blank."""
-    width = max(at for at, title in enumerate(header.titles) if title) + 1
-    reader = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
-    for line, cells in enumerate(reader, start=header.line + 1):
-        if header.line + reader.line_num > line:
-            raise refusal(name, f"a quotation mark in line {line} is not closed in that line")
-        if not any(map(str.strip, cells)):
-            continue
-        if len(cells) < width or any(map(str.strip, cells[width:])):
-            cause = "is the file cut short?" if len(cells) < width else "is a comma a decimal mark?"
-            problem = f"line {line} has {len(cells)} cells, but the header has {width} ({cause})"
-            raise refusal(name, problem)
-        yield line, cells
-
-
-class _Numbers:
-    """Reads cells with either decimal mark, and refuses a file in which the mark is in doubt."""
-
-    def __init__(self, name: str, delimiter: str) -> None:
-        self._name = name
-        self._usual_mark = {";": ",", ",": "."}.get(delimiter, ".")
-        self._examples: dict[str, str] = {}  # for each mark, where it was first seen
-        self._certain: set[str] = set()  # the marks seen in a place that rules out thousands
-
-    def read(self, cells: Sequence[str], title: str, lines: Sequence[int]) -> np.ndarray:
-        text = "\0".join(cells)
-        for mark in ".,":
-            if mark in text and mark not in self._certain:
-                marked = [i for i, cell in enumerate(cells) if mark in cell]
-                example = f"{cells[marked[0]]!r} in line {lines[marked[0]]}"
-                self._examples.setdefault(mark, example)
-                if not all(_COULD_BE_THOUSANDS.fullmatch(cells[i].strip()) for i in marked):
-                    self._certain.add(mark)
-        respelt = text.replace(",", ".").replace("\N{MINUS SIGN}", "-").split("\0")
-        try:
-            return np.array(respelt if len(respelt) == len(cells) else cells, float)
-        except ValueError:
-            return np.array([self._one(x, title, at) for x, at in zip(cells, lines, strict=True)])
-
-    def require_one_meaning(self) -> None:
-        marks, examples = set(self._examples), " and ".join(self._examples.values())
-        if len(marks) > 1 or marks - self._certain - {self._usual_mark}:
-            raise refusal(
-                self._name,
-                f"it is unclear whether the mark in {examples} parts decimals or thousands. Save "
-                "the numbers with one decimal mark, and no thousands separator",
-            )
-
-    def _one(self, cell: str, title: str, line: int) -> float:
-        word = cell.strip().lower().replace(",", ".").replace("\N{MINUS SIGN}", "-")
-        try:
-            return _WORDS[word] if word in _WORDS else float(word)
-        except ValueError:
-            found = f"{cell[:40]!r}, and not a plain number" if word else "empty"
-            is_vector = word.startswith("[")
-            remedy = ". Give each value of a vector a column of its own" if is_vector else ""
-            raise refusal(self._name, f"{title!r} in line {line} is {found}{remedy}") from None
