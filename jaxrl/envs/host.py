@@ -41,6 +41,7 @@ class HostEnv:
         self._adapter = adapter
         self._encode = adapter.spec.observation_format.encode_one
         self._action_repeat = action_repeat
+        self._repeats_left = range(action_repeat - 1, -1, -1)
         self._time_limit = time_limit or math.inf
         self._elapsed = 0
         limit = min(self._time_limit, adapter.time_limit or math.inf)
@@ -75,8 +76,9 @@ class HostEnv:
         """
         scaled = self.spec.to_env_units(action)
         total = 0.0
-        for _ in range(self._action_repeat):
-            raw, reward, terminated, truncated = self._adapter.step(scaled)
+        for repeats_left in self._repeats_left:
+            given = scaled.copy() if repeats_left else scaled  # the environment may write into it
+            raw, reward, terminated, truncated = self._adapter.step(given)
             total += reward
             self._elapsed += 1
             done = terminated or truncated or self._elapsed >= self._time_limit
