@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl.agents import Agent
 from jaxrl.datasets.dataset import normalized_score
+from jaxrl.envs.success import SUCCESS_METRICS
 from jaxrl.networks import State
 from jaxrl.plasticity.measures import overestimation
 from jaxrl.training.tally import QUANTITIES, statistics_row
@@ -81,11 +82,14 @@ def row_of(agent: Agent, episodes: Sequence[Played]) -> Row:
 
 
 def own_metrics(by_episode: Sequence[Mapping[str, float]]) -> Row:
-    """Averages each of an environment's own metrics over the episodes in which it is not NaN."""
+    """Averages each of an environment's own metrics over the episodes in which it is not NaN.
+
+    An episode that lacks a flag of success has failed, since some tasks give it only when true.
+    """
     row: Row = {}
     for name in sorted({name for metrics in by_episode for name in metrics}):
-        given = [x[name] for x in by_episode if not math.isnan(x.get(name, math.nan))]
-        if given:
+        values = [x.get(name, 0.0 if name in SUCCESS_METRICS else math.nan) for x in by_episode]
+        if given := [x for x in values if not math.isnan(x)]:
             row[f"env/{name}"] = float(np.mean(given))
     return row
 
