@@ -7,12 +7,13 @@ import ast
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import math
 import os
 import re
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -32,6 +33,7 @@ __all__ = [
 ]
 
 T = TypeVar("T")
+MOST_NESTING = 32  # levels of dicts and lists in one value
 
 
 def such_that(holds: Callable[[Any], bool], requirement: str) -> pydantic.AfterValidator:
@@ -118,11 +120,36 @@ def checked_values(cls: type, values: Mapping[str, Any], kind: str) -> dict[str,
     annotations = typing.get_type_hints(cls, include_extras=True)
     defaults = {field.name: field.default for field in dataclasses.fields(cls)}
     for name, value in values.items():
+        require_shallow(name, value)
         if name not in defaults:
             raise unknown_name(kind, name, defaults)
         if isinstance(value, str) and value == "" and defaults[name] is None:
             raise UserError(f"{name} cannot be empty. Give it a value, or leave it out.")
     return {name: _convert(name, value, annotations[name]) for name, value in values.items()}
+
+
+def require_shallow(name: str, value: Any) -> None:
+    """Refuses a value, or its text, that is nested too deeply to copy, compare or record."""
+    if isinstance(value, str):
+        steps = (1 if x in "([{" else -1 for x in re.findall(r"[][(){}]", value))
+        is_too_deep = any(depth > MOST_NESTING for depth in itertools.accumulate(steps))
+    else:
+        level = [value]
+        for _ in range(MOST_NESTING):
+            # By identity, or a list that holds itself twice would double each level.
+            level = list({id(inner): inner for x in level for inner in _members(x)}.values())
+        is_too_deep = any(isinstance(x, dict | list | tuple) for x in level)
+    if is_too_deep or name.count(".") > MOST_NESTING:
+        raise UserError(
+            f"{name.partition('.')[0]} contains itself, or is nested more than {MOST_NESTING} "
+            "levels deep. Flatten it, or give the name of a file that holds it."
+        )
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, list | tuple):
+        return value
+    return value.values() if isinstance(value, Mapping) else ()
 
 
 @functools.cache

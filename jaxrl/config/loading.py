@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from jaxrl.config.changed_defaults import NewDefault
 from jaxrl.config.flag_types import MAX_COUNTER
+from jaxrl.config.replay_ratio import with_whole_ratio
 from jaxrl.config.settings import DEFAULT_ENV, Settings, fields_for, mode_of
 from jaxrl.config.sweeps import Sweep, parsed, sweeps_in
 from jaxrl.errors import UserError, describe, unknown_name
-from jaxrl.fields import checked_values
+from jaxrl.fields import checked_values, require_shallow
 from jaxrl.streams import MAX_SEED
 from jaxrl.system.files import user_path
 from jaxrl.system.plugins import reference_to, references_in, run_config_file
@@ -76,7 +77,7 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
     flags = {name: values.pop(name) for name in SETTING_NAMES if name in values}
     if "callbacks" in flags:  # an override may have added one by its kind alone
         flags["callbacks"] = _callbacks_by_name(flags["callbacks"])
-    settings = _settings(checked_values(Settings, flags, "setting"))
+    settings = _settings(checked_values(Settings, with_whole_ratio(flags), "setting"))
     if settings.seed + settings.num_seeds - 1 > MAX_SEED:
         raise UserError(f"seed + num_seeds goes past the largest seed, {MAX_SEED}.")
     if max(settings.most_updates, settings.max_steps * settings.num_envs) > MAX_COUNTER:
@@ -107,6 +108,8 @@ def read_config(source: ConfigSource, **overrides: Any) -> dict[str, Any]:
 def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the config's keys with the overrides applied, and checks no value."""
     values = _as_dict(source) if hasattr(source, "keys") else _read_file(_find_file(source))
+    for key, value in (*values.items(), *overrides.items()):
+        require_shallow(key, value)
     values, overrides = _with_one_seed_form(values), _with_one_seed_form(dict(overrides))
     if "seed" in overrides or "num_seeds" in overrides:
         values.pop("seeds", None)

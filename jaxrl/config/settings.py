@@ -140,7 +140,11 @@ class Settings:
         only="online",
     )
     updates_per_step: Count = flag(
-        1, "updates after each step, which is the replay ratio", fixed=True, only="online"
+        1,
+        "updates after each step, which is the replay ratio. A fraction such as 0.25 or 1/3 sets "
+        "steps_per_epoch and updates_per_epoch",
+        fixed=True,
+        only="online",
     )
     steps_per_epoch: Count = flag(
         1, "steps to collect before each round of updates", fixed=True, only="online"

@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any
 
 from jaxrl.errors import UserError
+from jaxrl.fields import require_shallow
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +80,9 @@ def variants(**named: Mapping[str, Any]) -> Sweep:
     """
     if not named or not all(hasattr(keys, "keys") for keys in named.values()):
         raise UserError('variants takes named dicts, as in variants(td3=dict(algo="td3")).')
+    for keys in named.values():
+        for key, value in dict(keys).items():
+            require_shallow(str(key), value)
     return Sweep("variants", tuple(map(dict, named.values())), tuple(named))
 
 
@@ -147,6 +151,8 @@ def _listed(kind: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
         raise UserError(f"{kind} takes its values one by one: {kind}(1, 2), or {kind}(*values).")
     if any(isinstance(value, Sweep) for value in values):
         raise UserError(f"{kind} cannot hold another sweep. Use variants for that.")
+    for value in values:
+        require_shallow(f"A value of {kind}", value)
     return values
 
 
