@@ -42,6 +42,10 @@ NAMES = {
     "jaxrl.agents.DDPGLearner": "jaxrl.compat.learners",
     "jaxrl.agents.SACLearner": "jaxrl.compat.learners",
     "jaxrl.datasets.ParallelReplayBuffer": "jaxrl.compat.replay_buffer",
+    # These have left a module that is still there.
+    "jaxrl.launch.clusters.Slurm": "jaxrl.launch.slurm",
+    "jaxrl.launch.executors.Dask": "jaxrl.launch.clusters",
+    "jaxrl.launch.executors.Slurm": "jaxrl.launch.slurm",
 }
 
 
