@@ -162,6 +162,20 @@ class ReportSettings:
         "report Expected Online Performance also for methods that are not draws of a random "
         "search, by treating them as one search",
     )
+    axis: Literal["agent", "simulator"] | None = flag(
+        None,
+        "which steps --step and the curves count: agent, as jaxrl logs them, or simulator, which "
+        "multiplies them by action_repeat and num_envs. By default agent, but simulator beside a "
+        "table of results",
+    )
+    tasks: tuple[str, ...] = flag(
+        (), "the tasks to report, as in cheetah-run,walker-walk; or common, for those all share"
+    )
+    ignore: tuple[str, ...] = flag(
+        (),
+        "settings in which runs may differ and still count as on the same task, as in "
+        "env_kwargs,dataset",
+    )
 
 
 @dataclasses.dataclass(frozen=True)
