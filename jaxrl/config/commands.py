@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Annotated, Literal
 
+from jaxrl.config.flag_types import LAYOUT_HELP, Layout
 from jaxrl.config.settings import COLUMNS_HELP, Columns, Scores, Seed, Seeds, Steps, flag
 from jaxrl.fields import Count, CountOrZero, Finite, Fraction, Kwargs, NonNegative, such_that
 
@@ -59,6 +60,7 @@ class InspectSettings(EnvFlags):
         None, "check the dataset against this environment's spaces and time limit"
     )
     columns: Columns | None = flag(None, COLUMNS_HELP)
+    layout: Layout = flag("detect", LAYOUT_HELP)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -25,6 +25,11 @@ COLUMNS_HELP = (
     "a dataset's own names for its columns, as in "
     "\"{'observations': ['level', 'goal'], 'actions': 'pump'}\""
 )
+Layout = Literal["detect", "plain", "valids", "late_actions", "autoreset", "goal_flags"]
+LAYOUT_HELP = (
+    "how a dataset's rows are laid out: detect, plain (a step in each row), valids, late_actions, "
+    "autoreset or goal_flags; see docs/datasets.md"
+)
 Mode = Literal["online", "offline", "regression"]
 
 

@@ -7,7 +7,9 @@ from typing import Any, Literal
 from jaxrl.config.changed_defaults import first_defaults
 from jaxrl.config.flag_types import (
     COLUMNS_HELP,
+    LAYOUT_HELP,
     Columns,
+    Layout,
     Mode,
     Scores,
     Seed,
@@ -57,10 +59,19 @@ class Settings:
 
     dataset: str | None = flag(
         None,
-        "the data to learn from: an HDF5, npz or CSV file, or a Minari id or folder",
+        "the data to learn from: an HDF5, npz or CSV file, a folder of npz episodes, or a "
+        "Minari id or folder",
         only="offline",
     )
     columns: Columns | None = flag(None, COLUMNS_HELP, only=_WITH_ENV)
+    layout: Layout = flag("detect", LAYOUT_HELP, fixed=True, only=_WITH_ENV)
+    dataset_env: bool = flag(
+        True,
+        "if env_name is a Minari dataset's evaluation environment, make it with the arguments and "
+        "the time limit that the dataset stores",
+        fixed=True,
+        only="offline",
+    )
     validation_fraction: Fraction | None = flag(
         None,
         "the share of episodes to hold out for validation. By default it is 0.1, or 0 with an "

@@ -16,7 +16,7 @@ _INPUTS = (
     *("env_name", "env_kwargs", "action_repeat", "max_episode_steps", "prefill", "dataset"),
     *("n_trajectories", "data_seed", "validation_fraction", "validation_dataset"),
     *("normalize_observations", "family", "inputs", "test_fraction", "eval_env_kwargs"),
-    "columns",
+    *("columns", "layout", "dataset_env"),
 )
 
 
