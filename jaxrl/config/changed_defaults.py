@@ -24,7 +24,11 @@ class Change(NamedTuple):
     reason: str  # a sentence for users of older folders; "" if the change needs no note
 
 
-CHANGES: tuple[Change, ...] = ()
+CHANGES = (
+    # The dataset's reader gives the notes for these two, where a file is affected.
+    Change("Settings", "layout", "plain", 2, ""),
+    Change("Settings", "dataset_env", False, 2, ""),
+)
 
 
 class NewDefault(str):
