@@ -85,17 +85,20 @@ class SharedStdActor(nn.Module):
     Attributes:
         trunk: The hidden layers.
         action_dim: The number of action dimensions.
+        min_log_std: The lower bound on the log standard deviation. The upper bound is 2.
     """
 
     trunk: Trunk
     action_dim: int
+    min_log_std: float = LOG_STD_MIN
 
     @nn.compact
     def __call__(self, observations: Array) -> Normal:
         features = self.trunk(observations)
         mean = jnp.tanh(dense(self.action_dim, "mean", QUIET_GAIN)(features))
         log_std = self.param("log_std", nn.initializers.zeros, (self.action_dim,))
-        return Normal(mean, jnp.broadcast_to(log_std.clip(LOG_STD_MIN, LOG_STD_MAX), mean.shape))
+        log_std = log_std.clip(self.min_log_std, LOG_STD_MAX)
+        return Normal(mean, jnp.broadcast_to(log_std, mean.shape))
 
 
 class ActionScores(nn.Module):
