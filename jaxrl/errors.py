@@ -1,7 +1,11 @@
 """Errors that are the user's to fix, and helpers for wording messages."""
 
 import difflib
+import os
+import sysconfig
+import traceback
 from collections.abc import Iterable
+from pathlib import PurePath
 
 
 class UserError(Exception):
@@ -30,9 +34,47 @@ def unknown_name(kind: str, name: str, known: Iterable[str], hint: str = "") -> 
     return UserError(f"Unknown {kind} {name!r}. {remedy}")
 
 
-def describe(error: BaseException) -> str:
-    """Formats an exception as `Type: message`."""
-    return f"{type(error).__name__}: {error}"
+def is_environment(given: object) -> bool:
+    """Returns whether `given` is an environment itself, and not its class or its factory."""
+    return hasattr(given, "reset") and hasattr(given, "step") and not callable(given)
+
+
+def not_a_maker(given: str) -> UserError:
+    """Returns the error for an environment that was given in place of a way to make one."""
+    return UserError(
+        f"{given} is an environment that has been made already, but each seed needs one of its "
+        "own. Give its id, its class, or a function that makes a new one at each call."
+    )
+
+
+def describe(error: BaseException, always_locate: bool = False) -> str:
+    """Formats an exception as `Type: message (file, line 3: code)`.
+
+    The place is the innermost line of the user's own code, and is always on the first line. If no
+    such code ran, the line that raised is given only for an error without a message.
+
+    Args:
+        error: An exception that was caught.
+        always_locate: Whether to give the line that raised in any case.
+    """
+    message = str(error).strip()
+    first, newline, rest = message.partition("\n")
+    text = f"{type(error).__name__}: {first}" if message else type(error).__name__
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.line]
+    places = [frame for frame in frames if not _is_library(frame.filename)]
+    if not places and (always_locate or not message):
+        places = frames
+    if places:
+        text += f" ({places[-1].filename}, line {places[-1].lineno}: {places[-1].line})"
+    return text + newline + rest
+
+
+def _is_library(filename: str) -> bool:
+    """Returns whether a file belongs to jaxrl, to Python or to an installed package."""
+    path = PurePath(filename)
+    homes = os.path.dirname(__file__), sysconfig.get_path("stdlib")
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return is_installed or any(map(path.is_relative_to, homes))
 
 
 def plural(count: int, noun: str) -> str:
