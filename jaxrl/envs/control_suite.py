@@ -50,14 +50,21 @@ def load(name: str, **task_kwargs: Any) -> Any:
     return env
 
 
+def _generators(env: Any) -> list[np.random.RandomState]:
+    """Returns the generator of a suite task, that of a composer environment, or both."""
+    found = getattr(getattr(env, "task", None), "random", None), getattr(env, "random_state", None)
+    return [generator for generator in found if hasattr(generator, "seed")]
+
+
 class ControlAdapter:
-    """The `Adapter` of a `dm_control.rl.control.Environment`."""
+    """The `Adapter` of a dm_control environment, from `rl.control` or from `composer`."""
 
     def __init__(self, env: Any) -> None:
-        if not hasattr(getattr(env, "task", None), "random"):
+        if not _generators(env):
             raise UserError(
-                "Episodes of a dm_control environment are seeded through env.task.random, which "
-                f"this {type(env).__name__} lacks. Wrap it as a gymnasium.Env with reset(seed=...)."
+                "Episodes of a dm_control environment are seeded through env.task.random or "
+                f"env.random_state, which this {type(env).__name__} lacks. Wrap it as a "
+                "gymnasium.Env with reset(seed=...)."
             )
         self._env = env
         observations, actions = env.observation_spec(), env.action_spec()
@@ -65,13 +72,14 @@ class ControlAdapter:
             parts = tuple(ObservationPart((key,), x.shape) for key, x in observations.items())
         else:
             parts = (ObservationPart((), observations.shape),)
-        low = np.broadcast_to(actions.minimum, actions.shape)
-        self.spec = Spec.create(parts, low, actions.maximum)
+        low = np.broadcast_to(getattr(actions, "minimum", -np.inf), actions.shape)
+        self.spec = Spec.create(parts, low, getattr(actions, "maximum", np.inf))
         steps = getattr(env, "_step_limit", math.inf)
         self.time_limit = math.ceil(steps) if math.isfinite(steps) else None
 
     def reset(self, seed: int) -> Any:
-        self._env.task.random.seed(seed)
+        for number, generator in enumerate(_generators(self._env)):
+            generator.seed([seed, number] if number else seed)
         return self._env.reset().observation
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool]:

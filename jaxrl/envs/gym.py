@@ -6,17 +6,45 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from jaxrl.envs.old_gym import refuse_old_spaces
+from jaxrl.envs.trial import layers_of
+from jaxrl.errors import UserError
 from jaxrl.spaces import spec_of
+
+
+def _action_space_of(env: Any) -> gymnasium.Space:
+    """Returns the action space, with the bounds that a `ClipAction` hides."""
+    changer = None
+    for layer in layers_of(env):
+        if (
+            isinstance(layer, gymnasium.wrappers.ClipAction)
+            and layer.action_space == env.action_space
+        ):
+            if changer:
+                raise UserError(
+                    f"ClipAction makes the actions unbounded, and {changer} changes them before "
+                    "they are clipped. Remove ClipAction: jaxrl keeps actions within their bounds."
+                )
+            return _action_space_of(layer.env)
+        if isinstance(layer, gymnasium.ActionWrapper):
+            changer = type(layer).__name__
+    return env.action_space
 
 
 class GymAdapter:
     """The `Adapter` of a `gymnasium.Env`."""
 
     def __init__(self, env: gymnasium.Env) -> None:
+        if isinstance(env, gymnasium.vector.VectorEnv) and env.num_envs > 1:
+            raise UserError(
+                f"The environment is a vector of {env.num_envs}. Give a single one, and let "
+                "--num_seeds or --num_envs say how many to make."
+            )
+        refuse_old_spaces(env)
         self._env = env
         self._info: dict[str, Any] = {}
         self._action_dtype = env.action_space.dtype
-        self.spec = spec_of(env.observation_space, env.action_space)
+        self.spec = spec_of(env.observation_space, _action_space_of(env))
         self.time_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
     def reset(self, seed: int) -> Any:

@@ -51,8 +51,10 @@ class Playground:
         self._env = registry.load(name, config_overrides=overrides)
         bound = np.ones(self._env.action_size)  # every task acts in [-1, 1]
         self.spec = Spec.create(_observation_dim(self.reset), -bound, bound)
-        default_length = registry.get_default_config(name).episode_length
-        self.time_limit = int(overrides.get("episode_length", default_length))
+        config = {**registry.get_default_config(name), **overrides}
+        self.time_limit = int(config["episode_length"])
+        # Playground's training wrapper repeats actions, and its tasks do not.
+        self.intended_action_repeat = int(config.get("action_repeat", 1))
 
     def reset(self, key: Array) -> tuple[Any, Array]:
         state = self._env.reset(key)

@@ -4,15 +4,14 @@ import contextlib
 import dataclasses
 import functools
 import re
-import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxrl.envs import control_suite, speed_tasks
+from jaxrl.envs import action_masks, control_suite, old_gym, speed_tasks, trial
 from jaxrl.envs.host import HostEnv
 from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.envs.protocols import JaxEnv
-from jaxrl.errors import UserError, describe, unknown_name
+from jaxrl.errors import UserError, describe, is_environment, not_a_maker, unknown_name
 from jaxrl.system.plugins import import_user_module, load_object
 from jaxrl.types import Spec
 
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from jaxrl.envs.jax_task import JaxTask
 
 _FORMS = "Use domain-task (cheetah-run), a Gymnasium id (Pendulum-v1) or module:factory."
+_MISTAKES_IN_CODE = (TypeError, ValueError, AttributeError, NameError, LookupError)
 
 
 class Tried(NamedTuple):
@@ -56,13 +56,19 @@ class EnvMaker:
         Raises:
             UserError: If the factory fails, or returns something that is not an environment.
         """
+        return self._adapted(self._original())
+
+    def _original(self) -> Any:
+        """Returns a new environment as its own library makes it."""
         prepare_mujoco()
         try:
-            env = self.factory()
+            return self.factory()
         except UserError:
             raise
         except Exception as error:
             raise UserError(f"Cannot make environment {self.name}: {describe(error)}") from error
+
+    def _adapted(self, env: Any) -> "HostEnv | JaxTask":
         # A Gymnasium environment has a `spec` too, and may have a `time_limit`.
         if isinstance(env, JaxEnv) and isinstance(env.spec, Spec):
             from jaxrl.envs.jax_task import JaxTask
@@ -88,8 +94,12 @@ class EnvMaker:
         factory = functools.partial(self.factory, **(kwargs or {}))
         return dataclasses.replace(self, factory=factory, variant=f"{self.variant} {kwargs}")
 
-    def try_out(self) -> "Tried":
+    def try_out(self, note: Callable[[str], None] | None = None) -> "Tried":
         """Makes one environment, resets and steps it, and closes it again.
+
+        Args:
+            note: Receives a message for each thing that would spoil results, such as an ignored
+                seed. Looking for those takes a few more steps, and a second environment.
 
         Returns:
             The environment's spec, its time limit in agent steps, and whether it runs on the host.
@@ -97,20 +107,51 @@ class EnvMaker:
         Raises:
             UserError: If the environment cannot be made, or does not keep to its interface.
         """
-        with contextlib.closing(self()) as env:
+        original = self._original()
+        with contextlib.closing(self._adapted(original)) as env:
             try:
                 env.try_out()
-            except (TypeError, ValueError, AttributeError, NameError, LookupError) as error:
-                frame = traceback.extract_tb(error.__traceback__)[-1]
-                raise UserError(
-                    f"Environment {self.name} fails in its first reset or step ({frame.filename}, "
-                    f"line {frame.lineno}): {describe(error)}"
-                ) from error
             except UserError:
                 raise
-            except Exception:  # may be bad luck in one episode, so the run that meets it reports it
-                pass
+            except Exception as error:
+                if hasattr(original, "action_space"):
+                    old_gym.refuse_old_interface(original)
+                # Other errors may be bad luck in one episode, so the run that meets one reports it.
+                if isinstance(error, _MISTAKES_IN_CODE):
+                    raise UserError(
+                        f"Environment {self.name} fails in its first reset or step: "
+                        f"{describe(error, always_locate=True)}"
+                    ) from error
+            if note:
+                for text in self._caveats(original, env):
+                    note(text)
             return Tried(env.spec, env.longest_episode, isinstance(env, HostEnv))
+
+    def _caveats(self, original: Any, env: "HostEnv | JaxTask") -> Iterator[str]:
+        if not isinstance(env, HostEnv):
+            intended = getattr(original, "intended_action_repeat", 1)
+            if intended not in (1, self.action_repeat):
+                yield (
+                    f"{self.name} is meant to hold each action for {intended} steps, but "
+                    f"--action_repeat is {self.action_repeat}. Give --action_repeat {intended} "
+                    "for the task's own control rate."
+                )
+            return
+        # The suite's tasks are known to be alike, and some take seconds to load.
+        is_suite_task = ":" not in self.name and not hasattr(original, "action_space")
+        wrappers = list(trial.running_statistics(original))
+        yield from wrappers or trial.unrepeatable(env, None if is_suite_task else self)
+        if hasattr(original, "action_space"):
+            yield from action_masks.ignored(original, env.spec)
+
+    def refuse_idle_arguments(self) -> None:
+        """Raises `UserError` for an argument that the environment accepts but does not apply."""
+        given = getattr(self.factory, "keywords", {}).get("action_repeat", self.action_repeat)
+        if self.name.startswith("playground/") and given != self.action_repeat:
+            raise UserError(
+                f"action_repeat in env_kwargs repeats no action of {self.name}. Give "
+                f"--action_repeat {given} instead."
+            )
 
 
 def env_maker(
@@ -156,10 +197,14 @@ def is_built_in(make_env: EnvMaker) -> bool:
 
 def _find(name: str) -> Callable[..., Any]:
     """Returns the factory that an environment's name stands for."""
+    if is_environment(name):
+        raise not_a_maker(f"The {type(name).__name__} that was given")
     if ":" in name:
         module, _, member = name.partition(":")
         if member.isidentifier():
             factory = load_object(name)
+            if is_environment(factory):
+                raise not_a_maker(name)
             if not callable(factory):
                 raise UserError(f"{name} must be a function or class that makes an environment.")
             return factory

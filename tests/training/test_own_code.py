@@ -80,7 +80,7 @@ def test_a_gymnasium_wrapper_around_dm_control_is_a_gymnasium_environment():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"env_name": f"{__name__}:OldStyle"}, "first reset or step.*'seed'"),
+        ({"env_name": f"{__name__}:OldStyle"}, "before Gym 0.26.*'seed'"),
         ({"env_name": f"{__name__}:WrongSize"}, "gave 1 observed values, but its spec says 2"),
         ({"algo": f"{__name__}:Unrecordable"}, "to be recorded"),
         ({"algo": "__main__:Agent", "workers": 1}, "Put it in a module"),
