@@ -163,11 +163,18 @@ class Experiment:
         kind = _kind_of(ours.get("sampler"))
         if kind and kind == _kind_of(theirs["sampler"]):
             theirs["sampler"] = self._sampler_defaults() | theirs["sampler"]
+        same_files = own_code.same_content(stored, self.config)
+        for key, is_same in same_files.items():
+            if is_same:  # the file may have been moved
+                theirs["env_kwargs"] = theirs["env_kwargs"] | {key: ours["env_kwargs"][key]}
         # Under another kind of training or another algorithm, further differences say nothing.
         basics = [x for x in ("training", "algo") if ours[x] != theirs[x]]
         names = basics[:1] or list(ours)
         found = [text for name in names for text in differences(name, ours[name], theirs.get(name))]
         spec, origin = Spec.from_json(stored["spec"]), Origin.from_json(stored.get("origin"))
+        # A file of the user's own environment may change harmlessly, and gets only a note.
+        if self.settings.env_name == "sokoban" and same_files.get("levels") is False:
+            found.append("its file of levels had another content")
         found = found or self._different_inputs(stored, spec, origin)
         if found:
             raise UserError(

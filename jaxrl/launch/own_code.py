@@ -48,16 +48,37 @@ def _code_in(path: Path, is_script: bool) -> str:
 
 def changed(stored: Mapping[str, Any] | None, digests: Digests) -> list[str]:
     """Returns the modules and files that differ from the folder's latest version."""
-    before = stored["own_code"][-1]["digests"] if stored and stored.get("own_code") else {}
+    before = _latest(stored)
     return [name for name, digest in digests.items() if before.get(name, digest) != digest]
+
+
+def _latest(stored: Mapping[str, Any] | None) -> Digests:
+    return stored["own_code"][-1]["digests"] if stored and stored.get("own_code") else {}
+
+
+def same_content(stored: Mapping[str, Any], config: Config) -> dict[str, bool]:
+    """Returns whether each file in `env_kwargs` has the content that the folder last trained with.
+
+    The result has a key of `env_kwargs` only if that names a file both there and here.
+    """
+    ours, theirs = digests_of(config), _latest(stored)
+    same = {}
+    for key, path in (config.settings.env_kwargs or {}).items():
+        their_path = (stored["settings"].get("env_kwargs") or {}).get(key)
+        if str(path) in ours and str(their_path) in theirs:
+            same[key] = ours[path] == theirs[their_path]
+    return same
 
 
 def versions(
     stored: Mapping[str, Any] | None, digests: Digests, seeds: Iterable[int]
 ) -> list[dict[str, Any]]:
     """Returns the folder's versions, the latest last, after `seeds` have trained with `digests`."""
-    every = stored.get("own_code", []) if stored else []
-    earlier = [seed for x in every if x["digests"] == digests for seed in x["seeds"]]
-    latest = {"digests": digests, "seeds": sorted({*earlier, *seeds})}
-    others = [x for x in every if x["digests"] != digests]
+    others, trained = [], set(seeds)
+    for version in stored.get("own_code", []) if stored else []:
+        if sorted(version["digests"].values()) == sorted(digests.values()):  # a file may have moved
+            trained.update(version["seeds"])
+        else:
+            others.append(version)
+    latest = {"digests": digests, "seeds": sorted(trained)}
     return [*others, latest] if digests else others

@@ -8,12 +8,14 @@ from ml_collections import ConfigDict
 
 import jaxrl
 from jaxrl import UserError
-from jaxrl.agents import SAC
+from jaxrl.agents import SAC, make_agent
 from jaxrl.config import changed_defaults, load_config
 from jaxrl.config.changed_defaults import EDITION, Change, NewDefault, first_defaults
+from jaxrl.config.settings import Settings
+from jaxrl.launch.description import as_json, defaults_of
 from jaxrl.launch.kept_defaults import with_kept_defaults
 from tests.studies.test_running import planned_here
-from tests.support import TINY, assert_same_outcome, train
+from tests.support import ROOT, TINY, assert_same_outcome, train
 
 CHANGES = (
     Change("SAC", "tau", 0.02, EDITION, "Targets moved too fast."),
@@ -119,3 +121,17 @@ def test_an_old_study_knows_its_points_and_gives_new_tasks_the_same_values(tmp_p
     planned_here(tmp_path, **study(3, 4, 5))
     assert recorded() == [(0.02, 2)] * 3
     assert capsys.readouterr().err.count("goes on with tau") == 1
+
+
+def test_each_packaged_config_still_resumes_a_folder_of_the_first_release(monkeypatch):
+    """A changed default that is missing from the table fails here."""
+    monkeypatch.undo()
+    released = json.loads((ROOT / "tests/fixtures/defaults_of_0.1.json").read_text())
+    for name, then in released["configs"].items():
+        needs = {key: x for key, x in then["settings"].items() if key in ("dataset", "family")}
+        config = with_kept_defaults(load_config(name, needs), [then])[0]
+        agent = make_agent(config.algo, config.hyperparameters)
+        now = as_json(agent.as_dict() | vars(config.settings))
+        recorded = released["settings"] | then["settings"] | then["hyperparameters"]
+        then = defaults_of(type(agent), Settings) | recorded
+        assert {key: x for key, x in now.items() if x != then[key]} == {}, name

@@ -126,3 +126,18 @@ def test_a_config_in_a_folder_that_our_package_hides(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     with pytest.raises(UserError, match="cannot be found again by name"):
         load_config(config, {})
+
+
+def test_a_file_of_levels_is_known_by_its_content(folder, tmp_path):
+    def launch(levels):
+        sokoban = {"algo": "dqn", "env_name": "sokoban", "max_steps": 0, "eval_interval": 0}
+        train(folder, **sokoban, env_kwargs={"levels": str(levels), "boxes": 1})
+
+    levels = tmp_path / "levels.txt"
+    levels.write_text("#######\n#@    #\n#     #\n#######\n")
+    launch(levels)
+    moved = levels.rename(tmp_path / "moved.txt")
+    launch(moved)
+    moved.write_text("#######\n#@  # #\n#     #\n#######\n")
+    with pytest.raises(UserError, match="file of levels had another content"):
+        launch(moved)
