@@ -10,13 +10,14 @@ them, so it exists only when it is whole.
 import contextlib
 import dataclasses
 import json
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.errors import UserError
-from jaxrl.storage.tensors import Arrays, DamagedFile, read_tensors, write_tensors
+from jaxrl.storage.tensors import Arrays, DamagedFile, peek_record, read_tensors, write_tensors
 from jaxrl.system.files import move_into, writing
 from jaxrl.types import Row
 
@@ -41,6 +42,7 @@ class Checkpoint:
     # signal stopped the run, and those that a callback missed by raising.
     unwritten_rows: tuple[Row, ...]
     owner: Mapping[str, Any]  # the seed and the hyperparameters of the run that wrote it
+    last_row_step: int = 0  # of metrics.jsonl at the time, which shows if that is cut short later
 
     @property
     def logged_step(self) -> int:
@@ -86,6 +88,13 @@ class Checkpoints:
         steps = sorted((int(match[1]), path) for path, match in matches if match)
         return {path: step for step, path in reversed(steps)}
 
+    def peek(self) -> Checkpoint | None:
+        """Returns the newest checkpoint's record, if that is legible. Quick, but unverified."""
+        path = next(iter(self.paths()), None)
+        with contextlib.suppress(DamagedFile, KeyError, TypeError):
+            return _from_record(path, peek_record(path)) if path else None
+        return None
+
     def newest_intact(
         self, with_replay: bool = True
     ) -> tuple[Checkpoint | None, list[DamagedFile]]:
@@ -129,6 +138,7 @@ class Checkpoints:
         unwritten_rows: Sequence[Row] = (),
         keep: bool = False,
         owner: Mapping[str, Any] = {},
+        last_row_step: int = 0,
     ) -> Checkpoint:
         """Writes the transitions since `previous`, then the checkpoint; then prunes old ones."""
         inserted = step * replay.rows_per_step
@@ -147,12 +157,13 @@ class Checkpoints:
             "segments": segments,
             "unwritten_rows": unwritten_rows,
             "owner": owner,
+            "last_row_step": last_row_step,
         }
         write_tensors(path, arrays, record)
         self._segments_of[path] = segments
         with writing(self._dir):
             self.prune()
-        return Checkpoint(path, step, tuple(segments), tuple(unwritten_rows), owner)
+        return Checkpoint(path, step, tuple(segments), tuple(unwritten_rows), owner, last_row_step)
 
     def prune(self) -> None:
         """Deletes all but the newest and the kept checkpoints, and segments that none needs."""
@@ -182,8 +193,15 @@ class Checkpoints:
 
 def read_checkpoint(path: Path) -> Checkpoint:
     """Verifies the file at `path`, though not its replay segments, and returns its record."""
-    record = read_tensors(path).record
-    segments = tuple(Segment(*segment) for segment in record["segments"])
+    return _from_record(path, read_tensors(path).record)
+
+
+def _from_record(path: Path, record: Mapping[str, Any]) -> Checkpoint:
     return Checkpoint(
-        path, record["step"], segments, tuple(record["unwritten_rows"]), record["owner"]
+        path,
+        operator.index(record["step"]),
+        tuple(Segment(*segment) for segment in record["segments"]),
+        tuple(row | {"step": operator.index(row["step"])} for row in record["unwritten_rows"]),
+        dict(record["owner"]),
+        operator.index(record.get("last_row_step", 0)),
     )

@@ -2,6 +2,9 @@
 
 Clock readings have a file of their own, so that the other two are the same, byte for byte, however
 a run was interrupted.
+
+A row goes into timing.jsonl, then metrics.jsonl, then `<seed>.txt`, and a checkpoint says how far
+the logs had come. So each file bears witness to what another has lost.
 """
 
 import contextlib
@@ -13,10 +16,20 @@ import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from jaxrl.errors import UserError
-from jaxrl.system.files import sync, write_atomically, writing
+from jaxrl.errors import plural
+from jaxrl.storage.checkpoints import Checkpoint
+from jaxrl.system.files import bad_line, read_text, sync, write_atomically, writing
 from jaxrl.types import Row
+
+
+class History(NamedTuple):
+    """What a run has logged, as far as it can still be read."""
+
+    rows: list[Row]  # those of metrics.jsonl, and for a lost one its return, if `<seed>.txt` has it
+    lost_steps: list[int]  # of the rows that metrics.jsonl has lost
+    notes: list[str]  # what the user must know about lost rows and clock readings
 
 
 class Logs:
@@ -24,6 +37,7 @@ class Logs:
         self.metrics_path = run_dir / "metrics.jsonl"
         self._timing_path = run_dir / "timing.jsonl"
         self._returns_path = returns_path
+        self.last_row_step = 0  # kept up to date from `rewind` on
         self._clock_start = time.monotonic()
         self._phases: dict[str, float] = {}
 
@@ -31,48 +45,90 @@ class Logs:
         """Returns the rows of metrics.jsonl, without a last line that is still being written."""
         return _read_rows(self.metrics_path)
 
+    def history(self, saved: Checkpoint | None, until: float = math.inf) -> History:
+        """Reads the rows up to step `until`, and finds out which are lost.
+
+        Args:
+            saved: The newest checkpoint, which must have been read before this call.
+            until: The last step of interest.
+        """
+        if not (saved or self.metrics_path.exists()):  # a lone `<seed>.txt` witnesses nothing
+            return History([], [], [])
+        # Files are read against the order of writing, so a run that is training shows no loss.
+        returns = _up_to(until, self._returns())
+        rows = _up_to(until, self.rows())
+        timings = _up_to(until, self._timings())
+        logged = {row["step"] for row in rows}
+        witnessed = {row["step"] for row in returns}
+        if saved:  # later rows may have waited for their evaluation when the run was killed
+            steps = (saved.last_row_step, *(row["step"] for row in timings))
+            witnessed |= {step for step in steps if 0 < step <= min(saved.logged_step, until)}
+        lost = sorted(witnessed - logged)
+        recovered = [row for row in returns if row["step"] not in logged]
+        notes = [self._loss_note(lost, recovered)] if lost else []
+        if self._timing_path.exists() and (untimed := _untimed(logged | witnessed, timings)):
+            notes.append(
+                f"timing.jsonl has lost clock readings from step {untimed[0]:,} on, so later "
+                "times are missing or too low."
+            )
+        if recovered:
+            rows = sorted(rows + recovered, key=operator.itemgetter("step"))
+        return History(rows, lost, notes)
+
+    def seem_whole(self, saved: Checkpoint | None) -> bool:
+        """Returns whether the logs' lengths fit each other. Far quicker than `history`."""
+        with contextlib.suppress(OSError):
+            rows, timings = self.metrics_path.read_bytes(), self._timing_path.read_bytes()
+            if saved and timings.endswith(b"\n") and rows.count(b"\n") == timings.count(b"\n"):
+                return self.latest_step() == saved.last_row_step
+        return False
+
     def seconds(self) -> dict[int, float]:
         """Returns the seconds that the run had taken when it reached each logged step."""
-        rows = _read_rows(self._timing_path, strict=False)
-        return {row["step"]: row["seconds"] for row in rows if "seconds" in row}
+        return {row["step"]: row["seconds"] for row in self._timings() if "seconds" in row}
 
     def phases(self) -> dict[int, Row]:
         """Returns the seconds spent in each phase by each logged step, as `time/<phase>`."""
-        return {row["step"]: _phases_in(row) for row in _read_rows(self._timing_path, strict=False)}
+        return {row["step"]: _phases_in(row) for row in self._timings()}
 
     def unix_times(self) -> dict[int, float]:
         """Returns the Unix time at which each logged step was reached."""
-        rows = _read_rows(self._timing_path, strict=False)
+        rows = self._timings()
         return {x["step"]: x["unix_time"] for x in rows if isinstance(x.get("unix_time"), float)}
 
     def latest_step(self) -> int:
         """Returns the last logged step. Reads only the end of timing.jsonl."""
         with contextlib.suppress(OSError), self._timing_path.open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - 1024, 0))
-            return max(map(int, re.findall(rb'"step": (\d+),', file.read())), default=0)
+            return max(map(int, re.findall(rb'"step": (\d+)[,}]', file.read())), default=0)
         return 0
 
-    def rewind(self, step: int) -> list[int]:
-        """Drops what was logged after `step`, which is about to be trained again.
+    def rewind(self, step: int, saved: Checkpoint | None = None) -> list[int]:
+        """Drops what was logged after `step`, which is about to be logged again.
 
-        Returns the steps that metrics.jsonl has lost, by the evidence of the other two files.
+        Args:
+            step: The last step whose rows stay.
+            saved: The checkpoint that the run goes on from. Its unwritten rows keep their times.
         """
-        rows = _up_to(step, self.rows())
-        returns = _up_to(step, self._returns())
-        timings = _up_to(step, _read_rows(self._timing_path, strict=False))
-        lost = {row["step"] for row in returns + timings} - {row["step"] for row in rows}
-        returns = [row for row in returns if row["step"] in lost] + rows
-        returns.sort(key=operator.itemgetter("step"))
+        history, rows = self.history(saved, step), _up_to(step, self.rows())
+        timings = _up_to(saved.step if saved else step, self._timings())
+        timed = [row for row in timings if "seconds" in row]
+        # A step that has lost its time gets a bare row, or later rows would hide the loss.
+        steps = {*history.lost_steps, *(row["step"] for row in rows)}
+        last_step = timings[-1]["step"] if timings else 0
+        timings += [{"step": x} for x in sorted(steps) if x > last_step]
+        write_atomically(self._returns_path, "".join(map(_return_line, history.rows)).encode())
         write_atomically(self.metrics_path, "".join(map(_json_line, rows)).encode())
-        write_atomically(self._returns_path, "".join(map(_return_line, returns)).encode())
         write_atomically(self._timing_path, "".join(map(_json_line, timings)).encode())
-        self._clock_start = time.monotonic() - (timings[-1].get("seconds", 0) if timings else 0)
-        self._phases = _phases_in(timings[-1]) if timings else {}
-        return sorted(lost)
+        self.last_row_step = max(steps, default=0)
+        self._clock_start = time.monotonic() - (timed[-1]["seconds"] if timed else 0)
+        self._phases = _phases_in(timed[-1]) if timed else {}
+        return history.lost_steps
 
     def append(self, row: Row) -> None:
         _append(self.metrics_path, _json_line(row))
         _append(self._returns_path, _return_line(row))
+        self.last_row_step = row["step"]
 
     def spend(self, seconds: Mapping[str, float]) -> None:
         """Adds seconds to each of the phases named."""
@@ -89,14 +145,31 @@ class Logs:
         )
 
     def sync(self) -> None:
-        """Waits until metrics.jsonl is on the disk. A checkpoint must never be ahead of it."""
+        """Waits until the rows are on the disk. A checkpoint must never be ahead of them."""
         with writing(self.metrics_path):
             sync(self.metrics_path)
+        with contextlib.suppress(OSError):  # lost times are no reason to lose a checkpoint
+            sync(self._timing_path)
+
+    def _timings(self) -> list[Row]:
+        return _read_rows(self._timing_path, strict=False)
 
     def _returns(self) -> list[Row]:
-        content = self._returns_path.read_bytes() if self._returns_path.exists() else b""
-        lines = re.findall(rb"^(\d+) (-?\d+\.\d)\r?\n", content, re.MULTILINE)
+        text = read_text(self._returns_path) if self._returns_path.exists() else ""
+        # A line that is cut short lacks its decimal, and so does not match.
+        lines = re.findall(r"^(\d+) (-?\d+\.\d)$", text, re.MULTILINE)
         return [{"step": int(step), "return": float(value)} for step, value in lines]
+
+    def _loss_note(self, lost: list[int], recovered: list[Row]) -> str:
+        name = self._returns_path.name
+        rescue = f"{name} has no return for those steps."
+        if recovered:
+            rescue = f"Their returns up to step {recovered[-1]['step']:,} are taken from {name}."
+        return (
+            f"metrics.jsonl has lost at least {plural(len(lost), 'row')}, from step {lost[0]:,} "
+            f"on. {rescue} Restore the file, or move {self.metrics_path.parent.name} away to "
+            "train that seed anew."
+        )
 
 
 def as_read_back(row: Row) -> Row:
@@ -105,8 +178,16 @@ def as_read_back(row: Row) -> Row:
     return {name: math.nan if value is None else value for name, value in stored.items()}
 
 
-def _up_to(step: int, rows: list[Row]) -> list[Row]:
+def _up_to(step: float, rows: list[Row]) -> list[Row]:
     return [row for row in rows if row["step"] <= step]
+
+
+def _untimed(steps: set[int], timings: list[Row]) -> list[int]:
+    """Returns those of the logged `steps` whose clock readings are lost, in order."""
+    # Other gaps are no loss: an earlier release left them when a signal cut an evaluation short.
+    last_step = timings[-1]["step"] if timings else 0
+    bare = {row["step"] for row in timings if "seconds" not in row}
+    return sorted(step for step in steps if step > last_step or step in bare)
 
 
 def _phases_in(timing: Row) -> Row:
@@ -135,7 +216,7 @@ def _append(path: Path, text: str) -> None:
 def _read_rows(path: Path, strict: bool = True) -> list[Row]:
     if not path.exists():
         return []
-    lines = path.read_bytes().splitlines()
+    lines = read_text(path).removesuffix("\n").split("\n")
     rows = []
     for number, line in enumerate(lines, start=1):
         if not line.strip():
@@ -148,8 +229,6 @@ def _read_rows(path: Path, strict: bool = True) -> list[Row]:
         except (ValueError, KeyError, TypeError):
             if number == len(lines) or not strict:  # the last may be half-written
                 continue
-            raise UserError(
-                f"Line {number} of {path} is damaged. Repair or delete that line, then try again."
-            ) from None
+            raise bad_line(path, number, line, "is damaged") from None
         rows.append(row)
     return rows

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.run_files import Failure
+from jaxrl.system.console import note
 from jaxrl.types import Row
 
 
@@ -19,8 +20,10 @@ class RunResult:
         seed: The run's seed.
         step: The step of its newest checkpoint, or of its failure.
         failure: The `step` and `reason` of its failure, or None if it has not failed.
-        rows: The lines of its metrics.jsonl.
+        rows: The lines of its metrics.jsonl. For a line that is lost, the step and the return from
+            `<seed>.txt`, if that has them.
         stopped_by: The name of the callback that ended it early, or None.
+        lost_steps: The steps whose lines metrics.jsonl is known to have lost. Normally empty.
     """
 
     seed: int
@@ -28,6 +31,7 @@ class RunResult:
     failure: Failure | None
     rows: list[Row] = dataclasses.field(repr=False)
     stopped_by: str | None = None
+    lost_steps: tuple[int, ...] = dataclasses.field(default=(), repr=False)
 
     def series(self, metric: str) -> dict[int, float]:
         """Returns one metric's values.
@@ -85,12 +89,15 @@ class Results:
 
 
 def read_results(folder: ResultFolder, seeds: Iterable[int]) -> Results:
+    """Reads the seeds' results, and prints a note for each log that has lost rows."""
     runs = {}
     for seed in seeds:
         run = folder.run(seed)
         failure, stop = run.failure(), run.stop()
         step = failure.step if failure else max(run.checkpoints.paths().values(), default=0)
-        runs[seed] = RunResult(
-            seed, step, failure, run.logs.rows(), stop.callback if stop else None
-        )
+        history, stopped_by = run.history(), stop.callback if stop else None
+        for text in history.notes:
+            note(f"Seed {seed}: {text}")
+        lost_steps = tuple(history.lost_steps)
+        runs[seed] = RunResult(seed, step, failure, history.rows, stopped_by, lost_steps)
     return Results(folder.path, runs)

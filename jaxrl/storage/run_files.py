@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import pydantic
 
 from jaxrl.config.settings import Settings
+from jaxrl.errors import UserError
 from jaxrl.storage import locks
 from jaxrl.storage.checkpoints import Checkpoints, read_checkpoint
-from jaxrl.storage.logs import Logs
+from jaxrl.storage.logs import History, Logs
 from jaxrl.storage.tensors import DamagedFile
 from jaxrl.system import files
 
@@ -82,6 +83,26 @@ class RunFiles:
         """Returns the furthest step that was logged or saved. Cheap enough to poll."""
         return max([self.logs.latest_step(), *self.checkpoints.paths().values()])
 
+    def history(self) -> History:
+        """Returns the logged rows, with an account of any that are lost."""
+        return self.logs.history(self.checkpoints.peek())
+
+    def log_damage(self) -> str:
+        """Returns what is wrong with a finished run's logs, or "". Quick if they seem whole."""
+        if self.logs.seem_whole(self.checkpoints.peek()):
+            return ""
+        try:
+            return " ".join(self.history().notes)
+        except UserError as error:
+            return str(error)
+
+    def rewind(self, step: int) -> list[str]:
+        """Drops what was logged after `step`. Returns notes on what is lost of the rest."""
+        saved = self.checkpoints.peek()
+        notes = self.logs.history(saved, step).notes
+        self.logs.rewind(step, saved)
+        return notes
+
     def failure(self) -> Failure | None:
         """Returns why the run failed, or None if it has not."""
         if not self._failure_path.exists():
@@ -97,7 +118,8 @@ class RunFiles:
         files.write_json(self._failure_path, failure._asdict())
 
     def clear_failure(self) -> None:
-        self._failure_path.unlink(missing_ok=True)
+        with files.writing(self.dir):
+            self._failure_path.unlink(missing_ok=True)
 
     def stop(self) -> Stop | None:
         """Returns the early stop that the newest checkpoint was written for, if there is one."""
@@ -112,4 +134,5 @@ class RunFiles:
         files.write_json(self._stop_path, stop._asdict())
 
     def clear_stop(self) -> None:
-        self._stop_path.unlink(missing_ok=True)
+        with files.writing(self.dir):
+            self._stop_path.unlink(missing_ok=True)

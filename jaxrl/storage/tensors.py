@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 import operator
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,9 +50,7 @@ def read_tensors(path: Path) -> TensorFile:
     except OSError as error:  # this may be temporary, so it must not count as damage
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     try:
-        length = int.from_bytes(content[:_LENGTH_BYTES], "little")
-        header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + length])
-        label = json.loads(header["__metadata__"]["jaxrl"])
+        label = _label(content)
         version = operator.index(label["format_version"])
         file = TensorFile(safetensors.numpy.load(content), label["record"], label["sha256"])
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
@@ -63,6 +62,21 @@ def read_tensors(path: Path) -> TensorFile:
     if _checksum(version, file.arrays, file.record) != file.checksum:
         raise DamagedFile(path, "its checksum does not match")
     return file
+
+
+def peek_record(path: Path) -> dict[str, Any]:
+    """Returns a file's record without reading its arrays, and so without verifying it."""
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+            return dict(_label(content)["record"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedFile(path, "its record cannot be read") from error
+
+
+def _label(content: bytes | mmap.mmap) -> Any:
+    length = int.from_bytes(content[:_LENGTH_BYTES], "little")
+    header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + length])
+    return json.loads(header["__metadata__"]["jaxrl"])
 
 
 def _checksum(version: int, arrays: Arrays, record: Mapping[str, Any]) -> str:

@@ -1,6 +1,7 @@
-"""Writes files so that a kill or a full disk loses nothing, and holds their format version."""
+"""Reads and writes files, so that a kill or a full disk loses nothing and a refusal is plain."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ from typing import Any
 from jaxrl.errors import UserError
 
 FORMAT_VERSION = 1
+_READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 def user_path(given: Any) -> Path:
@@ -31,16 +33,42 @@ def require_known_format(path: Path, version: int) -> None:
         )
 
 
+def read_text(path: Path) -> str:
+    """Returns a UTF-8 file's text, in which U+FFFD stands for bytes that are not UTF-8."""
+    try:
+        return path.read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def bad_line(path: Path, number: int, line: str, problem: str) -> UserError:
+    """Returns the error for a line of `read_text` that makes no sense.
+
+    It names the `problem`, as in "is damaged", unless the line is not even text.
+    """
+    if "\0" in line or "\ufffd" in line:
+        return UserError(
+            f"Line {number} of {path} is not UTF-8 text. If the file has another encoding, such as "
+            "the UTF-16 of PowerShell and Excel, save it as UTF-8. Otherwise repair that line."
+        )
+    return UserError(f"Line {number} of {path} {problem}. Repair or delete that line.")
+
+
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turns the operating system's refusal to write `path` into a message for the user."""
     try:
         yield
     except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror or error}. What was saved before is intact; "
-            "make room or fix the path, then run the same command."
-        ) from error
+        remedy = (
+            "What was saved before is intact; make room or fix the path, then run the same command."
+        )
+        if error.errno in _READ_ONLY:
+            remedy = (
+                "Choose a place where you may write. To train read-only results further, copy "
+                "them there first."
+            )
+        raise UserError(f"Cannot write {path}: {error.strerror or error}. {remedy}") from error
 
 
 def write_atomically(path: Path, content: bytes) -> None:
