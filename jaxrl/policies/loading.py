@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.agents import Agent, make_agent
+from jaxrl.agents import Agent, agent_class, make_agent
+from jaxrl.config.changed_defaults import first_defaults
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.networks import State
 from jaxrl.storage.finding import result_folder
@@ -195,7 +196,8 @@ def _needed_to_act(agent: Agent, state: State, spec: Spec) -> State:
 
 
 def _agent_and_spec(description: Mapping[str, Any]) -> tuple[Agent, Spec]:
-    agent = make_agent(description["algo"], description["hyperparameters"])
+    algo = description["algo"]
+    agent = make_agent(algo, first_defaults(agent_class(algo)) | description["hyperparameters"])
     return agent, Spec.from_json(description["spec"])
 
 
