@@ -12,6 +12,7 @@ from jaxrl.envs.host import HostEnv
 from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.envs.protocols import JaxEnv
 from jaxrl.errors import UserError, describe, is_environment, not_a_maker, unknown_name
+from jaxrl.fields import require_shallow
 from jaxrl.system.plugins import import_user_module, load_object
 from jaxrl.types import Spec
 
@@ -173,6 +174,7 @@ def env_maker(
     Raises:
         UserError: If the name is unknown, or a count is below 1.
     """
+    require_shallow("env_kwargs", kwargs)
     for key, count in {"action_repeat": action_repeat, "time_limit": time_limit}.items():
         if count is not None and count < 1:
             raise UserError(f"{key} is {count}, but must be 1 or more.")
