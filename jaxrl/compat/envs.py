@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from jaxrl.envs import HostEnv, env_maker
 from jaxrl.envs.rounds import play_round
+from jaxrl.envs.success import SUCCESS_KEYS
 from jaxrl.envs.vector import Borrowed
 from jaxrl.errors import UserError
 from jaxrl.streams import Stream, stream_seed
@@ -156,14 +157,20 @@ def evaluate(
         episode_length: Has no effect. Episodes run to the environment's own end.
 
     Returns:
-        Each seed's mean "return" and "length", both `(num_envs,)`.
+        Each seed's mean "return" and "length", both `(num_envs,)`. If the environment says when it
+        succeeds, also "success": the share of the episodes that did so at any step.
     """
     envs, act = Borrowed(env.envs), functools.partial(agent.sample_actions, temperature=0.0)
     returns, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs)
+    successes, has_flags = np.zeros(env.num_envs), False
     for _ in range(num_episodes):
         seeds = {index: env.next_episode_seed(index) for index in range(env.num_envs)}
         for index, episode in play_round(envs, seeds, act).finished.items():
             lengths[index] += len(episode.rewards)
             for reward in episode.rewards:
                 returns[index] += reward
-    return {"return": returns / num_episodes, "length": lengths / num_episodes}
+            if flags := [episode.metrics[key] for key in SUCCESS_KEYS if key in episode.metrics]:
+                successes[index] += max(flags)
+                has_flags = True
+    totals = {"return": returns, "length": lengths} | ({"success": successes} if has_flags else {})
+    return {name: total / num_episodes for name, total in totals.items()}

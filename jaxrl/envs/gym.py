@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from jaxrl.envs.old_gym import refuse_old_spaces
+from jaxrl.envs.success import note_successes, success_metrics
 from jaxrl.envs.trial import layers_of
 from jaxrl.errors import UserError
 from jaxrl.spaces import spec_of
@@ -43,24 +44,29 @@ class GymAdapter:
         refuse_old_spaces(env)
         self._env = env
         self._info: dict[str, Any] = {}
+        self._successes: dict[str, float] = {}
         self._action_dtype = env.action_space.dtype
         self.spec = spec_of(env.observation_space, _action_space_of(env))
         self.time_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
     def reset(self, seed: int) -> Any:
+        self._successes = {}
         observation, _ = self._env.reset(seed=seed)
         return observation
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool]:
         given = int(action) if self.spec.is_discrete else np.asarray(action, self._action_dtype)
-        observation, reward, terminated, truncated, self._info = self._env.step(given)
+        observation, reward, terminated, truncated, info = self._env.step(given)
+        self._info = info
+        if "success" in info or "is_success" in info or "metrics" in info:  # or spare the call
+            note_successes(self._successes, info)
         return observation, float(np.asarray(reward).item()), bool(terminated), bool(truncated)
 
     def metrics(self) -> dict[str, float]:
-        """Returns `is_success` and the scalars in `metrics`, from the last step's `info`."""
-        given: dict[Any, Any] = {"is_success": self._info.get("is_success")}
-        if isinstance(own := self._info.get("metrics"), Mapping):
-            given.update(own)
+        """Returns the scalars in the last step's `info["metrics"]`, and success at any step."""
+        own = self._info.get("metrics")
+        given = dict(own) if isinstance(own, Mapping) else {}
+        given |= success_metrics(self._successes, self._info)
         return {
             str(name): float(x)
             for name, x in given.items()

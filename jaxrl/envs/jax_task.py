@@ -2,12 +2,14 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl.envs.protocols import JaxEnv
+from jaxrl.envs.success import AT_END, SUCCESS_KEYS
 from jaxrl.errors import UserError
 from jaxrl.types import Array, Metrics
 
@@ -19,6 +21,7 @@ class Episode(NamedTuple):
     observation: Array  # (observation_dim,)
     elapsed: Array  # steps of the underlying environment
     total_reward: Array
+    successes: Mapping[str, Array] = {}  # each flag's highest value so far, after `scored`
 
 
 class JaxTask:
@@ -67,8 +70,20 @@ class JaxTask:
             return first
         return jax.lax.fori_loop(1, self._action_repeat, again, first)
 
+    def scored(self, first: Episode) -> Episode:
+        """Returns a new episode that also remembers a success at any step. Training needs none."""
+        flags = self._own_metrics(first).keys() & SUCCESS_KEYS
+        return first._replace(successes=dict.fromkeys(flags, jnp.float32(-jnp.inf)))
+
     def metrics(self, episode: Episode) -> Metrics:
         """Returns the environment's own scalars about an episode that has ended."""
+        own = self._own_metrics(episode)
+        for name, highest in episode.successes.items():
+            own[name + AT_END] = own[name]
+            own[name] = jnp.where(highest > -jnp.inf, highest, own[name])  # NaN at every step
+        return own
+
+    def _own_metrics(self, episode: Episode) -> Metrics:
         if not hasattr(self._env, "metrics"):
             return {}
         own = self._env.metrics(self._unpack(episode.state))
@@ -96,6 +111,10 @@ class JaxTask:
         terminated = jnp.asarray(terminated, bool).reshape(())
         elapsed, total = before.elapsed + 1, before.total_reward + reward
         after = Episode(self._pack(state), self._flat(observation), elapsed, total)
+        if before.successes:
+            now = self._own_metrics(after)
+            highest = {name: jnp.fmax(x, now[name]) for name, x in before.successes.items()}
+            after = after._replace(successes=highest)
         return after, reward, terminated, terminated | (elapsed >= self._time_limit)
 
     def _flat(self, observation: Array) -> Array:

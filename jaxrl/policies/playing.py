@@ -152,7 +152,9 @@ class _SteppedFromTheHost:
 
     def __init__(self, task: JaxTask) -> None:
         self.spec = task.spec
-        self._reset = jax.jit(lambda seed: task.reset(stream_key(seed, Stream.RECORDING, 0)))
+        self._reset = jax.jit(
+            lambda seed: task.scored(task.reset(stream_key(seed, Stream.RECORDING, 0)))
+        )
         self._metrics = jax.jit(task.metrics)
         self._step = jax.jit(
             lambda episode, action, seed: task.step(

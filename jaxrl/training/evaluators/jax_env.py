@@ -35,7 +35,7 @@ def _keys(seed: Array, step: Array, episodes: int) -> Array:
 
 def _begin(seed: Array, *, step: Array, task: JaxTask, episodes: int) -> Game:
     def one(key: Array) -> Game:
-        first = task.reset(jax.random.fold_in(key, 0))
+        first = task.scored(task.reset(jax.random.fold_in(key, 0)))
         return Game(first, jnp.int32(0), jnp.bool_(False), jnp.bool_(False))
 
     return jax.vmap(one)(_keys(seed, step, episodes))
