@@ -55,7 +55,10 @@ class GymAdapter:
         return observation
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool]:
-        given = int(action) if self.spec.is_discrete else np.asarray(action, self._action_dtype)
+        if self.spec.action_parts:
+            given = self.spec.to_action_space(np.asarray(action))
+        else:
+            given = int(action) if self.spec.is_discrete else np.asarray(action, self._action_dtype)
         observation, reward, terminated, truncated, info = self._env.step(given)
         self._info = info
         if "success" in info or "is_success" in info or "metrics" in info:  # or spare the call

@@ -44,7 +44,7 @@ class Policy:
         self.agent, self.state, self.spec, self.step = agent, jax.device_put(state), spec, step
         self._act = jax.jit(lambda state, flat: agent.act(state, spec.normalize(flat)))
 
-    def __call__(self, observations: Any) -> np.ndarray:
+    def __call__(self, observations: Any) -> Any:
         """Returns the deterministic action for one observation, or for each in a batch.
 
         Args:
@@ -53,11 +53,14 @@ class Policy:
 
         Returns:
             `(..., *action_shape)`, in the environment's units. A discrete action is an integer.
+            For a Dict or a Tuple space, the result is a dict or a tuple of such arrays.
 
         Raises:
             UserError: If the observations have other keys or shapes than the policy takes.
         """
         actions = self.spec.to_env_units(self.act(self._flatten(observations)))
+        if self.spec.action_parts:
+            return self.spec.to_action_space(np.asarray(actions))
         return actions if self.spec.is_discrete else actions.astype(np.float32)
 
     def act(self, observations: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The plain data that environments, buffers and agents exchange."""
 
+from jaxrl.types.actions import ActionPart as ActionPart
 from jaxrl.types.batches import AnyBatch as AnyBatch
 from jaxrl.types.batches import Array, Batch, Metrics
 from jaxrl.types.batches import Row as Row

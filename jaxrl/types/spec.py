@@ -2,12 +2,22 @@
 
 import dataclasses
 import functools
+import math
+import operator
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from jaxrl.errors import UserError
+from jaxrl.types.actions import (
+    ActionPart,
+    Choices,
+    combination_numbers,
+    combinations,
+    nested,
+    split,
+)
 from jaxrl.types.batches import AnyBatch, Array, Batch
 from jaxrl.types.observations import FloatVector, Normalization, ObservationFormat, ObservationPart
 
@@ -28,6 +38,8 @@ class Spec:
         action_shape: The shape in which the environment takes an action.
         first_action: The lowest discrete action, or None if actions are continuous.
         normalization: The statistics that `normalize` applies, if any.
+        action_parts: The arrays within an action, unless it is one Box of floats or one Discrete.
+            If they hold whole numbers, each combination of those is one discrete action.
     """
 
     # config.json holds exactly these fields, and a folder resumes only if they are equal.
@@ -37,6 +49,7 @@ class Spec:
     action_shape: tuple[int, ...]
     first_action: int | None = None
     normalization: Normalization | None = None
+    action_parts: tuple[ActionPart, ...] = ()
 
     @classmethod
     def create(
@@ -92,7 +105,8 @@ class Spec:
         low, high, shape = (tuple(stored[f"action_{x}"]) for x in ("low", "high", "shape"))
         statistics = stored.get("normalization")
         normalization = Normalization(*map(tuple, statistics)) if statistics else None
-        return cls(parts, low, high, shape, stored.get("first_action"), normalization)
+        action_parts = tuple(map(ActionPart.from_json, stored.get("action_parts", ())))
+        return cls(parts, low, high, shape, stored.get("first_action"), normalization, action_parts)
 
     def normalized_by(self, normalization: Normalization | None) -> Self:
         """Returns a copy of the spec with another normalisation.
@@ -126,6 +140,13 @@ class Spec:
     def action_dim(self) -> int:
         """The length of an agent's action vector. For discrete actions, their number."""
         return len(self.action_low)
+
+    @property
+    def action_choices(self) -> Choices:
+        """The first option and the count of each whole number in an action, if it is discrete."""
+        if self.first_action is None or self.action_parts:
+            return tuple(pair for part in self.action_parts for pair in part.choices)
+        return ((self.first_action, self.action_dim),)
 
     @functools.cached_property
     def transition_bytes(self) -> int:
@@ -204,9 +225,12 @@ class Spec:
 
         Returns:
             Float32 `(rows, action_dim)`, clipped to [-1, 1], or one-hot if actions are discrete.
+            A discrete action that the environment does not have gives a row of zeros.
         """
         flat = actions.reshape(len(actions), -1)
         if self.first_action is not None:
+            if self.action_parts:
+                flat = combination_numbers(flat, self.action_choices)[:, None]
             return (flat == self.first_action + np.arange(self.action_dim)).astype(np.float32)
         *_, middle, reach = self._action_range
         return ((flat - middle) / np.where(reach > 0, reach, 1)).clip(-1, 1).astype(np.float32)
@@ -219,12 +243,52 @@ class Spec:
 
         Returns:
             `(..., *action_shape)`, clipped to the bounds, or integers if actions are discrete.
+            The parts of a Dict or a Tuple lie side by side, and `to_action_space` separates them.
         """
         if self.first_action is not None:
+            if self.action_parts:
+                return self._combinations[actions.argmax(-1)]
             return actions.argmax(-1) + self.first_action
         low, high, middle, reach = self._action_range
         scaled = (middle + reach * actions).clip(low, high)
         return scaled.reshape(actions.shape[:-1] + self.action_shape)
+
+    def to_action_space(self, actions: np.ndarray) -> Any:
+        """Gives actions the structure and the dtypes of the environment's action space.
+
+        Args:
+            actions: `(..., *action_shape)`, in the environment's units.
+
+        Returns:
+            The same array if there are no `action_parts`. Otherwise an array, or dicts and tuples
+            of arrays, each with the leading axes `...`.
+        """
+        if not self.action_parts:
+            return actions
+        leading = actions.shape[: actions.ndim - len(self.action_shape)]
+        arrays = split(actions.reshape(*leading, math.prod(self.action_shape)), self.action_parts)
+        # Indexing turns one Discrete action into a number, which an environment may use as a key.
+        pairs = zip(self.action_parts, arrays, strict=True)
+        return nested([(part.path, x[()] if part.space == "Discrete" else x) for part, x in pairs])
+
+    def from_action_space(self, actions: Any) -> np.ndarray:
+        """Joins the parts of a batch of actions, as the inverse of `to_action_space`.
+
+        Args:
+            actions: An array, or dicts and tuples of arrays, each with one leading axis `rows`.
+
+        Returns:
+            `(rows, *action_shape)`, in the environment's units.
+        """
+        if not (self.action_parts and self.action_parts[0].path):
+            return actions
+        arrays = (functools.reduce(operator.getitem, x.path, actions) for x in self.action_parts)
+        pairs = zip(self.action_parts, arrays, strict=True)
+        return np.hstack([np.reshape(x, (len(x), part.size)) for part, x in pairs])
+
+    @functools.cached_property
+    def _combinations(self) -> np.ndarray:
+        return combinations(self.action_choices).reshape(self.action_dim, *self.action_shape)
 
     def _transition_with(self, observation: np.ndarray) -> Batch:
         action = np.zeros(self.action_dim, np.float32)

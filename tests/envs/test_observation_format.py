@@ -106,6 +106,7 @@ def test_the_format_is_no_part_of_a_stored_spec():
         "action_shape",
         "first_action",
         "normalization",
+        "action_parts",
     ]
 
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from jaxrl import Spec, UserError
 from jaxrl.envs import env_maker
-from jaxrl.spaces import spec_of
+from jaxrl.spaces import action_space_of, spec_of
 
 VECTOR = spaces.Box(-1, 1, (2,))
 
@@ -48,9 +48,60 @@ def test_discrete_actions_are_one_hot_to_agents():
     assert env.step(np.float32([0, 1])).observation[1] > 0.1  # pushed to the right
 
 
-def test_other_actions_are_refused_with_what_would_work():
-    with pytest.raises(UserError, match=r"MultiDiscrete.*Box of floats"):
-        spec_of(VECTOR, spaces.MultiDiscrete([2, 2]))
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        (spaces.Text(3), r"No agent can act in Text.*Use Box"),
+        (spaces.Dict(), "No agent can act"),
+        (spaces.Tuple([VECTOR, spaces.Discrete(2)]), "mixes discrete and continuous"),
+        (spaces.Dict(push=spaces.Box(0, np.inf, (1,))), "unbounded"),
+        (spaces.MultiDiscrete([10] * 5), "100,000 combinations.*at most 4,096"),
+        (spaces.Box(0, 9, (100, 100), np.uint8), r"1.00e\+10000 combinations"),
+        (spaces.Box(-np.inf, np.inf, (1,), np.int64), r"1.84e\+19 combinations"),
+    ],
+)
+def test_other_actions_are_refused_with_what_would_work(space, message):
+    with pytest.raises(UserError, match=message):
+        spec_of(VECTOR, space)
+
+
+DRIVING = spaces.Dict(steer=spaces.Box(-1, 1, ()), pedals=spaces.Box(0, 0.1, (2,), np.float64))
+
+
+@pytest.mark.parametrize(
+    ("space", "action_dim"),
+    [
+        (spaces.MultiDiscrete([3, 2]), 6),
+        (spaces.MultiDiscrete([[2], [3]], np.int32, start=[[-1], [5]]), 6),
+        (spaces.MultiBinary(3), 8),
+        (spaces.MultiBinary([2, 2]), 16),
+        (spaces.Box(-2, 2, (1,), np.int64), 5),
+        (spaces.Box(1, 3, (), np.uint8), 3),
+        (spaces.Box(0, 1, (2,), np.bool_), 4),
+        (spaces.Tuple([spaces.Discrete(3, start=1), spaces.Dict(fire=spaces.MultiBinary(2))]), 12),
+        (DRIVING, 3),
+        (spaces.Tuple([DRIVING, spaces.Box(2, 4, (2, 2))]), 7),
+    ],
+)
+def test_every_action_of_an_agent_is_a_member_of_the_space_and_converts_back(space, action_dim):
+    spec = spec_of(VECTOR, space)
+    assert spec.action_dim == action_dim
+    assert Spec.from_json(json.loads(json.dumps(dataclasses.asdict(spec)))) == spec
+    assert action_space_of(spec) == space
+    actions = np.eye(action_dim) if spec.is_discrete else 2 * np.eye(action_dim) - 1
+    for action in actions:
+        assert space.contains(spec.to_action_space(np.asarray(spec.to_env_units(action))))
+    joined = spec.from_action_space(spec.to_action_space(spec.to_env_units(actions)))
+    np.testing.assert_array_equal(spec.from_env_units(joined), actions)
+
+
+def test_the_order_of_combinations_and_of_parts_is_fixed():
+    spec = spec_of(VECTOR, spaces.MultiDiscrete([2, 2], start=[0, 5]))
+    assert spec.to_env_units(np.eye(4)).tolist() == [[0, 5], [0, 6], [1, 5], [1, 6]]
+    assert not spec.from_env_units(np.array([[0, 7], [-1, 5], [0.5, 5]])).any()
+    spec = spec_of(VECTOR, DRIVING)
+    action = spec.to_action_space(spec.to_env_units(np.array([-1, 1, 0.5])))
+    assert (action["pedals"].tolist(), action["steer"]) == ([0, 0.1], 0.5)
 
 
 @pytest.mark.parametrize(
