@@ -3,7 +3,6 @@
 import ast
 import os
 import re
-import traceback
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from jaxrl.config.flag_types import MAX_COUNTER
 from jaxrl.config.replay_ratio import with_whole_ratio
 from jaxrl.config.settings import DEFAULT_ENV, Settings, fields_for, mode_of
 from jaxrl.config.sweeps import Sweep, parsed, sweeps_in
-from jaxrl.errors import UserError, describe, unknown_name
+from jaxrl.errors import UserError, describe, is_environment, not_a_maker, unknown_name
 from jaxrl.fields import checked_values, require_shallow
 from jaxrl.streams import MAX_SEED
 from jaxrl.system.files import user_path
@@ -159,6 +158,8 @@ def _with_code_by_name(key: str, value: Any) -> Any:
         return replace(value, values=tuple(_with_code_by_name(key, x) for x in value.values))
     if isinstance(value, Mapping) and not key.endswith("env_kwargs"):
         return {inner: _with_code_by_name(str(inner), x) for inner, x in value.items()}
+    if key == "env_name" and is_environment(value):
+        raise not_a_maker("env_name")
     return reference_to(value) if callable(value) and _NAMES_CODE.fullmatch(key) else value
 
 
@@ -254,10 +255,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         namespace = run_config_file(path)
         config = namespace["get_config"]() if "get_config" in namespace else None
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        where = f"{path}, line {lines[-1]}" if lines else path
-        raise UserError(f"Cannot read config {where}: {describe(error)}") from error
+        raise UserError(f"Cannot read config {path}: {describe(error)}") from error
     if not hasattr(config, "keys"):
         raise UserError(f"{path} must define get_config(), which returns a ConfigDict or a dict.")
     return _as_dict(config)

@@ -12,7 +12,8 @@ _STEPS_SHOWN = 3
 
 
 def of_training(experiment: Experiment) -> Iterator[str]:
-    """Yields notes on what will not happen within `max_steps`, and on when interventions will."""
+    """Yields notes on the environment, on what will not happen, and on when interventions will."""
+    yield from experiment.env_caveats
     settings = experiment.settings
     if settings.max_steps and not experiment.last_update:
         yield "With this --max_steps, the runs end before their first update."

@@ -50,6 +50,7 @@ class Experiment:
     data: Data | None
     env_is_on_host: bool
     time_limit: int | None
+    env_caveats: tuple[str, ...]
     plan: Plan
     origin: Origin | None = None
 
@@ -75,9 +76,8 @@ class Experiment:
         )
         is_alike = like and inputs_of(like.settings) == inputs_of(settings)
         if like and is_alike and like.agent.discrete == agent.discrete:
-            inputs = Inputs(
-                like.make_env, like.spec, like.data, like.env_is_on_host, like.time_limit
-            )
+            environment = (like.env_is_on_host, like.time_limit, like.env_caveats)
+            inputs = Inputs(like.make_env, like.spec, like.data, *environment)
         else:
             inputs = prepare_inputs(algo, agent, settings)
         experiment = cls(algo, agent, settings, *inputs, plan)
@@ -133,6 +133,8 @@ class Experiment:
 
         With `init_from`, the result has its origin, and the origin's normalisation.
         """
+        if self.make_env:
+            self.make_env.refuse_idle_arguments()
         batch = example_batch(self.regime, self.settings, self.data)
         require_working_parts(self.agent, self.regime, batch)
         interventions.check(self.plan, self.agent, self.regime, batch)

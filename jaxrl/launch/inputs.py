@@ -26,6 +26,7 @@ class Inputs(NamedTuple):
     data: Data | None
     is_on_host: bool = False  # whether the environment runs on the host, and not in JAX
     time_limit: int | None = None  # of its episodes, if that is known
+    env_caveats: tuple[str, ...] = ()  # what trying the environment out has found
 
 
 def inputs_of(settings: Settings) -> str:
@@ -39,6 +40,7 @@ def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
         family = FamilyData.read(settings)
         return Inputs(None, family.spec, family)
     make_env, spec, time_limit, is_on_host = None, None, settings.max_episode_steps, False
+    caveats: list[str] = []
     if settings.env_name is not None:
         make_env = env_maker(
             settings.env_name,
@@ -46,10 +48,10 @@ def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
             settings.action_repeat,
             settings.max_episode_steps,
         )
-        spec, time_limit, is_on_host = make_env.try_out()
+        spec, time_limit, is_on_host = make_env.try_out(caveats.append)
         require_same_kind_of_action(algo, agent, spec, settings.env_name)
         changes = settings.eval_env_kwargs
-        if changes and make_env.changed(changes).try_out().spec != spec:
+        if changes and make_env.changed(changes).try_out(caveats.append).spec != spec:
             raise UserError("eval_env_kwargs must leave the observations and actions as they are.")
     data = None
     if source := read_source(settings, time_limit):
@@ -58,4 +60,4 @@ def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
         data = Data.prepare(source, settings, spec, agent.discrete, time_limit)
         spec = data.spec
     assert spec is not None  # training is online, with an environment, or has a dataset
-    return Inputs(make_env, spec, data, is_on_host, time_limit)
+    return Inputs(make_env, spec, data, is_on_host, time_limit, tuple(dict.fromkeys(caveats)))

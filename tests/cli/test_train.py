@@ -133,7 +133,9 @@ def test_a_mistake_gets_one_line_and_leaves_no_folder(folder, capsys, words, mes
 def test_a_broken_config_file_is_located(tmp_path, capsys):
     (tmp_path / "broken.py").write_text("def get_config():\n    return missing\n")
     assert cli.main(["train", "--config", str(tmp_path / "broken.py")]) == 2
-    assert "broken.py, line 2: NameError" in capsys.readouterr().err
+    error = capsys.readouterr().err
+    assert "NameError" in error
+    assert "broken.py, line 2" in error
 
 
 @pytest.mark.parametrize("word", ["--help", "--max_step=5", "--num_seeds=0"])
