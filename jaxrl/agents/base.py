@@ -26,6 +26,8 @@ class Agent(Hyperparameters):
         discrete: Class constant. Whether the agent takes discrete actions.
         needs_dataset: Class constant. Whether the agent stays close to its data, and so cannot
             learn online from scratch.
+        needs_rewards: Class constant. Whether the agent reads rewards, and so cannot learn from
+            demonstrations that have none.
         needs_family: Class constant. Whether the agent is a regressor from task parameters, which
             `jaxrl regress` trains.
         pretrained: Class constant. The nets that are trained only at the start. An intervention
@@ -37,6 +39,7 @@ class Agent(Hyperparameters):
 
     discrete: ClassVar[bool] = False
     needs_dataset: ClassVar[bool] = False
+    needs_rewards: ClassVar[bool] = True
     needs_family: ClassVar[bool] = False
     pretrained: ClassVar[tuple[str, ...]] = ()
 

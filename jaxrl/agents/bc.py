@@ -44,6 +44,7 @@ class BC(Agent):
     min_log_std: Negative = static(-2.0)
 
     needs_dataset: ClassVar[bool] = True
+    needs_rewards: ClassVar[bool] = False
 
     def actor_module(self, spec: Spec) -> nn.Module:
         """Returns the flax module of the kind of policy that `loss` fits."""
@@ -101,6 +102,7 @@ class DiscreteBC(Agent):
 
     discrete: ClassVar[bool] = True
     needs_dataset: ClassVar[bool] = True
+    needs_rewards: ClassVar[bool] = False
 
     def init(self, key: Array, spec: Spec) -> State:
         actor = ActionScores(self.trunk(self.actor_network, spec), spec.action_dim)
