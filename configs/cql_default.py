@@ -26,6 +26,9 @@ def get_config() -> ConfigDict:
     config.backup_entropy = False
     config.tune_temperature = True
     config.bc_warmup_steps = 0
+
     config.reward_scale = 1.0
     config.reward_bias = 0.0
+    config.normalize_rewards = False  # True multiplies rewards by 1,000 / return_range
+    config.return_range = None  # measured on the training episodes
     return config

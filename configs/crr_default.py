@@ -19,4 +19,9 @@ def get_config() -> ConfigDict:
     config.beta = 1.0
     config.max_weight = 20.0
     config.min_log_std = -2.0  # before the tanh
+
+    config.reward_scale = 1.0
+    config.reward_bias = 0.0
+    config.normalize_rewards = False  # True multiplies rewards by 1,000 / return_range
+    config.return_range = None  # measured on the training episodes
     return config

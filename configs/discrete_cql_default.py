@@ -13,7 +13,10 @@ def get_config() -> ConfigDict:
     config.tau = 0.005
 
     config.conservative_weight = 1.0
+    config.epsilon = 0.05  # only when collecting data
+
     config.reward_scale = 1.0
     config.reward_bias = 0.0
-    config.epsilon = 0.05  # only when collecting data
+    config.normalize_rewards = False  # True multiplies rewards by 1,000 / return_range
+    config.return_range = None  # measured on the training episodes
     return config

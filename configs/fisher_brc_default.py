@@ -25,5 +25,10 @@ def get_config() -> ConfigDict:
     config.behavior_min_log_std = -20.0
     config.num_modes = 5
 
+    config.reward_scale = 1.0
+    config.reward_bias = 0.0
+    config.normalize_rewards = False  # True multiplies rewards by 1,000 / return_range
+    config.return_range = None  # measured on the training episodes
+
     config.max_steps = 2_000_000  # includes pretrain_steps
     return config

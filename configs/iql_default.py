@@ -19,6 +19,9 @@ def get_config() -> ConfigDict:
     config.max_weight = 100.0
     config.deterministic_actor = False
     config.actor_decay_steps = 1_000_000  # 0 keeps the actor's learning rate constant
+
     config.reward_scale = 1.0
     config.reward_bias = 0.0
+    config.normalize_rewards = False  # True multiplies rewards by 1,000 / return_range
+    config.return_range = None  # measured on the training episodes
     return config

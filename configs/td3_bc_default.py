@@ -19,4 +19,9 @@ def get_config() -> ConfigDict:
     config.policy_delay = 2
 
     config.alpha = 2.5  # the weight of the value against cloning
+
+    config.reward_scale = 1.0
+    config.reward_bias = 0.0
+    config.normalize_rewards = False  # True multiplies rewards by 1,000 / return_range
+    config.return_range = None  # measured on the training episodes
     return config

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.sac import SAC
+from jaxrl.agents.shaping import ShapedRewards
 from jaxrl.fields import Count, CountOrZero, Finite, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import GaussianActor, Net, State, Temperature, descend, repeated
@@ -21,7 +22,7 @@ LARGEST_MULTIPLIER = 1e6
 STATES_IN_CACHE = 16  # a CPU computes the gap for at most this many states at a time
 
 
-class CQL(SAC):
+class CQL(ShapedRewards, SAC):
     """Conservative Q-Learning: `SAC` for offline data, with critics that distrust unseen actions.
 
     The critics' loss penalises the gap between a soft maximum of Q over sampled actions and the
@@ -40,8 +41,6 @@ class CQL(SAC):
         backup_entropy: Whether the TD target has SAC's entropy bonus. `max_backup` turns it off.
         tune_temperature: Whether α is learned. If not, it stays at `init_temperature`.
         bc_warmup_steps: For how many updates, at the start, the actor only clones the data.
-        reward_scale: The factor by which rewards are multiplied.
-        reward_bias: The constant that is added to rewards after scaling.
     """
 
     conservative_weight: NonNegative = 5.0
@@ -53,8 +52,6 @@ class CQL(SAC):
     backup_entropy: bool = static(False)
     tune_temperature: bool = static(True)
     bc_warmup_steps: CountOrZero = static(0)
-    reward_scale: Finite = 1.0
-    reward_bias: Finite = 0.0
 
     entropy_per_dimension: ClassVar[float] = -1.0
     needs_dataset: ClassVar[bool] = True
@@ -70,9 +67,6 @@ class CQL(SAC):
             return state
         multiplier = Net.create(Temperature(), self.make_optimizer(self.critic_lr), key, math.e)
         return state | {"lagrange": multiplier}
-
-    def shape_rewards(self, rewards: Array) -> Array:
-        return self.reward_scale * rewards + self.reward_bias
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
         """Computes the TD target from the shaped rewards, `(batch_size,)`.

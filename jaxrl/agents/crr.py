@@ -8,14 +8,14 @@ from typing import ClassVar, Literal
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.base import Agent
+from jaxrl.agents.shaping import ShapedRewards
 from jaxrl.fields import Choice, Count, Fraction, Negative, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, GaussianActor, Net, State, copy_targets, descend, repeated
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
-class CRR(Agent):
+class CRR(ShapedRewards):
     """Critic Regularized Regression: behaviour cloning, weighted by each action's advantage.
 
     The state has the nets "actor" and "critic", each with a target.
@@ -112,7 +112,7 @@ class CRR(Agent):
         next_actions, _ = state["actor"].apply_target(batch.next_observations).sample(key)
         next_q = state["critic"].apply_target(batch.next_observations, next_actions)[0]
         q = self.value(state, batch.observations, batch.actions)
-        errors = q - batch.rewards - self.discount * batch.masks * next_q
+        errors = q - self.shape_rewards(batch.rewards) - self.discount * batch.masks * next_q
         return (errors**2).mean(), {"q": q.mean(), "r": batch.rewards.mean()}
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:

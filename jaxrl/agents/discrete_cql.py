@@ -8,15 +8,15 @@ from typing import ClassVar
 import jax
 import optax
 
-from jaxrl.agents.base import Agent
-from jaxrl.fields import Choice, Count, Finite, Fraction, NonNegative
+from jaxrl.agents.shaping import ShapedRewards
+from jaxrl.fields import Choice, Count, Fraction, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import ActionScores, Net, State, best_action, descend, move_targets
 from jaxrl.networks.distributions import epsilon_greedy
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
-class DiscreteCQL(Agent):
+class DiscreteCQL(ShapedRewards):
     """Double DQN for offline data, with a penalty on the values of actions that the data lack.
 
     The state has one net, "critic", with a target.
@@ -28,8 +28,6 @@ class DiscreteCQL(Agent):
         discount: The discount factor γ.
         tau: The fraction by which the target moves towards the critic in each update.
         conservative_weight: The weight w of the penalty.
-        reward_scale: The factor by which rewards are multiplied.
-        reward_bias: The constant that is added to rewards after scaling.
         epsilon: The share of random actions when collecting data.
     """
 
@@ -39,8 +37,6 @@ class DiscreteCQL(Agent):
     discount: Fraction = 0.99
     tau: Fraction = 0.005
     conservative_weight: NonNegative = 1.0
-    reward_scale: Finite = 1.0
-    reward_bias: Finite = 0.0
     epsilon: Fraction = 0.05
 
     discrete: ClassVar[bool] = True
@@ -59,9 +55,6 @@ class DiscreteCQL(Agent):
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
         return (state["critic"](observations) * actions).sum(-1)
-
-    def shape_rewards(self, rewards: Array) -> Array:
-        return self.reward_scale * rewards + self.reward_bias
 
     def critic_target(self, state: State, batch: Batch) -> Array:
         """Computes the double DQN target from the shaped rewards, `(batch_size,)`.

@@ -12,13 +12,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.sac import SAC
+from jaxrl.agents.shaping import ShapedRewards
 from jaxrl.fields import Count, Finite, Negative, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import GaussianActor, MixtureActor, Net, State, Temperature, Trunk, descend
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
-class FisherBRC(SAC):
+class FisherBRC(ShapedRewards, SAC):
     """Fisher-BRC: `SAC` for offline data, whose critics learn an offset: Q = O + log μ.
 
     The first `pretrain_steps` updates fit the behaviour policy μ to the data, and μ then stays
@@ -26,7 +27,7 @@ class FisherBRC(SAC):
 
     Attributes:
         fisher_weight: The weight λ of the penalty on the offsets' gradients.
-        reward_bonus: The constant that is added to every reward.
+        reward_bonus: The constant that is added to every reward, on top of `reward_bias`.
         pretrain_steps: How many updates fit μ. They count towards `--max_steps`.
         behavior_lr: The initial learning rate of μ and of its temperature.
         behavior_hidden_dims: The widths of μ's hidden layers.
@@ -112,7 +113,7 @@ class FisherBRC(SAC):
         return offsets + state["behavior"](observations).log_prob(actions)
 
     def shape_rewards(self, rewards: Array) -> Array:
-        return rewards + self.reward_bonus
+        return super().shape_rewards(rewards) + self.reward_bonus
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
         """Computes the TD target, `(batch_size,)`.

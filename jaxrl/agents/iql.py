@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.agents.base import Agent
 from jaxrl.agents.losses import squared_error
-from jaxrl.fields import Choice, Count, CountOrZero, Finite, Fraction, NonNegative, Positive
+from jaxrl.agents.shaping import ShapedRewards
+from jaxrl.fields import Choice, Count, CountOrZero, Fraction, Negative, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critic, Critics, Net, SharedStdActor, State, descend, move_targets
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
-class IQL(Agent):
+class IQL(ShapedRewards):
     """Implicit Q-Learning: an offline agent whose losses value only the dataset's own actions.
 
     V learns an upper expectile of Q, and the actor clones the data, weighted by advantage. The
@@ -38,8 +38,7 @@ class IQL(Agent):
         deterministic_actor: Whether the actor is fitted by least squares, and not by likelihood.
         actor_decay_steps: Over how many updates the actor's learning rate falls to 0 along a
             cosine. 0 keeps the rate constant.
-        reward_scale: The factor by which rewards are multiplied.
-        reward_bias: The constant that is added to rewards after scaling.
+        min_log_std: The floor on the policy's log standard deviation.
     """
 
     actor_lr: NonNegative = 3e-4
@@ -55,15 +54,16 @@ class IQL(Agent):
     max_weight: Positive = 100.0
     deterministic_actor: bool = static(False)
     actor_decay_steps: CountOrZero = static(1_000_000)
-    reward_scale: Finite = 1.0
-    reward_bias: Finite = 0.0
+    min_log_std: Negative = static(-5.0)
 
     needs_dataset: ClassVar[bool] = True
 
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key, value_key = jax.random.split(key, 3)
         observation, action, *_ = spec.blank_transition()
-        actor = SharedStdActor(self.trunk(self.actor_network, spec), spec.action_dim)
+        actor = SharedStdActor(
+            self.trunk(self.actor_network, spec), spec.action_dim, min_log_std=self.min_log_std
+        )
         trunk = self.trunk(self.critic_network, spec)
         critic, value = Critics(trunk), Critic(trunk)
         critic_optimizer = self.make_optimizer(self.critic_lr)
@@ -83,9 +83,6 @@ class IQL(Agent):
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
         return state["critic"](observations, actions).min(0)
-
-    def shape_rewards(self, rewards: Array) -> Array:
-        return self.reward_scale * rewards + self.reward_bias
 
     def advantages(self, state: State, batch: Batch) -> Array:
         """Computes the advantage of each of the dataset's actions, `(batch_size,)`.

@@ -5,13 +5,14 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
+from jaxrl.agents.shaping import ShapedRewards
 from jaxrl.agents.td3 import TD3
 from jaxrl.fields import NonNegative
 from jaxrl.networks import State
 from jaxrl.types import Array, Batch, Metrics
 
 
-class TD3BC(TD3):
+class TD3BC(ShapedRewards, TD3):
     """TD3+BC: `TD3` for offline data, with an actor that also imitates the dataset's actions.
 
     Attributes:
@@ -21,6 +22,11 @@ class TD3BC(TD3):
     alpha: NonNegative = 2.5
 
     needs_dataset: ClassVar[bool] = True
+
+    def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
+        """Computes TD3's target from the shaped rewards, `(batch_size,)`."""
+        shaped = batch._replace(rewards=self.shape_rewards(batch.rewards))
+        return super().critic_target(state, shaped, key)
 
     def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:
         """Maximises the first critic while staying close to the dataset's actions.

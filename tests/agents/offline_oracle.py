@@ -70,8 +70,12 @@ class Mixture:
         return -np.mean(self.before_tanh(z) + 2 * np.log(np.cosh(z)).sum(1))
 
 
+def shaped(agent, batch):
+    return batch._replace(rewards=agent.reward_scale * batch.rewards + agent.reward_bias)
+
+
 def td3_bc(agent, weights, batch, key, step):
-    metrics = td3_critics(agent, weights, batch, key)
+    metrics = td3_critics(agent, weights, shaped(agent, batch), key)
     if step % 2 == 0:
         return metrics
 
@@ -105,8 +109,7 @@ def cql_targets(agent, weights, batch, key, alpha):
     actions, log_probs = many_samples(weights, batch.next_observations, key, count)
     values = [smaller_q(weights, "critic/target", batch.next_observations, x) for x in actions]
     next_value = np.max(values, 0) - (alpha * log_probs[0] if agent.backup_entropy else 0)
-    rewards = agent.reward_scale * batch.rewards + agent.reward_bias
-    return rewards + agent.discount * batch.masks * next_value
+    return shaped(agent, batch).rewards + agent.discount * batch.masks * next_value
 
 
 def cql(agent, weights, batch, key, step):
@@ -168,8 +171,7 @@ def discrete_cql(agent, weights, batch, key, step):
     rows, taken = np.arange(len(batch.rewards)), batch.actions.argmax(1)
     best = scores(weights, "critic/params", batch.next_observations).argmax(1)
     next_q = scores(weights, "critic/target", batch.next_observations)[rows, best]
-    rewards = agent.reward_scale * batch.rewards + agent.reward_bias
-    y = rewards + agent.discount * batch.masks * next_q
+    y = shaped(agent, batch).rewards + agent.discount * batch.masks * next_q
 
     def loss():
         values = scores(weights, "critic/params", batch.observations)
@@ -210,7 +212,7 @@ def crr(agent, weights, batch, key, step):
     f = advantages > 0 if agent.weighting == "binary" else exponential
     actions, _ = squashed_gaussian(weights, batch.next_observations, critic_key, "actor/target", -2)
     next_q = q(weights, "critic/target/q1", batch.next_observations, actions)
-    metrics = fit_critics(agent, weights, batch, ["q1"], next_q)
+    metrics = fit_critics(agent, weights, shaped(agent, batch), ["q1"], next_q)
     metrics |= adam(
         weights, "actor", agent.actor_lr, lambda: -np.mean(f * actor_log_prob(weights, s, a, -2))
     )
@@ -239,10 +241,9 @@ def iql(agent, weights, batch, key, step):
         std = np.exp(weights["actor/params/log_std"])
         return -np.mean(f * stats.norm.logpdf(a, mean, std).sum(1))
 
-    shaped = batch._replace(rewards=agent.reward_scale * batch.rewards + agent.reward_bias)
     decay = (1 + np.cos(np.pi * step / 4)) / 2 if agent.actor_decay_steps == 4 else 1
     metrics = adam(weights, "value", agent.value_lr, value_loss)
-    metrics |= fit_critics(agent, weights, shaped, TWO, next_v)
+    metrics |= fit_critics(agent, weights, shaped(agent, batch), TWO, next_v)
     follow(weights, agent.tau)
     return metrics | adam(weights, "actor", decay * agent.actor_lr, actor_loss)
 
@@ -283,7 +284,7 @@ def fisher_brc(agent, weights, batch, key, step):
     actions, _ = squashed_gaussian(weights, batch.next_observations, target_key)
     next_q = smaller_q(weights, "critic/target", batch.next_observations, actions)
     next_q += behavior(batch.next_observations).log_prob(actions)
-    y = batch.rewards + 5 + agent.discount * batch.masks * next_q
+    y = shaped(agent, batch).rewards + 5 + agent.discount * batch.masks * next_q
     sampled, _ = squashed_gaussian(weights, s, penalty_key)
     log_mu = behavior(s).log_prob(a)
 
