@@ -20,6 +20,7 @@ from jaxrl.agents.losses import mean_over_rows
 from jaxrl.agents.maml import MAML
 from jaxrl.agents.oac import OAC
 from jaxrl.agents.sac import SAC
+from jaxrl.agents.shaping import ShapedRewards
 from jaxrl.agents.td3 import TD3
 from jaxrl.agents.td3_bc import TD3BC
 from jaxrl.hyperparameters import static
@@ -48,6 +49,7 @@ AGENTS: dict[str, type[Agent]] = {
 }
 
 __all__ = ["AGENTS", "Agent", "agent_class", "make_agent", "mean_over_rows", "static"]
+__all__ += ["ShapedRewards"]
 __all__ += [cls.__name__ for cls in AGENTS.values()]
 __all__ += ["DDPGLearner", "SACLearner"]  # the object API, which is imported on first use
 __getattr__ = moved_names(__name__)

@@ -28,6 +28,7 @@ CHANGES = (
     # The dataset's reader gives the notes for these two, where a file is affected.
     Change("Settings", "layout", "plain", 2, ""),
     Change("Settings", "dataset_env", False, 2, ""),
+    Change("IQL", "min_log_std", -10.0, 2, "The authors' floor is -5."),
 )
 
 

@@ -6,7 +6,8 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from jaxrl.agents import Agent, agent_class, make_agent
+from jaxrl.agents import AGENTS, Agent, agent_class, make_agent
+from jaxrl.agents.shaping import ShapedRewards
 from jaxrl.buffers.own_sampler import description_of
 from jaxrl.callbacks.makers import callback_makers
 from jaxrl.config import SETTING_NAMES, Config, task_of
@@ -65,6 +66,13 @@ class Experiment:
         for name in hyperparameters:
             if name not in known:
                 hint = f"Those of {algo} are {', '.join(known)}; --help lists the flags."
+                if able := [
+                    x for x, agent_type in AGENTS.items() if name in agent_type().as_dict()
+                ]:
+                    raise UserError(
+                        f"Unknown config key {name!r} for {algo}. These agents have it: "
+                        f"{', '.join(able)}. {hint}"
+                    )
                 raise unknown_name("config key", name, [*known, *SETTING_NAMES], hint)
         agent = make_agent(algo, hyperparameters)
         require_suited_training(algo, agent, settings)
@@ -80,6 +88,9 @@ class Experiment:
             inputs = Inputs(like.make_env, like.spec, like.data, *environment)
         else:
             inputs = prepare_inputs(algo, agent, settings)
+        if isinstance(agent, ShapedRewards):
+            rows = inputs.data and inputs.data.training
+            agent = agent.with_return_range(rows.on_host() if rows else None)
         experiment = cls(algo, agent, settings, *inputs, plan)
         experiment._description()  # refuses what cannot be recorded
         return experiment

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxrl.agents import Agent
+from jaxrl.agents.shaping import shaping_changes
 from jaxrl.config.flag_types import MAX_COUNTER
 from jaxrl.config.settings import Settings, stored_settings
 from jaxrl.errors import UserError
@@ -57,6 +58,11 @@ class Origin(NamedTuple):
             ) from error
         if algo != config["algo"]:
             note(f"{algo} starts from networks that {config['algo']} trained, with other losses.")
+        if changes := shaping_changes(config["hyperparameters"], agent.as_dict()):
+            note(
+                f"The critics in {folder.path} learned from other rewards, so their values are "
+                f"wrong at first: {', '.join(changes)}. To avoid that, go on with its --config."
+            )
         origin = cls(config["id"], steps[0], _updates_until(steps[0], config))
         if origin.updates + settings.most_updates > MAX_COUNTER:
             raise UserError(f"With those of init_from, the updates must be at most {MAX_COUNTER}.")
