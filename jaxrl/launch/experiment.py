@@ -62,18 +62,7 @@ class Experiment:
         It reuses the environment and the data of `like`, if that has the same `inputs_of`.
         """
         algo, hyperparameters, settings, _ = config
-        known = [field.name for field in dataclasses.fields(agent_class(algo))]
-        for name in hyperparameters:
-            if name not in known:
-                hint = f"Those of {algo} are {', '.join(known)}; --help lists the flags."
-                if able := [
-                    x for x, agent_type in AGENTS.items() if name in agent_type().as_dict()
-                ]:
-                    raise UserError(
-                        f"Unknown config key {name!r} for {algo}. These agents have it: "
-                        f"{', '.join(able)}. {hint}"
-                    )
-                raise unknown_name("config key", name, [*known, *SETTING_NAMES], hint)
+        _require_known_keys(algo, hyperparameters)
         agent = make_agent(algo, hyperparameters)
         require_suited_training(algo, agent, settings)
         plan = Plan.create(settings)
@@ -257,6 +246,20 @@ class Experiment:
         fixed = {name: settings[name] for name in self.settings.fixed_names() if name in settings}
         kind = {"training": mode_of(settings)}
         return {**kind, "algo": description["algo"], **description["hyperparameters"], **fixed}
+
+
+def _require_known_keys(algo: str, hyperparameters: Mapping[str, Any]) -> None:
+    known = [field.name for field in dataclasses.fields(agent_class(algo))]
+    for name in hyperparameters:
+        if name in known:
+            continue
+        hint = f"Those of {algo} are {', '.join(known)}; --help lists the flags."
+        if others := [x for x, cls in AGENTS.items() if name in cls.__dataclass_fields__]:
+            raise UserError(
+                f"Unknown config key {name!r} for {algo}. These agents have it: "
+                f"{', '.join(others)}. {hint}"
+            )
+        raise unknown_name("config key", name, [*known, *SETTING_NAMES], hint)
 
 
 def _kind_of(sampler: Any) -> Any:
