@@ -52,6 +52,7 @@ class _Record(pydantic.BaseModel, strict=True):
     origin: _Origin | None = None
     latest_launch: _Launch
     own_code: list[_CodeVersion] = []
+    defaults_edition: int = 1
 
     @pydantic.field_validator("spec")
     @classmethod
