@@ -1,10 +1,15 @@
 """Finds where each of an experiment's runs goes on from."""
 
 import collections
+import shlex
 
 from jaxrl.callbacks.makers import callback_makers
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.launch.experiment import Experiment
+from jaxrl.storage.checkpoints import Checkpoint, LostTransitions
+from jaxrl.storage.run_files import RunFiles
+from jaxrl.storage.tensors import DamagedFile
 from jaxrl.system.console import note
 from jaxrl.system.files import move_into, place_aside
 from jaxrl.training.run import Run
@@ -26,7 +31,7 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
         if files.failure() and not settings.retry_failed:
             failed.append(seed)
             continue
-        checkpoint, damage = files.checkpoints.newest_intact()
+        checkpoint, damage = _newest_usable(files, seed, settings)
         if files.logs.rows() and checkpoint is None:
             raise UserError(
                 f"{files.dir} has logs but no checkpoint, so it cannot be continued. Restore its "
@@ -64,3 +69,26 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
             "on, remove that callback or change one of its options."
         )
     return sorted(runs, key=lambda run: run.saved_step)
+
+
+def _newest_usable(
+    files: RunFiles, seed: int, settings: Settings
+) -> tuple[Checkpoint | None, list[DamagedFile]]:
+    """Returns `newest_intact`, except that a run with no steps left needs no replay buffer."""
+    try:
+        return files.checkpoints.newest_intact()
+    except LostTransitions as loss:
+        step = loss.checkpoint.step
+        if files.has_reached(settings.max_steps, settings):
+            note(
+                f"{loss.damage}. The seed's results and networks are whole, but it cannot train "
+                f"beyond step {step:,} unless that file is restored."
+            )
+            return loss.checkpoint, []
+        raise UserError(
+            f"{loss.damage}, and the replay buffer at step {step:,} needs its transitions. The "
+            "networks are whole, and nothing was changed. Restore that file; or go on from the "
+            "networks with an empty buffer, in a new --save_dir with --init_from "
+            f"{shlex.quote(str(files.save_dir))} --seeds {seed}; or move {files.dir.name} away to "
+            "train that seed anew. The other seeds can go on without it."
+        ) from loss

@@ -62,6 +62,15 @@ class Checkpoint:
                 )
 
 
+class LostTransitions(UserError):
+    """No checkpoint has all its replay files, although `checkpoint` itself is whole."""
+
+    def __init__(self, message: str, checkpoint: Checkpoint, damage: DamagedFile) -> None:
+        super().__init__(message)
+        self.checkpoint = checkpoint
+        self.damage = damage
+
+
 def owner_of(seed: int, hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
     return {**hyperparameters, "seed": int(seed)}
 
@@ -98,11 +107,20 @@ class Checkpoints:
     def newest_intact(
         self, with_replay: bool = True
     ) -> tuple[Checkpoint | None, list[DamagedFile]]:
-        """Returns the checkpoint to go on from, and the damage in newer ones. Changes nothing."""
+        """Returns the checkpoint to go on from, and the damage in newer ones. Changes nothing.
+
+        Only the replay files with rows that a checkpoint's buffer still held count against it.
+
+        Raises:
+            LostTransitions: If the newest checkpoint is whole, but none has all its replay files.
+            UserError: If every checkpoint is unusable in another way.
+        """
         damage: list[DamagedFile] = []
+        newest = None
         for path in self.paths():
             try:
                 checkpoint = read_checkpoint(path)
+                newest = newest if damage else checkpoint
                 for segment in checkpoint.segments if with_replay else ():
                     self._read_segment(segment)
             except DamagedFile as error:
@@ -111,10 +129,11 @@ class Checkpoints:
                 return checkpoint, damage
         if damage:
             problems = "; ".join(dict.fromkeys(map(str, damage)))
-            raise UserError(
+            message = (
                 f"Every checkpoint in {self._dir} is unusable: {problems}. Nothing was changed. "
                 f"Restore the files, or move {self._run_dir} away to train that seed anew."
             )
+            raise LostTransitions(message, newest, damage[0]) if newest else UserError(message)
         return None, damage
 
     def set_aside_newer(self, checkpoint: Checkpoint, damage: Sequence[DamagedFile]) -> None:
