@@ -13,6 +13,7 @@ from jaxrl.analysis.report import Report
 from jaxrl.analysis.style import Plot, add_legend, label_axes, look, marked_points, panels, wrapped
 
 _ON_TOP: Any = {"zorder": 3, "markeredgecolor": "white", "markeredgewidth": 0.4, "markersize": 4.5}
+_RESET_IN_LEGEND = {"color": "0.3", "linestyle": "--", "linewidth": 0.7}
 _SPARSE_POINTS = 100
 _MOST_RESET_MARKS = 40  # more would hide the curves
 _WIDEST_LINEAR_RANGE = 100
@@ -93,8 +94,9 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
         caption += " Dotted where runs are missing; curves.csv has their number at each point."
     if report.settings.smooth > 1:
         caption += f" Each run is averaged over its last {report.settings.smooth} points."
-    if any(0 < len(band.resets) <= _MOST_RESET_MARKS for band in drawn):
-        names, looks = [*names, "reset"], [*looks, {"color": "0.3", "linestyle": "--", "lw": 0.7}]
+    if any(map(_marked_resets, drawn)):
+        # Not plain "reset", which is what users call the method that has them.
+        names, looks = [*names, "time of a reset"], [*looks, _RESET_IN_LEGEND]
     if any(len(band.resets) > _MOST_RESET_MARKS for band in drawn):
         caption += f" A method with more than {_MOST_RESET_MARKS} resets has none marked."
     if len(report.plotted) < len(report.summaries):
@@ -140,7 +142,11 @@ def _draw_band(panel: Axes, xs: np.ndarray, band: Band, index: int, count: int) 
     panel.plot(xs[marked], band.values[marked], linestyle="none", **look(index), **_ON_TOP)
     if len(xs) == 1:  # a band needs two points
         panel.vlines(xs, band.low, band.high, color=colour)
-    if len(band.resets) <= _MOST_RESET_MARKS:
-        resets = [step for step in band.resets if step <= band.steps[-1]]
-        for x in np.interp(resets, band.steps, xs):
-            panel.axvline(x, color=colour, linestyle="--", linewidth=0.6, alpha=0.6, zorder=1)
+    for x in np.interp(_marked_resets(band), band.steps, xs):
+        panel.axvline(x, color=colour, linestyle="--", linewidth=0.6, alpha=0.6, zorder=1)
+
+
+def _marked_resets(band: Band) -> list[int]:
+    if len(band.resets) > _MOST_RESET_MARKS:
+        return []
+    return [step for step in band.resets if step <= band.steps[-1]]

@@ -13,6 +13,7 @@ import matplotlib
 
 from jaxrl.analysis import style, tables
 from jaxrl.analysis.figures import plots_of
+from jaxrl.analysis.fonts import Fonts
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.style import Plot
 from jaxrl.errors import UserError
@@ -50,9 +51,14 @@ def write_report(report: Report, folder: Path) -> Path:
         texts["deployment.csv"] = tables.as_csv(tables.deployment_rows(report))
     files: dict[str, bytes] = {}
     figures = []
+    fonts = Fonts()
     with matplotlib.rc_context(style.RC), warnings.catch_warnings():
-        warnings.filterwarnings("once", "Glyph .* missing from font")
+        # `fonts` gives one note in place of a warning for each character.
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing from font|.* does not support .* natively"
+        )
         for plot in plots_of(report):
+            fonts.complete(plot.figure)
             files |= {f"{plot.name}.{kind}": _rendered(plot, kind) for kind in ("png", "pdf")}
             figures.append(_figure(plot, files[f"{plot.name}.png"]))
     texts["report.html"] = _page(report, every_table, figures)
@@ -67,6 +73,8 @@ def write_report(report: Report, folder: Path) -> Path:
     # report.json goes first, so that the folder counts as a report's even after a kill.
     for name, content in sorted(files.items(), key=lambda file: file[0] != "report.json"):
         write_atomically(folder / name, content)
+    if fonts.missing:
+        note(printable(fonts.remark()))
     stale = (x.name for x in folder.iterdir() if _OURS.fullmatch(x.name) and x.name not in files)
     if listed := ", ".join(sorted(stale)):
         note(printable(f"These files in {folder} are left from an earlier report: {listed}."))
