@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrl.analysis import statistics
-from jaxrl.analysis.methods import Method, RunLog
+from jaxrl.analysis.runs import Method, RunLog
 
 ALL_TASKS = "IQM over all tasks"
 

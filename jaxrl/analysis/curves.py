@@ -67,7 +67,8 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
     """Draws one figure of curves. `label` goes on the y axis, and `what` begins the caption."""
     figure, axes = panels(len(content))
     drawn = [band for panel in content for band in panel.bands if band]
-    unit, seconds_in_unit = _time_unit(drawn) if report.settings.against == "time" else ("Steps", 0)
+    is_timed = report.settings.against == "time"
+    unit, seconds_in_unit = _time_unit(drawn) if is_timed else (report.steps_label, 0)
     for panel, (title, bands, may_be_logarithmic) in zip(axes, content, strict=True):
         for index, band in enumerate(bands):
             if band:

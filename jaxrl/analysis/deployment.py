@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrl.analysis import statistics
-from jaxrl.analysis.methods import RunLog
+from jaxrl.analysis.runs import RunLog
 from jaxrl.analysis.summary import Summary
 
 # The held-out measures that can rank draws. Each has the names under which agents log it, and

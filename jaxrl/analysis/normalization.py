@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from jaxrl.analysis.methods import Method, RunLog
+from jaxrl.analysis.runs import Method, RunLog
 from jaxrl.errors import UserError
 
 

@@ -6,16 +6,17 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from jaxrl.analysis import summary
+from jaxrl.analysis import step_axis, summary, task_names
 from jaxrl.analysis.bands import Band, bands_of
 from jaxrl.analysis.deployment import Deployment, deployments
-from jaxrl.analysis.methods import Method, load_methods, require_metric
+from jaxrl.analysis.methods import load_methods, require_metric
 from jaxrl.analysis.normalization import normalized
+from jaxrl.analysis.runs import Method
 from jaxrl.config.commands import ReportSettings
 from jaxrl.errors import UserError
 
 MOST_CURVES = 8  # as many as there are colours that everyone can tell apart
-_WITHOUT_RETURNS = "validation_action_error"
+_WITHOUT_RETURNS = ("success", "validation_action_error")
 _OF_A_NET = r"[^/]+/weight_norm"
 _DIAGNOSTICS = {
     "dormant": "dormant share",
@@ -32,6 +33,7 @@ class Report:
     Attributes:
         settings: The flags, with `metric` set to the one that is really scored.
         own_names: The methods' names before `--names` replaced them.
+        axis: What the steps count.
         is_minimized: Whether a lower score is better.
         summaries: Each method's scores and aggregates, in the order of the folders.
         best_first: The summaries, from the best IQM to the worst.
@@ -42,19 +44,25 @@ class Report:
     """
 
     def __init__(self, paths: Sequence[str], settings: ReportSettings) -> None:
-        methods, remarks = load_methods(paths), []
-        if settings.metric == "return" and _has_only_held_out_measures(methods):
-            settings = dataclasses.replace(settings, metric=_WITHOUT_RETURNS)
-            remarks.append(f"No return was logged, so this scores {_WITHOUT_RETURNS} instead.")
-        self.settings, self.own_names = settings, [method.name for method in methods]
-        is_cost = settings.metric.endswith(("loss", "error"))
-        self.is_minimized = is_cost if settings.minimize is None else settings.minimize
-        sign = -1 if self.is_minimized else 1
+        methods, remarks = load_methods(paths)
+        self.own_names = [method.name for method in methods]
         if names := settings.names:
             if len(names) != len(methods) or len(set(names)) != len(names):
                 found = "; ".join(method.name for method in methods)
                 raise UserError(f"--names has {len(set(names))} names for these methods: {found}.")
             methods = [dataclasses.replace(x, name=k) for x, k in zip(methods, names, strict=True)]
+        methods, on_matching = task_names.matched(methods, settings.ignore)
+        methods, on_choosing = task_names.chosen(methods, settings.tasks)
+        methods, self.axis, on_steps = step_axis.on_one_axis(methods, settings.axis)
+        methods = step_axis.aligned(methods, settings.step)
+        remarks += on_matching + on_choosing + on_steps
+        if settings.metric == "return" and (other := _in_place_of_returns(methods)):
+            settings = dataclasses.replace(settings, metric=other)
+            remarks.append(f"No return was logged, so this scores {other} instead.")
+        self.settings = settings
+        is_cost = settings.metric.endswith(("loss", "error"))
+        self.is_minimized = is_cost if settings.minimize is None else settings.minimize
+        sign = -1 if self.is_minimized else 1
         for metric in (settings.metric, *settings.curves):
             require_metric(methods, metric)
         if settings.against == "time":
@@ -87,9 +95,15 @@ class Report:
 
     @property
     def heading(self) -> str:
-        when = f"step {self.steps[0]:,}" if len(self.steps) == 1 else "each method's own step"
+        noun = self.axis.noun
+        when = f"{noun} {self.steps[0]:,}" if len(self.steps) == 1 else f"each method's own {noun}"
         direction = " (less is better)" if self.is_minimized else ""
         return f"{self.label(self.settings.metric)} at {when}{direction}"
+
+    @property
+    def steps_label(self) -> str:
+        """The label for an axis of steps, such as "Simulator steps"."""
+        return f"{self.axis.noun.capitalize()}s"
 
     def label(self, metric: str) -> str:
         """Returns a metric's name as a title: `critic/weight_norm` gives "Critic: weight norm"."""
@@ -143,9 +157,12 @@ class Report:
         for name in summary.TITLES:
             entry[name], entry[f"{name}_ci"] = method.estimates.get(name, (None, None))
         entry |= {"runs": method.runs, "missing_runs": method.missing, "step": method.step}
-        entry["metric"] = self.settings.metric
+        entry |= {"axis": self.axis.name, "metric": self.settings.metric}
+        sources = method.method.sources
+        entry["action_repeat"] = {k: x.settings.get("action_repeat") for k, x in sources.items()}
         entry["folders"] = {task: str(path) for task, path in method.method.folders.items()}
         entry["scores"] = {task: scores.tolist() for task, scores in method.scores.items()}
+        entry["task_means"] = {task: float(x.mean()) for task, x in method.scores.items()}
         entry["improvement"] = {}
         for (first, second), (chance, ends) in self.improvements.items():
             if method.name == first:
@@ -158,7 +175,8 @@ class Report:
         return entry | {"values": method.method.values, "notes": self._general_notes + method.notes}
 
 
-def _has_only_held_out_measures(methods: Sequence[Method]) -> bool:
-    if any(method.logs("return") for method in methods):
-        return False
-    return any(method.logs(_WITHOUT_RETURNS) for method in methods)
+def _in_place_of_returns(methods: Sequence[Method]) -> str | None:
+    """Returns the metric to score by default, if no run has a return and some have that."""
+    logged = (k for k in ("return", *_WITHOUT_RETURNS) if any(x.logs(k) for x in methods))
+    first = next(logged, "return")
+    return None if first == "return" else first

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrl.analysis import statistics
-from jaxrl.analysis.methods import Method, RunLog
+from jaxrl.analysis.runs import Method, RunLog, listed
 from jaxrl.errors import UserError, name_seeds
-from jaxrl.storage.folder import ResultFolder
 
 TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
 MOST_METHODS_IN_PAIRS = 8
@@ -93,7 +92,14 @@ def _choose_step(
         return wanted, []
     healthy = [run for run in runs if not run.failure] or runs
     counts = collections.Counter(step for run in healthy for step in run.series(metric))
-    step = max(counts, key=lambda step: (counts[step], step))
+    # A table's hundreds of runs must not outvote the few that it is to be compared with.
+    sharing = collections.Counter(
+        step
+        for method in methods
+        for step in {x for _, run in method.runs() if not run.failure for x in run.series(metric)}
+    )
+    # Many programs evaluate before they train, and that may be the only step that all have.
+    step = max(counts, key=lambda step: (step > 0, sharing[step], counts[step], step))
     further = sum(max(run.series(metric)) > step for run in runs)
     note = (
         f"Scored at step {step:,}, the last that the most runs have reached. {further} of "
@@ -113,19 +119,12 @@ def summarize(method: Method, metric: str, step: int, optimum: float | None, sig
         optimum: The score that the optimality gap is measured from, or None for no gap.
         sign: 1 if a higher score is better, and -1 if a lower one is.
     """
-    scores, notes = {}, []
+    scores = {}
     for task, runs in method.tasks.items():
         curves = [run.series(metric) for run in runs]
-        values = [curve[step] for curve in curves if step in curve]
-        if values:
+        if values := [curve[step] for curve in curves if step in curve]:
             scores[task] = np.array(values, float)
-        by_fate = collections.defaultdict(list)
-        for run in runs:
-            by_fate[_fate(run, metric, step)].append(run.seed)
-        where = f" on {task}" if len(method.tasks) > 1 else ""
-        notes += [
-            f"{name_seeds(x)}{where} {fate.rstrip('.')}." for fate, x in by_fate.items() if fate
-        ]
+    notes = list(_notes_on_runs(method, metric, step))
     chosen: dict[str, statistics.Statistic] = {
         "iqm": statistics.iqm,
         "mean": statistics.mean,
@@ -140,19 +139,36 @@ def summarize(method: Method, metric: str, step: int, optimum: float | None, sig
         notes.append(
             "there is no interval, because one seed cannot show how seeds vary."
             if len(lone) == len(scores)
-            else f"the intervals are too narrow, as there is only one seed on {', '.join(lone)}."
+            else f"the intervals are too narrow, as there is only one seed on {listed(lone)}."
         )
-    if method.left_out:
-        notes.append(
-            f"these are not <seed>.txt files, and are left out: {', '.join(method.left_out)}."
-        )
-    return Summary(method, step, scores, estimates, [*notes, *_mixed_code(method)])
+    notes += [*method.reading_notes(), *_mixed_code(method)]
+    return Summary(method, step, scores, estimates, notes)
+
+
+def _notes_on_runs(method: Method, metric: str, step: int) -> Iterator[str]:
+    """Yields notes on the runs that have no score, have failed or have damaged files.
+
+    Seeds and tasks of which the same is to be said share a note.
+    """
+    tasks_by_note = collections.defaultdict(list)
+    for task, runs in method.tasks.items():
+        seeds_by_text = collections.defaultdict(list)
+        for run in runs:
+            if fate := _fate(run, metric, step):
+                seeds_by_text[f" {fate}"].append(run.seed)
+            for text in run.notes:
+                seeds_by_text[f": {text}"].append(run.seed)
+        for text, seeds in seeds_by_text.items():
+            tasks_by_note[name_seeds(seeds), text].append(task)
+    for (seeds_named, text), tasks in tasks_by_note.items():
+        where = f" on {listed(tasks)}" if len(method.tasks) > 1 else ""
+        yield f"{seeds_named}{where}{text.rstrip('.')}."
 
 
 def _mixed_code(method: Method) -> Iterator[str]:
     """Yields a note for each task whose runs used different versions of the user's code."""
-    for task, folder in method.folders.items():
-        versions = ResultFolder(folder).own_config().get("own_code", [])
+    for task, source in method.sources.items():
+        versions = source.config.get("own_code", [])
         if len(versions) > 1:
             digests = [x["digests"] for x in versions]
             names = sorted({k for x in digests for k in x if x[k] != digests[0].get(k)})
@@ -173,7 +189,8 @@ def _fate(run: RunLog, metric: str, step: int) -> str:
     if step in steps:
         return ""
     if not steps:
-        return f"({counted}) logged no {metric}"
+        hint = ", but --metric success scores it" if run.series("success") else ""
+        return f"({counted}) logged no {metric}{hint if metric == 'return' else ''}"
     if max(steps) < step:
         return f"({counted}) reached only step {max(steps):,}"
     return f"({counted}) logged no {metric} at this step"
@@ -187,9 +204,12 @@ def unequal_tasks(summaries: Sequence[Summary]) -> list[str]:
         lacking = [task or "an unnamed task" for task in sorted(every - summary.scores.keys())]
         if summary.scores and lacking:
             notes.append(
-                f"{summary.name} has no score on {', '.join(lacking)}, so its aggregates cannot be "
+                f"{summary.name} has no score on {listed(lacking)}, so its aggregates cannot be "
                 "compared with those that do."
             )
+    owned = [set(x.method.tasks) for x in summaries]
+    if notes and set.intersection(*owned) and set.intersection(*owned) != set.union(*owned):
+        notes.append("--tasks common compares the methods on the tasks that they all have.")
     return notes
 
 

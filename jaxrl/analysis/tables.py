@@ -24,6 +24,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
 }
+_MOST_TASKS_UNASKED = 12
 _BUDGETS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 
@@ -34,7 +35,11 @@ class Table(NamedTuple):
 
 
 def tables_of(report: Report, with_tasks: bool) -> list[Table]:
-    """Returns the report's tables. `with_tasks` adds one with a row for each task and method."""
+    """Returns the report's tables.
+
+    `with_tasks` adds one with a row for each task and method. Without it, that table has only the
+    tasks of `_tasks_to_show`.
+    """
     tables = [_aggregates(report)]
     if report.improvements:
         rows = [[x, y, _with_interval(p, 2)] for (x, y), p in report.improvements.items()]
@@ -43,11 +48,22 @@ def tables_of(report: Report, with_tasks: bool) -> list[Table]:
     if report.deployments:
         tables.append(_deployments(report))
     tasks = list(dict.fromkeys(task for x in report.summaries for task in x.method.tasks))
-    if with_tasks and len(tasks) > 1:
-        tables.append(_by_task(report, tasks))
+    if len(tasks) > 1 and (shown := tasks if with_tasks else _tasks_to_show(report)):
+        tables.append(_by_task(report, shown))
     if any(x.method.search for x in report.summaries):
         tables.append(_draws(report))
     return tables
+
+
+def _tasks_to_show(report: Report) -> list[str]:
+    """Returns a few tasks if the aggregates cannot be compared, or tables have named the tasks."""
+    scored = [x.scores for x in report.summaries if x.scores]
+    every = list(dict.fromkeys(task for scores in scored for task in scores))
+    common = [task for task in every if all(task in scores for scores in scored)]
+    sources = (source for x in report.summaries for source in x.method.sources.values())
+    if common == every and not any(source.is_table for source in sources):
+        return []
+    return next((x for x in (every, common) if len(x) <= _MOST_TASKS_UNASKED), [])
 
 
 def _decimals(report: Report) -> int:
@@ -156,25 +172,25 @@ def as_csv(rows: Iterable[Sequence[Any]]) -> str:
 def summary_rows(report: Report) -> Iterator[list[Any]]:
     """Yields the header and the rows of summary.csv."""
     columns = [name + end for name in TITLES for end in ("", "_low", "_high")]
-    yield ["method", "step", "runs", "missing_runs", *columns]
+    yield ["method", "step", "runs", "missing_runs", *columns, "axis"]
     for x in report.summaries:
         numbers: list[float | None] = []
         for name in TITLES:
             value, ends = x.estimates.get(name, (None, None))
             low, high = ends or (None, None)
             numbers += [value, low, high]
-        yield [x.name, x.step, x.runs, x.missing, *numbers]
+        yield [x.name, x.step, x.runs, x.missing, *numbers, report.axis.name]
 
 
 def curve_rows(report: Report) -> Iterator[list[Any]]:
     """Yields the header and the rows of curves.csv."""
-    yield ["metric", "method", "task", "step", "seconds", "value", "low", "high", "runs"]
+    yield ["metric", "method", "task", "step", "seconds", "value", "low", "high", "runs", "axis"]
     for metric, by_method in report.bands.items():
         for method, by_task in by_method.items():
             for task, band in by_task.items():
                 columns = (band.steps, band.seconds, band.values, band.low, band.high, band.runs)
                 for point in zip(*(column.tolist() for column in columns), strict=True):
-                    yield [metric, method, task, *point]
+                    yield [metric, method, task, *point, report.axis.name]
 
 
 def deployment_rows(report: Report) -> Iterator[list[Any]]:

@@ -19,11 +19,14 @@ if TYPE_CHECKING:
 def main(arguments: Sequence[str]) -> int:
     parser = FlagParser(
         "jaxrl report DIR... [--out FOLDER] [--FLAG VALUE ...]",
-        "Compare methods. A DIR is a study, or one method: a folder of <seed>.txt files, or of "
-        "one such folder per task.",
+        "Compare methods. A DIR is a study; one method's folder of <seed>.txt files, or of one "
+        "such folder per task; a CSV table of results, or a folder of them; or a folder of "
+        "Stable-Baselines3's runs.",
         dataclasses.fields(ReportSettings),
     )
-    parser.add_argument("folders", nargs="+", metavar="DIR", help="a study, or one method's folder")
+    parser.add_argument(
+        "folders", nargs="+", metavar="DIR", help="a study, a method's folder, or a table"
+    )
     parser.add_argument(
         "--out", metavar="FOLDER", help="write figures, tables and report.html into this folder"
     )

@@ -1,0 +1,121 @@
+"""Runs and methods, in the one form that every reader of results gives them."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl.types import Row
+
+_MOST_LISTED = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class RunLog:
+    """The metrics that one run has logged, and why it failed, if it did."""
+
+    seed: int
+    rows: list[Row]
+    seconds: dict[int, float] = dataclasses.field(default_factory=dict)  # wall time, by step
+    failure: str | None = None
+    notes: tuple[str, ...] = ()  # about damage to its files
+    # A row for the end of each training episode, until `step_axis.aligned` puts them into `rows`.
+    episodes: list[Row] = dataclasses.field(default_factory=list)
+
+    def series(self, metric: str) -> dict[int, float]:
+        """Returns the metric's value at each step where it has a finite one."""
+        pairs = ((row["step"], row.get(metric)) for row in self.rows)
+        return {step: x for step, x in pairs if isinstance(x, int | float) and math.isfinite(x)}
+
+
+class Curves(NamedTuple):
+    """One metric of one method over training, as `load_results` returns it.
+
+    Attributes:
+        values: The metric, `(runs, tasks, steps)`. It is NaN where a run has no value at a step,
+            and where a task has fewer runs than the others.
+        tasks: The names of the tasks.
+        steps: The steps at which any run has a value, `(steps,)`, in rising order.
+        seeds: For each task, the seeds of its runs, in their order in `values`.
+    """
+
+    values: np.ndarray
+    tasks: list[str]
+    steps: np.ndarray
+    seeds: list[list[int]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Where one method's runs on one task were read, and what is known of their training."""
+
+    path: Path
+    config: dict[str, Any] = dataclasses.field(default_factory=dict)  # if jaxrl trained them
+    is_table: bool = False
+    remarks: tuple[str, ...] = ()  # on what is repeated or mixed among these runs
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.config.get("settings", {}))
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """One algorithm with one choice of settings, and its runs on each task."""
+
+    name: str
+    tasks: dict[str, list[RunLog]]
+    sources: dict[str, Source]  # by task
+    search: str | None = None  # the name of the random search, if the method is one of its draws
+    values: dict[str, Any] = dataclasses.field(default_factory=dict)  # what a study's sweeps set
+    max_steps: int | None = None  # known only for a study's methods
+    notes: tuple[str, ...] = ()  # about how its files were read
+
+    @property
+    def folders(self) -> dict[str, Path]:
+        """The folder or the file of each task."""
+        return {task: source.path for task, source in self.sources.items()}
+
+    def reading_notes(self) -> list[str]:
+        """Returns the `notes`, then each remark on its sources, with the tasks that it is on."""
+        tasks = collections.defaultdict(list)
+        for task, source in self.sources.items():
+            for remark in source.remarks:
+                tasks[remark].append(task or "its task")
+        return [*self.notes, *(f"on {listed(x)}, {remark}" for remark, x in tasks.items())]
+
+    def runs(self) -> Iterator[tuple[str, RunLog]]:
+        """Yields every run together with the name of its task."""
+        return ((task, run) for task, runs in self.tasks.items() for run in runs)
+
+    def logs(self, metric: str) -> bool:
+        """Returns whether any run has a finite value of the metric."""
+        return any(run.series(metric) for _, run in self.runs())
+
+    def curves(self, metric: str) -> Curves:
+        series = [[run.series(metric) for run in runs] for runs in self.tasks.values()]
+        steps = sorted({step for runs in series for points in runs for step in points})
+        values = np.full((max(map(len, series)), len(series), len(steps)), np.nan)
+        for task, runs in enumerate(series):
+            for run, points in enumerate(runs):
+                values[run, task] = [points.get(step, np.nan) for step in steps]
+        seeds = [[run.seed for run in runs] for runs in self.tasks.values()]
+        return Curves(values, list(self.tasks), np.array(steps, int), seeds)
+
+    def with_tasks(self, names: dict[str, str]) -> "Method":
+        """Returns the method with only the tasks in `names`, each under its new name there."""
+        tasks = {new: self.tasks[old] for old, new in names.items()}
+        sources = {new: self.sources[old] for old, new in names.items()}
+        return dataclasses.replace(self, tasks=tasks, sources=sources)
+
+
+def listed(names: Iterable[str]) -> str:
+    """Joins the different names for a note, and only counts those beyond the first few."""
+    every = list(dict.fromkeys(names))
+    if len(every) <= _MOST_LISTED + 1:
+        return ", ".join(every)
+    return f"{', '.join(every[:_MOST_LISTED])} and {len(every) - _MOST_LISTED:,} more"

@@ -1,0 +1,172 @@
+"""Puts runs from different sources on one axis of steps, and says where they do not fit it.
+
+jaxrl logs agent steps online and updates offline. Published tables count simulator steps. The
+other programs' files do not say what they count.
+"""
+
+import bisect
+import collections
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from jaxrl.analysis.runs import Method, RunLog, Source, listed
+from jaxrl.config.settings import mode_of
+
+_FEWEST_GRID_POINTS = 100
+
+
+class Axis(NamedTuple):
+    """What a report's steps count."""
+
+    name: Literal["agent", "simulator", "updates"]
+    noun: str  # for headings and labels; it is just "step" where the kinds of steps cannot differ
+
+
+def on_one_axis(
+    methods: Sequence[Method], wanted: Literal["agent", "simulator"] | None
+) -> tuple[list[Method], Axis, list[str]]:
+    """Returns the methods with their steps on one axis, that axis, and notes about it.
+
+    Args:
+        methods: The methods, with their steps as they were logged.
+        wanted: The axis. By default it is the simulator's if there is a table, or else the agent's.
+    """
+    sources = [source for method in methods for source in method.sources.values()]
+    has_table = any(x.is_table for x in sources)
+    ours = [x for x in sources if x.config]
+    if ours and all(map(_counts_updates, ours)):
+        notes = []
+        if has_table or wanted == "simulator":
+            notes = ["Steps are updates, since the runs learnt from datasets. None is converted."]
+        return list(methods), Axis("updates", "update" if notes else "step"), notes
+    notes = []
+    if offline := [x.name for x in methods if any(map(_counts_updates, x.sources.values()))]:
+        notes.append(f"The steps of {listed(offline)} are updates on a dataset, unlike the others.")
+    if wanted == "simulator" or (wanted is None and has_table):
+        notes += _conversions(methods, is_asked_for=wanted is not None)
+        return list(map(_in_simulator_steps, methods)), Axis("simulator", "simulator step"), notes
+    notes += _unequal_experience(methods)
+    may_differ = has_table or any(simulator_steps(x) not in (1, None) for x in sources)
+    return list(methods), Axis("agent", "agent step" if may_differ else "step"), notes
+
+
+def simulator_steps(source: Source) -> int | None:
+    """Returns the simulator steps in each logged step, if jaxrl trained the runs online."""
+    if not source.config or _counts_updates(source):
+        return None
+    return math.prod(source.settings.get(name, 1) for name in ("action_repeat", "num_envs"))
+
+
+def _counts_updates(source: Source) -> bool:
+    return bool(source.config) and mode_of(source.settings) != "online"
+
+
+def _repeats(source: Source) -> str:
+    """Names the settings that make an agent step longer than a simulator step."""
+    text = f"action_repeat {source.settings.get('action_repeat', 1)}"
+    count = source.settings.get("num_envs", 1)
+    return text if count == 1 else f"{text} and num_envs {count}"
+
+
+def _in_simulator_steps(method: Method) -> Method:
+    def scaled(run: RunLog, factor: int) -> RunLog:
+        if factor == 1:
+            return run
+        rows = [row | {"step": row["step"] * factor} for row in run.rows]
+        seconds = {step * factor: x for step, x in run.seconds.items()}
+        failure = run.failure and run.failure.replace("failed at step", "failed at agent step", 1)
+        return dataclasses.replace(run, rows=rows, seconds=seconds, failure=failure)
+
+    factors = {task: simulator_steps(source) or 1 for task, source in method.sources.items()}
+    tasks = {k: [scaled(run, factors[k]) for run in runs] for k, runs in method.tasks.items()}
+    max_steps = method.max_steps and method.max_steps * max(factors.values())
+    return dataclasses.replace(method, tasks=tasks, max_steps=max_steps)
+
+
+def _conversions(methods: Sequence[Method], is_asked_for: bool) -> Iterator[str]:
+    """Yields notes on the steps that the simulator's axis changes, and on those it cannot."""
+    converted, unknown = collections.defaultdict(list), []
+    for method in methods:
+        for source in method.sources.values():
+            if simulator_steps(source) not in (1, None):
+                converted[_repeats(source)].append(method.name)
+            elif not (source.config or source.is_table):
+                unknown.append(method.name)
+    if converted and not is_asked_for:
+        how = "; ".join(f"those of {listed(x)} by {repeats}" for repeats, x in converted.items())
+        yield f"Steps are simulator steps, as in tables. Logged steps are multiplied: {how}."
+    if unknown:
+        yield (
+            f"No action repeat is recorded for {listed(unknown)}, so the logged steps are taken "
+            "as simulator steps."
+        )
+
+
+def _unequal_experience(methods: Sequence[Method]) -> Iterator[str]:
+    """Yields a note for methods that are compared after different numbers of simulator steps."""
+    by_task: dict[str, list[tuple[str, Source]]] = collections.defaultdict(list)
+    for method in methods:
+        for task, source in method.sources.items():
+            if not _counts_updates(source) and any(
+                x.rows or x.episodes for x in method.tasks[task]
+            ):
+                by_task[task].append((method.name, source))
+    kinds = collections.defaultdict(list)
+    for entries in by_task.values():
+        if len({simulator_steps(source) or 1 for _, source in entries}) > 1:
+            for name, source in entries:
+                kinds[_repeats(source) if source.config else "no recorded repeat"].append(name)
+    if kinds:
+        which = "; ".join(f"{repeats} for {listed(names)}" for repeats, names in kinds.items())
+        yield (
+            f"At the same agent step, the methods have had different numbers of simulator steps: "
+            f"{which}. --axis simulator compares them after equally many."
+        )
+
+
+def aligned(methods: Sequence[Method], wanted: int | None = None) -> list[Method]:
+    """Gives runs that log each training episode rows at steps that they and the others share.
+
+    A run's value at a step is that of its last episode that had ended by then.
+
+    Args:
+        methods: The methods. Those without such runs stay as they are.
+        wanted: A step that is to be scored.
+    """
+    runs = [run for method in methods for _, run in method.runs()]
+    ends = [run.episodes[-1]["step"] for run in runs if run.episodes]
+    if not ends:
+        return list(methods)
+    spacing = _round_number_below(max(ends) / _FEWEST_GRID_POINTS)
+    grid = {*range(spacing, max(ends) + 1, spacing), min(ends)}
+    asked = {step for run in runs for step in run.series("return")}
+    asked |= set() if wanted is None else {wanted}
+
+    def resampled(run: RunLog) -> RunLog:
+        if not run.episodes:
+            return run
+        steps = [row["step"] for row in run.episodes]
+        # Training stops within an episode, so it went on for a while after the last one's end.
+        reach = steps[-1] + max(b - a for a, b in itertools.pairwise([0, *steps]))
+        shared = {x for x in grid if x <= steps[-1]} | {x for x in asked if x < reach}
+        rows = {
+            step: run.episodes[bisect.bisect_right(steps, step) - 1] | {"step": step}
+            for step in shared
+            if step >= steps[0]
+        }
+        rows |= {row["step"]: rows.get(row["step"], {}) | row for row in run.rows}
+        return dataclasses.replace(run, rows=[rows[step] for step in sorted(rows)], episodes=[])
+
+    return [
+        dataclasses.replace(x, tasks={k: list(map(resampled, runs)) for k, runs in x.tasks.items()})
+        for x in methods
+    ]
+
+
+def _round_number_below(limit: float) -> int:
+    """Returns the largest of 1, 2, 5, 10, 20 and so on that is at most `limit`, or else 1."""
+    power = 10 ** math.floor(math.log10(max(limit, 1)))
+    return int(max(x * power for x in (1, 2, 5) if x == 1 or x * power <= limit))
