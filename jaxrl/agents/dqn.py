@@ -16,6 +16,7 @@ from jaxrl.hyperparameters import static
 from jaxrl.networks import ActionScores, Net, State, best_action, descend, move_targets
 from jaxrl.networks.distributions import epsilon_greedy
 from jaxrl.types import Array, Batch, Metrics, Spec
+from jaxrl.types.masks import legal_actions
 
 LONE_EPSILON, APE_X_EPSILON = 0.05, 0.4
 TARGET_PERIOD = 500
@@ -44,6 +45,8 @@ class DQN(Agent):
         epsilon_steps: Over how many steps ε goes linearly from `init_epsilon` to `epsilon`.
         epsilon_spread: How much a run's environments differ in ε. As in Ape-X, environment i of n
             uses ε^(1 + epsilon_spread i / (n - 1)).
+        action_mask: Whether acting and TD targets keep to the legal actions, whose mask then ends
+            each observation. A launch turns None into True if the environment gives a mask.
     """
 
     critic_lr: NonNegative = 3e-4
@@ -64,6 +67,8 @@ class DQN(Agent):
     epsilon_steps: NonNegative = 50_000.0
     epsilon_spread: NonNegative = 7.0
 
+    action_mask: bool | None = static(None)
+
     discrete: ClassVar[bool] = True
 
     def init(self, key: Array, spec: Spec) -> State:
@@ -72,7 +77,13 @@ class DQN(Agent):
         return {"critic": Net.create(critic, optimizer, key, observation, with_target=True)}
 
     def act(self, state: State, observations: Array) -> Array:
-        return best_action(state["critic"](observations))
+        return self.best_legal_action(state["critic"](observations), observations)
+
+    def best_legal_action(self, scores: Array, observations: Array) -> Array:
+        """Picks the highest of `scores`, `(..., action_dim)`, that the mask allows, as one-hot."""
+        if self.action_mask:
+            scores = jnp.where(legal_actions(observations, scores.shape[-1]), scores, -jnp.inf)
+        return best_action(scores)
 
     def exploring_at(self, step: Array, env: Array, envs: int) -> Self:
         """Returns a copy whose `epsilon` is the scheduled one for this step and environment."""
@@ -84,7 +95,12 @@ class DQN(Agent):
 
     def explore(self, state: State, observations: Array, key: Array) -> Array:
         epsilon = LONE_EPSILON if self.epsilon is None else self.epsilon
-        return epsilon_greedy(self.act(state, observations), epsilon, key)
+        greedy = self.act(state, observations)
+        if not self.action_mask:
+            return epsilon_greedy(greedy, epsilon, key)
+        legal = legal_actions(observations, greedy.shape[-1])
+        chances = (1 - epsilon) * greedy + epsilon * legal / legal.sum(-1, keepdims=True)
+        return best_action(jnp.log(chances) + jax.random.gumbel(key, chances.shape))
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
         return (state["critic"](observations) * actions).sum(-1)
@@ -92,10 +108,13 @@ class DQN(Agent):
     def critic_target(self, state: State, batch: Batch) -> Array:
         """Computes the TD target, `(batch_size,)`.
 
-        y = clip(r + γ m Q̄(s', a')), where a' maximises Q if `double`, and Q̄ if not
+        y = clip(r + γ m Q̄(s', a')), where a legal a' maximises Q if `double`, and Q̄ if not
         """
         next_q = state["critic"].apply_target(batch.next_observations)
-        chosen = self.act(state, batch.next_observations) if self.double else best_action(next_q)
+        if self.double:
+            chosen = self.act(state, batch.next_observations)
+        else:
+            chosen = self.best_legal_action(next_q, batch.next_observations)
         target = batch.rewards + self.discount * batch.masks * (next_q * chosen).sum(-1)
         return jnp.clip(target, self.min_target, self.max_target)
 

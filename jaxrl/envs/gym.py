@@ -6,11 +6,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from jaxrl.envs.action_masks import mask_of
 from jaxrl.envs.old_gym import refuse_old_spaces
 from jaxrl.envs.success import note_successes, success_metrics
 from jaxrl.envs.trial import layers_of
 from jaxrl.errors import UserError
 from jaxrl.spaces import spec_of
+from jaxrl.types import masks
 
 
 def _action_space_of(env: Any) -> gymnasium.Space:
@@ -33,9 +35,9 @@ def _action_space_of(env: Any) -> gymnasium.Space:
 
 
 class GymAdapter:
-    """The `Adapter` of a `gymnasium.Env`."""
+    """The `Adapter` of a `gymnasium.Env`. If `masked`, observations include the action mask."""
 
-    def __init__(self, env: gymnasium.Env) -> None:
+    def __init__(self, env: gymnasium.Env, masked: bool = False) -> None:
         if isinstance(env, gymnasium.vector.VectorEnv) and env.num_envs > 1:
             raise UserError(
                 f"The environment is a vector of {env.num_envs}. Give a single one, and let "
@@ -47,12 +49,14 @@ class GymAdapter:
         self._successes: dict[str, float] = {}
         self._action_dtype = env.action_space.dtype
         self.spec = spec_of(env.observation_space, _action_space_of(env))
+        if masked and self.spec.is_discrete:
+            self.spec = masks.with_mask(self.spec)
         self.time_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
     def reset(self, seed: int) -> Any:
         self._successes = {}
-        observation, _ = self._env.reset(seed=seed)
-        return observation
+        observation, info = self._env.reset(seed=seed)
+        return self._with_mask(observation, info) if self.spec.has_action_mask else observation
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool]:
         if self.spec.action_parts:
@@ -63,6 +67,8 @@ class GymAdapter:
         self._info = info
         if "success" in info or "is_success" in info or "metrics" in info:  # or spare the call
             note_successes(self._successes, info)
+        if self.spec.has_action_mask:
+            observation = self._with_mask(observation, info)
         return observation, float(np.asarray(reward).item()), bool(terminated), bool(truncated)
 
     def metrics(self) -> dict[str, float]:
@@ -83,3 +89,7 @@ class GymAdapter:
 
     def close(self) -> None:
         self._env.close()
+
+    def _with_mask(self, observation: Any, info: Any) -> Any:
+        mask = mask_of(self._env, observation, info)
+        return masks.joined(observation, mask, self.spec.action_dim)

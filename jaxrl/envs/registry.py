@@ -43,6 +43,7 @@ class EnvMaker:
         action_repeat: The number of simulator steps for which each action is held.
         time_limit: The simulator steps after which an episode is cut off, if any.
         variant: The factory's arguments as text, which tell apart the makers of one job.
+        masked: Whether a Gymnasium environment's action mask is added to its observations.
     """
 
     name: str
@@ -50,6 +51,7 @@ class EnvMaker:
     action_repeat: int
     time_limit: int | None
     variant: str = ""
+    masked: bool = False
 
     def __call__(self) -> "HostEnv | JaxTask":
         """Returns a new environment: a `JaxTask` if it is written in JAX, or else a `HostEnv`.
@@ -78,7 +80,7 @@ class EnvMaker:
         if hasattr(env, "action_space"):
             from jaxrl.envs.gym import GymAdapter
 
-            return HostEnv(GymAdapter(env), self.action_repeat, self.time_limit)
+            return HostEnv(GymAdapter(env, self.masked), self.action_repeat, self.time_limit)
         if hasattr(env, "action_spec"):  # checked last, as Gymnasium wrappers may pass it through
             return HostEnv(control_suite.ControlAdapter(env), self.action_repeat, self.time_limit)
         raise UserError(
@@ -94,6 +96,22 @@ class EnvMaker:
         """
         factory = functools.partial(self.factory, **(kwargs or {}))
         return dataclasses.replace(self, factory=factory, variant=f"{self.variant} {kwargs}")
+
+    def with_any_mask(self) -> "EnvMaker":
+        """Returns a `masked` maker if the environment gives an action mask, and else this one."""
+        original = self._original()
+        with contextlib.closing(self._adapted(original)) as env:
+            is_gymnasium = isinstance(env, HostEnv) and hasattr(original, "action_space")
+            masked = is_gymnasium and action_masks.gives_usable_mask(original, env.spec)
+        return dataclasses.replace(self, masked=masked)
+
+    def for_policy(self, spec: Spec) -> "EnvMaker":
+        """Returns a maker that adds the action mask if a policy was trained with one.
+
+        Args:
+            spec: The policy's spec.
+        """
+        return dataclasses.replace(self, masked=spec.has_action_mask)
 
     def try_out(self, note: Callable[[str], None] | None = None) -> "Tried":
         """Makes one environment, resets and steps it, and closes it again.
@@ -111,7 +129,10 @@ class EnvMaker:
         original = self._original()
         with contextlib.closing(self._adapted(original)) as env:
             try:
-                env.try_out()
+                if isinstance(env, HostEnv) and env.spec.has_action_mask:
+                    trial.opening(env)  # which keeps to legal actions
+                else:
+                    env.try_out()
             except UserError:
                 raise
             except Exception as error:
@@ -143,7 +164,7 @@ class EnvMaker:
         wrappers = list(trial.running_statistics(original))
         yield from wrappers or trial.unrepeatable(env, None if is_suite_task else self)
         if hasattr(original, "action_space"):
-            yield from action_masks.ignored(original, env.spec)
+            yield from action_masks.caveats(original, env.spec, self.action_repeat)
 
     def refuse_idle_arguments(self) -> None:
         """Raises `UserError` for an argument that the environment accepts but does not apply."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.envs.host import HostEnv
+from jaxrl.types.masks import legal_actions
 
 # Enough to show noise in the dynamics. These steps are taken in the launcher, with no time-out.
 STEPS_COMPARED = 2
@@ -50,21 +51,21 @@ def unrepeatable(env: HostEnv, make_copy: Callable[[], Any] | None) -> Iterator[
         make_copy: Makes a second environment to compare with, or is None if none is needed.
     """
     try:
-        first = _opening(env)
-        if _opening(env) != first:
+        first = opening(env)
+        if opening(env) != first:
             yield (
                 f"Two episodes with the same seed and actions differ, {_NOT_EXACT}. Let the seed "
                 "of reset decide all that the environment draws, and keep nothing between episodes."
             )
         elif make_copy:
             with contextlib.closing(make_copy()) as copy:
-                if _opening(copy) != first:
+                if opening(copy) != first:
                     yield (
                         f"Two copies of the environment differ with the same seed, {_NOT_EXACT}, "
                         "and evaluation gets another task than training. Draw nothing unseeded "
                         "when the environment is made."
                     )
-                elif _opening(env, meanwhile=lambda: _opening(copy, seed=1)) != first:
+                elif opening(env, meanwhile=lambda: opening(copy, seed=1)) != first:
                     yield (
                         "Copies of the environment share a random generator or other state, "
                         f"{_NOT_EXACT}. Make a new environment at each call, and draw from "
@@ -74,13 +75,17 @@ def unrepeatable(env: HostEnv, make_copy: Callable[[], Any] | None) -> Iterator[
         return
 
 
-def _opening(env: HostEnv, seed: int = 0, meanwhile: Callable[[], Any] = lambda: None) -> list[Any]:
+def opening(env: HostEnv, seed: int = 0, meanwhile: Callable[[], Any] = lambda: None) -> list[Any]:
     """Returns the observations and rewards of one episode's first steps, to be compared."""
-    seen: list[Any] = [env.reset(seed).tobytes()]
+    observation, action = env.reset(seed), np.zeros(env.spec.action_dim, np.float32)
+    seen: list[Any] = [observation.tobytes()]
     meanwhile()
     for _ in range(STEPS_COMPARED):
-        step = env.step(np.zeros(env.spec.action_dim, np.float32))
-        seen += [step.observation.tobytes(), step.reward, step.done]
+        if env.spec.has_action_mask:  # of equal scores the first wins, so this is a legal action
+            action = legal_actions(observation, len(action)).astype(np.float32)
+        step = env.step(action)
+        observation = step.observation
+        seen += [observation.tobytes(), step.reward, step.done]
         if step.done:
             break
     return seen

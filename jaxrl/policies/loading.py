@@ -19,7 +19,7 @@ from jaxrl.system.files import user_path
 from jaxrl.system.plugins import lies_within, references_in
 from jaxrl.training.fresh import state_shapes
 from jaxrl.training.named_arrays import from_named, to_named
-from jaxrl.types import Spec
+from jaxrl.types import Spec, masks
 
 _ENV_SETTINGS = ("env_name", "env_kwargs", "action_repeat", "max_episode_steps")
 
@@ -42,23 +42,33 @@ class Policy:
     ) -> None:
         self.description = description
         self.agent, self.state, self.spec, self.step = agent, jax.device_put(state), spec, step
+        self._unmasked_spec = masks.without_mask(spec)
         self._act = jax.jit(lambda state, flat: agent.act(state, spec.normalize(flat)))
 
-    def __call__(self, observations: Any) -> Any:
+    def __call__(self, observations: Any, action_mask: Any = None) -> Any:
         """Returns the deterministic action for one observation, or for each in a batch.
 
         Args:
             observations: As the environment gives them, dicts included, or already flattened to
                 `(..., observation_dim)`.
+            action_mask: `(..., action_dim)`, nonzero for the legal actions. A policy that was
+                trained with masks needs it, unless a dict observation holds it.
 
         Returns:
             `(..., *action_shape)`, in the environment's units. A discrete action is an integer.
             For a Dict or a Tuple space, the result is a dict or a tuple of such arrays.
 
         Raises:
-            UserError: If the observations have other keys or shapes than the policy takes.
+            UserError: If the observations have other keys or shapes than the policy takes, or a
+                mask is missing or not wanted.
         """
-        actions = self.spec.to_env_units(self.act(self._flatten(observations)))
+        if self.spec.has_action_mask:
+            flat = self._flatten_with_mask(observations, action_mask)
+        elif action_mask is None:
+            flat = _flatten(observations, self.spec)
+        else:
+            raise UserError("This policy was trained without action masks. Leave the mask out.")
+        actions = self.spec.to_env_units(self.act(flat))
         if self.spec.action_parts:
             return self.spec.to_action_space(np.asarray(actions))
         return actions if self.spec.is_discrete else actions.astype(np.float32)
@@ -74,21 +84,33 @@ class Policy:
         """
         return np.asarray(self._act(self.state, observations))
 
-    def _flatten(self, observations: Any) -> np.ndarray:
-        spec = self.spec
-        is_array = isinstance(observations, np.ndarray | jax.Array)
-        is_flat = is_array and observations.shape[-1:] == (spec.observation_dim,)
-        try:
-            if is_flat and spec.observation_parts[0].path:
-                return np.asarray(observations, np.float32)
-            return spec.flatten(observations)
-        except (ValueError, LookupError, TypeError) as error:
-            if is_flat:
-                return np.asarray(observations, np.float32)
-            layout = {
-                "/".join(map(str, x.path)) or "array": x.shape for x in spec.observation_parts
-            }
-            raise UserError(f"This policy takes observations of {layout}: {error}.") from error
+    def _flatten_with_mask(self, observations: Any, mask: Any) -> np.ndarray:
+        if mask is None and isinstance(observations, Mapping):
+            mask = observations.get(masks.KEY)
+        if mask is None:
+            raise UserError(
+                "This policy was trained with action masks, so call it as policy(observation, "
+                'info["action_mask"]). To train one that needs none, set action_mask to False.'
+            )
+        flat = _flatten(observations, self._unmasked_spec)
+        shape = (*flat.shape[:-1], self.spec.action_dim)
+        if np.shape(mask) != shape:
+            raise UserError(f"The action mask has shape {np.shape(mask)}, but must have {shape}.")
+        return np.concatenate([flat, masks.as_legal(mask, shape[-1])], -1, dtype=np.float32)
+
+
+def _flatten(observations: Any, spec: Spec) -> np.ndarray:
+    is_array = isinstance(observations, np.ndarray | jax.Array)
+    is_flat = is_array and observations.shape[-1:] == (spec.observation_dim,)
+    try:
+        if is_flat and spec.observation_parts[0].path:
+            return np.asarray(observations, np.float32)
+        return spec.flatten(observations)
+    except (ValueError, LookupError, TypeError) as error:
+        if is_flat:
+            return np.asarray(observations, np.float32)
+        layout = {"/".join(map(str, x.path)) or "array": x.shape for x in spec.observation_parts}
+        raise UserError(f"This policy takes observations of {layout}: {error}.") from error
 
 
 def load_policy(

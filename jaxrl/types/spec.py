@@ -40,6 +40,8 @@ class Spec:
         normalization: The statistics that `normalize` applies, if any.
         action_parts: The arrays within an action, unless it is one Box of floats or one Discrete.
             If they hold whole numbers, each combination of those is one discrete action.
+        has_action_mask: Whether a flat observation ends in `action_dim` values that are 1 for the
+            legal actions, and 0 for the others.
     """
 
     # config.json holds exactly these fields, and a folder resumes only if they are equal.
@@ -50,6 +52,7 @@ class Spec:
     first_action: int | None = None
     normalization: Normalization | None = None
     action_parts: tuple[ActionPart, ...] = ()
+    has_action_mask: bool = False
 
     @classmethod
     def create(
@@ -106,7 +109,8 @@ class Spec:
         statistics = stored.get("normalization")
         normalization = Normalization(*map(tuple, statistics)) if statistics else None
         action_parts = tuple(map(ActionPart.from_json, stored.get("action_parts", ())))
-        return cls(parts, low, high, shape, stored.get("first_action"), normalization, action_parts)
+        first, has_mask = stored.get("first_action"), bool(stored.get("has_action_mask"))
+        return cls(parts, low, high, shape, first, normalization, action_parts, has_mask)
 
     def normalized_by(self, normalization: Normalization | None) -> Self:
         """Returns a copy of the spec with another normalisation.

@@ -107,6 +107,7 @@ def test_the_format_is_no_part_of_a_stored_spec():
         "first_action",
         "normalization",
         "action_parts",
+        "has_action_mask",
     ]
 
 

@@ -1,0 +1,24 @@
+"""Decides whether an agent acts within its environment's action mask."""
+
+from jaxrl.agents import Agent
+from jaxrl.config.settings import Settings
+from jaxrl.errors import UserError
+from jaxrl.types import Spec
+
+
+def wants_mask(agent: Agent, settings: Settings) -> bool:
+    """Returns whether a mask would be used. Datasets hold none, so training on one uses none."""
+    has_dataset = settings.dataset is not None or settings.prefill is not None
+    return getattr(agent, "action_mask", False) is not False and not has_dataset
+
+
+def told_of_mask(agent: Agent, settings: Settings, spec: Spec) -> Agent:
+    """Returns the agent with `action_mask` True, if its observations will end in a mask."""
+    if spec.has_action_mask and wants_mask(agent, settings):
+        return agent.replace(action_mask=True)
+    if getattr(agent, "action_mask", None) is True:
+        raise UserError(
+            f"action_mask is True, but {settings.env_name} gives no mask with one value for each "
+            "action, or training draws on a dataset, which holds none. Leave action_mask out."
+        )
+    return agent
