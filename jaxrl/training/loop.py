@@ -145,14 +145,10 @@ class Loop:
         start = run.start
         position, saved = start.position(), start.arrays()
         run.files.clear_stop()
-        lost = run.files.logs.rewind(position.logged_step)
+        losses = run.files.rewind(position.logged_step)
         self._audience.admit(slot)
-        if lost:
-            text = (
-                f"{run.name}: metrics.jsonl has lost {len(lost)} rows, from step {lost[0]:,} "
-                f"on. Their returns stay in {run.seed}.txt."
-            )
-            self._audience(run.note(self.step, text))
+        for text in losses:
+            self._audience(run.note(self.step, f"{run.name}: {text}"))
         self._stack.admit(slot, run.seed, run.agent, saved, run.plan.regularizers)
         self._stack.load_replay(slot, start.replay())
         self._journal.restore(slot, position.unwritten_rows, under_prefix("evaluating", saved))
@@ -182,6 +178,7 @@ class Loop:
             unwritten_rows=self._audience.missed_rows(slot) + unwritten_rows,
             keep=self._is_due(self._settings.keep_interval),
             owner=owner_of(run.seed, run.agent.as_dict()),
+            last_row_step=run.files.logs.last_row_step,
         )
         self._audience(Saved(run.seed, self.step, run.label, run.folder))
 
