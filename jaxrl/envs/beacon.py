@@ -31,6 +31,11 @@ class Beacon:
         numbers = self._numbers
         numbers[0], numbers[1], numbers[2] = group, env, numbers[2] + 1
 
+    @property
+    def calls(self) -> int:
+        """A count that changes whenever a call begins or ends."""
+        return self._numbers[2]
+
     def running(self) -> tuple[int, int] | None:
         """Returns the group and the environment whose call has not ended, if there is one."""
         group, env, _ = self._numbers

@@ -5,6 +5,7 @@ replay their episodes in the new one. So only the environment at fault is lost.
 """
 
 import os
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,7 +24,12 @@ class SimulatorPool:
     """Processes that several `SharedMemory` groups share. Use a pool from one thread only."""
 
     def __init__(
-        self, processes: int, timeout: float, niceness: int = 0, may_fork: bool = False
+        self,
+        processes: int,
+        timeout: float,
+        niceness: int = 0,
+        may_fork: bool = False,
+        should_stop: Callable[[], bool] = lambda: False,
     ) -> None:
         """Starts the processes.
 
@@ -32,8 +38,9 @@ class SimulatorPool:
             timeout: The seconds after which one environment's call counts as hung; 0 for never.
             niceness: How far below this process's priority they run.
             may_fork: Whether they may be forked from this process.
+            should_stop: Whether the job has been asked to stop. A call then counts as hung sooner.
         """
-        self._options = timeout, niceness, may_fork
+        self._options = timeout, niceness, may_fork, should_stop
         self.processes = [SimulatorProcess(*self._options) for _ in range(processes)]
         self._groups: list[SharedMemory] = []
         self._dealt = 0

@@ -10,15 +10,16 @@ import functools
 import mmap
 import os
 import select
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl.envs.beacon import Beacon, hang_reason
+from jaxrl.envs.beacon import Beacon
 from jaxrl.envs.vector import Crash, InProcess, board_layout
+from jaxrl.envs.watchdog import Watch
 from jaxrl.system.processes import Child, be_killed_with_parent
 from jaxrl.types import Spec
 
@@ -55,10 +56,12 @@ class SimulatorProcess:
     Each request is for one group of environments, and names the group by its number.
     """
 
-    def __init__(self, timeout: float, niceness: int, may_fork: bool) -> None:
-        """Starts the process. A call of over `timeout` seconds is a hang, unless that is 0."""
-        self._timeout = timeout
+    def __init__(
+        self, timeout: float, niceness: int, may_fork: bool, should_stop: Callable[[], bool]
+    ) -> None:
+        """Starts the process. The arguments are those of `SimulatorPool`."""
         self._beacon = Beacon()
+        self._watch = Watch(self._beacon, timeout, should_stop)
         main = functools.partial(_serve, self._beacon, niceness)
         # An environment that uses JAX must leave the accelerator's memory to the learner.
         self._child = Child(main, {"JAX_PLATFORMS": "cpu"}, [self._beacon.descriptor], may_fork)
@@ -99,10 +102,10 @@ class SimulatorProcess:
 
     def _next_reply(self) -> News:
         while not self._poller.poll(1000 * _POLL_SECONDS):
-            if self._beacon.has_hung(_POLL_SECONDS, self._timeout):
+            if reason := self._watch.verdict(_POLL_SECONDS):
                 self._child.kill()
                 self.close()
-                raise ProcessLost(hang_reason(self._timeout), self._beacon.running())
+                raise ProcessLost(reason, self._beacon.running())
         try:
             reply: News = self._child.connection.recv()
         except (EOFError, ConnectionError):

@@ -1,5 +1,6 @@
 """`VectorEnv`, which steps many host environments, and its in-process versions."""
 
+import contextlib
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -8,6 +9,7 @@ import numpy as np
 
 from jaxrl.envs.beacon import IDLE
 from jaxrl.envs.registry import EnvMaker, make_the_same
+from jaxrl.envs.watchdog import Hung
 from jaxrl.errors import describe
 from jaxrl.types import Spec
 
@@ -75,7 +77,8 @@ def blank_steps(board: np.ndarray) -> Steps:
 class InProcess:
     """A `VectorEnv` that steps its environments one after another, within `receive`.
 
-    An environment that raises is reported as a crash. One that hangs or exits stops them all.
+    An environment that raises, or whose call a `watchdog` ends, is reported as a crash. One that
+    exits stops them all.
     """
 
     def __init__(
@@ -104,7 +107,7 @@ class InProcess:
 
     def assign(self, index: int, make_env: EnvMaker) -> None:
         if index in self._envs and not make_the_same(self._makers[index], make_env):
-            self._envs.pop(index).close()
+            self._close(index)
         self._makers[index] = make_env
 
     def reset(self, index: np.ndarray, seeds: np.ndarray) -> Steps:
@@ -115,7 +118,7 @@ class InProcess:
                 if env not in self._envs:
                     self._envs[env] = self._makers[env]()
                 steps.observations[env] = self._envs[env].reset(seed)
-            except Exception as error:
+            except (Exception, Hung) as error:
                 steps.crashes[env] = self._give_up(env, error)
         self._announce(IDLE)
         return steps
@@ -130,7 +133,7 @@ class InProcess:
             self._announce(env)
             try:
                 step = self._envs[env].step(action)
-            except Exception as error:
+            except (Exception, Hung) as error:
                 steps.crashes[env] = self._give_up(env, error)
                 continue
             steps.observations[env], steps.rewards[env] = step.observation, step.reward
@@ -141,12 +144,21 @@ class InProcess:
         return steps
 
     def close(self) -> None:
-        while self._envs:
-            self._envs.popitem()[1].close()
+        for env in list(self._envs):
+            self._close(env)
 
-    def _give_up(self, env: int, error: Exception) -> Crash:
+    def _close(self, env: int) -> None:
+        self._announce(env)
+        try:
+            with contextlib.suppress(Hung):  # its results are all in
+                self._envs.pop(env).close()
+        finally:
+            self._announce(IDLE)
+
+    def _give_up(self, env: int, error: BaseException) -> Crash:
         self._envs.pop(env, None)  # it may be in any state, so never use it again
-        return Crash(f"raised {describe(error)}", traceback.format_exc())
+        reason = str(error) if isinstance(error, Hung) else f"raised {describe(error)}"
+        return Crash(reason, traceback.format_exc())
 
 
 class Borrowed(InProcess):
@@ -157,7 +169,7 @@ class Borrowed(InProcess):
         super().__init__(envs[0].spec, len(envs))
         self._envs = dict(enumerate(envs))
 
-    def _give_up(self, env: int, error: Exception) -> Crash:
+    def _give_up(self, env: int, error: BaseException) -> Crash:
         raise error
 
 

@@ -122,7 +122,7 @@ def run_job(
         # The simulators come first, because they can be forked only until JAX has started.
         may_fork = all(group.may_fork for group in job.groups)
         simulators = start_simulators(
-            settings, *_count_environments(job), beacon, may_fork, resources
+            settings, *_count_environments(job), beacon, may_fork, should_stop, resources
         )
         if beacon:
             compiling.set_up_worker(settings, " ".join(x.description for x in job.groups))

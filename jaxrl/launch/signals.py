@@ -3,10 +3,14 @@
 import contextlib
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from jaxrl.system.processes import STOP_SIGNALS
+
+# A scheduler and each wrapper, such as `timeout`, may all pass on the same SIGTERM.
+ECHO_SECONDS = 0.2
 
 
 class Interrupted(KeyboardInterrupt):
@@ -25,16 +29,24 @@ class Interrupted(KeyboardInterrupt):
 
 @contextlib.contextmanager
 def collected_signals(impatient: bool) -> Iterator[list[int]]:
-    """Yields a list to which stop signals are added. If `impatient`, a third Ctrl-C raises.
+    """Yields a list to which stop signals are added.
 
+    If `impatient`, a third Ctrl-C raises `KeyboardInterrupt`, and a third SIGTERM `SystemExit`.
     Two are not enough, because `timeout` and some launchers deliver each signal twice.
     """
     received: list[int] = []
+    terminations: list[float] = []  # when each SIGTERM came, without its echoes
 
     def collect(number: int, _frame: Any) -> None:
         received.append(number)
         if impatient and received.count(signal.SIGINT) >= 3:
             raise KeyboardInterrupt
+        if impatient and number == signal.SIGTERM:
+            now = time.monotonic()
+            if not terminations or now - terminations[-1] > ECHO_SECONDS:
+                terminations.append(now)
+            if len(terminations) >= 3:
+                raise SystemExit(128 + number)
 
     # Python lets only the main thread handle signals.
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
@@ -50,6 +62,8 @@ def stopping_note(number: int) -> str:
     """Returns what to tell the user when a stop signal arrives."""
     if number == signal.SIGINT:
         return "Saving and stopping. Press Ctrl-C twice more to leave at once."
+    if number == signal.SIGTERM:
+        return "Saving and stopping. Send SIGTERM twice more to leave at once."
     return "Saving and stopping."
 
 

@@ -50,6 +50,7 @@ class Child:
 
     Attributes:
         connection: The parent's end of a two-way pipe to the child.
+        is_stopping: Whether the child has been asked to end.
     """
 
     def __init__(
@@ -69,6 +70,7 @@ class Child:
             may_fork: Whether to fork if `can_fork` allows it. The parent's imports have then
                 already run, so a library that reads `environment` on import will not see it.
         """
+        self.is_stopping = False
         self.connection, their_end = Pipe()
         # The lifeline is the child's standard input. Nothing is written to it, so the child's read
         # returns only when the parent is gone.
@@ -95,6 +97,7 @@ class Child:
             self.connection.send_bytes(cloudpickle.dumps(message))
 
     def terminate(self) -> None:
+        self.is_stopping = True
         with contextlib.suppress(psutil.NoSuchProcess):
             self._process.terminate()
 

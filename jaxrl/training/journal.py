@@ -46,7 +46,7 @@ class Journal:
         self._evaluator = evaluator
         self._background = background
         self._report = report
-        self._cancelled = cancelled
+        self.cancelled = cancelled
         self._queue: collections.deque[_Entry] = collections.deque()
 
     def add(self, rows: Mapping[int, Row], evaluate: bool) -> None:
@@ -108,7 +108,7 @@ class Journal:
         """Returns the entry's scores by slot, or None if the evaluation was cancelled."""
         if entry.policies is None or self._evaluator is None:
             return {}
-        return None if self._cancelled() else self._evaluator(entry.policies, self._cancelled)
+        return None if self.cancelled() else self._evaluator(entry.policies, self.cancelled)
 
     def _write(self, run: Run, row: Row) -> None:
         run.files.logs.append(row)

@@ -64,7 +64,7 @@ class Loop:
         """
         stack, settings = self._stack, self._settings
         self._admit_runs()
-        may_go_on = self._heed_callbacks()
+        may_go_on = self._heed_callbacks() and not self._journal.cancelled()
         if may_go_on and stack.seeds and stack.step < settings.max_steps:
             with stack.stopwatch.phase("interventions"):
                 if changed := self._interventions.apply():
@@ -205,9 +205,15 @@ class Loop:
             if slot not in self._stack.seeds:  # a callback has stopped its run
                 continue
             del self._stack.seeds[slot]
-            # If a signal leaves rows unwritten, the next launch meets this failure again instead.
-            if self._journal.settle():
-                run = self._runs[slot]
+            run = self._runs[slot]
+            # A stop may itself be the cause. If it is not, the next launch meets the failure again.
+            if not self._journal.settle() or self._journal.cancelled():
+                text = (
+                    f"{run.name} stays at its checkpoint of step {run.saved_step:,}, since at "
+                    f"step {failure.step:,} {failure.reason}"
+                )
+                self._audience(run.note(failure.step, text))
+            else:
                 run.files.record_failure(failure)
                 failed = Failed(run.seed, failure.step, failure.reason, run.label, run.folder)
                 self._audience(failed)

@@ -63,7 +63,8 @@ class HostEvaluator:
             if not seeds:
                 break
             episodes, crashes = self._play(policies, seeds, first, cancelled)
-            if len(episodes) + len(crashes) < len(seeds):  # the round was cancelled
+            # A simulator may have crashed only because of the stop, so that is no result either.
+            if len(episodes) < len(seeds) and cancelled():
                 return None
             for env in sorted(episodes):
                 played[env // at_once].append(episodes[env])
