@@ -7,6 +7,9 @@ import numpy as np
 
 from jaxrl.envs.vector import Crash, VectorEnv
 
+LONG_EPISODE = 5_000  # beyond this many steps, an episode with no known time limit may be endless
+GIVE_A_LIMIT = "Give --max_episode_steps"
+
 
 class Finished(NamedTuple):
     """An episode that was played to its end."""
@@ -23,6 +26,11 @@ class Round(NamedTuple):
     finished: dict[int, Finished]  # by environment
     crashes: dict[int, Crash]  # by environment
     last_observations: np.ndarray  # (envs, ...)
+
+
+def given_up(steps: int) -> Crash:
+    """Returns the crash of an episode that has not ended within `steps` steps."""
+    return Crash(f"has an episode that went on for {steps:,} steps. {GIVE_A_LIMIT}")
 
 
 def play_round(
@@ -58,10 +66,7 @@ def play_round(
                 endings[env] = len(rewards), bool(steps.terminated[env]), steps.metrics.get(env, {})
             playing = playing[~has_ended]
         if len(rewards) == most_steps:
-            reason = (
-                f"has an episode that went on for {most_steps:,} steps. Give --max_episode_steps"
-            )
-            crashes |= dict.fromkeys(playing.tolist(), Crash(reason))
+            crashes |= dict.fromkeys(playing.tolist(), given_up(len(rewards)))
             break
         if not playing.size or cancelled():
             break

@@ -12,11 +12,12 @@ from jaxrl.config.commands import EnvFlags
 from jaxrl.envs import EnvMaker
 from jaxrl.envs.host import Step
 from jaxrl.envs.jax_task import JaxTask
-from jaxrl.envs.rounds import play_round
+from jaxrl.envs.rounds import GIVE_A_LIMIT, LONG_EPISODE, play_round
 from jaxrl.envs.vector import Borrowed, VectorEnv
 from jaxrl.errors import UserError, describe, plural
 from jaxrl.policies.loading import Policy
 from jaxrl.streams import Stream, stream_key
+from jaxrl.system.console import note
 from jaxrl.system.plugins import is_users_own
 from jaxrl.types import Batch, Spec
 
@@ -116,9 +117,13 @@ def play(
     with contextlib.closing(make_env()) as made:
         env = _SteppedFromTheHost(made) if isinstance(made, JaxTask) else made
         envs = Borrowed([env])
+        steps_before_a_note = LONG_EPISODE if made.longest_episode is None else None
         for number, (actor, seed) in enumerate(episodes):
             try:
-                episode, metrics = _episode(envs, actor, seed, lambda: watch(env))
+                episode, metrics = _episode(
+                    envs, actor, seed, lambda: watch(env), steps_before_a_note
+                )
+                steps_before_a_note = None  # since episodes do end
                 hear(metrics)
                 yield episode
             except UserError:
@@ -128,13 +133,22 @@ def play(
 
 
 def _episode(
-    envs: VectorEnv, actor: Actor, seed: int, watch: Callable[[], None]
+    envs: VectorEnv,
+    actor: Actor,
+    seed: int,
+    watch: Callable[[], None],
+    steps_before_a_note: int | None,
 ) -> tuple[Batch, Mapping[str, float]]:
     """Plays one episode in the only environment of `envs`. Returns it with its metrics."""
     seen: list[np.ndarray] = []
 
     def choose(observations: np.ndarray) -> np.ndarray:
         watch()
+        if len(seen) == steps_before_a_note:
+            note(
+                f"The first episode has lasted {len(seen):,} steps, and no time limit is known. "
+                f"{GIVE_A_LIMIT} if it never ends."
+            )
         seen.append(observations[0].copy())
         return np.asarray(actor(seen[-1], seed, len(seen) - 1), np.float32)[None]
 
@@ -170,5 +184,6 @@ class _SteppedFromTheHost:
     def step(self, action: np.ndarray) -> Step:
         self._episode, reward, terminated, done = self._step(self._episode, action, self._seed)
         observation = np.array(self._episode.observation)
-        metrics = {k: float(x) for k, x in self._metrics(self._episode).items()} if done else {}
+        with jax.debug_nans(False):  # a metric is NaN in an episode to which it does not apply
+            metrics = {k: float(x) for k, x in self._metrics(self._episode).items()} if done else {}
         return Step(observation, float(reward), bool(terminated), bool(done), metrics)

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
 from jaxrl.callbacks.events import Logged, Reporter
+from jaxrl.envs.rounds import GIVE_A_LIMIT
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training import run_axis
 from jaxrl.training.evaluators.base import Evaluator, Policies
@@ -48,6 +49,7 @@ class Journal:
         self._report = report
         self.cancelled = cancelled
         self._queue: collections.deque[_Entry] = collections.deque()
+        self._told_of_endless: set[str] = set()  # the names of runs
 
     def add(self, rows: Mapping[int, Row], evaluate: bool) -> None:
         """Adds the present step's rows; with `evaluate`, they get the present networks' scores."""
@@ -114,6 +116,17 @@ class Journal:
         run.files.logs.append(row)
         self._report(Logged(run.seed, row, run.label, run.folder))
         for key, what in (("evaluation_error", "score"), ("diagnostics_error", "diagnostics")):
-            if error := row.get(key):
-                text = f"{run.name} has no {what} at step {row['step']:,}: {error}"
-                self._report(run.note(row["step"], text))
+            if not (error := row.get(key)):
+                continue
+            text = f"{run.name} has no {what} at step {row['step']:,}: {error}"
+            if error.endswith(GIVE_A_LIMIT):
+                if run.name in self._told_of_endless:
+                    continue
+                self._told_of_endless.add(run.name)
+                # It names no seed and no step, so that the launcher prints it once for all runs.
+                whose = f"An evaluation of {run.label}" if run.label else "An evaluation"
+                text = (
+                    f"{whose} has no score: {error}, or --eval_interval 0. Until its episodes "
+                    "end, evaluations log only an evaluation_error."
+                )
+            self._report(run.note(row["step"], text))

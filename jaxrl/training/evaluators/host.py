@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.envs.rounds import play_round
+from jaxrl.envs.rounds import LONG_EPISODE, given_up, play_round
 from jaxrl.envs.vector import Crash, MakeVectorEnv
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.training.evaluators.base import Played, Policies, act_and_value, row_of
@@ -18,7 +18,9 @@ ENVIRONMENTS_PER_PROCESS = 16
 # A policy always acts on this many rows, or on one for each episode if that is fewer. So its
 # rounding does not depend on how many episodes there are processes for.
 MOST_COLUMNS = 16
-MOST_STEPS = 100_000  # an episode with no known time limit is given up after this many
+# An episode with no known time limit is given up after this many steps. If one of random actions
+# does not end within them either, episodes of that task are given up at `LONG_EPISODE`.
+MOST_STEPS = 100_000
 
 
 act = over_runs(act_and_value, static=["spec"])
@@ -41,6 +43,8 @@ class HostEvaluator:
         """Prepares to score any stack of `width` slots. More `processes` play more at once."""
         self._env_changes = env_changes
         self._most_steps = max(time_limit or 0, MOST_STEPS)
+        self._long = max(time_limit or 0, min(LONG_EPISODE, MOST_STEPS))
+        self._ends_by_chance: dict[tuple[str, str], bool] = {}  # by task, once it has been tried
         self._keeps_environments = keeps_environments
         self._spec = spec
         self._episodes = episodes
@@ -62,7 +66,7 @@ class HostEvaluator:
             seeds = self._episode_seeds(policies, played.keys() - errors.keys(), first)
             if not seeds:
                 break
-            episodes, crashes = self._play(policies, seeds, first, cancelled)
+            episodes, crashes = self._play_out(policies, seeds, first, cancelled)
             # A simulator may have crashed only because of the stop, so that is no result either.
             if len(episodes) < len(seeds) and cancelled():
                 return None
@@ -86,8 +90,44 @@ class HostEvaluator:
                 )
         return seeds
 
-    def _play(
+    def _play_out(
         self, policies: Policies, seeds: dict[int, int], first: int, cancelled: Callable[[], bool]
+    ) -> tuple[dict[int, Played], dict[int, Crash]]:
+        """Plays one round, but long episodes only in tasks whose episodes are known to end."""
+        makers = {env: policies.makers[env // self._at_once] for env in seeds}
+        tasks = {env: (maker.name, maker.variant) for env, maker in makers.items()}
+        if self._long == self._most_steps or all(map(self._ends_by_chance.get, tasks.values())):
+            return self._play(policies, seeds, first, self._most_steps, cancelled)
+        episodes, crashes = self._play(policies, seeds, first, self._long, cancelled)
+        again = {}
+        for env in [env for env, crash in crashes.items() if crash == given_up(self._long)]:
+            if tasks[env] not in self._ends_by_chance:
+                self._ends_by_chance[tasks[env]] = self._try_random_actions(env, cancelled)
+            if self._ends_by_chance[tasks[env]]:
+                again[env] = seeds[env]
+                del crashes[env]
+        if not again:
+            return episodes, crashes
+        long_ones, more_crashes = self._play(policies, again, first, self._most_steps, cancelled)
+        return episodes | long_ones, crashes | more_crashes
+
+    def _try_random_actions(self, env: int, cancelled: Callable[[], bool]) -> bool:
+        """Returns whether one episode ends without a policy, which is far quicker to find out."""
+        generator = np.random.default_rng(0)  # every launch must come to the same answer
+
+        def choose(observations: np.ndarray) -> np.ndarray:
+            return 2 * generator.random((len(observations), self._spec.action_dim), np.float32) - 1
+
+        result = play_round(self._envs, {env: 0}, choose, self._most_steps, cancelled)
+        return result.crashes.get(env) != given_up(self._most_steps)
+
+    def _play(
+        self,
+        policies: Policies,
+        seeds: dict[int, int],
+        first: int,
+        most_steps: int,
+        cancelled: Callable[[], bool],
     ) -> tuple[dict[int, Played], dict[int, Crash]]:
         """Plays one round, and keeps the critic's value of every observation."""
         values = []
@@ -97,7 +137,7 @@ class HostEvaluator:
             values.append(chosen[:, -1])
             return chosen[:, :-1]
 
-        result = play_round(self._envs, seeds, choose, self._most_steps, cancelled)
+        result = play_round(self._envs, seeds, choose, most_steps, cancelled)
         # An episode that was cut off also needs the value of its last observation. A finished
         # environment keeps showing that one, so only the longest episodes still lack it.
         choose(result.last_observations)
