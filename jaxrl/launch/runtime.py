@@ -4,12 +4,15 @@ import contextlib
 import hashlib
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from jaxrl.config.settings import Settings
-from jaxrl.errors import UserError
-from jaxrl.system.machine import Machine
+from jaxrl.errors import plural
+from jaxrl.system.console import note
+from jaxrl.system.machine import Machine, usable_cores
 from jaxrl.system.processes import BLAS_THREADS
 
 _CPU_FLAGS = (
@@ -42,15 +45,17 @@ def worker_environment(
         variables["CUDA_VISIBLE_DEVICES"] = names[index % machine.accelerators]
         if workers > machine.accelerators:
             defaults["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    if (jax := sys.modules.get("jax")) and jax.debug_nans.value:  # also if a script has set it
+        defaults["JAX_DEBUG_NANS"] = "1"
     variables["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}".strip()
     return {name: os.environ.get(name, value) for name, value in defaults.items()} | variables
 
 
 def adopt_this_process(machine: Machine, threads: int | None) -> int:
-    """Sets JAX up for training in this process, unless it has started. Returns its thread count.
+    """Sets JAX up for training in this process. If it has started in another way, notes that.
 
-    Raises:
-        UserError: If JAX has started with another count than `threads`.
+    Returns:
+        The thread count for the folder to keep: `threads`, or if that is None, JAX's own.
     """
     import jax
     from jax._src.xla_bridge import backends_are_initialized
@@ -60,13 +65,27 @@ def adopt_this_process(machine: Machine, threads: int | None) -> int:
         os.environ.update({name: variables[name] for name in ("PJRT_NPROC", "XLA_FLAGS")})
         if jax.config.values["jax_compilation_cache_dir"] is None:
             jax.config.update("jax_compilation_cache_dir", variables["JAX_COMPILATION_CACHE_DIR"])
-    actual = int(os.environ.get("PJRT_NPROC", machine.cores))
-    if threads not in (None, actual):
-        raise UserError(
-            f"These runs need threads={threads}, but JAX has already started in this process with "
-            f"{actual}. Train in a new process, or in workers if the agent is in a module."
+    threads = threads or _threads_here()
+    if other_setup(threads):
+        note(
+            f"JAX has already started in this process, with {plural(_threads_here(), 'thread')} "
+            "and its own options. Training goes on with the same random draws, but may round "
+            f"differently from workers with threads={threads}. For their exact bits, train "
+            "before JAX is first used, or in workers."
         )
-    return actual
+    return threads
+
+
+def other_setup(threads: int | None) -> dict[str, Any] | None:
+    """Returns how JAX is set up in this process, or None if it is as in a worker with `threads`."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _threads_here() == threads and _CPU_FLAGS in flags:
+        return None
+    return {"threads": _threads_here(), "xla_flags": flags}
+
+
+def _threads_here() -> int:
+    return int(os.environ.get("PJRT_NPROC") or usable_cores())
 
 
 @contextlib.contextmanager

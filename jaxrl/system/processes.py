@@ -234,7 +234,8 @@ def _adopt_environment(environment: Mapping[str, str]) -> None:
         numpy_random.seed()  # all children would otherwise draw the same numbers
     if jax := sys.modules.get("jax"):
         for name, value in environment.items():
-            if name.startswith("JAX_"):
+            # A flag that is on or off is already as the parent has it.
+            if name.startswith("JAX_") and not isinstance(jax.config.values[name.lower()], bool):
                 is_number = isinstance(jax.config.values[name.lower()], float)
                 jax.config.update(name.lower(), float(value) if is_number else value)
 
