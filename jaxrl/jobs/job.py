@@ -20,7 +20,7 @@ from jaxrl.jobs import compiling
 from jaxrl.jobs.data import Data
 from jaxrl.jobs.simulators import Simulators, start_simulators
 from jaxrl.system.plugins import references_in
-from jaxrl.training import run_axis
+from jaxrl.training import nans, run_axis
 from jaxrl.training.evaluators.base import Evaluator, with_normalized_scores
 from jaxrl.training.evaluators.host import HostEvaluator
 from jaxrl.training.evaluators.jax_env import JaxEvaluator
@@ -127,6 +127,7 @@ def run_job(
         if beacon:
             compiling.set_up_worker(settings, " ".join(x.description for x in job.groups))
         accelerated = is_accelerated()
+        finds_nans = resources.enter_context(nans.without_jaxs_check())
         background = concurrent.futures.ThreadPoolExecutor(1) if settings.background_eval else None
         try:
             loops = []
@@ -135,7 +136,8 @@ def run_job(
                 group = dataclasses.replace(group, regime=regime)
                 task = group.make_env() if group.make_env and not group.env_is_on_host else None
                 evaluator = _evaluator(group, task, simulators, is_alone=len(job.groups) == 1)
-                for runs, stepper in _steppers(group, task, simulators, bool(beacon)):
+                steppers = _steppers(group, task, simulators, bool(beacon), finds_nans, cancelled)
+                for runs, stepper in steppers:
                     audience = Audience(runs, report, callback_errors)
                     resources.callback(audience.close)
                     journal = Journal(
@@ -175,7 +177,12 @@ def _count_environments(job: Job) -> tuple[int, int]:
 
 
 def _steppers(
-    group: Group, jax_task: Any, simulators: Simulators, compile_ahead: bool
+    group: Group,
+    jax_task: Any,
+    simulators: Simulators,
+    compile_ahead: bool,
+    finds_nans: bool,
+    cancelled: Callable[[], bool],
 ) -> Iterator[tuple[list[Run], Stepper]]:
     """Yields each stack's runs, with a stepper for a blank stack."""
     settings, data = group.settings, group.data
@@ -186,14 +193,20 @@ def _steppers(
     for runs in group.stacks:
         agent, regularizers = runs[0].agent, runs[0].plan.regularizers
         stack = Stack(
-            agent, group.regime, group.width, settings.buffer_capacity, dataset, regularizers
+            agent,
+            group.regime,
+            group.width,
+            settings.buffer_capacity,
+            dataset,
+            regularizers,
+            finds_nans,
         )
         if group.trains_on_host:
             makers: Any = [run.make_env for run in runs]
-            options = (bool(settings.overlap), compiled)
+            options = (bool(settings.overlap), compiled, cancelled)
             yield runs, host_stepper.HostStepper(stack, simulators.for_training, makers, *options)
         elif settings.mode == "online":
-            yield runs, JaxStepper(stack, jax_task)
+            yield runs, JaxStepper(stack, jax_task, cancelled)
         else:
             assert data is not None  # since training is not online
             yield runs, data.stepper(stack, settings)

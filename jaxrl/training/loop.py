@@ -4,16 +4,17 @@ A `Stepper` does the training: see steppers/host.py for online training, and fro
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 from jaxrl.callbacks.audience import Audience
 from jaxrl.callbacks.events import Failed, Progress, Saved, Stopped
 from jaxrl.config.settings import Settings
 from jaxrl.storage.checkpoints import owner_of
-from jaxrl.storage.tensors import under_prefix, with_prefix
+from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training.diagnosis import diagnose
 from jaxrl.training.interventions import Interventions
 from jaxrl.training.journal import Journal
+from jaxrl.training.long_steps import Bookmark, Unfinished
 from jaxrl.training.periodics import Every, Periodic, is_due, next_due
 from jaxrl.training.run import Run
 from jaxrl.training.steppers.base import Stepper
@@ -36,6 +37,7 @@ class Loop:
     ) -> None:
         self._runs = runs
         self._stepper = stepper
+        self._snapshot_envs: Callable[[int], Arrays] = stepper.snapshot
         self._stack = stack = stepper.stack
         self._journal = journal
         self._settings = settings
@@ -66,11 +68,8 @@ class Loop:
         self._admit_runs()
         may_go_on = self._heed_callbacks() and not self._journal.cancelled()
         if may_go_on and stack.seeds and stack.step < settings.max_steps:
-            with stack.stopwatch.phase("interventions"):
-                if changed := self._interventions.apply():
-                    self._stepper.networks_changed(changed)
-            steps = self._stepper.advance(self._next_pause(), TURN_SECONDS)
-            yield from stack.stopwatch.timing("training", steps)
+            if not (yield from self._train()):
+                return
             self._retire_failed_runs()
             self._log_and_evaluate()
             self._report_progress()
@@ -89,6 +88,25 @@ class Loop:
         with self._stack.stopwatch.phase("saving"):
             for slot in self._stack.seeds:
                 self._save(slot)
+
+    def _train(self) -> Generator[None, None, bool]:
+        """Intervenes and trains. Returns False if a stop took all of that back, ready to save."""
+        stack = self._stack
+        earlier_envs = self._stepper.before_a_long_step()
+        bookmark = Bookmark(stack) if earlier_envs else None
+        with stack.stopwatch.phase("interventions"):
+            if changed := self._interventions.apply():
+                self._stepper.networks_changed(changed)
+        try:
+            steps = self._stepper.advance(self._next_pause(), TURN_SECONDS)
+            yield from stack.stopwatch.timing("training", steps)
+        except Unfinished:
+            assert bookmark  # since only a long step raises it
+            assert earlier_envs
+            bookmark.restore()
+            self._snapshot_envs = earlier_envs
+            return False
+        return True
 
     def _next_pause(self) -> int:
         """Returns the first step at which anything is due, a run joins, or training ends."""
@@ -166,7 +184,7 @@ class Loop:
         unwritten_rows, evaluating = self._journal.unfinished(slot)
         arrays = {
             **self._stack.snapshot(slot),
-            **with_prefix("env", self._stepper.snapshot(slot)),
+            **with_prefix("env", self._snapshot_envs(slot)),
             **with_prefix("evaluating", evaluating),
         }
         run.files.logs.sync()

@@ -46,7 +46,8 @@ class Stack:
     """`width` slots on the device that share a step count, with one run in each.
 
     `seeds` maps the slots that are training to their seeds. Each slot has a buffer unless
-    `capacity` is 0, and all slots share the one `dataset`.
+    `capacity` is 0, and all slots share the one `dataset`. With `finds_nans`, an update that gives
+    a NaN raises, as nans.py describes.
     """
 
     def __init__(
@@ -57,8 +58,10 @@ class Stack:
         capacity: int,
         dataset: Any = None,
         regularizers: Regularizers = _NONE,
+        finds_nans: bool = False,
     ) -> None:
         self.regime = regime
+        self.finds_nans = finds_nans
         self.dataset = dataset
         self.width = width
         self.step = 0

@@ -83,6 +83,18 @@ class Updater:
             draw = draw._replace(weights=jnp.ones(regime.batch_size))
         return draw, batch_of(learner, draw, self._stored, regime, self._dataset)
 
+    def draw_ahead(self, numbers: Array) -> Any:
+        """Returns a block's batches, `(updates, ...)`, or None if each update draws its own."""
+        if _block_size(self._regime) == 1 or self._regime.sampler.needs_feedback:
+            return None
+        return jax.vmap(lambda number: self.draw(number, self._learner.priorities)[1])(numbers)
+
+    def first_carry(self) -> tuple[Changing, Metrics]:
+        """Returns what a loop over blocks of updates starts with."""
+        batches = jax.eval_shape(self.draw_ahead, jnp.zeros(1, jnp.int32))
+        example = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batches)
+        return self._learner.changing, self.blank_metrics(example)
+
     def blank_metrics(self, batch: Any = None) -> Metrics:
         """Returns zeros like the metrics of `update_once`, which a loop starts with."""
         arguments = (self._learner.changing, jnp.int32(0), jnp.bool_(False), batch)
@@ -129,11 +141,6 @@ def learn(
     updater, size = Updater(learner, stored, regime, dataset), _block_size(regime)
     first, stop = (jnp.int32(regime.updates_before(x)) for x in (step, step + 1))
 
-    def draw_ahead(numbers: Array) -> Any:
-        if size == 1 or regime.sampler.needs_feedback:
-            return None
-        return jax.vmap(lambda number: updater.draw(number, learner.priorities)[1])(numbers)
-
     def one_update(carry: Any, numbered: tuple[Array, Any]) -> tuple[Any, None]:
         number, batch = numbered
         return updater.update_once(carry[0], number, is_logged & (number == stop - 1), batch), None
@@ -142,16 +149,47 @@ def learn(
         if size == 1:
             return one_update(carry, (first + block, None))[0]
         numbers = first + block * size + jnp.arange(size)
-        return jax.lax.scan(one_update, carry, (numbers, draw_ahead(numbers)))[0]
+        return jax.lax.scan(one_update, carry, (numbers, updater.draw_ahead(numbers)))[0]
 
-    batches = jax.eval_shape(draw_ahead, jnp.zeros(1, jnp.int32))
-    example = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batches)
-    carry = (learner.changing, updater.blank_metrics(example))
+    carry = updater.first_carry()
     # A count that is known when compiling lets a GPU go on without asking the host. On a CPU, XLA
     # would unroll a lone update, and then copy the weights.
     is_static = regime.updates_follow_every_step and (regime.accelerated or size > 1)
     blocks = regime.updates_per_epoch // size if is_static else (stop - first) // size
     changed, metrics = jax.lax.fori_loop(0, blocks, one_block, carry)
+    return learner._replace(**changed), metrics
+
+
+def learn_some(
+    learner: Learner,
+    *,
+    start: Array,
+    stop: Array,
+    stored: Array,
+    logged: Array,
+    regime: Regime,
+    dataset: Any,
+) -> tuple[Learner, Metrics]:
+    """Makes the updates `start` to `stop - 1` of a step, as `learn` would.
+
+    Only the metrics of update number `logged` are sure to have their gradient norms.
+    """
+    updater, size = Updater(learner, stored, regime, dataset), _block_size(regime)
+
+    def one_block(block: Array, carry: Any) -> Any:
+        first = start + block * size
+        batches = updater.draw_ahead(first + jnp.arange(size))
+
+        def one_update(place: Array, carry: Any) -> Any:
+            batch = jax.tree.map(lambda x: x[place], batches)
+            return updater.update_once(carry[0], first + place, first + place == logged, batch)
+
+        if size == 1:
+            return one_update(0, carry)
+        return jax.lax.fori_loop(0, jnp.minimum(size, stop - first), one_update, carry)
+
+    blocks = (stop - start + size - 1) // size
+    changed, metrics = jax.lax.fori_loop(0, blocks, one_block, updater.first_carry())
     return learner._replace(**changed), metrics
 
 

@@ -1,7 +1,7 @@
 """The interface between the loop and the code that trains, and what all steppers share."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +12,8 @@ from jaxrl.training.stack import Stack
 from jaxrl.types import Array, Row
 
 DIVERGED = "its losses or actions are no longer finite (NaN or infinity)"
+# A quick call may have held no update, so the next one is at most this many times as long.
+MOST_GROWTH = 8
 
 
 class Stepper(Protocol):
@@ -29,7 +31,13 @@ class Stepper(Protocol):
         """Makes one step or more. Stops at step `until`, after about `seconds`, or on failure.
 
         It yields wherever it would wait, so that other stacks can queue their work meanwhile.
+
+        Raises:
+            Unfinished: If the job is cancelled during a long step, which is a call's only step.
         """
+
+    def before_a_long_step(self) -> Callable[[int], Arrays] | None:
+        """Returns a `snapshot` function that stays at the present step, if the next one is long."""
 
     def take_failures(self) -> dict[int, Failure]:
         """Returns the slots that have failed since the last call."""
@@ -45,12 +53,12 @@ class Pace:
     """Chooses how many steps a compiled loop makes in one call, from the last call's duration."""
 
     def __init__(self) -> None:
-        self._steps, self._began = 1, 0.0
+        self._steps, self._taken, self._began = 1, 1, 0.0
 
     def begin(self, step: int, until: int) -> int:
         """Starts timing a call at `step`, and returns the step at which it should stop."""
-        self._steps, self._began = min(self._steps, until - step), time.monotonic()
-        return step + self._steps
+        self._taken, self._began = min(self._steps, until - step), time.monotonic()
+        return step + self._taken
 
     def letting_others_go(self) -> Iterator[None]:
         """Yields once. What other stacks do meanwhile does not count as this call's time."""
@@ -60,7 +68,8 @@ class Pace:
 
     def end(self, seconds: float) -> None:
         """Stops timing the call, and sizes the next one to take about `seconds`."""
-        self._steps = max(int(self._steps * seconds / (time.monotonic() - self._began)), 1)
+        fitting = max(int(self._taken * seconds / (time.monotonic() - self._began)), 1)
+        self._steps = min(fitting, max(MOST_GROWTH * self._taken, self._steps))
 
 
 def failures_at(steps: Array, stack: Stack) -> dict[int, Failure]:

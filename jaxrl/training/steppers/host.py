@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from jaxrl.envs.vector import MakeVectorEnv
 from jaxrl.storage.run_files import Failure
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training import learner as one_run
-from jaxrl.training import updates
+from jaxrl.training import long_steps, updates
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.run_axis import Flat, over_runs, stepwise
@@ -88,6 +88,20 @@ def _train(
     return learner, (_checked(actions, metrics), metrics)
 
 
+def _store(learner: Learner, messages: Any, *, step: Array, regime: Regime) -> Learner:
+    """Does the part of `_train` that precedes the updates."""
+    return one_run.remember(learner, _split(messages, regime)[0], step, regime)
+
+
+def _finish(
+    learner: Learner, messages: Any, metrics: Metrics, *, step: Array, regime: Regime
+) -> tuple[Learner, Array]:
+    """Does the part of `_train` that follows the updates."""
+    learner = one_run.end_step(learner, step)
+    actions = one_run.policy_actions(learner, _split(messages, regime)[1], step, regime)
+    return learner, _checked(actions, metrics)
+
+
 def _checked(actions: Array, metrics: Metrics) -> Array:
     """Turns a diverged run's actions into NaN, which tells the host with no further transfer."""
     return jnp.where(one_run.is_healthy(actions, metrics), actions, jnp.nan)
@@ -95,11 +109,16 @@ def _checked(actions: Array, metrics: Metrics) -> Array:
 
 act = over_runs(one_run.next_actions, static=["regime"])
 collect, learn_ahead, train = stepwise(_collect), stepwise(_learn_ahead), stepwise(_train)
+store, finish = over_runs(_store, donate=[0], static=["regime"]), stepwise(_finish)
 
 
 def trace(learners: Learner, regime: Regime, dataset: Any, overlap: bool) -> Any:
     """Traces the program that makes the updates, from only the shapes of its arguments."""
     spec, counter = regime.spec, np.int32(0)
+    if regime.updates_per_epoch > long_steps.MOST_UPDATES_AT_ONCE:
+        counts = dict.fromkeys(("start", "stop", "stored", "logged"), counter)
+        program: Any = long_steps.learn_some
+        return program.trace(learners, regime=regime, dataset=dataset, **counts)
     shared = {"step": counter, "until": counter, "regime": regime, "dataset": dataset}
     if overlap:
         return learn_ahead.trace(Flat.of(learners), **shared)
@@ -128,9 +147,11 @@ class HostStepper:
         makers: Sequence[EnvMaker],
         overlap: bool,
         compiling: threading.Thread | None = None,
+        cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
         """Takes each slot's task from `makers`. The first update waits for `compiling` to end."""
         self.stack = stack
+        self._long_steps = long_steps.LongSteps(stack, cancelled)
         self._makers = makers
         self._compiling = compiling
         self._overlap = overlap
@@ -176,7 +197,10 @@ class HostStepper:
             until = min(until, regime.first_update_step - 1)
         elif self._compiling:
             self._compiling.join()
-        deadline = time.monotonic() + seconds
+        if self._long_steps.is_next:
+            yield from self._make_long_step(until, seconds)
+            return
+        until, deadline = min(until, self._long_steps.next - 1), time.monotonic() + seconds
         # Until this returns, the learners stay flat and the step is counted on the device.
         learners = Flat.of(stack.learners)
         step, last = jax.device_put((np.int32(stack.step + 1), np.int32(until)))
@@ -217,6 +241,11 @@ class HostStepper:
                 stack.learners = learners.tree()
                 return
 
+    def before_a_long_step(self) -> Callable[[int], Arrays] | None:
+        if not self._long_steps.is_next:
+            return None
+        return {slot: self.snapshot(slot) for slot in self.stack.seeds}.__getitem__
+
     def take_failures(self) -> dict[int, Failure]:
         failures, self._failures = self._failures, {}
         return failures
@@ -230,10 +259,32 @@ class HostStepper:
         return rows
 
     def snapshot(self, slot: int) -> Arrays:
-        arrays = {"next_actions": self._actions[slot]}
+        arrays = {"next_actions": self._actions[slot].copy()}
         for place, env in enumerate(self._envs_of(slot)):
             arrays |= with_prefix(str(place), self._episodes.snapshot(env))
         return arrays
+
+    def _make_long_step(self, until: int, seconds: float) -> Iterator[None]:
+        stack, watch = self.stack, self.stack.stopwatch
+        stack.step += 1
+        shared = {"step": np.int32(stack.step), "regime": stack.regime}
+
+        def learn(stored: int) -> Iterator[None]:
+            self._metrics = yield from self._long_steps.learn(stored, stack.step == until, seconds)
+
+        if is_ahead := self._learns_ahead(stack.step):
+            yield from watch.timing("training/updating", learn(stack.step - 1))
+        with watch.phase("training/simulating"):
+            self._episodes.send(self._actions.reshape(-1, stack.regime.spec.action_dim))
+            messages = _join(self._episodes.receive(), self._episodes.observations, stack.width)
+        if not is_ahead:
+            stack.learners = store(stack.learners, messages, **shared)
+            yield from watch.timing("training/updating", learn(stack.step))
+        with watch.phase("training/updating"):
+            end = collect if is_ahead else finish
+            learners, actions, _ = end(Flat.of(stack.learners), messages, self._metrics, **shared)
+            stack.learners, self._actions = learners.tree(), np.array(actions)
+        self._check(stack.step)
 
     def _envs_of(self, slot: int) -> list[int]:
         return list(range(slot * self._num_envs, (slot + 1) * self._num_envs))

@@ -1,7 +1,7 @@
 """Advances a stack whose environments are written in JAX, in one compiled loop."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from jaxrl.streams import Stream, stream_key
 from jaxrl.training import learner as one_run
 from jaxrl.training import run_axis, updates
 from jaxrl.training.learner import Learner
+from jaxrl.training.long_steps import LongSteps
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
@@ -66,6 +67,32 @@ def _interact(
     return Rollout._make([*episodes, rollout.failed_at]), transitions
 
 
+def _begin_step(
+    learner: Learner,
+    rollout: Rollout,
+    *,
+    step: Array,
+    task: JaxTask,
+    regime: Regime,
+    learning: bool = True,
+) -> tuple[Learner, Rollout, Batch]:
+    """Acts, and stores the transitions `(envs, ...)`, which it also returns."""
+    choose = one_run.policy_actions if learning else one_run.next_actions
+    actions = choose(learner, rollout.episode.observation, step - 1, regime)
+    rollout, transitions = _interact(rollout, actions, learner.seed, step, task)
+    return one_run.remember(learner, transitions, step, regime), rollout, transitions
+
+
+def _end_step(
+    learner: Learner, rollout: Rollout, transitions: Batch, metrics: Metrics, *, step: Array
+) -> tuple[Learner, Rollout]:
+    """Follows the step's updates, and notes whether anything in the step was not finite."""
+    learner = one_run.end_step(learner, step)
+    observed = jnp.concatenate([jnp.ravel(field) for field in transitions])
+    failing = (rollout.failed_at == 0) & ~one_run.is_healthy(observed, metrics)
+    return learner, rollout._replace(failed_at=rollout.failed_at + failing * step)
+
+
 def _advance(
     learner: Learner,
     rollout: Rollout,
@@ -82,16 +109,12 @@ def _advance(
 
     def one_step(step: Array, carry: Any) -> Any:
         learner, rollout, metrics = carry
-        choose = one_run.policy_actions if learning else one_run.next_actions
-        actions = choose(learner, rollout.episode.observation, step - 1, regime)
-        rollout, transitions = _interact(rollout, actions, learner.seed, step, task)
-        learner = one_run.remember(learner, transitions, step, regime)
+        learner, rollout, transitions = _begin_step(
+            learner, rollout, step=step, task=task, regime=regime, learning=learning
+        )
         if learning:
             learner, metrics = updates.learn(learner, step, step, regime, dataset, step == stop)
-        learner = one_run.end_step(learner, step)
-        observed = jnp.concatenate([jnp.ravel(field) for field in transitions])
-        failing = (rollout.failed_at == 0) & ~one_run.is_healthy(observed, metrics)
-        return learner, rollout._replace(failed_at=rollout.failed_at + failing * step), metrics
+        return *_end_step(learner, rollout, transitions, metrics, step=step), metrics
 
     # The bounds are traced, so however the steps are split into calls, one program makes them.
     return jax.lax.fori_loop(start + 1, stop + 1, one_step, (learner, rollout, metrics))
@@ -99,14 +122,19 @@ def _advance(
 
 first_rollout = jax.jit(_first_rollout, static_argnames=["task", "envs"])
 advance = run_axis.over_runs(_advance, donate=[0, 1], static=["task", "regime", "learning"])
+begin_step = run_axis.over_runs(_begin_step, donate=[0, 1], static=["task", "regime"])
+end_step = run_axis.over_runs(_end_step, donate=[0, 1])
 _learn = run_axis.over_runs(updates.learn, static=["regime"])
 
 
 class JaxStepper:
     """A `Stepper` for JAX environments. Between pauses, only one flag per run leaves the device."""
 
-    def __init__(self, stack: Stack, task: JaxTask) -> None:
+    def __init__(
+        self, stack: Stack, task: JaxTask, cancelled: Callable[[], bool] = lambda: False
+    ) -> None:
         self.stack = stack
+        self._long_steps = LongSteps(stack, cancelled)
         self._task = task
         self._shapes = first_rollout.eval_shape(np.uint32(0), task, stack.regime.num_envs)
         self._rollouts: Rollout = run_axis.blank_stack(self._shapes, stack.width)
@@ -127,6 +155,10 @@ class JaxStepper:
 
     def advance(self, until: int, seconds: float) -> Iterator[None]:
         stack = self.stack
+        if self._long_steps.is_next:
+            yield from self._make_long_step(until, seconds)
+            return
+        until = min(until, self._long_steps.next - 1)
         learning = stack.step + 1 >= stack.regime.first_update_step
         if not learning:
             until = min(until, stack.regime.first_update_step - 1)
@@ -149,6 +181,12 @@ class JaxStepper:
         self._pace.end(seconds)
         stack.step = stop
 
+    def before_a_long_step(self) -> Callable[[int], Arrays] | None:
+        if not self._long_steps.is_next:
+            return None
+        rollouts = run_axis.copy(self._rollouts)
+        return lambda slot: to_named(run_axis.take(rollouts, slot))
+
     def take_failures(self) -> dict[int, Failure]:
         return failures_at(self._rollouts.failed_at, self.stack)
 
@@ -161,6 +199,20 @@ class JaxStepper:
 
     def snapshot(self, slot: int) -> Arrays:
         return to_named(run_axis.take(self._rollouts, slot))
+
+    def _make_long_step(self, until: int, seconds: float) -> Iterator[None]:
+        stack = self.stack
+        if not self._metrics:  # the pace so far is that of steps without updates
+            self._pace = Pace()
+        stack.step += 1
+        step = np.int32(stack.step)
+        stack.learners, self._rollouts, transitions = begin_step(
+            stack.learners, self._rollouts, step=step, task=self._task, regime=stack.regime
+        )
+        self._metrics = yield from self._long_steps.learn(stack.step, stack.step == until, seconds)
+        stack.learners, self._rollouts = end_step(
+            stack.learners, self._rollouts, transitions, self._metrics, step=step
+        )
 
     def _blank_metrics(self) -> Metrics:
         step, learn = np.int32(1), functools.partial(_learn, regime=self.stack.regime)

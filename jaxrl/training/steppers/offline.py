@@ -11,6 +11,7 @@ from jaxrl.plasticity import weights_of
 from jaxrl.storage.run_files import Failure
 from jaxrl.storage.tensors import Arrays
 from jaxrl.training import learner as one_run
+from jaxrl.training import nans
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.run_axis import over_runs
@@ -60,6 +61,7 @@ class OfflineStepper:
         self._validation = validation
         self._metrics: Metrics = {}
         self._failures: dict[int, Failure] = {}
+        self._failed_at: Array = np.zeros(stack.width, int)
         self._pace = Pace()
 
     def admit(self, slot: int, saved: Arrays | None) -> bool:
@@ -71,17 +73,14 @@ class OfflineStepper:
     def advance(self, until: int, seconds: float) -> Iterator[None]:
         stack = self.stack
         stop = self._pace.begin(stack.step, until)
-        stack.learners, self._metrics, failed_at = advance(
-            stack.learners,
-            start=np.int32(stack.step),
-            stop=np.int32(stop),
-            regime=stack.regime,
-            dataset=stack.dataset,
-        )
+        self._metrics = nans.checked_updates(stack, self._update, stack.step, stop, stored=0)
         yield from self._pace.letting_others_go()
-        self._failures = failures_at(failed_at, stack)
+        self._failures = failures_at(self._failed_at, stack)
         self._pace.end(seconds)
         stack.step = stop
+
+    def before_a_long_step(self) -> None:
+        """Returns None, since a step is one update."""
 
     def take_failures(self) -> dict[int, Failure]:
         failures, self._failures = self._failures, {}
@@ -98,3 +97,14 @@ class OfflineStepper:
 
     def snapshot(self, slot: int) -> Arrays:
         return {}
+
+    def _update(self, start: int, stop: int) -> Metrics:
+        stack = self.stack
+        stack.learners, metrics, self._failed_at = advance(
+            stack.learners,
+            start=np.int32(start),
+            stop=np.int32(stop),
+            regime=stack.regime,
+            dataset=stack.dataset,
+        )
+        return dict(metrics)
