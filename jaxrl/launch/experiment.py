@@ -21,6 +21,7 @@ from jaxrl.launch import own_code
 from jaxrl.launch.description import as_json, defaults_of, departures, differences
 from jaxrl.launch.inputs import Inputs, inputs_of, prepare_inputs
 from jaxrl.launch.origin import Origin
+from jaxrl.launch.runtime import other_setup
 from jaxrl.launch.suitability import (
     example_batch,
     require_suited_training,
@@ -208,6 +209,10 @@ class Experiment:
         """Returns the new config.json, from the old, the launch's provenance and its seeds."""
         new = {"id": uuid.uuid4().hex[:8], **launch, "defaults_edition": EDITION, "seeds": []}
         first = stored or new
+        if self.settings.workers == 0 and (setup := other_setup(self.settings.threads)):
+            # These seeds' bits may differ from a worker's for good, so every such launch is kept.
+            earlier = first.get("other_jax_setups", [])
+            first = {**first, "other_jax_setups": [*earlier, {"seeds": list(training), **setup}]}
         return {
             **first,
             **self._description(),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from jaxrl.agents import Agent
 from jaxrl.config.settings import Settings
 from jaxrl.envs import EnvMaker, env_maker
+from jaxrl.envs.watchdog import refusing_a_hang
 from jaxrl.errors import UserError
 from jaxrl.jobs.data import Data, read_source
 from jaxrl.launch.suitability import require_same_kind_of_action
@@ -48,7 +49,8 @@ def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
             settings.action_repeat,
             settings.max_episode_steps,
         )
-        spec, time_limit, is_on_host = make_env.try_out(caveats.append)
+        with refusing_a_hang(settings.env_name, settings.env_timeout):
+            spec, time_limit, is_on_host = make_env.try_out(caveats.append)
         require_same_kind_of_action(algo, agent, spec, settings.env_name)
         changes = settings.eval_env_kwargs
         if changes and make_env.changed(changes).try_out(caveats.append).spec != spec:
