@@ -53,8 +53,8 @@ class Ring:
 class NStep(Ring):
     """A `Store` that joins each drawn row with up to `steps - 1` that followed it.
 
-    A window ends with its episode, or at the newest transition. After k steps its mask is
-    γ^(k-1) m, so `r + γ mask Q(s')` is still right. γ is the agent's `discount`.
+    A window ends with its episode, at a termination, or at the newest transition. After k steps its
+    mask is γ^(k-1) m, so `r + γ mask Q(s')` is still right. γ is the agent's `discount`.
     """
 
     steps: int
@@ -64,7 +64,9 @@ class NStep(Ring):
         capacity, offsets = count_rows(rows), jnp.arange(self.steps)[None]
         window = gather(rows, (index[:, None] + self.stride * offsets) % capacity)
         newer_rows = (inserted - 1 - index[:, None]) % capacity
-        is_within = (self.stride * offsets <= newer_rows) & (window.dones.cumsum(1) == window.dones)
+        # In some datasets the episode goes on after a termination, as at a goal.
+        stops = jnp.maximum(window.dones, 1 - window.masks)
+        is_within = (self.stride * offsets <= newer_rows) & (stops.cumsum(1) == stops)
         extra = is_within.sum(1) - 1
         first: Batch = gather(rows, index)
         last: Batch = gather(rows, (index + self.stride * extra) % capacity)

@@ -11,14 +11,15 @@ from jaxrl.buffers.stores import NStep, Ring
 CAPACITY, DISCOUNT = 11, 0.9
 insert = jax.jit(Ring().insert)
 take = jax.jit(NStep.take, static_argnums=0)
-endings = st.sampled_from(["none", "none", "none", "time limit", "termination"])
+MASK_AND_DONE = {"none": (1, 0), "time limit": (1, 1), "termination": (0, 1), "goal": (0, 0)}
+endings = st.sampled_from(["none", "none", "none", "time limit", "termination", "goal"])
 
 
 @pytest.mark.parametrize(("steps", "envs"), [(3, 1), (4, 2), (20, 3)])
 @given(st.lists(endings, min_size=3, max_size=40))
 def test_windows_match_following_each_environment_by_hand(steps, envs, ends):
     history = [
-        Batch(*np.float32([n, -n, n**2 % 7, end != "termination", end != "none", n + 0.5]))
+        Batch(*np.float32([n, -n, n**2 % 7, *MASK_AND_DONE[end], n + 0.5]))
         for n, end in enumerate(ends[: len(ends) // envs * envs])
     ]
     buffer = Ring().init(Spec.create(1, [-1], [1]), CAPACITY)
@@ -31,7 +32,7 @@ def test_windows_match_following_each_environment_by_hand(steps, envs, ends):
         total, weight = 0, 1
         for last in history[number::envs][:steps]:
             total, weight = total + weight * last.rewards, weight * DISCOUNT
-            if last.dones:
+            if last.dones or not last.masks:
                 break
         mask = weight * last.masks / DISCOUNT
         expected = (*history[number][:2], total, mask, last.dones, last.next_observations)
