@@ -17,7 +17,10 @@ def main(arguments: Sequence[str]) -> int:
         "Check a dataset as training would, and summarise it.",
         dataclasses.fields(InspectSettings),
     )
-    parser.add_argument("dataset", help="an HDF5, npz or CSV file, or a Minari id or folder")
+    parser.add_argument(
+        "dataset",
+        help="an HDF5, npz or CSV file, a folder of npz episodes, or a Minari id or folder",
+    )
     parser.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     given = parser.parse(arguments)
     source, as_json = given.pop("dataset"), given.pop("json")
@@ -31,7 +34,7 @@ def main(arguments: Sequence[str]) -> int:
 
         make_env = env_maker(flags.env_name, flags.env_kwargs, flags.action_repeat or 1, time_limit)
         spec, time_limit, _ = make_env.try_out()
-    dataset = read_dataset(source, time_limit, flags.columns)
+    dataset = read_dataset(source, time_limit, flags.columns, flags.layout)
     for text in dataset.notes:
         note(text)
     if spec:
@@ -46,6 +49,8 @@ def as_table(summary: Mapping[str, Any]) -> str:
 
 
 def _cell(value: Any) -> str:
+    if value is None:
+        return "unknown"
     if isinstance(value, float):
         return f"{value:,.3f}"
     return f"{value:,}" if isinstance(value, int) else printable(str(value))

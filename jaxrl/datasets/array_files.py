@@ -1,14 +1,15 @@
 """Reads files of named arrays: npz, NeoRL's too, and HDF5 in D4RL's or a similar layout."""
 
+import math
 import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from jaxrl.datasets.table import OwnNames, Table, find_keys, refusal, require_room, unused_note
+from jaxrl.datasets import robomimic
+from jaxrl.datasets.table import HINTS, OwnNames, Table, find_keys, refusal, require_room
 
 # The returns of a random and of an expert policy, from Farama-Foundation/D4RL.
 D4RL_SCORES = {
@@ -22,26 +23,42 @@ _D4RL_NAME = re.compile(
     r"(?:-v[012])?"
 )
 
+_Headers = Mapping[str, tuple[tuple[int, ...], np.dtype]]  # each array's shape and type, by its key
+
 
 def read_npz(name: str, path: Path, named: OwnNames) -> Table:
     """Reads an npz file. Its arrays' types and sizes are checked before any is loaded."""
     with zipfile.ZipFile(path) as archive:
-        members = {x.removesuffix(".npy"): x for x in archive.namelist() if x.endswith(".npy")}
-        if "xl/workbook.xml" in archive.namelist() or "content.xml" in archive.namelist():
-            raise refusal(name, "it is a spreadsheet's own file. Save it as CSV")
-        headers = {key: _npy_header(archive, member) for key, member in members.items()}
-        for key, (_, dtype) in headers.items():
-            if dtype.hasobject:
-                problem = f"{key!r} holds pickled objects, which could run code. Save plain arrays"
-                raise refusal(name, problem)
-        keys, notes = _chosen(name, {key: shape for key, (shape, _) in headers.items()}, named)
-        _require_plain(name, {key: headers[key][1] for key in keys.values()})
+        headers = _npz_headers(name, archive)
+        keys, unused = _chosen(name, headers, named)
+        _require_plain(name, keys, headers)
         require_room(name, {column: headers[key][0] for column, key in keys.items()})
         columns = {}
         for column, key in keys.items():
-            with archive.open(members[key]) as file:
+            with archive.open(f"{key}.npy") as file:
                 columns[column] = _narrowed(column, np.lib.format.read_array(file))
-    return Table(name, "NeoRL npz" if "offsets" in keys else "npz", columns, keys, notes=notes)
+    return Table(name, "NeoRL npz" if "offsets" in keys else "npz", columns, keys, unused=unused)
+
+
+def npz_shapes(name: str, path: Path, named: OwnNames) -> dict[str, tuple[int, ...]]:
+    """Returns the shape of each column that `read_npz` would load, and loads none."""
+    with zipfile.ZipFile(path) as archive:
+        headers = _npz_headers(name, archive)
+    return {column: headers[key][0] for column, key in _chosen(name, headers, named)[0].items()}
+
+
+def _npz_headers(name: str, archive: zipfile.ZipFile) -> _Headers:
+    members = archive.namelist()
+    if "xl/workbook.xml" in members or "content.xml" in members:
+        raise refusal(name, "it is a spreadsheet's own file. Save it as CSV")
+    headers = {
+        x.removesuffix(".npy"): _npy_header(archive, x) for x in members if x.endswith(".npy")
+    }
+    for key, (_, dtype) in headers.items():
+        if dtype.hasobject:
+            problem = f"{key!r} holds pickled objects, which could run code. Save plain arrays"
+            raise refusal(name, problem)
+    return headers
 
 
 def _npy_header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype]:
@@ -60,14 +77,20 @@ def read_hdf5(name: str, path: Path, named: OwnNames) -> Table:
     with h5py.File(path, "r", locking=False) as file:  # clusters' file systems often cannot lock
         if "episode_0" in file:
             raise refusal(name, "it is part of a Minari dataset. Give the folder that holds it")
-        keys, notes = _chosen(
-            name, {key: getattr(file.get(key), "shape", ()) for key in file}, named
-        )
+        if robomimic.demos_in(file) and not any(
+            isinstance(x, h5py.Dataset) and x.shape for x in file.values()
+        ):
+            return robomimic.read_robomimic(name, file, named)
+        headers = {
+            key: (x.shape or (), x.dtype) if isinstance(x, h5py.Dataset) else ((), np.dtype(object))
+            for key, x in file.items()
+        }
+        keys, unused = _chosen(name, headers, named)
         arrays = {column: file[key] for column, key in keys.items()}
         for column, array in arrays.items():
             if not isinstance(array, h5py.Dataset) or array.shape is None:
                 raise refusal(name, f"{keys[column]!r} is a group or empty, and not an array")
-        _require_plain(name, {keys[column]: array.dtype for column, array in arrays.items()})
+        _require_plain(name, keys, headers)
         require_room(name, {column: array.shape for column, array in arrays.items()})
         columns = {column: _narrowed(column, np.asarray(x[()])) for column, x in arrays.items()}
         flag = file.get("discrete_action")
@@ -76,30 +99,38 @@ def read_hdf5(name: str, path: Path, named: OwnNames) -> Table:
     task = _D4RL_NAME.fullmatch(path.stem.lower())
     scores = D4RL_SCORES.get(task[1]) if task else None
     return Table(
-        name, layout, columns, keys, reference_scores=scores, is_discrete=is_discrete, notes=notes
+        name, layout, columns, keys, reference_scores=scores, is_discrete=is_discrete, unused=unused
     )
 
 
-def _chosen(
-    name: str, shapes: Mapping[str, Any], named: OwnNames
-) -> tuple[dict[str, str], list[str]]:
-    """Returns the file's key for each column, and a note on unused arrays with a row per step."""
-    keys = find_keys(name, shapes, named)
-    rows = {key: (shape or ())[:1] for key, shape in shapes.items()}
-    per_step = [key for key in shapes if rows[key] == rows[keys["rewards"]]]
+def _chosen(name: str, headers: _Headers, named: OwnNames) -> tuple[dict[str, str], list[str]]:
+    """Returns the file's key for each column, and the unused arrays with a row per step."""
+    keys = find_keys(name, headers, named)
+    rows = headers[keys.get("rewards", keys["actions"])][0][:1]
+    per_step = [key for key, (shape, _) in headers.items() if shape[:1] == rows]
     # Names such as "timesteps" and "episode" are also given to totals and to per-episode arrays,
     # so they count as columns only if they have a row for each step.
     keys = {k: x for k, x in keys.items() if x in per_step or k not in ("times", "episode_ids")}
-    return keys, unused_note(key for key in per_step if key not in keys.values())
+    for hint in keys.keys() & HINTS:
+        shape, dtype = headers[keys[hint]]
+        if keys[hint] not in per_step or math.prod(shape[1:]) != 1 or dtype.kind not in "biuf":
+            del keys[hint]
+    return keys, [key for key in per_step if key not in keys.values()]
 
 
-def _require_plain(name: str, dtypes: dict[str, np.dtype]) -> None:
-    for key, dtype in dtypes.items():
-        if dtype.kind not in "biuf":
+def _require_plain(name: str, keys: Mapping[str, str], headers: _Headers) -> None:
+    for column, key in keys.items():
+        dtype = headers[key][1]
+        if dtype.kind not in "biuf" and column != "episode_ids":
             raise refusal(name, f"{key!r} holds values of type {dtype}, and not numbers")
 
 
 def _narrowed(column: str, array: np.ndarray) -> np.ndarray:
-    """Converts observations to float32 as they are read, so that no wider copy stays in memory."""
+    """Converts observations to float32 as they are read, so that no wider copy stays in memory.
+
+    Episodes that have names get numbers.
+    """
+    if column == "episode_ids" and array.dtype.kind not in "biuf":
+        return np.unique(array, return_inverse=True)[1]
     with np.errstate(over="ignore"):  # validation reports the overflow, with its row
         return array.astype(np.float32, copy=False) if "observations" in column else array

@@ -1,6 +1,7 @@
 """Reads CSV files with a header, as programs and spreadsheets write them."""
 
 import codecs
+import collections
 import functools
 import itertools
 import re
@@ -10,22 +11,27 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
+from jaxrl.datasets.episode_bounds import FLAGS
 from jaxrl.datasets.table import (
+    HINTS,
     REQUIRED,
     SPELLINGS,
     VECTORS,
     OwnNames,
     Table,
+    left_out_note,
     plain,
     refusal,
     require_columns,
     require_own_names,
     require_room,
-    unused_note,
 )
+from jaxrl.errors import UserError
 from jaxrl.system import delimited
 
 CELLS_AT_ONCE = 500_000
+# A column of words has none of these. With one, it may be numbers with units or with gaps.
+_NUMBER_LIKE = re.compile(r"\d|^\W*(true|false|yes|no|nan|inf|infinity)\W*$", re.IGNORECASE)
 
 
 class _Header(NamedTuple):
@@ -44,39 +50,57 @@ def read_csv(name: str, path: Path, named: OwnNames) -> Table:
     with path.open(encoding=encoding, errors="replace", newline="") as file:
         header = _find_header(name, file, named)
         start = file.tell()
-        most = sum(1 for _ in file)
+        ((most, last_line),) = collections.deque(enumerate(file, 1), maxlen=1) or [(0, "")]
         require_room(name, {k: (most, len(x)) for k, x in header.positions.items()})
+        file.seek(start)
+        words = _columns_of_words(name, file, header, named)
+        for positions in header.positions.values():
+            positions[:] = (at for at in positions if at not in words)
         file.seek(start)
         columns, lines = _read_rows(name, file, header, most)
     keys = {column: header.titles[at[0]] for column, at in header.positions.items()}
     keys |= {k: f"{keys[k]}, ..." for k, at in header.positions.items() if len(at) > 1}
-    used = set(itertools.chain(*header.positions.values()))
-    notes = unused_note(x for i, x in enumerate(header.titles) if x and i not in used)
+    used = {at: column for column in columns for at in header.positions[column]}
+    unused = [x for at, x in enumerate(header.titles) if x and at not in used and at not in words]
+    notes = left_out_note(header.titles[at] for at in sorted(words))
+    # A yes or a no cannot be cut short and still be read, but any other number can.
+    last = max(at for at, title in enumerate(header.titles) if title)
+    if used.get(last) not in (None, *FLAGS) and last_line[-1:] not in '\r\n" ' + header.delimiter:
+        notes.append(
+            f"Line {header.line + most} has no line break at its end, so its "
+            f"{header.titles[last]!r} may be cut short. If it is whole, add one."
+        )
     for column in ("observations", "actions"):
         titles = [header.titles[at] for at in header.positions[column]]
         if len(titles) > 1 and not plain(titles[0])[-1].isdecimal():
             notes.append(f"The {column} are {', '.join(map(repr, titles))}.")
-    return Table(name, "CSV", columns, keys, lines, notes=notes)
+    return Table(name, "CSV", columns, keys, lines, notes=notes, unused=unused)
 
 
 def _find_header(name: str, file: TextIO, named: OwnNames) -> _Header:
-    """Returns the first line that names observations, actions and rewards."""
-    nearest = _Header(0, "", [], {})
+    """Returns the first line that names observations, actions and rewards, and reads past it.
+
+    If there is none, the line that names the most columns will do without rewards.
+    """
+    nearest, below = _Header(0, "", [], {}), 0
     for line in delimited.possible_headers(file):
         header = _Header(*line, _positions_with(named, line.titles))
-        if all(column in header.positions for column in REQUIRED):
-            require_own_names(name, named, header.titles)
-            _require_unambiguous(name, header, named)
-            return header
-        nearest = max(nearest, header, key=lambda x: len(x.positions))
-    if nearest.positions:
-        require_own_names(name, named, nearest.titles)
-        require_columns(name, nearest.positions, nearest.titles)
-    raise refusal(
-        name,
-        "it is not HDF5, not npz, and not CSV with a header such as "
-        "obs_0,obs_1,action_0,reward,terminal,timeout",
-    )
+        is_complete = header.positions.keys() >= {*REQUIRED, "rewards"}
+        if is_complete or len(header.positions) > len(nearest.positions):
+            nearest, below = header, file.tell()
+        if is_complete:
+            break
+    if not nearest.positions:
+        raise refusal(
+            name,
+            "it is not HDF5, not npz, and not CSV with a header such as "
+            "obs_0,obs_1,action_0,reward,terminal,timeout",
+        )
+    require_own_names(name, named, nearest.titles)
+    require_columns(name, nearest.positions, nearest.titles)
+    _require_unambiguous(name, nearest, named)
+    file.seek(below)
+    return nearest
 
 
 def _positions_with(named: OwnNames, titles: Sequence[str]) -> dict[str, list[int]]:
@@ -133,7 +157,7 @@ def _require_unambiguous(name: str, header: _Header, named: OwnNames) -> None:
         if header.titles.count(title) > 1:
             raise refusal(name, f"two columns in line {header.line} are called {title!r}")
     for column, positions in header.positions.items():
-        if column in named:
+        if column in named or column in HINTS:
             continue
         titles = sorted(plain(header.titles[at]) for at in positions)
         if twice := [a for a, b in itertools.pairwise(titles) if a == b]:
@@ -144,6 +168,23 @@ def _require_unambiguous(name: str, header: _Header, named: OwnNames) -> None:
             raise refusal(name, f"{problem}. Number all values of a vector; call the next next_obs")
 
 
+def _columns_of_words(name: str, file: TextIO, header: _Header, named: OwnNames) -> set[int]:
+    """Returns the positions of the observations' columns that hold words in every row."""
+    if "observations" in named:
+        return set()
+    words = {*header.positions["observations"], *header.positions.get("next_observations", ())}
+    filled: set[int] = set()
+    refuse = functools.partial(refusal, name)
+    for _, cells in delimited.rows_below(delimited.Header(*header[:3]), file, refuse):
+        words = {at for at in words if not _NUMBER_LIKE.search(cells[at])}
+        if not words:
+            break
+        filled |= {at for at in words if cells[at].strip()}
+    words &= filled
+    is_all = any(words.issuperset(positions) for positions in header.positions.values())
+    return set() if is_all else words
+
+
 def _read_rows(
     name: str, file: TextIO, header: _Header, most: int
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -151,6 +192,7 @@ def _read_rows(
     columns = {
         column: np.empty((most, len(at)), np.float32 if column in VECTORS else float)
         for column, at in header.positions.items()
+        if column not in HINTS or len(at) == 1
     }
     lines, count = np.empty(most, int), 0
     refuse = functools.partial(refusal, name)
@@ -162,8 +204,15 @@ def _read_rows(
         span = slice(count, count + len(chunk))
         count = span.stop
         lines[span] = at_lines
-        for column, positions in header.positions.items():
-            for index, at in enumerate(positions):
+        for column in list(columns):
+            for index, at in enumerate(header.positions[column]):
+                if column in HINTS:
+                    try:
+                        hints = delimited.Numbers(header.delimiter, refuse)
+                        columns[column][span, index] = hints.read(cells[at], column, at_lines)
+                    except UserError:  # a "discount" of "10%" is just another unused column
+                        del columns[column]
+                    continue
                 if column == "episode_ids":
                     ids = [episode_ids.setdefault(x.strip(), len(episode_ids)) for x in cells[at]]
                     if "" in episode_ids:

@@ -1,11 +1,21 @@
 """A validated dataset, whatever file it came from."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxrl.types import Batch, ObservationPart, Spec
+
+
+class StoredEnv(NamedTuple):
+    """The Gymnasium environment in which a Minari dataset's policies are meant to be scored."""
+
+    id: str
+    kwargs: dict[str, Any]
+    time_limit: int | None
+    wrappers: tuple[str, ...]  # their names
+    is_for_evaluation: bool  # False if it is simply the one that the data were recorded in
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,6 +36,9 @@ class Dataset:
         env_name: The environment that the data came from, if the file says.
         reference_scores: The returns that score 0 and 100, if they are known.
         notes: Messages for the user about what was assumed in reading the file.
+        has_rewards: Whether the file has rewards. If not, `transitions` has zeros in their place,
+            and `returns` is NaN.
+        evaluation_env: The environment for which `reference_scores` hold, if the file says.
     """
 
     name: str
@@ -39,6 +52,8 @@ class Dataset:
     env_name: str | None
     reference_scores: tuple[float, float] | None
     notes: tuple[str, ...]
+    has_rewards: bool = True
+    evaluation_env: StoredEnv | None = None
 
     def with_episodes(self, episodes: np.ndarray) -> Self:
         """Selects some of the episodes.
@@ -67,18 +82,19 @@ class Dataset:
         Returns:
             Plain values by name: the counts `transitions`, `episodes` and `terminals`, statistics
             such as `mean_return`, and sizes. `env_name`, `reference_scores` and `normalized_score`
-            are there only if they are known.
+            are there only if they are known. Without rewards, the statistics of returns are None.
         """
         observations, actions, rewards, masks, *_ = self.transitions
+        statistics: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
         summary = {
             "format": self.format,
             "transitions": len(rewards),
             "episodes": len(self.lengths),
             "terminals": int((masks == 0).sum()),
-            "mean_return": float(self.returns.mean()),
-            "std_return": float(self.returns.std()),
-            "min_return": float(self.returns.min()),
-            "max_return": float(self.returns.max()),
+            **{
+                f"{name}_return": float(statistic(self.returns)) if self.has_rewards else None
+                for name, statistic in statistics.items()
+            },
             "mean_length": float(self.lengths.mean()),
             "observation_dim": observations.shape[1],
             "action_dim": actions.shape[1],
@@ -88,11 +104,13 @@ class Dataset:
         }
         if self.env_name:
             summary["env_name"] = self.env_name
-        if self.reference_scores:
+        if self.reference_scores and self.has_rewards:
             summary["reference_scores"] = list(self.reference_scores)
-            summary["normalized_score"] = normalized_score(
-                float(self.returns.mean()), self.reference_scores
-            )
+            # The data's own returns may come from another environment than the reference scores.
+            if not (self.evaluation_env and self.evaluation_env.is_for_evaluation):
+                summary["normalized_score"] = normalized_score(
+                    float(self.returns.mean()), self.reference_scores
+                )
         return summary
 
 

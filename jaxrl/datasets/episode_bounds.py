@@ -20,33 +20,51 @@ def find_ends(table: Table, time_limit: int | None) -> tuple[np.ndarray, np.ndar
         terminated there.
     """
     columns = table.columns
-    never = np.zeros(len(columns["rewards"]), bool)
-    if "masks" in columns:
-        terminals = ~columns["masks"]
-    else:
-        untimed = columns.get("dones", never) & ~columns.get("timeouts", never)
-        terminals = columns.get("terminals", untimed)
-
-    ends = _declared_ends(table)
+    terminals, ends = terminations(table), declared_ends(table)
     if ends is None:
-        flags = (columns.get(x, never) for x in ("terminals", "timeouts", "dones", "episode_ends"))
-        ends = np.logical_or.reduce([terminals, *flags])
+        ends = terminals | marked_ends(table)
         is_marked = "timeouts" in columns or "episode_ends" in columns or (ends != terminals).any()
         if not is_marked:
             ends = _with_unmarked_time_limits(table, ends, time_limit)
     elif "next_observations" not in columns:
         # The row after a timeout does not hold that step's next observation.
-        ends |= columns.get("timeouts", never)
+        ends |= columns.get("timeouts", False)
     ends[-1] = True
     if "times" in columns and "next_observations" not in columns:
         _require_rows_in_order(table, ends)
-    has_both = "dones" in columns and ("terminals" in columns or "masks" in columns)
-    if "timeouts" not in columns and not has_both:
+    if table.at_goal is not None:
+        terminals = table.at_goal
+    elif not tells_ends_apart(table):
         terminals = _without_time_limits(table, terminals, ends, time_limit)
     return ends, terminals
 
 
-def _declared_ends(table: Table) -> np.ndarray | None:
+def terminations(table: Table) -> np.ndarray:
+    """Returns whether the file says that the task terminated in each row, `(rows,)`."""
+    columns, never = table.columns, np.zeros(table.rows, bool)
+    if "masks" in columns:
+        return ~columns["masks"]
+    return columns.get("terminals", columns.get("dones", never) & ~columns.get("timeouts", never))
+
+
+def marked_ends(table: Table) -> np.ndarray:
+    """Returns the ends that the file declares or else flags, `(rows,)`. Masks do not count."""
+    if (ends := declared_ends(table)) is not None:
+        return ends
+    ends = np.zeros(table.rows, bool)
+    for column in ("terminals", "timeouts", "dones", "episode_ends"):
+        ends |= table.columns.get(column, False)
+    return ends
+
+
+def tells_ends_apart(table: Table) -> bool:
+    """Returns whether the file's columns show that it stores no time limit as a termination."""
+    columns = table.columns
+    has_both = "dones" in columns and ("terminals" in columns or "masks" in columns)
+    return "timeouts" in columns or has_both
+
+
+def declared_ends(table: Table) -> np.ndarray | None:
     """Returns the episodes' ends if the file says which rows make each episode, and else None."""
     columns = table.columns
     if "episode_starts" in columns:
@@ -70,7 +88,7 @@ def _declared_ends(table: Table) -> np.ndarray | None:
 
 
 def _ends_from_offsets(table: Table) -> np.ndarray | None:
-    offsets, rows = table.columns["offsets"], len(table.columns["rewards"])
+    offsets, rows = table.columns["offsets"], table.rows
     if len(offsets) == rows > 1 and offsets[0] in (0, 1):
         return None  # this "index" is only a data frame's row numbers
     with np.errstate(invalid="ignore"):
@@ -88,7 +106,7 @@ def _ends_from_offsets(table: Table) -> np.ndarray | None:
 
 def _where_time_restarts(table: Table) -> np.ndarray:
     if "times" not in table.columns:
-        return np.zeros(len(table.columns["rewards"]), bool)
+        return np.zeros(table.rows, bool)
     times = table.columns["times"]
     return np.r_[times[1:] <= times[:-1], False]
 

@@ -86,6 +86,8 @@ def read_rollouts(folder: Path, number: int, task: Task) -> Rollouts:
     """Reads task `number`'s npz file, and checks its values and its checksum."""
     path = rollouts_path(folder, number)
     dataset = read_dataset(path)
+    if not dataset.has_rewards:
+        raise UserError(f"{path} has no rewards. Record the family again.")
     rows = len(dataset.transitions.rewards)
     try:
         with np.load(path) as file:

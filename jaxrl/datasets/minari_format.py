@@ -1,18 +1,20 @@
 """Reads and writes Minari datasets, through the minari library."""
 
 import contextlib
+import dataclasses
 import json
 import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxrl.datasets.table import OwnNames, Table, refusal, require_room
+from jaxrl.datasets.dataset import StoredEnv
+from jaxrl.datasets.table import OwnNames, Table, left_out_note, refusal, require_room
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.system.files import new_folder, user_path
 from jaxrl.types import Batch
@@ -56,7 +58,7 @@ def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
 
     if named:
         raise refusal(name, "Minari names its columns itself. Leave out --columns")
-    metadata = json.loads((folder / "metadata.json").read_bytes())
+    metadata = metadata_in(folder)
     if (version := metadata["minari_version"]) not in minari.supported_dataset_versions:
         problem = f"Minari {minari.__version__} does not support datasets of version {version}"
         raise refusal(name, f"{problem}. Upgrade Minari, or get a newer version of the dataset")
@@ -65,10 +67,17 @@ def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
     _refuse_foreign_code(name, metadata)
     _require_room_for_episodes(name, folder / "main_data.hdf5")
     dataset = minari.MinariDataset(folder)
+    members, actions = dict(_members(dataset.observation_space)), dataset.action_space
+    texts = [path for path, space in members.items() if isinstance(space, spaces.Text)]
+    if len(texts) == len(members):
+        raise refusal(name, "its observations are only text, and agents need numbers")
+    numeric = {path: space for path, space in members.items() if path not in texts}
     try:
-        parts, actions = tuple(observation_parts(dataset.observation_space)), dataset.action_space
-        is_unbounded = isinstance(actions, spaces.Box) and not actions.is_bounded()
-        spec = None if is_unbounded else spec_of(dataset.observation_space, actions)
+        parts = tuple(x for path, space in numeric.items() for x in observation_parts(space, path))
+        spec = None
+        if not isinstance(actions, spaces.Box) or actions.is_bounded():
+            spec = spec_of(spaces.Tuple(numeric.values()), actions)
+            spec = dataclasses.replace(spec, observation_parts=parts)
     except UserError as error:
         raise refusal(name, str(error).rstrip(".")) from error
 
@@ -106,8 +115,6 @@ def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
         raise refusal(
             name, f"its episodes hold only {stop:,} of the {rows:,} steps that it declares"
         )
-    low, high = (metadata.get(f"ref_{end}_score") for end in ("min", "max"))
-    has_scores = low is not None and high is not None and -math.inf < low < high < math.inf
     return Table(
         name,
         "Minari",
@@ -116,8 +123,57 @@ def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
         observation_parts=parts,
         spec=spec,
         env_name=str(metadata.get(_ENV_NAME) or getattr(dataset.env_spec, "id", "")) or None,
-        reference_scores=(float(low), float(high)) if has_scores else None,
+        reference_scores=_reference_scores(metadata),
+        notes=left_out_note("/".join(map(str, path)) for path in texts),
+        evaluation_env=evaluation_env(metadata),
+        has_plain_rows=True,
     )
+
+
+def metadata_in(folder: Path) -> dict[str, Any]:
+    return dict(json.loads((folder / "metadata.json").read_bytes()))
+
+
+def evaluation_env(metadata: Mapping[str, Any]) -> StoredEnv | None:
+    """Returns the environment that a dataset is to be scored in, if it names one.
+
+    Without an `eval_env_spec`, Minari takes the reference scores in the recording environment.
+    """
+    recorded, scored = (_stored_env(metadata.get(x)) for x in ("env_spec", "eval_env_spec"))
+    if scored and scored != recorded:
+        return scored._replace(is_for_evaluation=True)
+    return recorded if scored or _reference_scores(metadata) else None
+
+
+def _stored_env(text: str | None) -> StoredEnv | None:
+    if text is None:
+        return None
+    spec = json.loads(text)
+    # How the recording was shown changes no return, and "human" would open a window.
+    kwargs = {key: x for key, x in (spec.get("kwargs") or {}).items() if key != "render_mode"}
+    wrappers = tuple(wrapper["name"] for wrapper in spec.get("additional_wrappers") or ())
+    return StoredEnv(spec["id"], kwargs, spec.get("max_episode_steps"), wrappers, False)
+
+
+def _reference_scores(metadata: Mapping[str, Any]) -> tuple[float, float] | None:
+    low, high = (metadata.get(f"ref_{end}_score") for end in ("min", "max"))
+    if low is None or high is None or not -math.inf < low < high < math.inf:
+        return None
+    return float(low), float(high)
+
+
+def _members(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Yields the path and the space of each array or text, in the order of `observation_parts`."""
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces, key=str):
+            yield from _members(space[key], (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, member in enumerate(space.spaces):
+            yield from _members(member, (*path, index))
+    else:
+        yield path, space
 
 
 def _refuse_foreign_code(name: str, metadata: Mapping[str, Any]) -> None:

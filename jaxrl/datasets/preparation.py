@@ -71,6 +71,19 @@ def own_spec(dataset: Dataset, discrete: bool, note: Callable[[str], None]) -> S
     return Spec.create(dataset.observation_parts, low.reshape(shape), high.reshape(shape))
 
 
+def note_whole_actions(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -> None:
+    """Sends `note` a message if actions that may well be choices are taken as continuous."""
+    actions = dataset.transitions.actions
+    if spec.is_discrete or dataset.spec or (actions != actions.round()).any():
+        return
+    one_each = "" if actions.shape[1] == 1 else "store each as one number, and "
+    note(
+        f"The actions in {dataset.name} are all whole numbers, from {actions.min():g} to "
+        f"{actions.max():g}, but are treated as continuous, so the policy will act between them. "
+        f"If they are choices, {one_each}use discrete_cql or discrete_bc."
+    )
+
+
 def transitions_for(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -> Batch:
     """Converts a dataset's transitions to the form in which an agent for `spec` takes them.
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from jaxrl.datasets import array_files, csv_files, minari_format
-from jaxrl.datasets.dataset import Dataset
-from jaxrl.datasets.table import OwnNames, Table, own_names, refusal
+from jaxrl.datasets import array_files, csv_files, episode_files, minari_format
+from jaxrl.datasets.dataset import Dataset, StoredEnv
+from jaxrl.datasets.table import OwnNames, Table, naming_damage, own_names, refusal
 from jaxrl.datasets.validation import validate
-from jaxrl.errors import UserError, describe, unknown_name
+from jaxrl.errors import unknown_name
 
 _UNREAD_KINDS = {
     b"\x93NUMPY": "it is a single .npy array. Save the columns together, with numpy.savez",
@@ -22,16 +22,19 @@ def read_dataset(
     source: str | os.PathLike[str],
     time_limit: int | None = None,
     columns: Mapping[str, str | Sequence[str]] | None = None,
+    layout: str = "detect",
 ) -> Dataset:
     """Reads and validates an offline dataset. The format is told from the content.
 
     Args:
-        source: An HDF5, npz or CSV file, a Minari folder, or a Minari id. An id is downloaded if
-            Minari's local store lacks it.
+        source: An HDF5, npz or CSV file, a folder with an npz file for each episode, a Minari
+            folder, or a Minari id. An id is downloaded if Minari's local store lacks it.
         time_limit: The most steps in an episode. It is used only if the file does not tell time
             limits from terminations.
         columns: The file's own names for its columns, as in `{"actions": "pump"}`. In a CSV file, a
             vector may have a list of names.
+        layout: How steps are laid out in rows: "plain" (one in each), "valids", "late_actions",
+            "autoreset" or "goal_flags". With "detect", the notes say if it is not "plain".
 
     Returns:
         The dataset, whose `transitions` are a `Batch` of `(transitions, ...)` arrays.
@@ -41,16 +44,18 @@ def read_dataset(
     """
     name, named = os.fspath(source), own_names(columns or {})
     path = _locate(name)
-    try:
+    with naming_damage(name):
         reader, path = _reader_for(name, path)
         table = reader(name, path, named)
-    except UserError:
-        raise
-    except Exception as error:  # each library has errors of its own for a damaged file
-        is_denied = isinstance(error, PermissionError | ImportError)
-        cause = "it cannot be opened" if is_denied else "it is damaged or cut short"
-        raise refusal(name, f"{cause} ({describe(error).splitlines()[0][:200]})") from error
-    return validate(table, time_limit)
+    return validate(table, time_limit, layout)
+
+
+def read_evaluation_env(name: str) -> StoredEnv | None:
+    """Returns a dataset's `evaluation_env`, and reads none of its rows."""
+    path = _locate(name)
+    with naming_damage(name):
+        folder = minari_format.data_folder(path)
+        return minari_format.evaluation_env(minari_format.metadata_in(folder)) if folder else None
 
 
 def _locate(name: str) -> Path:
@@ -71,7 +76,10 @@ def _reader_for(name: str, path: Path) -> tuple[Callable[[str, Path, OwnNames], 
     if path.is_dir():
         if folder := minari_format.data_folder(path):
             return minari_format.read_minari, folder
-        raise refusal(name, "it is a folder, but not Minari's, which has data/metadata.json")
+        if episode_files.episode_paths(path):
+            return episode_files.read_episodes, path
+        problem = "it is a folder, but not Minari's, which has data/metadata.json"
+        raise refusal(name, f"{problem}, and it holds no npz files")
     if not path.is_file():
         raise refusal(name, "it is a pipe or a device. Save it to a file first")
     with path.open("rb") as file:

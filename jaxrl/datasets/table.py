@@ -1,14 +1,16 @@
 """The `Table` that every reader returns, and the checks of names and sizes that they share."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from jaxrl.errors import UserError, unknown_name
+from jaxrl.datasets.dataset import StoredEnv
+from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.system.machine import free_bytes
 from jaxrl.types import ObservationPart, Spec
 
@@ -34,8 +36,12 @@ SPELLINGS = {
     "trajectory traj_id",
     "times": "timesteps timestep time_step step",
     "offsets": "index",  # NeoRL's: where each episode starts, or where each ends
+    "valids": "valids",
+    "discounts": "discounts discount",
 }
-REQUIRED = ("observations", "actions", "rewards")
+REQUIRED = ("observations", "actions")
+# These columns have a meaning only in some layouts. Elsewhere they may hold anything.
+HINTS = ("valids", "discounts")
 VECTORS = ("observations", "next_observations", "actions")
 OwnNames = Mapping[str, Sequence[str]]  # the user's names for columns, by the keys of SPELLINGS
 
@@ -55,6 +61,21 @@ class Table:
     env_name: str | None = None
     reference_scores: tuple[float, float] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
+    unused: list[str] = dataclasses.field(default_factory=list)  # the file's other columns
+    evaluation_env: StoredEnv | None = None
+    has_plain_rows: bool = False  # whether the format itself says that each row is one step
+    at_goal: np.ndarray | None = None  # (rows,), terminations that end no episode
+
+    @property
+    def rows(self) -> int:
+        return len(self.columns["actions"])
+
+    def keep_rows(self, rows: np.ndarray) -> None:
+        """Keeps only some rows, given by their numbers or by a boolean array."""
+        for column in self.columns.keys() - {"offsets"}:
+            self.columns[column] = self.columns[column][rows]
+        if self.lines is not None:
+            self.lines = self.lines[rows]
 
     def key(self, column: str) -> str:
         """Returns the file's own name for a column, quoted for a message."""
@@ -71,6 +92,19 @@ class Table:
 def refusal(name: str, problem: str) -> UserError:
     """Returns the error for a dataset that cannot be used. `problem` has no final full stop."""
     return UserError(f"Cannot use dataset {name}: {problem}.")
+
+
+@contextlib.contextmanager
+def naming_damage(name: str) -> Iterator[None]:
+    """Turns any error in reading the file `name` into a `UserError` that names it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # each library has errors of its own for a damaged file
+        is_denied = isinstance(error, PermissionError | ImportError)
+        cause = "it cannot be opened" if is_denied else "it is damaged or cut short"
+        raise refusal(name, f"{cause} ({describe(error).splitlines()[0][:200]})") from error
 
 
 def plain(key: str) -> str:
@@ -120,8 +154,16 @@ def unused_note(keys: Iterable[str]) -> list[str]:
     return [f"These columns are not used: {shown}."] if shown else []
 
 
+def left_out_note(keys: Iterable[str]) -> list[str]:
+    """Returns a note that names any parts of the observations that are not numbers."""
+    shown = ", ".join(map(repr, keys))
+    return (
+        [f"These are not numbers, and are left out of the observations: {shown}."] if shown else []
+    )
+
+
 def require_columns(name: str, found: Iterable[str], keys: list[str]) -> None:
-    """Raises a `UserError` unless observations, actions and rewards are all among `found`."""
+    """Raises a `UserError` unless observations and actions are both among `found`."""
     if missing := [column for column in REQUIRED if column not in found]:
         shown = ", ".join(map(repr, keys[:12]))
         if len(keys) > 12:

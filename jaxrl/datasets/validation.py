@@ -4,25 +4,29 @@ import numpy as np
 
 from jaxrl.datasets.dataset import Dataset
 from jaxrl.datasets.episode_bounds import FLAGS, find_ends
-from jaxrl.datasets.table import MOST_INFERRED_ACTIONS, VECTORS, Table
+from jaxrl.datasets.layouts import apply_layout
+from jaxrl.datasets.table import HINTS, MOST_INFERRED_ACTIONS, VECTORS, Table, unused_note
 from jaxrl.types import Batch, ObservationPart, Spec
 
 
-def validate(table: Table, time_limit: int | None) -> Dataset:
+def validate(table: Table, time_limit: int | None, layout: str = "detect") -> Dataset:
     """Checks a table and builds its dataset. The table's columns are converted in place.
 
     Args:
         table: What a reader has returned.
         time_limit: The most steps in an episode, if that is known.
+        layout: How the rows are laid out, as in `read_dataset`.
 
     Raises:
         UserError: If a column has a wrong shape or value, or no row makes a transition.
     """
-    _check_lengths(table)
     observation_shape = table.columns["observations"].shape[1:]
     action_shape = table.columns["actions"].shape[1:]
-    for column in table.columns:
-        table.columns[column] = _checked(table, column)
+    check_columns(table)
+    if not (has_rewards := "rewards" in table.columns):
+        table.columns["rewards"] = np.zeros(table.rows)
+        table.notes.append("It has no rewards, so only behaviour cloning can learn from it.")
+    apply_layout(table, layout)
     observations, actions = table.columns["observations"], table.columns["actions"]
     rewards = table.columns["rewards"]
     ends, terminals = find_ends(table, time_limit)
@@ -37,10 +41,6 @@ def validate(table: Table, time_limit: int | None) -> Dataset:
         kept = ~ends | terminals
         next_observations = observations[(np.arange(len(ends)) + ~ends)[kept]]
         observations, actions = observations[kept], actions[kept]
-    elif next_observations.shape != observations.shape:
-        sizes = f"{observations.shape[1]} and {next_observations.shape[1]} values in a row"
-        names = f"{table.key('observations')} and {table.key('next_observations')}"
-        raise table.error(f"{names} have {sizes}")
     if not kept.any():
         raise table.error("no row has a next observation, as each episode is one row long")
 
@@ -54,14 +54,29 @@ def validate(table: Table, time_limit: int | None) -> Dataset:
         table.format,
         Batch(observations, actions, np.float32(rewards[kept]), masks, dones, next_observations),
         lengths,
-        np.add.reduceat(rewards, starts),
+        np.add.reduceat(rewards, starts) if has_rewards else np.full(len(starts), np.nan),
         parts,
         action_shape,
         table.spec or _discrete_spec(table, parts),
         table.env_name,
         table.reference_scores,
-        tuple(table.notes),
+        (*unused_note(table.unused), *table.notes),
+        has_rewards,
+        table.evaluation_env,
     )
+
+
+def check_columns(table: Table) -> None:
+    """Checks each column's shape and values, and converts it in place, as `_checked` says."""
+    _check_lengths(table)
+    for column in table.columns:
+        table.columns[column] = _checked(table, column)
+    observations = table.columns["observations"]
+    following = table.columns.get("next_observations", observations)
+    if following.shape != observations.shape:
+        sizes = f"{observations.shape[1]} and {following.shape[1]} values in a row"
+        names = f"{table.key('observations')} and {table.key('next_observations')}"
+        raise table.error(f"{names} have {sizes}")
 
 
 def _discrete_spec(table: Table, parts: tuple[ObservationPart, ...]) -> Spec | None:
@@ -75,11 +90,12 @@ def _check_lengths(table: Table) -> None:
     for column, values in table.columns.items():
         if values.ndim == 0:
             raise table.error(f"{table.key(column)} is a single value, and not one for each row")
-    rows = len(table.columns["rewards"])
+    measure = "rewards" if "rewards" in table.columns else "actions"
+    rows = len(table.columns[measure])
     for column, values in table.columns.items():
         if len(values) != rows and column != "offsets":
             raise table.error(
-                f"{table.key(column)} has {len(values)} rows but {table.key('rewards')} has "
+                f"{table.key(column)} has {len(values)} rows but {table.key(measure)} has "
                 f"{rows}, so row {min(len(values), rows)} is incomplete"
             )
     if rows == 0:
@@ -89,7 +105,7 @@ def _check_lengths(table: Table) -> None:
 def _checked(table: Table, column: str) -> np.ndarray:
     """Checks a column, and returns it as float32 `(rows, size)` or as bool or float64 `(rows,)`."""
     values = table.columns[column]
-    if column == "offsets":
+    if column == "offsets" or column in HINTS:
         return values.ravel()
     if values.size == 0 or (column not in VECTORS and values.size != len(values)):
         raise table.error(

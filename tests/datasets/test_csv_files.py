@@ -103,7 +103,11 @@ def test_next_observations_are_matched_by_name_and_other_columns_are_reported(re
         ('obs,action,reward\n"1,010",0,0\n2,0,0', "decimals or thousands"),
         (CLEAN.replace("10.5", '"[1, 2]"'), "a column of its own"),
         (CLEAN.replace("obs_1", "OBS 0"), "two columns in line 1 are called 'obs_0'"),
-        (CLEAN.replace("reward", "gain"), "no rewards, .* 'gain'"),
+        (CLEAN.replace("action", "push"), "no actions, .* 'push_0'"),
+        (CLEAN.replace("0.5,", "N/A,", 1), "'obs_0' in line 2 is 'N/A'"),
+        ("obs_x,obs_y,action,reward\n1,5 kg,0,0\n2,6 kg,0,0\n", "'obs_y' in line 2 is '5 kg'"),
+        ("obs_x,obs_y,action,reward\n1,,0,0\n2,,0,0\n", "'obs_y' in line 2 is empty"),
+        ("obs,action,reward\nred,0,0\nblue,0,0\n", "'obs' in line 2 is 'red'"),
         (CLEAN + CLEAN, "'obs_0' in line 7 is 'obs_0'"),
         ("state,action,reward,state2\n0,0,0,1", "what 'state2' is beside 'state'"),
         (HEADER, "no rows"),
@@ -113,6 +117,32 @@ def test_next_observations_are_matched_by_name_and_other_columns_are_reported(re
 def test_what_cannot_be_read_is_named(read, text, message):
     with pytest.raises(UserError, match=message):
         read(text)
+
+
+def test_observed_words_are_left_out_with_a_note(read):
+    dataset = read(
+        "obs_task,obs_x,next_obs_task,next_obs_x,action,reward\nopen,1,shut,2,0,7\n,2,,3,0,8\n"
+    )
+    assert dataset.transitions.observations.tolist() == [[1], [2]]
+    assert dataset.transitions.next_observations.tolist() == [[2], [3]]
+    assert dataset.notes == (
+        "These are not numbers, and are left out of the observations: 'obs_task', 'next_obs_task'.",
+    )
+
+
+@pytest.mark.parametrize("title", ["", "State, action\n"])
+def test_rewards_may_be_missing(read, title):
+    dataset = read(title + CLEAN.replace("reward", "gain"))
+    assert (dataset.has_rewards, dataset.lengths.tolist()) == (False, [2, 2])
+    assert dataset.notes[0] == "These columns are not used: 'gain'."
+    assert read(title + CLEAN).returns.tolist() == [7.5, 10]
+
+
+@pytest.mark.parametrize("cell", ["10%", "", "1.000", "7"])
+def test_a_discount_that_means_something_else_is_only_unused(read, cell):
+    dataset = read(each_line(lambda x: ["discount" if "reward" in x else cell, *x]))
+    assert content(dataset) == content(read(CLEAN))
+    assert dataset.notes == ("These columns are not used: 'discount'.",)
 
 
 def test_a_stray_quotation_mark_swallows_no_rows(read):
@@ -130,7 +160,7 @@ def test_rows_out_of_order_make_no_transitions(read, steps):
 
 def test_missing_rows_are_noted(read):
     rows = (f"0,{step},{step},0,1" for step in (0, 1, 50, 51))
-    (note,) = read("\n".join(["episode,step,obs,action,reward", *rows])).notes
+    (note,) = read("\n".join(["episode,step,obs,action,reward", *rows, ""])).notes
     assert "first in row 2 (line 4)" in note
 
 

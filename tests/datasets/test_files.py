@@ -77,6 +77,7 @@ def test_missing_columns_and_paths_are_named(tmp_path):
         read_dataset(path)
     with pytest.raises(UserError, match=r"Did you mean '.*/data\.npz'"):
         read_dataset(tmp_path / "dat.npz")
+    path.unlink()
     with pytest.raises(UserError, match="a folder, but not Minari's"):
         read_dataset(tmp_path)
 

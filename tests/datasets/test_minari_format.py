@@ -1,5 +1,7 @@
+import inspect
 import json
 import shutil
+import tomllib
 
 import gymnasium
 import minari
@@ -7,10 +9,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+from packaging.requirements import Requirement
 
 from jaxrl import Batch, UserError, cli
 from jaxrl.datasets import read_dataset, write_minari
-from tests.support import cut_in_half
+from tests.support import ROOT, cut_in_half
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # Minari's, about authors
 
@@ -127,6 +131,46 @@ def test_what_is_written_opens_in_minari_and_is_never_overwritten(store):
     assert list(minari.list_local_datasets()) == ["mine/swing-v1"]
     with pytest.raises(UserError, match="exists already"):
         write_minari(store / "mine" / "swing-v1", *inputs)
+
+
+def test_the_oldest_minari_allowed_takes_what_we_pass():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (allowed,) = (x.specifier for x in map(Requirement, listed) if x.name == "minari")
+    assert "jpeg_encoding" in inspect.signature(MinariStorage.new).parameters
+    assert minari.__version__ in allowed
+    assert "0.5.3" not in allowed  # the last release whose `new` lacks that argument
+
+
+def with_text(observation_space, observations):
+    episode = EpisodeBuffer(
+        observations=observations,
+        actions=np.array([0, 1]),
+        rewards=[1.0, 2.0],
+        terminations=[False, True],
+        truncations=[False, False],
+        infos={},
+    )
+    both = {"observation_space": observation_space, "action_space": spaces.Discrete(2)}
+    minari.create_dataset_from_buffers("toy/text-v0", [episode], **both)
+    return read_dataset("toy/text-v0")
+
+
+def test_text_is_left_out_with_a_note():
+    text, words = spaces.Text(9), ["go", "go", "stop"]
+    inner = spaces.Tuple([text, spaces.Discrete(3)])
+    dataset = with_text(
+        spaces.Dict({"x": spaces.Box(0, 9, (1,), float), "mission": text, "hint": inner}),
+        {"x": np.array([[5.0], [6], [7]]), "mission": words, "hint": (words, np.arange(3))},
+    )
+    assert dataset.transitions.observations.tolist() == [[1, 0, 0, 5], [0, 1, 0, 6]]
+    assert [part.path for part in dataset.spec.observation_parts] == [("hint", 1), ("x",)]
+    (note,) = dataset.notes
+    assert note.endswith("left out of the observations: 'hint/0', 'mission'.")
+
+
+def test_text_alone_is_refused():
+    with pytest.raises(UserError, match="only text"):
+        with_text(spaces.Text(9), ["go", "go", "stop"])
 
 
 def test_an_interrupted_write_leaves_nothing(tmp_path):
