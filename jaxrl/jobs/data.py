@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from jaxrl.config.settings import Settings
 from jaxrl.datasets import Dataset, preparation, read_dataset
+from jaxrl.datasets.table import COPIES_WHILE_LOADING
+from jaxrl.jobs.dataset_env import fitting_scores
 from jaxrl.jobs.shared_arrays import SharedArrays
 from jaxrl.system.console import note
 from jaxrl.training.evaluators.base import Evaluator
@@ -17,6 +19,7 @@ from jaxrl.training.steppers.offline import OfflineStepper
 from jaxrl.types import Spec
 
 DEFAULT_VALIDATION_FRACTION = 0.1
+_COLUMNS_OF_FLAGS = 4  # that a file may have beside its transitions, such as timeouts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +31,9 @@ class Data:
     held_out: SharedArrays | None  # of a HeldOut
     reference_scores: tuple[float, float] | None
     description: dict[str, Any]  # for config.json, with a digest of the training transitions
+    # The most memory that reading the whole file takes, however few of its rows are chosen.
+    loading_bytes: int = dataclasses.field(default=0, kw_only=True)
+    without_rewards: str | None = dataclasses.field(default=None, kw_only=True)  # a dataset's name
 
     @classmethod
     def prepare(
@@ -47,6 +53,8 @@ class Data:
                 note("With this --log_interval and --max_steps, no loss is logged either.")
         elif dataset.env_name and _task(dataset.env_name) != _task(settings.env_name or ""):
             note(f"The data are from {dataset.env_name!r}, but --env_name is {settings.env_name}.")
+        preparation.note_whole_actions(dataset, spec, note)
+        scores = fitting_scores(dataset, settings)
         fraction = _validation_fraction(settings, dataset)
         chosen, validation = preparation.split(
             dataset, fraction, settings.n_trajectories, settings.data_seed
@@ -68,7 +76,19 @@ class Data:
             "episodes": len(chosen.lengths),
             "sha256": digest.hexdigest(),
         }
-        return cls(spec, training, held_out, dataset.reference_scores, description)
+        unpaid = next((x.name for x in (dataset, validation) if x and not x.has_rewards), None)
+        loading = _loading_bytes(dataset)
+        if validation and settings.validation_dataset is not None:
+            loading += _loading_bytes(validation)
+        return cls(
+            spec,
+            training,
+            held_out,
+            scores,
+            description,
+            loading_bytes=loading,
+            without_rewards=unpaid,
+        )
 
     def example_batch(self, batch_size: int) -> Any:
         """Returns zeros in the shapes of a batch."""
@@ -95,10 +115,18 @@ def read_source(settings: Settings, time_limit: int | None) -> Dataset | None:
 
 
 def _read(source: str, settings: Settings, time_limit: int | None) -> Dataset:
-    dataset = read_dataset(source, time_limit, settings.columns)
+    dataset = read_dataset(source, time_limit, settings.columns, settings.layout)
     for text in dataset.notes:
         note(f"{source}: {text}")
     return dataset
+
+
+def _loading_bytes(dataset: Dataset) -> int:
+    """Returns no less than a reader's `require_room` demands for the dataset's file."""
+    rows = len(dataset.transitions.rewards)
+    width = sum(column[0].size for column in dataset.transitions) + _COLUMNS_OF_FLAGS
+    last_rows = len(dataset.lengths)  # which may have made no transition
+    return int(COPIES_WHILE_LOADING * 4 * (rows + last_rows) * width)
 
 
 def _task(env_name: str) -> str:

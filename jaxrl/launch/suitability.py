@@ -35,6 +35,17 @@ def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None
         raise UserError(f"{algo} adds a constant to each reward, which n_step would count once.")
 
 
+def require_rewards(algo: str, agent: Agent, data: Data | None) -> None:
+    """Refuses data without rewards, unless the agent needs none."""
+    if agent.needs_rewards and data and data.without_rewards:
+        able = ", ".join(name for name, cls in AGENTS.items() if not cls.needs_rewards)
+        raise UserError(
+            f"{algo} needs rewards, but {data.without_rewards} has none. Behaviour cloning (BC) "
+            f"needs none: {able}. If the rewards have another name, give it as "
+            "--columns \"{'rewards': 'name'}\"."
+        )
+
+
 def example_batch(regime: Regime, settings: Settings, data: Data | None) -> Any:
     """Returns zeros in the shapes of the agent's batches. Refuses a sampler that does not work."""
     size = regime.batch_size
