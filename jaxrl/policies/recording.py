@@ -13,13 +13,14 @@ from gymnasium import spaces
 from jaxrl.config.commands import RecordSettings
 from jaxrl.datasets import write_minari
 from jaxrl.envs import env_maker
-from jaxrl.errors import UserError
+from jaxrl.errors import UserError, name_seeds
 from jaxrl.policies import playing
 from jaxrl.policies.loading import load_policy
 from jaxrl.policies.playing import Actor
 from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.streams import Stream, stream_seed
+from jaxrl.system.console import note
 from jaxrl.types import Batch, Spec
 
 
@@ -45,9 +46,23 @@ def record(output: str, settings: RecordSettings) -> Path:
         )
         episodes = playing.play(make_env, zip(actors, seeds, strict=False))
     in_env_units = (x._replace(actions=spec.to_env_units(x.actions)) for x in episodes)
-    source = "replay buffers" if settings.replay else config.get("algo", "a random policy")
+    source = _source(folder, settings, config["algo"]) if folder else "a random policy"
     description = f"Recorded by jaxrl from {source}."
-    return write_minari(output, in_env_units, *_spaces(spec), env_name, env_spec, description)
+    path = write_minari(output, in_env_units, *_spaces(spec), env_name, env_spec, description)
+    if folder and settings.replay and not settings.seeds and len(folder.sound_seeds()) > 1:
+        note(f"This dataset pools {source}. For one run's own data, give one seed as --seeds.")
+    if settings.replay and len(settings.steps or ()) > 1:
+        note(
+            "A transition that was in the buffer at several of --steps is in the dataset as often."
+        )
+    return path
+
+
+def _source(folder: ResultFolder, settings: RecordSettings, algo: str) -> str:
+    """Names the runs that a dataset comes from, as in "the replay buffers of sac's seeds 3, 7"."""
+    kind = "replay buffers" if settings.replay else "policies"
+    steps = f", at steps {', '.join(map(str, settings.steps))}" if settings.steps else ""
+    return f"the {kind} of {algo}'s {name_seeds(settings.seeds or folder.sound_seeds())}{steps}"
 
 
 def _checkpoints(

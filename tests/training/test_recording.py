@@ -69,6 +69,16 @@ def test_discrete_data_train_a_discrete_policy_that_plays(folder, tmp_path):
     assert actions.tolist() == played.actions.ravel().tolist()
 
 
+def test_pooled_replay_buffers_are_named(folder, tmp_path, capsys):
+    train(folder, max_steps=10)
+    assert record(tmp_path / "all", "--run", folder, "--replay").lengths.sum() == 20
+    assert "pools the replay buffers of sac's seeds 0, 1. For one" in capsys.readouterr().err
+    stored = minari.MinariDataset(tmp_path / "all" / "data").storage.metadata
+    assert stored["description"].endswith("the replay buffers of sac's seeds 0, 1.")
+    assert record(tmp_path / "one", "--run", folder, "--replay", "--seeds=1").lengths.sum() == 10
+    assert not capsys.readouterr().err
+
+
 def test_a_replay_buffer_that_has_wrapped(folder, tmp_path):
     train(folder)
     rows = record(tmp_path / "data", "--run", folder, "--replay", "--seeds=1").transitions
