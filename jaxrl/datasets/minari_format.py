@@ -84,7 +84,7 @@ def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
     observation_shape = (rows, sum(part.size for part in parts))
     shapes: dict[str, tuple[int, ...]] = {
         **dict.fromkeys(("observations", "next_observations"), observation_shape),
-        "actions": (rows, *(actions.shape or ())),
+        "actions": (rows, *(spec.action_shape if spec else actions.shape or ())),
         **dict.fromkeys(("rewards", "terminals", "timeouts", "episode_starts"), (rows,)),
     }
     require_room(name, shapes)
@@ -96,7 +96,7 @@ def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
         fields = {
             "observations": flat[:-1],
             "next_observations": flat[1:],
-            "actions": episode.actions,
+            "actions": spec.from_action_space(episode.actions) if spec else episode.actions,
             "rewards": episode.rewards,
             "terminals": episode.terminations,
             "timeouts": episode.truncations,
@@ -223,7 +223,8 @@ def write_minari(
             environment's units. Only the last next observation is stored. An episode whose last
             mask is not 0 is marked as truncated.
         observation_space: The Gymnasium space of the observations, a Box or a Discrete.
-        action_space: The Gymnasium space of the actions, a Box or a Discrete.
+        action_space: The Gymnasium space of the actions. For a Dict or a Tuple, an episode's
+            actions are a dict or a tuple of arrays `(steps, ...)`.
         env_name: The environment's name, which `read_dataset` gives back.
         env_spec: A Gymnasium `EnvSpec`, with which Minari can make the environment again.
         description: Text for the dataset's metadata.
@@ -259,6 +260,8 @@ def _episode_buffer(number: int, episode: Batch, observation_space: Any, action_
     from minari.data_collector import EpisodeBuffer
 
     def within(space: Any, values: Any) -> Any:
+        if space.shape is None:  # a Dict or a Tuple, whose values have their dtypes already
+            return values
         return np.asarray(values, space.dtype).reshape(len(values), *space.shape)
 
     observations = np.concatenate([episode.observations, episode.next_observations[-1:]])

@@ -1,5 +1,6 @@
 """Turns a dataset into what an agent trains on: chosen episodes, scaled actions, statistics."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from jaxrl.datasets.dataset import Dataset
 from jaxrl.datasets.table import MOST_INFERRED_ACTIONS, refusal
 from jaxrl.types import Batch, Normalization, ObservationPart, Spec
+from jaxrl.types.actions import combination_numbers
 
 STD_FLOOR = 1e-3  # added to each deviation, so that a constant column stays finite
 _ROUNDING = 1e-4  # the share of an action's range by which it may exceed its bounds unremarked
@@ -101,7 +103,7 @@ def transitions_for(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -
     """
     observations, actions, *_, next_observations = dataset.transitions
     rearrange = _rearrangement(dataset, spec)
-    action_size = 1 if spec.is_discrete else spec.action_dim
+    action_size = math.prod(spec.action_shape)
     if rearrange is None or actions.shape[1] != action_size:
         raise refusal(
             dataset.name,
@@ -109,7 +111,10 @@ def transitions_for(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -
             f"{dataset.action_shape}, where {_shapes(spec.observation_parts)} and "
             f"{spec.action_shape} are needed. Check --env_name",
         )
-    if spec.first_action is not None:
+    _require_same_action_parts(dataset, spec)
+    if spec.is_discrete and spec.action_parts:
+        _require_known_combinations(dataset, spec)
+    elif spec.first_action is not None:
         _require_whole_actions(dataset, spec.first_action, spec.action_dim)
     elif dataset.spec and dataset.spec.is_discrete:
         raise refusal(dataset.name, "its actions are discrete, where continuous ones are needed")
@@ -170,6 +175,30 @@ def _rearrangement(dataset: Dataset, spec: Spec) -> Callable[[np.ndarray], np.nd
         if len(our_axes) > 1 and len(their_axes) > 1 and our_axes != their_axes:
             return None
     return lambda flat: flat
+
+
+def _require_same_action_parts(dataset: Dataset, spec: Spec) -> None:
+    """Refuses a Dict or Tuple of actions whose values would be taken for those of another."""
+    declared = dataset.spec.action_parts if dataset.spec else ()
+    ours, theirs = (
+        {"/".join(map(str, x.path)): x.shape for x in parts if x.path}
+        for parts in (declared, spec.action_parts)
+    )
+    if ours and theirs and ours != theirs:
+        problem = f"its actions have the parts {ours}, where {theirs} are needed"
+        raise refusal(dataset.name, f"{problem}. Check --env_name")
+
+
+def _require_known_combinations(dataset: Dataset, spec: Spec) -> None:
+    actions = dataset.transitions.actions
+    wrong = combination_numbers(actions, spec.action_choices) < 0
+    if wrong.any():
+        ranges = ", ".join(f"{first} to {first + n - 1}" for first, n in spec.action_choices)
+        raise refusal(
+            dataset.name,
+            f"the action of transition {wrong.argmax()} is {actions[wrong][0].tolist()}, but its "
+            f"values must be whole numbers from {ranges}",
+        )
 
 
 def _require_whole_actions(dataset: Dataset, first: int, count: int) -> None:

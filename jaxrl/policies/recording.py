@@ -17,11 +17,12 @@ from jaxrl.errors import UserError, name_seeds
 from jaxrl.policies import playing
 from jaxrl.policies.loading import load_policy
 from jaxrl.policies.playing import Actor
+from jaxrl.spaces import action_space_of
 from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.system.console import note
-from jaxrl.types import Batch, Spec
+from jaxrl.types import Batch, Spec, masks
 
 
 def record(output: str, settings: RecordSettings) -> Path:
@@ -37,15 +38,17 @@ def record(output: str, settings: RecordSettings) -> Path:
             settings, config["settings"], folder.path if folder else None
         )
         make_env, env_name = env_maker(*env_settings), env_settings.name
-        spec = make_env.try_out().spec
-        env_spec = _gymnasium_spec(env_settings, spec)
+        if folder:
+            make_env = make_env.for_policy(Spec.from_json(config["spec"]))
+        spec = make_env.try_out(note).spec
+        env_spec = _gymnasium_spec(env_settings, masks.without_mask(spec))
         actors = itertools.cycle(_actors(folder, settings, spec))
         seeds = (
             stream_seed(settings.episode_seed, Stream.RECORDING, n)
             for n in range(settings.episodes)
         )
         episodes = playing.play(make_env, zip(actors, seeds, strict=False))
-    in_env_units = (x._replace(actions=spec.to_env_units(x.actions)) for x in episodes)
+    in_env_units = (_as_the_environments(episode, spec) for episode in episodes)
     source = _source(folder, settings, config["algo"]) if folder else "a random policy"
     description = f"Recorded by jaxrl from {source}."
     path = write_minari(output, in_env_units, *_spaces(spec), env_name, env_spec, description)
@@ -63,6 +66,12 @@ def _source(folder: ResultFolder, settings: RecordSettings, algo: str) -> str:
     kind = "replay buffers" if settings.replay else "policies"
     steps = f", at steps {', '.join(map(str, settings.steps))}" if settings.steps else ""
     return f"the {kind} of {algo}'s {name_seeds(settings.seeds or folder.sound_seeds())}{steps}"
+
+
+def _as_the_environments(episode: Batch, spec: Spec) -> Batch:
+    """Returns an episode with the environment's own actions, and with no action masks."""
+    actions = spec.to_action_space(spec.to_env_units(episode.actions))
+    return masks.without_masks(episode, spec)._replace(actions=actions)
 
 
 def _checkpoints(
@@ -96,6 +105,8 @@ def with_noise(actor: Actor, spec: Spec, noise: float, epsilon: float) -> Actor:
         rng = np.random.default_rng([seed, step])
         if rng.random() < epsilon:
             action = rng.uniform(-1, 1, spec.action_dim)
+            if spec.has_action_mask:
+                action[~masks.legal_actions(observation, spec.action_dim)] = -np.inf
             return (action == action.max()).astype(float) if spec.is_discrete else action
         return (actor(observation, seed, step) + rng.normal(0, noise, spec.action_dim)).clip(-1, 1)
 
@@ -129,13 +140,9 @@ def _episodes(rows: Batch) -> Iterator[Batch]:
 
 def _spaces(spec: Spec) -> tuple[spaces.Space, spaces.Space]:
     """Returns the dataset's spaces. An observation of several parts is stored flat."""
+    spec = masks.without_mask(spec)
     shape = spec.observation_parts[0].shape if _is_one_array(spec) else (spec.observation_dim,)
-    observations = spaces.Box(-np.inf, np.inf, shape)
-    if spec.first_action is not None:
-        return observations, spaces.Discrete(spec.action_dim, start=spec.first_action)
-    bounds = (spec.action_low, spec.action_high)
-    low, high = (np.array(x, np.float32).reshape(spec.action_shape) for x in bounds)
-    return observations, spaces.Box(low, high)
+    return spaces.Box(-np.inf, np.inf, shape), action_space_of(spec)
 
 
 def _is_one_array(spec: Spec) -> bool:
