@@ -16,6 +16,7 @@ from jaxrl.config.settings import Settings, fields_for, mode_of
 from jaxrl.envs import EnvMaker
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.jobs.data import Data
+from jaxrl.jobs.dataset_env import with_dataset_env
 from jaxrl.jobs.job import Group
 from jaxrl.launch import own_code
 from jaxrl.launch.description import as_json, defaults_of, departures, differences
@@ -24,6 +25,7 @@ from jaxrl.launch.origin import Origin
 from jaxrl.launch.runtime import other_setup
 from jaxrl.launch.suitability import (
     example_batch,
+    require_rewards,
     require_suited_training,
     require_working_parts,
 )
@@ -70,7 +72,7 @@ class Experiment:
         callback_makers(settings)  # refuses misspelt callbacks and options
         sampler = description_of(settings.sampler) if settings.sampler is not None else None
         settings = dataclasses.replace(
-            settings, interventions=plan.description or None, sampler=sampler
+            with_dataset_env(settings), interventions=plan.description or None, sampler=sampler
         )
         is_alike = like and inputs_of(like.settings) == inputs_of(settings)
         if like and is_alike and like.agent.discrete == agent.discrete:
@@ -78,6 +80,7 @@ class Experiment:
             inputs = Inputs(like.make_env, like.spec, like.data, *environment)
         else:
             inputs = prepare_inputs(algo, agent, settings)
+        require_rewards(algo, agent, inputs.data)
         if isinstance(agent, ShapedRewards):
             rows = inputs.data and inputs.data.training
             agent = agent.with_return_range(rows.on_host() if rows else None)
