@@ -5,7 +5,6 @@ import html
 import io
 import json
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import matplotlib
 
 from jaxrl.analysis import style, tables
 from jaxrl.analysis.figures import plots_of
-from jaxrl.analysis.fonts import Fonts
+from jaxrl.analysis.fonts import Fonts, without_font_warnings
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.style import Plot
 from jaxrl.errors import UserError
@@ -52,14 +51,11 @@ def write_report(report: Report, folder: Path) -> Path:
     files: dict[str, bytes] = {}
     figures = []
     fonts = Fonts()
-    with matplotlib.rc_context(style.RC), warnings.catch_warnings():
-        # `fonts` gives one note in place of a warning for each character.
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing from font|.* does not support .* natively"
-        )
+    with matplotlib.rc_context(style.RC), without_font_warnings():
         for plot in plots_of(report):
             fonts.complete(plot.figure)
-            files |= {f"{plot.name}.{kind}": _rendered(plot, kind) for kind in ("png", "pdf")}
+            with matplotlib.rc_context(fonts.pdf_settings()):
+                files |= {f"{plot.name}.{kind}": _rendered(plot, kind) for kind in ("png", "pdf")}
             figures.append(_figure(plot, files[f"{plot.name}.png"]))
     texts["report.html"] = _page(report, every_table, figures)
     files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}

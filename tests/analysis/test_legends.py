@@ -5,6 +5,7 @@ import warnings
 
 import pytest
 from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.t2CharStringPen import T2CharStringPen
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 
@@ -52,23 +53,24 @@ def installed(monkeypatch):
     return paths
 
 
-def write_font(path, characters):
-    """Writes the font Triangles, in which every character is one."""
-    pen = TTGlyphPen(None)
+def write_font(path, characters, is_truetype):
+    """Writes a font named as its file is, in which every character is a triangle."""
+    pen = TTGlyphPen(None) if is_truetype else T2CharStringPen(1000, None)
     pen.moveTo((0, 0))
     pen.lineTo((400, 800))
     pen.lineTo((800, 0))
     pen.closePath()
-    builder, names = FontBuilder(1000), [".notdef", "triangle"]
+    builder, names = FontBuilder(1000, isTTF=is_truetype), [".notdef", "triangle"]
     builder.setupGlyphOrder(names)
     builder.setupCharacterMap(dict.fromkeys(map(ord, characters), "triangle"))
-    builder.setupGlyf(dict.fromkeys(names, pen.glyph()))
+    if is_truetype:
+        builder.setupGlyf(dict.fromkeys(names, pen.glyph()))
+    else:
+        builder.setupCFF(path.stem, {}, dict.fromkeys(names, pen.getCharString()), {})
     builder.setupHorizontalMetrics(dict.fromkeys(names, (1000, 0)))
     builder.setupHorizontalHeader(ascent=800, descent=-200)
-    builder.setupNameTable(
-        {"familyName": "Triangles", "styleName": "Regular", "psName": "Triangles"}
-    )
-    builder.setupOS2(usWeightClass=400)
+    builder.setupNameTable({"familyName": path.stem, "styleName": "Regular", "psName": path.stem})
+    builder.setupOS2(usWeightClass=500)  # some fonts come in no regular weight
     builder.setupPost()
     builder.save(path)
     return str(path)
@@ -88,18 +90,21 @@ def test_characters_that_no_font_has_get_one_note(tmp_path, capsys, installed):
     assert line.startswith(f"No installed font has {' '.join(sorted(NAME))}, so")
 
 
-def test_a_newly_installed_font_supplies_them(tmp_path, capsys, installed):
+@pytest.mark.parametrize("file", ["Triangles.ttf", "Wedges.otf"])
+def test_a_newly_installed_font_supplies_them(tmp_path, capsys, caplog, installed, file):
     (tmp_path / "broken.ttf").write_text("no font")
-    installed += [write_font(tmp_path / "triangles.ttf", NAME), str(tmp_path / "broken.ttf")]
+    is_truetype = file.endswith(".ttf")
+    installed += [write_font(tmp_path / file, NAME, is_truetype), str(tmp_path / "broken.ttf")]
     pdf = draw(tmp_path, f"SAC {NAME}")
-    assert b"Triangles" in pdf
+    assert file[:-4].encode() in pdf
+    assert (b"/Type3" in pdf) != is_truetype
     assert b"LastResort" not in pdf
-    assert capsys.readouterr().err == ""
+    assert (capsys.readouterr().err, caplog.text) == ("", "")
 
 
 def test_ordinary_names_need_no_other_font(tmp_path, capsys, installed, monkeypatch):
     monkeypatch.delattr(font_manager, "findSystemFonts")
-    draw(tmp_path, "Größe τ=0.1")
+    assert b"/Type3" not in draw(tmp_path, "Größe τ=0.1")
     assert capsys.readouterr().err == ""
 
 
