@@ -1,5 +1,6 @@
 """The actors and critics that the agents share. Each puts linear heads on a `Trunk`'s features."""
 
+import dataclasses
 import math
 
 import flax.linen as nn
@@ -10,6 +11,7 @@ from jaxrl.networks.trunks import Trunk, dense
 from jaxrl.types import Array
 
 LOG_STD_MIN, LOG_STD_MAX = -10.0, 2.0
+CLIPPED_LOG_STD_MIN = -20.0
 # Actors that fit data start with heads near zero. Under a policy that starts narrow and off-centre,
 # the data are so unlikely that the first gradients stall Adam for thousands of updates.
 QUIET_GAIN = 0.01
@@ -43,6 +45,25 @@ class GaussianActor(nn.Module):
             unbounded = dense(self.action_dim, "log_std", gain=1.0)(features)
         spread = (1 + jnp.tanh(unbounded)) / 2
         return TanhNormal(mean, self.min_log_std + (LOG_STD_MAX - self.min_log_std) * spread)
+
+
+class ClippedGaussianActor(nn.Module):
+    """A `GaussianActor` whose log standard deviation is clipped to [-20, 2], and starts around 0.
+
+    Attributes:
+        trunk: The hidden layers.
+        action_dim: The number of action dimensions.
+    """
+
+    trunk: Trunk
+    action_dim: int
+
+    @nn.compact
+    def __call__(self, observations: Array) -> TanhNormal:
+        features = self.trunk(observations)
+        mean = dense(self.action_dim, "mean")(features)
+        log_std = dense(self.action_dim, "log_std", gain=1.0)(features)
+        return TanhNormal(mean, log_std.clip(CLIPPED_LOG_STD_MIN, LOG_STD_MAX))
 
 
 class MixtureActor(nn.Module):
@@ -90,7 +111,8 @@ class SharedStdActor(nn.Module):
 
     trunk: Trunk
     action_dim: int
-    min_log_std: float = LOG_STD_MIN
+    # Keyword-only, because flax takes the next positional arguments as `parent` and `name`.
+    min_log_std: float = dataclasses.field(default=LOG_STD_MIN, kw_only=True)
 
     @nn.compact
     def __call__(self, observations: Array) -> Normal:
