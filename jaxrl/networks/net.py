@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl.errors import unknown_name
 from jaxrl.networks.gradient_norms import gradient_norm
+from jaxrl.networks.optimizers import with_births
 from jaxrl.streams import named_key
 from jaxrl.types import Array, Metrics
 
@@ -35,6 +37,8 @@ class Net(struct.PyTreeNode):
             the length of one update.
         gradients: None, except during diagnostics, which set it to have `descend` leave the
             gradients here.
+        births: None, or for each array of `params`, Adam's step count when each weight's moments
+            began, in a shape that broadcasts. Regularizers set it for the length of one update.
     """
 
     module: Any = struct.field(pytree_node=False)
@@ -47,6 +51,7 @@ class Net(struct.PyTreeNode):
 
     penalty: Callable[[Any], Array] | None = struct.field(pytree_node=False, default=None)
     gradients: Any = None
+    births: Any = None
 
     @classmethod
     def create(
@@ -147,7 +152,12 @@ def descend(
     Returns:
         The new state, and the loss's metrics with two more: `<name>_loss`, which leaves out any
         regularizer's penalty, and `<name>_gnorm`, the L2 norm of the gradient.
+
+    Raises:
+        UserError: If the state has no net of that name.
     """
+    if name not in state:
+        raise unknown_name("net", name, state)
     net = state[name]
 
     def loss_at(params: Any) -> tuple[Array, Any]:
@@ -161,6 +171,8 @@ def descend(
         return total, ({**metrics, f"{name}_loss": value}, statistics or net.statistics)
 
     grads, (metrics, statistics) = jax.grad(loss_at, has_aux=True)(net.params)
+    if net.births is not None:
+        optimizer = with_births(optimizer, net.births)
     updates, opt_state = optimizer.update(grads, net.opt_state, net.params)
     params = optax.apply_updates(net.params, updates)
     net = net.replace(params=params, opt_state=opt_state, statistics=statistics)

@@ -1,16 +1,19 @@
 """The two base classes: `Intervention` acts on a schedule, and `Regularizer` in every update."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
 
-from jaxrl.errors import UserError
+import jax
+import jax.numpy as jnp
+
+from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import such_that
 from jaxrl.hyperparameters import Hyperparameters, static
 from jaxrl.networks import State
 from jaxrl.plasticity.anatomy import HiddenLayer, anatomy_of
 from jaxrl.plasticity.listening import has_layers, listen
 from jaxrl.plasticity.schedules import Schedule
-from jaxrl.plasticity.weights import Selection, Weights, by_path, weights_of
+from jaxrl.plasticity.weights import Selection, Weights, by_path, net_of, weights_of, with_weights
 from jaxrl.types import Array, Batch, Metrics
 
 # What a regularizer keeps between updates: pytrees of arrays, each under the path of its weights.
@@ -89,12 +92,15 @@ class Selective(Hyperparameters):
         exclude: Patterns for the weights to leave out.
         reaches_scalars: Class constant. Whether a wildcard also selects the nets that are only a
             scalar, such as the temperature.
+        recycles_units: Class constant. Whether it acts on layers of hidden units alone, so that
+            each pattern of `layers` must select one.
     """
 
     layers: Annotated[tuple[str, ...], such_that(bool, "one pattern or more")] = static(("*",))
     exclude: tuple[str, ...] = static(())
 
     reaches_scalars: ClassVar[bool] = False
+    recycles_units: ClassVar[bool] = False
 
     def selection(self, agent: Any, state: State) -> Selection:
         """Returns the weights that the patterns select, as an object for `path in selection`.
@@ -102,9 +108,17 @@ class Selective(Hyperparameters):
         Args:
             agent: The run's agent. A wildcard does not select its `pretrained` nets.
             state: The agent's networks.
+
+        Raises:
+            UserError: If a pattern matches no weight, or `pretrained` names no net.
         """
+        if unknown := set(_as_tuple(agent.pretrained)) - state.keys():
+            raise unknown_name(f"net in {type(agent).__name__}.pretrained:", min(unknown), state)
         scalars = (k for k, net in state.items() if not (self.reaches_scalars or has_layers(net)))
-        return Selection(self.layers, self.exclude, (*agent.pretrained, *scalars))
+        spared = (*_as_tuple(agent.pretrained), *scalars)
+        selection = Selection(_as_tuple(self.layers), _as_tuple(self.exclude), spared)
+        selection.require_matches(weights_of(state))
+        return selection
 
     def context(self, agent: Any, state: State, key: Array, batch: Batch) -> Context:
         """Returns the `Context` for one call.
@@ -116,6 +130,11 @@ class Selective(Hyperparameters):
             batch: Training data, each field `(batch_size, ...)`.
         """
         return Context(agent, self.selection(agent, state), key, batch)
+
+
+def _as_tuple(names: str | tuple[str, ...]) -> tuple[str, ...]:
+    """Keeps a lone name from being taken letter by letter."""
+    return (names,) if isinstance(names, str) else names
 
 
 class Intervention(Selective):
@@ -187,6 +206,18 @@ class Regularizer(Selective):
         """
         return None
 
+    def births(self, memory: Memory) -> Weights:
+        """Says when single weights were replaced, so that Adam counts their steps from then on.
+
+        Args:
+            memory: The regularizer's memory.
+
+        Returns:
+            By path, the array's step count when each weight's moments were last set to zero, in a
+            shape that broadcasts to the array's. Arrays that are left out keep their one count.
+        """
+        return {}
+
     def after_update(self, state: State, memory: Memory, context: Context) -> tuple[State, Memory]:
         """Edits the networks or the memory after each of the agent's updates.
 
@@ -223,6 +254,8 @@ def regularized(
 ) -> tuple[State, Metrics]:
     """Calls `update(state)`, with the regularizers' penalties added to the loss of each net.
 
+    Adam also gets the `births` of the weights that they have replaced.
+
     Raises:
         UserError: If a penalised net is not trained with `descend`, which adds the penalty.
     """
@@ -246,10 +279,27 @@ def regularized(
 
         return penalty
 
+    state = _with_births(state, latest(x.births(memories[k]) for k, x in regularizers.items()))
     state, metrics = update(state | {k: state[k].replace(penalty=penalty_of(k)) for k in penalized})
     if ignored := set(penalized) - heeded:
         raise UserError(
             f"A penalty on {min(ignored)} would have no effect, since the agent does not train "
             "that net with jaxrl.networks.descend. Do so, or put it under exclude."
         )
-    return {name: net.replace(penalty=None) for name, net in state.items()}, metrics
+    return {name: net.replace(penalty=None, births=None) for name, net in state.items()}, metrics
+
+
+def latest(births: Iterable[Weights]) -> Weights:
+    """Merges several dicts of births by path, and keeps the latest birth of each weight."""
+    merged: Weights = {}
+    for some in births:
+        merged |= {path: jnp.maximum(merged.get(path, 0), x) for path, x in some.items()}
+    return merged
+
+
+def _with_births(state: State, births: Weights) -> State:
+    blank = {
+        name: state[name].replace(births=jax.tree.map(lambda _: 0, state[name].params))
+        for name in sorted(state.keys() & map(net_of, births))
+    }
+    return with_weights(state | blank, births, "births")

@@ -1,17 +1,18 @@
 """Continual backpropagation (Dohare et al., 2024, arXiv:2306.13812)."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl.fields import Fraction, NonNegative, such_that
+from jaxrl.fields import Fraction, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import State
+from jaxrl.networks.optimizers import Decay
 from jaxrl.plasticity.anatomy import HiddenLayer
-from jaxrl.plasticity.base import Context, Memory, Regularizer
-from jaxrl.plasticity.recycling import Spent, as_inputs, recycle
-from jaxrl.plasticity.weights import Weights, weights_of, with_weights
+from jaxrl.plasticity.base import Context, Memory, Regularizer, latest
+from jaxrl.plasticity.recycling import Spent, as_inputs, masks_of, recycle
+from jaxrl.plasticity.weights import Weights, step_counts_of, weights_of, with_weights
 from jaxrl.streams import named_key
 from jaxrl.types import Array, Metrics
 
@@ -24,6 +25,9 @@ class Ledger(NamedTuple):
     owed: Array  # (*members), the fraction of a replacement that is carried over
     replaced: Array  # how many units have been replaced so far
     initial_scale: Array  # the root mean square of the layer's initial kernel
+    # By the path of each array that the units have weights in, that array's step count in Adam
+    # when each unit was last replaced. None if `step_count` is "keep".
+    births: Weights | None = None
 
 
 class ContinualBackprop(Regularizer):
@@ -39,20 +43,33 @@ class ContinualBackprop(Regularizer):
         maturity: For how many updates a new unit is safe from replacement.
         decay: The decay of the utility's moving average.
         targets: "reset" also replaces the units in the target networks, and "keep" does not.
+        step_count: With "reset", Adam counts the steps of a new unit's weights from their
+            replacement, as the authors' does. With "keep" they share their array's count, and take
+            steps several times too large at first. Other optimisers always keep their count.
     """
 
     rate: Fraction = 1e-4
     maturity: NonNegative = 10_000.0
-    decay: Annotated[Fraction, such_that(lambda x: x < 1, "below 1")] = 0.99
+    decay: Decay = 0.99
     targets: Literal["reset", "keep"] = static("keep")
+    step_count: Literal["reset", "keep"] = static("reset")
+
+    recycles_units: ClassVar[bool] = True
 
     def init(self, state: State, context: Context) -> Memory:
         weights, memory = weights_of(state), {}
         for layer in context.hidden_layers(state):
             scale = jnp.sqrt((weights[_kernel(layer)] ** 2).mean())
             utility, age = jnp.zeros(layer.shape), jnp.zeros(layer.shape, jnp.int32)
-            memory[_kernel(layer)] = Ledger(utility, age, utility[..., 0], jnp.int32(0), scale)
+            ledger = Ledger(utility, age, utility[..., 0], jnp.int32(0), scale)
+            if self.step_count == "reset":
+                births = _births_after({}, Spent(layer, jnp.zeros(layer.shape, bool)), state)
+                ledger = ledger._replace(births=births)
+            memory[_kernel(layer)] = ledger
         return memory
+
+    def births(self, memory: Memory) -> Weights:
+        return latest(ledger.births or {} for ledger in memory.values())
 
     def after_update(self, state: State, memory: Memory, context: Context) -> tuple[State, Memory]:
         weights, inputs = weights_of(state), context.inputs(state)
@@ -61,6 +78,8 @@ class ContinualBackprop(Regularizer):
             path = _kernel(layer)
             memory[path], units = self._aged(memory[path], _utility(layer, weights, inputs))
             spent.append(Spent(layer, units))
+            if (births := memory[path].births) is not None:
+                memory[path] = memory[path]._replace(births=_births_after(births, spent[-1], state))
 
         def replace() -> State:
             fresh = _fresh_weights(weights, memory, context.key)
@@ -82,11 +101,24 @@ class ContinualBackprop(Regularizer):
         units = is_mature & (corrected.argsort(-1).argsort(-1) < count[..., None])
         utility, age = jnp.where(units, 0, utility), jnp.where(units, 0, age)
         replaced = ledger.replaced + units.sum()
-        return Ledger(utility, age, owed, replaced, ledger.initial_scale), units
+        return ledger._replace(utility=utility, age=age, owed=owed, replaced=replaced), units
 
 
 def _kernel(layer: HiddenLayer) -> str:
     return f"{layer.path}/kernel"
+
+
+def _births_after(births: Weights, spent: Spent, state: State) -> Weights:
+    """Returns one layer's `Ledger.births`, once its spent units have been replaced."""
+    redrawn, zeroed = masks_of(weights_of(state), [spent])
+    counts, after = step_counts_of(state), {}
+    for path, is_new in (redrawn | zeroed).items():
+        if path in counts:
+            before = births.get(path, 0)
+            # A count below a birth has been reset since, and then holds for the whole array again.
+            before = jnp.where(before > counts[path], 0, before)
+            after[path] = jnp.where(is_new, counts[path], before)
+    return after
 
 
 def _utility(layer: HiddenLayer, weights: Weights, inputs: Weights) -> Array:

@@ -37,7 +37,10 @@ def recycle(
         The new state.
     """
     weights = weights_of(state)
-    redrawn, zeroed = _masks(weights, spent)
+    redrawn, zeroed = (
+        {path: jnp.broadcast_to(x, weights[path].shape) for path, x in masks.items()}
+        for masks in masks_of(weights, spent)
+    )
 
     def recycled(old: Weights) -> Weights:
         new = {k: jnp.where(x, fresh[k], old[k]) for k, x in redrawn.items() if k in old}
@@ -58,17 +61,18 @@ def as_inputs(link: Link, units: Array, features: int) -> Array:
     return jnp.zeros((*link.members, features), bool).at[..., link.positions].set(copies)
 
 
-def _masks(weights: Weights, spent: Sequence[Spent]) -> tuple[Weights, Weights]:
-    """Returns two dicts of masks by path: the entries to redraw, and those to set to zero."""
+def masks_of(weights: Weights, spent: Sequence[Spent]) -> tuple[Weights, Weights]:
+    """Returns two dicts of masks by path: the entries to redraw, and those to set to zero.
+
+    A mask has length 1 on the axes along which it cannot vary.
+    """
     redrawn: Weights = {}
     zeroed: Weights = {}
 
     def mark(masks: Weights, path: str, entries: Array, axis: int) -> None:
         shape, members = weights[path].shape, entries.ndim - 1
         others = [x for x in range(members, len(shape)) if x != axis % len(shape)]
-        masks[path] = masks.get(path, False) | jnp.broadcast_to(
-            jnp.expand_dims(entries, others), shape
-        )
+        masks[path] = masks.get(path, False) | jnp.expand_dims(entries, others)
 
     for layer, units in spent:
         # Sorted, so that every process traces the same program and finds it in the cache.

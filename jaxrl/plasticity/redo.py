@@ -22,16 +22,18 @@ class ReDo(Intervention):
     Attributes:
         threshold: A unit is dormant if its mean |activation| is at most this share of its layer's.
         samples: On how many transitions activations are measured, up to the batch size.
-        step_count: "reset" restarts the optimiser's step count for the arrays that change, and
-            "keep" does not. The moments of the changed entries are always set to zero.
+        step_count: "keep" leaves the optimiser's step count alone, as the authors do. "reset"
+            restarts it for each array that changes, which shrinks the steps of all that array's
+            weights. The moments of the changed entries are always set to zero.
         targets: "reset" also recycles the units in the target networks, and "keep" does not.
     """
 
     threshold: NonNegative = DORMANT_THRESHOLD
     samples: Count = static(64)
-    step_count: Literal["reset", "keep"] = static("reset")
+    step_count: Literal["reset", "keep"] = static("keep")
     targets: Literal["reset", "keep"] = static("keep")
 
+    recycles_units: ClassVar[bool] = True
     default_schedule: ClassVar[Schedule | None] = Schedule(every_steps=1000)
 
     def apply(self, state: State, fresh: State, context: Context) -> tuple[State, Metrics]:

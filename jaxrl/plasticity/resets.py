@@ -42,7 +42,8 @@ class Reset(Intervention):
             return {k: _blend(old[k], new[k], keep) for k in old if k in context.selection}
 
         weights = blended("params", self.keep)
-        targets = {"reset": blended("target", self.keep), "copy": weights, "keep": {}}
+        blends = blended("target", self.keep)
+        targets = {"reset": blends, "copy": {k: weights[k] for k in blends}, "keep": {}}
         changed = with_weights(with_weights(state, weights), targets[self.targets], "target")
         # Only a full reset touches these. Statistics catch up with shrunk weights by themselves.
         for part in ("statistics", "constants"):

@@ -15,9 +15,11 @@ from jaxrl.agents import Agent
 from jaxrl.errors import UserError
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State
-from jaxrl.plasticity import Intervention, weights_of
+from jaxrl.plasticity import Intervention
+from jaxrl.plasticity.anatomy import Anatomy, anatomy_of
 from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import NEVER
+from jaxrl.plasticity.weights import Selection
 from jaxrl.streams import Stream, named_key, stream_key
 from jaxrl.training import updates
 from jaxrl.training.fresh import fresh_memories, learner_shapes, state_shapes
@@ -119,12 +121,14 @@ def _with_renewed_memories(run: Learner, intervention: Intervention, regime: Reg
 
 def check(plan: Plan, agent: Agent, regime: Regime, batch: Any) -> None:
     """Refuses interventions that do not fit the agent. It traces them, and trains nothing."""
-    if not plan.description:
+    if not plan.by_name:
         return
     state = state_shapes(agent, regime.spec)
     for name, intervention in plan.by_name.items():
         try:
-            intervention.selection(agent, state).require_matches(weights_of(state))
+            selection = intervention.selection(agent, state)
+            if intervention.recycles_units:
+                _require_hidden_layers(selection, anatomy_of(agent, state, batch))
             if isinstance(intervention, Intervention):
                 run = learner_shapes(agent, {}, regime.spec)
                 inputs = (run, state, batch, np.int32(0), name)
@@ -136,6 +140,17 @@ def check(plan: Plan, agent: Agent, regime: Regime, batch: Any) -> None:
             _require_same_form(state, after, metrics)
         except UserError as error:
             raise UserError(f"In the intervention {name!r}: {error}") from error
+
+
+def _require_hidden_layers(selection: Selection, anatomy: Anatomy) -> None:
+    """Refuses a pattern that selects no hidden layer, even if another pattern does."""
+    kernels = [f"{layer.path}/kernel" for layer in anatomy.hidden]
+    if kernels and (idle := selection.idle_patterns(kernels)):
+        raise UserError(
+            f"{idle[0]!r} selects no layer of hidden units. Did you mean "
+            f"{selection.nearest(idle[0], kernels)!r}? The agent's hidden layers are: "
+            f"{', '.join(layer.path for layer in anatomy.hidden)}."
+        )
 
 
 def _require_same_form(before: State, after: State, metrics: Mapping[str, Array]) -> None:

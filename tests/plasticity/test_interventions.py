@@ -95,7 +95,7 @@ def mask(shape, *indices):
     return marked
 
 
-def assert_changes(before, after, expected, count=True):
+def assert_changes(before, after, expected, count=False):
     """Asserts that the weights and both of Adam's moments changed where `expected`'s masks say."""
     parts = ("params", "opt_state/0/mu", "opt_state/0/nu")
     wanted = {f"net/{part}/{name}": x.tolist() for name, x in expected.items() for part in parts}
@@ -150,7 +150,7 @@ def test_redo_within_a_vmapped_ensemble_and_with_targets():
         "members/hidden/bias": mask((3, 4), (1, 3)),
         "members/out/kernel": mask((3, 4, 1), (1, 3)),
     }
-    assert_changes(state, apply(ReDo(step_count="keep"), agent, state, fresh)[0], expected, False)
+    assert_changes(state, apply(ReDo(step_count="reset"), agent, state, fresh)[0], expected, True)
     changed = changes(state, apply(ReDo(targets="reset"), agent, state, fresh)[0])
     assert all((changed[f"net/target/{name}"] == x).all() for name, x in expected.items())
 
@@ -212,7 +212,7 @@ def test_continual_backprop_replaces_the_least_useful_mature_unit_once_one_is_ow
     assert new["hidden"]["bias"][1] == new["out"]["kernel"][1] == 0
     unit = {"hidden/kernel": mask((2, 4), np.s_[:, 1]), "hidden/bias": mask(4, 1)}
     after = edited(after, out__bias=(0, params["out"]["bias"][0]))
-    assert_changes(state, after, unit | {"out/kernel": mask((4, 1), 1)}, count=False)
+    assert_changes(state, after, unit | {"out/kernel": mask((4, 1), 1)})
 
 
 @pytest.mark.parametrize("network", [networks.Deep, networks.Ensemble, networks.Convolutional])
