@@ -19,5 +19,5 @@ def get_config() -> ConfigDict:
     config.critic_network = {"norm": "batch", "hidden_dims": (1024, 1024)}
 
     config.init_temperature = 1.0
-    config.target_entropy = None  # minus half the number of action dimensions
+    config.target_entropy = None  # minus the number of action dimensions
     return config

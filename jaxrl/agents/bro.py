@@ -18,6 +18,7 @@ from jaxrl.fields import Choice, Count, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, Net, State, TanhNormal, Trunk, descend
 from jaxrl.networks.modules import QUIET_GAIN
+from jaxrl.networks.optimizers import Decay, with_b1
 from jaxrl.networks.trunks import dense
 from jaxrl.types import Array, Batch, Metrics, Spec
 
@@ -58,6 +59,9 @@ class BRO(SAC):
         init_optimism: The initial weight β of the critics' disagreement in the explorer's loss.
         init_kl_weight: The initial weight w of the KL divergence in the explorer's loss.
         adaptation_lr: The learning rate at which β and w are tuned to reach `target_kl`.
+        disagreement: "quantiles" measures the critics' disagreement at each quantile, and averages
+            that. "means" measures it between their mean values, which never gives more.
+        temp_b1: The optimiser's β₁ for the temperature, β and w. None means that of `optimizer`.
     """
 
     hidden_dims: tuple[Count, ...] = static((256,))
@@ -72,16 +76,22 @@ class BRO(SAC):
     init_optimism: Positive = 1.0
     init_kl_weight: Positive = 0.25
     adaptation_lr: NonNegative = 3e-5
+    disagreement: Literal["quantiles", "means"] = static("quantiles")
+    temp_b1: Decay | None = static(0.5)
 
     def critic_module(self, spec: Spec) -> nn.Module:
         return Critics(self.trunk(self.critic_network, spec), self.num_critics, self.num_quantiles)
+
+    def scalar_optimizer(self, learning_rate: Array) -> optax.GradientTransformation:
+        agent = self.replace(optimizer=with_b1(self.optimizer, self.temp_b1))
+        return agent.make_optimizer(learning_rate)
 
     def init(self, key: Array, spec: Spec) -> State:
         key, explorer_key = jax.random.split(key)
         observation, action, *_ = spec.blank_transition()
         shift = Shift(self.trunk(self.actor_network, spec))
         optimizer = self.make_optimizer(self.actor_lr)
-        adapter = self.make_optimizer(self.adaptation_lr)
+        adapter = self.scalar_optimizer(self.adaptation_lr)
         return super().init(key, spec) | {
             "explorer": Net.create(shift, optimizer, explorer_key, observation, action),
             "optimism": Net.create(BoundedWeight(), adapter, key, self.init_optimism),
@@ -130,13 +140,15 @@ class BRO(SAC):
     def explorer_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         """Moves the explorer towards an upper bound on the value, while keeping it near the actor.
 
-        mean[w KL - meanᵢ Qᵢ(s, a) - β stdᵢ Qᵢ(s, a)], with a drawn from the explorer
+        mean[w KL - meanₖ (meanᵢ Qᵢₖ(s, a) + β stdᵢ Qᵢₖ(s, a))], with a drawn from the explorer
 
         For two critics, the standard deviation is |Q₁ - Q₂| / 2.
         """
         policy, kl = self.explorer(state, batch.observations)
-        q = state["critic"](batch.observations, policy.sample(key)[0]).mean(-1)
-        upper_bound = q.mean(0) + state["optimism"]() * jnp.sqrt(q.var(0) + 1e-12)
+        q = state["critic"](batch.observations, policy.sample(key)[0])
+        if self.disagreement == "means":
+            q = q.mean(-1, keepdims=True)
+        upper_bound = (q.mean(0) + state["optimism"]() * jnp.sqrt(q.var(0) + 1e-12)).mean(-1)
         loss = (state["kl_weight"]() * kl - upper_bound).mean()
         return loss, {"explorer_kl": kl.mean() / batch.actions.shape[-1]}
 
@@ -150,7 +162,8 @@ class BRO(SAC):
         """Updates the actor and the temperature, then the explorer, and then its two weights."""
         actor_key, explorer_key = jax.random.split(key)
         state, metrics = super().update_policy(state, batch, actor_key, step)
-        optimizer, adapter = map(self.make_optimizer, (self.actor_lr, self.adaptation_lr))
+        optimizer = self.make_optimizer(self.actor_lr)
+        adapter = self.scalar_optimizer(self.adaptation_lr)
         state, more = descend(state, "explorer", optimizer, self.explorer_loss, batch, explorer_key)
         metrics |= more
         surplus = metrics["explorer_kl"] - self.target_kl

@@ -3,22 +3,34 @@
 In the equations, sg stops the gradient, α is the temperature, and m is `batch.masks`.
 """
 
+from typing import Literal
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxrl.agents.losses import squared_error
 from jaxrl.agents.sac import SAC, mean_values
-from jaxrl.fields import Choice, Count, NonNegative
+from jaxrl.fields import Choice, Count, Finite, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import State
+from jaxrl.networks.modules import ClippedGaussianActor
+from jaxrl.networks.optimizers import Decay, with_b1
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
 class CrossQ(SAC):
     """CrossQ: `SAC` with batch renormalisation, wider critics and no target networks.
 
-    CrossQ changes SAC's defaults and adds no hyperparameters. It refuses `tau` and
-    `num_target_critics`, which only apply to target networks.
+    It refuses `tau` and `num_target_critics`, which only apply to target networks.
+
+    Attributes:
+        target_entropy_per_dimension: The target entropy per action dimension, if `target_entropy`
+            is None.
+        log_std_bounds: "clip" clips the actor's log standard deviation to [-20, 2], so that it
+            starts around 0. "squash" is SAC's tanh into [-10, 2], which starts around -4.
+        temp_b1: The β₁ of the temperature's optimiser. None means that of `optimizer`.
     """
 
     actor_lr: NonNegative = 1e-3
@@ -28,6 +40,24 @@ class CrossQ(SAC):
     actor_network: Choice = static({"norm": "batch"})
     critic_network: Choice = static({"norm": "batch", "hidden_dims": (1024, 1024)})
     policy_delay: Count = static(3)
+
+    target_entropy_per_dimension: Finite = -1.0
+    log_std_bounds: Literal["clip", "squash"] = static("clip")
+    temp_b1: Decay | None = static(0.9)
+
+    @property
+    def entropy_per_dimension(self) -> float:  # type: ignore[override]
+        """SAC's class constant, which in CrossQ follows `target_entropy_per_dimension`."""
+        return self.target_entropy_per_dimension
+
+    def actor_module(self, spec: Spec) -> nn.Module:
+        if self.log_std_bounds == "squash":
+            return super().actor_module(spec)
+        return ClippedGaussianActor(self.trunk(self.actor_network, spec), spec.action_dim)
+
+    def scalar_optimizer(self, learning_rate: Array) -> optax.GradientTransformation:
+        agent = self.replace(optimizer=with_b1(self.optimizer, self.temp_b1))
+        return agent.make_optimizer(learning_rate)
 
     def init(self, key: Array, spec: Spec) -> State:
         state = super().init(key, spec)

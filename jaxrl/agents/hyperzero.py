@@ -12,7 +12,7 @@ from jaxrl.agents.base import Agent
 from jaxrl.fields import Count, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Net, State, descend
-from jaxrl.networks.task_networks import TaskNetwork
+from jaxrl.networks.task_networks import EmbeddingInit, TaskNetwork
 from jaxrl.types import Array, Metrics, Spec, TaskBatch
 
 
@@ -27,6 +27,9 @@ class HyperZero(Agent):
         width: The width of the one hidden layer in the policy and in the Q-function.
         value_weight: The weight w of the loss on the experts' values.
         td_weight: The weight w' of the TD loss.
+        embedding_init: How the embedding starts, for layers of n inputs. "uniform" draws kernels
+            within ±1/(2√n) and biases within ±1/√n. "uniform_kernels" and "orthogonal" have zero
+            biases, so that the first embedding is proportional to the task's parameters.
     """
 
     learning_rate: NonNegative = 1e-4
@@ -34,6 +37,7 @@ class HyperZero(Agent):
     width: Count = static(256)
     value_weight: NonNegative = 0.01
     td_weight: NonNegative = 0.01
+    embedding_init: EmbeddingInit = static("uniform")
 
     needs_family: ClassVar[bool] = True
     generates_weights: ClassVar[bool] = True
@@ -41,7 +45,9 @@ class HyperZero(Agent):
     def init(self, key: Array, spec: Spec) -> State:
         state_dim = spec.observation_parts[-1].size
         sizes = (spec.observation_dim - state_dim, state_dim, spec.action_dim)
-        module = TaskNetwork(*sizes, self.embedding_dims, self.width, self.generates_weights)
+        module = TaskNetwork(
+            *sizes, self.embedding_dims, self.width, self.generates_weights, self.embedding_init
+        )
         task = spec.blank_transition().observations[None, : module.task_dim]
         return {"regressor": Net.create(module, self.make_optimizer(self.learning_rate), key, task)}
 
@@ -91,7 +97,9 @@ class HyperZero(Agent):
 class ConditionedMLP(HyperZero):
     """`HyperZero`'s baseline: a policy and a Q-function that take the embedded task as an input.
 
-    The hyperparameters and the losses are HyperZero's.
+    The hyperparameters and the losses are HyperZero's, but the embedding starts orthogonal.
     """
+
+    embedding_init: EmbeddingInit = static("orthogonal")
 
     generates_weights: ClassVar[bool] = False

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxrl.agents.base import Agent
 from jaxrl.agents.losses import squared_error
@@ -80,6 +81,10 @@ class SAC(Agent):
         """Returns one flax module for all critics, whose output is `(num_critics, ...)`."""
         return Critics(self.trunk(self.critic_network, spec), self.num_critics)
 
+    def scalar_optimizer(self, learning_rate: Array) -> optax.GradientTransformation:
+        """Builds the temperature's optimiser, which by default is like that of the networks."""
+        return self.make_optimizer(learning_rate)
+
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key, temp_key = jax.random.split(key, 3)
         observation, action, *_ = spec.blank_transition()
@@ -95,7 +100,7 @@ class SAC(Agent):
                 with_target=True,
             ),
             "temp": Net.create(
-                Temperature(), self.make_optimizer(self.temp_lr), temp_key, self.init_temperature
+                Temperature(), self.scalar_optimizer(self.temp_lr), temp_key, self.init_temperature
             ),
         }
 
@@ -176,7 +181,7 @@ class SAC(Agent):
     ) -> tuple[State, Metrics]:
         """Updates the actor and then the temperature, once every `policy_delay` updates."""
         state, actor = self.update_actor(state, batch, key, step)
-        optimizer = self.make_optimizer(self.temp_lr)
+        optimizer = self.scalar_optimizer(self.temp_lr)
         state, temp = descend(state, "temp", optimizer, self.temp_loss, batch, actor["entropy"])
         return state, actor | temp
 

@@ -1,7 +1,8 @@
 """Networks from a task's parameters to that task's policy and Q-function."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 
 from jaxrl.networks.trunks import dense
 from jaxrl.types import Array
+
+EmbeddingInit = Literal["uniform", "orthogonal", "uniform_kernels"]
 
 
 class Perceptron(NamedTuple):
@@ -45,25 +48,34 @@ class Solution(NamedTuple):
         return self.critic(jnp.concatenate([states, actions], -1)).squeeze(-1)
 
 
-def _uniform(features: int, name: str, bound: float) -> nn.Dense:
-    def init(key: Array, shape: tuple[int, ...], dtype: type = jnp.float32) -> Array:
+def _uniform(bound: float) -> Callable[..., Array]:
+    def init(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
         return jax.random.uniform(key, shape, dtype, -bound, bound)
 
-    return nn.Dense(features, kernel_init=init, name=name)
+    return init
 
 
 class Embedding(nn.Module):
     """Embeds task parameters `(tasks, task_dim)` as `(tasks, widths[-1])`.
 
     Each width adds a linear layer and two residual blocks, x + W₂ relu(W₁ relu(x)).
+
+    Attributes:
+        widths: The width of each stage.
+        initial_weights: How the layers start, as in `HyperZero.embedding_init`.
     """
 
     widths: tuple[int, ...]
+    initial_weights: EmbeddingInit = "uniform"
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         def linear(x: Array, width: int, name: str) -> Array:
-            return _uniform(width, name, 0.5 / math.sqrt(x.shape[-1]))(x)
+            if self.initial_weights == "orthogonal":
+                return dense(width, name, gain=1.0)(x)
+            bound = 1 / math.sqrt(x.shape[-1])
+            biases = _uniform(bound) if self.initial_weights == "uniform" else nn.initializers.zeros
+            return nn.Dense(width, kernel_init=_uniform(bound / 2), bias_init=biases, name=name)(x)
 
         for stage, width in enumerate(self.widths):
             x = linear(x, width, f"stage_{stage}")
@@ -85,6 +97,7 @@ class TaskNetwork(nn.Module):
         width: The width of the hidden layer in the policy and in the Q-function.
         generates_weights: Whether this is a hypernetwork, which computes all their weights from the
             embedding. If not, the tasks share the weights and the embedding is an input.
+        embedding_init: How the embedding's layers start.
     """
 
     task_dim: int
@@ -93,10 +106,11 @@ class TaskNetwork(nn.Module):
     embedding_dims: tuple[int, ...]
     width: int
     generates_weights: bool
+    embedding_init: EmbeddingInit = "uniform"
 
     @nn.compact
     def __call__(self, tasks: Array) -> Solution:
-        embedded = Embedding(self.embedding_dims, name="embedding")(tasks)
+        embedded = Embedding(self.embedding_dims, self.embedding_init, name="embedding")(tasks)
         make = self._generated if self.generates_weights else self._conditioned
         policy = make("policy", embedded, self.state_dim, self.action_dim)
         return Solution(policy, make("critic", embedded, self.state_dim + self.action_dim, 1))
@@ -104,10 +118,11 @@ class TaskNetwork(nn.Module):
     def _generated(self, name: str, embedded: Array, inputs: int, outputs: int) -> Perceptron:
         shapes = ((inputs, self.width), (self.width,), (self.width, outputs), (outputs,))
         heads = zip(Perceptron._fields, shapes, (0.05, 0.05, 0.008, 0.008), strict=True)
-        return Perceptron._make(
-            _uniform(math.prod(shape), f"{name}_{part}", bound)(embedded).reshape(-1, *shape)
-            for part, shape, bound in heads
-        )
+        weights = []
+        for part, shape, bound in heads:
+            head = nn.Dense(math.prod(shape), kernel_init=_uniform(bound), name=f"{name}_{part}")
+            weights.append(head(embedded).reshape(-1, *shape))
+        return Perceptron(*weights)
 
     def _conditioned(self, name: str, embedded: Array, inputs: int, outputs: int) -> Perceptron:
         """Feeds the embedding in as a bias of the first layer, since it is the same in all rows."""

@@ -104,9 +104,10 @@ def sac(agent, weights, batch, key, step):
     return metrics | {"entropy": entropy, "temperature": alpha}
 
 
-def tune_temperature(agent, weights, batch, entropy, **options):
+def tune_temperature(agent, weights, batch, entropy, target_per_action=-0.5, **options):
     def loss():
-        return np.exp(weights["temp/params/log_temp"]) * (entropy + batch.actions.shape[1] / 2)
+        target = target_per_action * batch.actions.shape[1]
+        return np.exp(weights["temp/params/log_temp"]) * (entropy - target)
 
     return adam(weights, "temp", agent.temp_lr, loss, **options)
 

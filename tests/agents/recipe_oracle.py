@@ -1,5 +1,7 @@
 """The updates of REDQ, CrossQ and BRO in float64 NumPy, with the helpers of oracle.py."""
 
+import functools
+
 import jax
 import numpy as np
 
@@ -20,10 +22,11 @@ from tests.agents.oracle import (
 TWO = ("q1", "q2")
 
 
-def improve_policy(agent, weights, batch, sample, value, **options):
+def improve_policy(agent, weights, batch, sample, value, for_temp=(), **options):
     """Updates the actor and the temperature.
 
     `sample()` returns actions and their log-densities. The actor maximises `value(actions)`.
+    `for_temp` has the options that hold for the temperature alone.
     """
     alpha, entropy = np.exp(weights["temp/params/log_temp"]), -sample()[1].mean()
 
@@ -32,7 +35,7 @@ def improve_policy(agent, weights, batch, sample, value, **options):
         return np.mean(alpha * log_probs - value(actions))
 
     metrics = adam(weights, "actor", agent.actor_lr, loss, **options)
-    return metrics | tune_temperature(agent, weights, batch, entropy, **options)
+    return metrics | tune_temperature(agent, weights, batch, entropy, **options | dict(for_temp))
 
 
 def redq(agent, weights, batch, key, step):
@@ -81,7 +84,7 @@ def remember(weights, seen):
 def crossq(agent, weights, batch, key, step):
     def sample(observations, key, seen=None):
         features = normalized_trunk(weights, "actor/params", observations, seen)
-        log_std = -10 + 6 * (1 + np.tanh(linear(weights, "actor/params/log_std", features)))
+        log_std = np.clip(linear(weights, "actor/params/log_std", features), -20, 2)
         return squashed(linear(weights, "actor/params/mean", features), np.exp(log_std), key)
 
     def values(inputs, seen=None):
@@ -111,13 +114,14 @@ def crossq(agent, weights, batch, key, step):
             batch,
             lambda: sample(batch.observations, actor_key, {}),
             lambda actions: values(np.hstack([batch.observations, actions])).min(0),
+            for_temp={"b1": 0.9, "target_per_action": -1},
             b1=0.5,
         )
         remember(weights, seen)
     return metrics
 
 
-def bro(agent, weights, batch, key, step):
+def bro(agent, weights, batch, key, step, scalars_b1=0.5, compares_means=False):
     def quantiles(part, observations, actions):
         nets, inputs = [f"critic/{part}/{x}" for x in TWO], np.hstack([observations, actions])
         return np.array([linear(weights, f"{x}/value", trunk(weights, x, inputs)) for x in nets])
@@ -150,6 +154,7 @@ def bro(agent, weights, batch, key, step):
         batch,
         lambda: squashed_gaussian(weights, batch.observations, actor_key),
         lambda actions: quantiles("params", batch.observations, actions).mean((0, 2)),
+        for_temp={"b1": scalars_b1},
         **options,
     )
     mean, std = gaussian_heads(weights, "actor/params", batch.observations)
@@ -162,12 +167,14 @@ def bro(agent, weights, batch, key, step):
 
     def explorer_loss():
         actions, kl = explorer()
-        q1, q2 = quantiles("params", batch.observations, actions).mean(2)
-        upper_bound = (q1 + q2) / 2 + bounded("optimism") * abs(q1 - q2) / 2
+        q1, q2 = quantiles("params", batch.observations, actions)
+        gap = abs(q1.mean(1) - q2.mean(1)) if compares_means else abs(q1 - q2).mean(1)
+        upper_bound = (q1 + q2).mean(1) / 2 + bounded("optimism") * gap / 2
         return np.mean(bounded("kl_weight") * kl - upper_bound)
 
     excess, rate = explorer()[1].mean() / 2 - 0.05, agent.adaptation_lr
     metrics |= adam(weights, "explorer", agent.actor_lr, explorer_loss, **options)
+    options["b1"] = scalars_b1
     metrics |= adam(weights, "optimism", rate, lambda: bounded("optimism") * excess, **options)
     return metrics | adam(
         weights, "kl_weight", rate, lambda: -bounded("kl_weight") * excess, **options
@@ -175,3 +182,4 @@ def bro(agent, weights, batch, key, step):
 
 
 UPDATES = {"sac-redq": redq, "crossq": crossq, "bro": bro}
+UPDATES["bro-means"] = functools.partial(bro, scalars_b1=0.9, compares_means=True)

@@ -7,6 +7,7 @@ import pytest
 from jaxrl import Batch
 from jaxrl.agents import AGENTS, make_agent
 from jaxrl.config import load_config
+from jaxrl.config.changed_defaults import first_defaults
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.testing import check_functions
 from jaxrl.testing.checks import by_task
@@ -77,6 +78,8 @@ VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
     "crr-binary-max": ("crr", {"weighting": "binary", "baseline": "max"}),
     "iql-deterministic": ("iql", {"deterministic_actor": True, "actor_decay_steps": 0}),
 }
+# The rule of older folders. CrossQ's is held by a released folder, in test_continuations.py.
+VARIANTS["bro-means"] = ("bro", VARIANTS["bro"][1] | {"disagreement": "means", "temp_b1": None})
 OTHER_PARTS = {
     *("optimizer", "weight_decay", "actor_network", "critic_network"),
     *("num_critics", "num_target_critics", "value_reduction", "policy_delay"),
@@ -205,7 +208,10 @@ def test_the_default_config_lists_the_agents_own_fields_at_their_defaults(algo):
     config, defaults = load_config(f"{algo}_default", {}), AGENTS[algo]().as_dict()
     assert config.algo == algo
     assert config.hyperparameters == {name: defaults[name] for name in config.hyperparameters}
-    assert defaults.keys() - config.hyperparameters.keys() <= OTHER_PARTS | (
+    # A changed default must stay out, or it would count as chosen, and old folders be refused.
+    changed = first_defaults(AGENTS[algo]).keys()
+    assert not changed & config.chosen
+    assert defaults.keys() - config.hyperparameters.keys() <= OTHER_PARTS | changed | (
         {"tau"} if algo == "crossq" else set()
     )
 
