@@ -1,14 +1,17 @@
 """dm_control's cheetah, walker and finger, with a target speed and a body length.
 
-The tasks are those of Rezaei-Shoshtari et al. (2023, arXiv:2211.15457).
+The tasks are those of Rezaei-Shoshtari et al. (2023, arXiv:2211.15457), with the bodies of their
+contextual-control-suite. `walker-speed` and `finger-speed` change their bodies in other ways than
+the paper's `walker-speed-v1` and `finger-speed-v1`, and remain because results name them.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
 from xml.etree import ElementTree
 
 from jaxrl.envs import control_suite
+from jaxrl.errors import UserError
 from jaxrl.fields import Finite, Positive, checked, such_that
 
 REWARD_AT_REST = 0.1
@@ -42,10 +45,11 @@ class _Domain:
     stretched: tuple[_Stretch, ...]
     # Takes the physics, the suite's own reward function and the target speed.
     reward: Callable[[Any, Callable[[Any], float], float], float]
+    too_short: float = 0.0  # the length at which some part of the body has no size
 
 
 _DOMAINS = {
-    "cheetah": _Domain(
+    "cheetah-speed": _Domain(
         "run",
         0.5,
         (
@@ -57,7 +61,7 @@ _DOMAINS = {
         ),
         lambda physics, own, speed: speed_reward(physics.speed(), speed),
     ),
-    "walker": _Domain(
+    "walker-speed": _Domain(
         "stand",
         0.3,
         (
@@ -70,7 +74,7 @@ _DOMAINS = {
             own(physics) * (5 * speed_reward(physics.horizontal_velocity(), speed) + 1) / 6
         ),
     ),
-    "finger": _Domain(
+    "finger-speed": _Domain(
         "spin",
         0.16,
         (
@@ -83,15 +87,46 @@ _DOMAINS = {
         lambda physics, own, speed: speed_reward(physics.hinge_velocity(), speed),
     ),
 }
-NAMES = tuple(f"{domain}-speed" for domain in _DOMAINS)
+_DOMAINS["walker-speed-v1"] = dataclasses.replace(
+    _DOMAINS["walker-speed"], stretched=(_Stretch("geom", "torso", "size", 1, 1),)
+)
+_DOMAINS["finger-speed-v1"] = dataclasses.replace(
+    _DOMAINS["finger-speed"],
+    stretched=(
+        _Stretch("geom", "distal", "fromto", 5, -1),
+        _Stretch("geom", "fingertip", "fromto", 2, -1),
+        _Stretch("geom", "fingertip", "fromto", 5, -1),
+        _Stretch("body", "spinner", "pos", 0, 1),
+        _Stretch("geom", "cap1", "size", 1, 1),
+        _Stretch("geom", "cap2", "size", 1, 1),
+    ),
+    too_short=0.07,
+)
+NAMES = tuple(_DOMAINS)
+
+
+def caveat(name: str | None, given: Mapping[str, Any] | None) -> str | None:
+    """Returns a note if an environment's name and options give another body than the paper's."""
+    length = (given or {}).get("length")
+    if f"{name}-v1" not in _DOMAINS or length in (None, _DOMAINS[str(name)].length):
+        return None
+    return (
+        f"With a length, {name} has another body than in the HyperZero paper. For the paper's "
+        f"body, use {name}-v1."
+    )
 
 
 def load(name: str, **given: Any) -> Any:
-    """Returns the dm_control environment `<domain>-speed`. `given` may set speed and length."""
-    domain_name = name.removesuffix("-speed")
-    domain, parameters = _DOMAINS[domain_name], checked(Parameters, given, f"option of {name}")
+    """Returns the dm_control environment of one of `NAMES`. `given` may set speed and length."""
+    domain_name = name.partition("-")[0]
+    domain, parameters = _DOMAINS[name], checked(Parameters, given, f"option of {name}")
     env = control_suite.load(f"{domain_name}-{domain.task}")
     if parameters.length is not None:
+        if parameters.length <= domain.too_short:
+            raise UserError(
+                f"The length of {name} is {parameters.length}, but must be above "
+                f"{domain.too_short}, where its spinner has no size left."
+            )
         text, assets = control_suite.model_of(domain_name)
         model = ElementTree.fromstring(text)
         for tag, element_name, attribute, entry, sign in domain.stretched:
