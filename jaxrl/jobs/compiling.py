@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import fcntl
+import functools
 import hashlib
 import threading
 import time
@@ -11,8 +12,10 @@ from pathlib import Path
 from typing import IO, Any
 
 import jax
+from jax._src import compilation_cache
 
 from jaxrl.config.settings import Settings
+from jaxrl.system.console import note
 
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 # Another worker may have been suspended while compiling, so nobody waits for it longer than this.
@@ -28,11 +31,42 @@ def set_up_worker(settings: Settings, work: str) -> None:
     if not (settings.overlap or settings.background_eval):
         # Nothing could run meanwhile, so handing each call to another thread would only cost time.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if (cache := jax.config.values["jax_compilation_cache_dir"]) and "://" not in cache:
+    replace_damaged_cache_entries()
+    if cache := _local_cache():
         _work.set(work)
-        turns = _CompileTurns(Path(cache) / "locks")
+        turns = _CompileTurns(cache / "locks")
         jax.monitoring.register_scalar_listener(turns.begin)
         jax.monitoring.register_event_duration_secs_listener(turns.end)
+
+
+@functools.cache  # once is enough
+def replace_damaged_cache_entries() -> None:
+    """Makes JAX delete an entry of its cache that it cannot read, so that it writes a new one.
+
+    JAX writes entries in place and never replaces one. What a kill or a full disk has cut short
+    would be compiled again at every launch. Deleting one that is still being written does no harm.
+    """
+    read = compilation_cache.get_executable_and_time
+
+    def read_or_delete(cache_key: str, *others: Any, **named: Any) -> Any:
+        try:
+            return read(cache_key, *others, **named)
+        except Exception:
+            if not (cache := _local_cache()):
+                raise
+        entry = cache / f"{cache_key}-cache"
+        try:
+            entry.unlink(missing_ok=True)
+        except OSError:
+            note(f"{entry} is damaged, so every launch compiles its program again. Delete it.")
+        return None, None
+
+    compilation_cache.get_executable_and_time = read_or_delete
+
+
+def _local_cache() -> Path | None:
+    cache = jax.config.values["jax_compilation_cache_dir"]
+    return Path(cache) if cache and "://" not in cache else None
 
 
 def in_background(trace: Callable[[], Any], work: str = "") -> threading.Thread:
