@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from jaxrl.system import machine
@@ -40,3 +42,48 @@ def test_devices_are_looked_for_once_until_others_are_chosen(monkeypatch):
         assert machine.this_machine().platform == "cpu"
         counts.append(len(probes))
     assert counts == [1, 1, 2]
+
+
+@pytest.fixture
+def cgroups(tmp_path, monkeypatch):
+    """Writes a tree of control groups, in which this process has the given line."""
+    monkeypatch.setattr(machine, "CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr(machine, "OWN_CONTROL_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+
+    def write(line, folder, files):
+        (tmp_path / "own").write_text(f"{line}\n")
+        (tmp_path / folder).mkdir(parents=True)
+        for name, content in files.items():
+            (tmp_path / folder / name).write_text(f"{content}\n")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "files", "cores"),
+    [
+        ("3:cpu,cpuacct:/a/b", "cpu/a", {"cpu.cfs_quota_us": 350, "cpu.cfs_period_us": 100}, 3),
+        ("3:cpu:/a", "cpu/a", {"cpu.cfs_quota_us": -1, "cpu.cfs_period_us": 100}, 64),
+        ("0::/a", "a", {"cpu.max": "50 100"}, 1),
+        ("0::/a", "a", {"cpu.max": "max 100"}, 64),
+    ],
+)
+def test_a_quota_of_either_version_limits_the_cores(cgroups, line, folder, files, cores):
+    cgroups(line, folder, files)
+    assert machine.usable_cores() == cores
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "limit", "usage", "prefix"),
+    [
+        ("0::/a/b", "a", "memory.max", "memory.current", ""),
+        ("4:memory:/a", "memory/a", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    ],
+)
+def test_a_cgroups_memory_in_use_is_not_free_but_its_file_cache_is(
+    cgroups, line, folder, limit, usage, prefix
+):
+    stat = f"{prefix}shmem 50\n{prefix}active_file 100\n{prefix}inactive_file 200"
+    cgroups(line, folder, {limit: 1000, usage: 900, "memory.stat": stat})
+    assert machine.free_bytes() == 400

@@ -6,9 +6,10 @@ import functools
 import importlib.metadata
 import importlib.util
 import os
+import resource
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -16,7 +17,27 @@ from jaxrl.errors import UserError
 from jaxrl.system.processes import Child
 
 NVIDIA_DEVICES = Path("/dev")
+CONTROL_GROUPS, OWN_CONTROL_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _CHOOSE_DEVICES = ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES", "XLA_PYTHON_CLIENT_MEM_FRACTION")
+# Each limit with its command, psutil's name for what it counts, and the least that a worker needs.
+_PROCESS_LIMITS = {
+    resource.RLIMIT_AS: ("ulimit -v", "vms", 1500 * 2**20),
+    resource.RLIMIT_DATA: ("ulimit -d", "data", 400 * 2**20),
+}
+# By cgroup controller: the files of the limit and the usage, and the prefix in memory.stat.
+_MEMORY_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
+
+
+class ProcessLimit(NamedTuple):
+    """A limit on the memory that each process may map, whether or not it uses that memory."""
+
+    command: str  # which sets it
+    size: int  # in bytes
+    room: int  # what is left of that in this process
+    worker_room: int  # what is left of it in a worker, once JAX has started
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +49,7 @@ class Machine:
     platform: str = "cpu"
     accelerators: int = 0
     accelerator_bytes: int = 0  # the memory that JAX may use on each; 0 if it is unknown
+    process_limit: ProcessLimit | None = None
 
     @property
     def device_bytes(self) -> int:
@@ -37,7 +59,7 @@ class Machine:
 
 def this_machine() -> Machine:
     """Returns this machine's resources. JAX is started in a child, and only if it has a plugin."""
-    machine = Machine(usable_cores(), free_bytes())
+    machine = Machine(usable_cores(), _free_for_all_processes(), process_limit=process_limit())
     if not _may_have_accelerator():
         return machine
     return dataclasses.replace(machine, **_devices(*map(os.environ.get, _CHOOSE_DEVICES)))
@@ -60,35 +82,64 @@ def usable_cores() -> int:
     """Returns how many cores this process may use, within a scheduler's or a container's limits."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cores or 1]
-    for group in _control_groups():
-        with contextlib.suppress(OSError, ValueError):
-            quota, period = map(int, (group / "cpu.max").read_text().split())
-            limits.append(max(quota // period, 1))
+    quota_files = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
+    for controller, names in quota_files.items():
+        for group in _control_groups(controller):
+            with contextlib.suppress(OSError, ValueError):  # version 2 says "max" for no limit
+                quota, period = map(int, " ".join((group / x).read_text() for x in names).split())
+                if quota > 0:  # and version 1 says -1
+                    limits.append(max(quota // period, 1))
     return min(limits)
 
 
 def free_bytes() -> int:
-    """Returns the host's available memory, or a cgroup's memory limit if that is lower."""
-    limits = [psutil.virtual_memory().available]
-    files = [group / "memory.max" for group in _control_groups()]
-    files += [group / "memory.limit_in_bytes" for group in _control_groups("memory")]
-    for file in files:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(file.read_text()))
-    return int(min(limits))
+    """Returns how much more memory this process can get, within cgroups' and ulimit's limits."""
+    free, limit = _free_for_all_processes(), process_limit()
+    return min(free, limit.room) if limit else free
 
 
-def _control_groups(controller: str = "") -> list[Path]:
+def process_limit() -> ProcessLimit | None:
+    """Returns the tightest of ulimit's limits on memory, or None if none is set."""
+    limits, usage = [], psutil.Process().memory_info()
+    for kind, (command, counted, of_a_worker) in _PROCESS_LIMITS.items():
+        if (size := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            room = max(size - getattr(usage, counted, 0), 0)
+            limits.append(ProcessLimit(command, size, room, max(size - of_a_worker, 0)))
+    return min(limits, key=lambda limit: limit.worker_room, default=None)
+
+
+def _free_for_all_processes() -> int:
+    """Returns the host's available memory, or what is left of a cgroup's limit if that is less."""
+    rooms = [psutil.virtual_memory().available]
+    for controller, (limit_file, usage_file, prefix) in _MEMORY_FILES.items():
+        for group in _control_groups(controller):
+            with contextlib.suppress(OSError, ValueError):
+                limit = int((group / limit_file).read_text())
+                rooms.append(max(limit - _bytes_held(group, usage_file, prefix), 0))
+    return int(min(rooms))
+
+
+def _bytes_held(group: Path, usage_file: str, prefix: str) -> int:
+    """Returns a cgroup's usage without its caches, which the kernel gives back on demand."""
+    with contextlib.suppress(OSError, ValueError):
+        counts = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        caches = ("active_file", "inactive_file", "slab_reclaimable")
+        cached = sum(int(counts.get(prefix + name, 0)) for name in caches)
+        return max(int((group / usage_file).read_text()) - cached, 0)
+    return 0
+
+
+def _control_groups(controller: str) -> list[Path]:
     """Returns the folders of this process's cgroup and of its ancestors.
 
-    Cgroups version 1 has a tree for each `controller`. The default, "", selects version 2.
+    Cgroups version 1 has a tree for each `controller`, or for a few. "" selects version 2.
     """
     with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in OWN_CONTROL_GROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if controllers == controller:
+            if controller in controllers.split(","):
                 own = Path(path.lstrip("/"))
-                return [Path("/sys/fs/cgroup", controller, x) for x in (own, *own.parents)]
+                return [CONTROL_GROUPS / controller / x for x in (own, *own.parents)]
     return []
 
 
