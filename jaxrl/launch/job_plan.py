@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from jaxrl.config import Config
 from jaxrl.config.settings import Settings
@@ -30,7 +30,8 @@ class JobPlan:
     parts: dict[str, Config]
     stacks: int
     width: int  # of the widest stack
-    memory: int  # estimated, in bytes
+    memory: int  # the estimated bytes in which it trains: a GPU's, or else the host's
+    host_memory: int = 0  # the estimated bytes that it takes on the host, at its peak
     experiments: Mapping[str, "Experiment"] = dataclasses.field(default_factory=dict)
     checked_runs: Mapping[RunId, "Run"] = dataclasses.field(default_factory=dict)
 
@@ -74,6 +75,8 @@ class Ended(NamedTuple):
     is_users_mistake: bool = True
     stop_signal: int | None = None  # which made the job save and stop
     simulator_trouble: str | None = None  # what happened, if a simulator took the worker down
+    # "free" if the job was cut short through no fault of its own, and "never" if that was meant.
+    next_try: Literal["counted", "free", "never"] = "counted"
 
     @property
     def reason(self) -> str:

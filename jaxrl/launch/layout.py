@@ -19,6 +19,7 @@ MEDIUM_UPDATE = 100_000_000
 # With this many stacks per core, one more on some cores wastes too little to matter.
 EVEN_ENOUGH = 8
 WORKER_BYTES = 600 * 2**20
+ACCELERATED_WORKER_BYTES = 3 * 2**30  # on the host: an allowance for the driver and its libraries
 # Parameters, target, two moments, gradients, and the copy that is evaluated.
 BYTES_PER_WEIGHT = 4 * 8
 UNLIMITED = 2**60
@@ -33,10 +34,12 @@ class Site(NamedTuple):
     total_bytes: int = UNLIMITED  # what all running jobs may take together
     is_local: bool = False  # whether workers can share the launcher's memory
     is_elastic: bool = False  # whether the planner may choose how many processes share the cores
+    devices: int = 1  # how many GPUs the lanes go round; each has `most_bytes`
+    host_bytes: int = UNLIMITED  # the host's free memory, which simulators take even beside a GPU
 
     @property
     def lane_bytes(self) -> int:
-        return self.machine.device_bytes or UNLIMITED
+        return min(self.machine.device_bytes or UNLIMITED, self.most_bytes)
 
     @property
     def process_bytes(self) -> int:
@@ -51,12 +54,20 @@ class Footprint(NamedTuple):
     buffer_bytes: int  # of one run
     run_bytes: int  # of one run's buffer, networks and batches together
     dataset_bytes: int
+    simulator_bytes: int = 0  # of one run's environments, if `run_bytes` includes them
+    host_simulator_bytes: int = 0  # of one run's environments, if they are beside an accelerator
 
     @classmethod
     def of(cls, settings: Settings, weights: int, row_bytes: int, dataset: int) -> "Footprint":
         buffer = settings.buffer_capacity * row_bytes
         batches = max(settings.batch_size, settings.diagnostics_samples) * row_bytes
         return cls(weights, buffer, buffer + BYTES_PER_WEIGHT * weights + batches, dataset)
+
+    def with_simulators(self, size: int, is_beside_accelerator: bool) -> "Footprint":
+        """Returns the footprint with `size` bytes of environments for each run."""
+        if is_beside_accelerator:
+            return self._replace(host_simulator_bytes=size)
+        return self._replace(run_bytes=self.run_bytes + size, simulator_bytes=size)
 
     def stack_bytes(self, width: int) -> int:
         """Returns the bytes of one stack and its dataset."""
@@ -67,6 +78,7 @@ class PlannedStack(NamedTuple):
     runs: Sequence[Any]
     width: int
     memory: int
+    host_simulator_bytes: int = 0
 
 
 def divided(machine: Machine, lanes: int) -> Site:
@@ -79,7 +91,10 @@ def divided(machine: Machine, lanes: int) -> Site:
         accelerators=min(machine.accelerators, 1),
         accelerator_bytes=machine.accelerator_bytes // lanes_per_accelerator,
     )
-    return Site(share, lanes, machine.device_bytes or UNLIMITED)
+    most_bytes = machine.device_bytes or UNLIMITED
+    if machine.process_limit and not machine.accelerators:
+        most_bytes = min(most_bytes, machine.process_limit.worker_room)
+    return Site(share, lanes, most_bytes, host_bytes=machine.free_bytes or UNLIMITED)
 
 
 def local_site(machine: Machine, workers: int | None, threads: int) -> Site:
@@ -89,8 +104,10 @@ def local_site(machine: Machine, workers: int | None, threads: int) -> Site:
     else:  # one process takes all chips of a TPU
         default = 1 if machine.accelerators else max(machine.cores // threads, 1)
     site = divided(machine, workers or default)
+    devices = min(workers or default, machine.accelerators or 1)
     return site._replace(
-        total_bytes=site.most_bytes * min(workers or default, machine.accelerators or 1),
+        total_bytes=(machine.device_bytes or UNLIMITED) * devices,
+        devices=devices,
         is_local=True,
         is_elastic=not (workers or machine.accelerators),
     )
@@ -136,21 +153,31 @@ def with_choices_made(settings: Settings, site: Site, width: int) -> Settings:
 
 def require_room(label: str, width: int, site: Site, size: Footprint) -> None:
     """Raises `UserError` if one stack does not fit even when it has a device to itself."""
-    needed = size.stack_bytes(width)
-    if needed <= site.most_bytes:
+    needed, free = size.stack_bytes(width), site.most_bytes
+    buffers, simulators = width * size.buffer_bytes, width * size.simulator_bytes
+    learning = needed - buffers - simulators - size.dataset_bytes
+    shares = {
+        "hidden_dims, --batch_size or --diagnostics_samples": learning,
+        "--replay_buffer_size": buffers,
+        "--n_trajectories": size.dataset_bytes,
+        "--num_envs": simulators,
+    }
+    if needed <= free:
+        needed, free = width * size.host_simulator_bytes, site.host_bytes
+        shares = {"--num_envs": needed}
+    if needed <= free:
         return
-    buffers = width * size.buffer_bytes
-    learning = needed - buffers - size.dataset_bytes
-    if size.dataset_bytes > max(buffers, learning):
-        largest = "--n_trajectories"
-    elif buffers > learning:
-        largest = "--replay_buffer_size"
-    else:
-        largest = "hidden_dims, --batch_size or --diagnostics_samples"
+    remedy = (
+        f"Lower {max(shares, key=shares.__getitem__)}{', or --vmap_width' if width > 1 else ''}."
+    )
+    if (limit := site.machine.process_limit) and free == limit.worker_room:
+        cause = f"{limit.command} allows a process {limit.size / 2**30:,.1f} GiB"
+        if not free:
+            raise UserError(f"{cause}, which is too little for JAX itself. Raise that limit.")
+        remedy = f"{cause}, and JAX takes a part. {remedy[:-1]}, or raise that limit."
     raise UserError(
         f"A stack of {label or plural(width, 'run')} needs {needed:,} bytes "
-        f"({needed / 2**30:,.1f} GiB), but only {site.most_bytes / 2**30:,.1f} GiB are free. "
-        f"Lower {largest}{', or --vmap_width' if width > 1 else ''}."
+        f"({needed / 2**30:,.1f} GiB), but only {free / 2**30:,.1f} GiB are free. {remedy}"
     )
 
 
@@ -177,7 +204,7 @@ def deal(
     is_elastic = site.is_elastic and families == 1
     if is_elastic:  # at most half of the memory goes to the processes themselves
         lanes = min(lanes, max(site.total_bytes // (2 * WORKER_BYTES), 1))
-        room = site.total_bytes // lanes
+        room = min(site.total_bytes // lanes, site.most_bytes)
     # Enough jobs to keep all lanes busy to the end, and no more, since each has to start up.
     even = 1 if families >= EVEN_ENOUGH * lanes else lanes // math.gcd(lanes, families)
     for count in [*range(even, stacks, even), stacks]:
@@ -190,6 +217,26 @@ def deal(
         # leftover stack, the kernel shares the cores out, and all jobs end together.
         shares += [[share.pop()] for share in shares if len(share) > each]
     return shares
+
+
+def peak_bytes(
+    stacks: Sequence[PlannedStack], site: Site, dataset_bytes: int, loading_bytes: int
+) -> tuple[int, int]:
+    """Returns the most that a job takes of the memory in which it trains, and of the host's.
+
+    Args:
+        stacks: The job's stacks.
+        site: Where the job runs.
+        dataset_bytes: The transitions that the job holds for itself.
+        loading_bytes: What reading its dataset takes, before there is any stack.
+    """
+    training = dataset_bytes + memory_of(stacks)
+    if not site.machine.accelerators:
+        peak = WORKER_BYTES + max(training, loading_bytes)
+        return peak, peak
+    # What is on an accelerator passes through the host, when it is loaded or saved.
+    on_host = training + sum(stack.host_simulator_bytes for stack in stacks)
+    return training, ACCELERATED_WORKER_BYTES + max(on_host, loading_bytes)
 
 
 def memory_of(stacks: Sequence[PlannedStack]) -> int:

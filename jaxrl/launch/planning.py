@@ -3,16 +3,17 @@
 import collections
 import dataclasses
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.config.settings import Settings
+from jaxrl.datasets.table import COPIES_WHILE_LOADING
 from jaxrl.launch import caveats, layout
 from jaxrl.launch.experiment import KEPT_BY_THE_FOLDER, Experiment
 from jaxrl.launch.job_plan import JobPlan, RunId
 from jaxrl.launch.layout import Footprint, PlannedStack, Site
+from jaxrl.launch.memory import simulator_bytes
 from jaxrl.launch.sharing import grouped, job_key, stack_key
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.provenance import provenance
@@ -35,8 +36,22 @@ class Target:
     def settings(self) -> Settings:
         return self.experiment.settings
 
+    def size(self, site: Site) -> Footprint:
+        """Returns what the target's runs take of the site's memory."""
+        is_beside = self.experiment.env_is_on_host and site.machine.accelerators > 0
+        return self._size_without_simulators.with_simulators(self._simulator_bytes, is_beside)
+
     @functools.cached_property
-    def size(self) -> Footprint:
+    def _simulator_bytes(self) -> int:
+        settings, make_env = self.settings, self.experiment.make_env
+        # Measuring takes a moment, and the allowance for a worker covers one for each run.
+        if make_env is None or settings.mode != "online" or settings.num_envs == 1:
+            return 0
+        evaluated = settings.eval_episodes if settings.eval_interval else 0
+        return (settings.num_envs + evaluated) * simulator_bytes(make_env)
+
+    @functools.cached_property
+    def _size_without_simulators(self) -> Footprint:
         agent, spec = self.experiment.agent, self.experiment.spec
         weights, dataset_bytes = count_weights(agent, spec), self.experiment.dataset_bytes
         return Footprint.of(self.settings, weights, spec.transition_bytes, dataset_bytes)
@@ -82,13 +97,13 @@ def settle(targets: Sequence[Target], site: Site) -> None:
             unset = {x: getattr(chosen, x) for x in names if getattr(target.settings, x) is None}
             target.experiment = target.experiment.with_settings(**unset)
             if not target.stored:  # `beginning` makes a batch, which must fit
-                layout.require_room(target.label, width, site, first.size)
+                layout.require_room(target.label, width, site, first.size(site))
                 target.experiment = target.experiment.beginning()
 
 
 def width_for(target: Target, runs: int, lanes: int | None, site: Site) -> int:
     """Returns the width that a new folder gets, if `runs` like the target's share `lanes`."""
-    settings, size = target.settings, target.size
+    settings, size = target.settings, target.size(site)
     if lanes and not target.label:
         # Bits depend on the width. So while `jaxrl train` can hold all its buffers at once, its
         # width does not follow the free memory.
@@ -121,8 +136,8 @@ def make_plan(targets: Sequence[Target], site: Site) -> LaunchPlan:
     at_once = len(jobs) if has_no_limit else site.lanes or 1
     if jobs and site.is_local and site.machine.accelerators:
         # Lanes go round the GPUs, and the jobs on each GPU must fit in its own memory.
-        gpus = math.ceil(site.total_bytes / site.most_bytes)
-        at_once = min(at_once, gpus * max(site.most_bytes // max(job.memory for job in jobs), 1))
+        on_each = max(site.most_bytes // max(job.memory for job in jobs), 1)
+        at_once = min(at_once, site.devices * on_each)
     return LaunchPlan(configs, jobs, at_once, site.total_bytes)
 
 
@@ -135,23 +150,29 @@ def _jobs(family: Sequence[Target], site: Site, families: int) -> list[JobPlan]:
     """Returns the jobs of targets that may share a process."""
     alike = grouped(family, lambda target: (stack_key(target.experiment), target.experiment.regime))
     kinds = [_stacks(targets, site) for targets in alike]
-    own_dataset = 0 if _sharing(family, site) else family[0].size.dataset_bytes
-    fixed_bytes = site.process_bytes + own_dataset
-    shares = layout.deal(kinds, site, families, fixed_bytes)
-    return [_job(stacks, site, fixed_bytes) for stacks in shares]
+    first = family[0]
+    own_dataset = 0 if _sharing(family, site) else first.experiment.dataset_bytes
+    data = None if first.is_shared_with_workers(site) else first.experiment.data
+    loading = COPIES_WHILE_LOADING * own_dataset if data else 0
+    return [
+        _job(stacks, site, *layout.peak_bytes(stacks, site, own_dataset, loading))
+        for stacks in layout.deal(kinds, site, families, site.process_bytes + own_dataset)
+    ]
 
 
 def _stacks(targets: Sequence[Target], site: Site) -> list[PlannedStack]:
     """Fills stacks with the runs of targets that may share one."""
     first = targets[0]
-    width = first.settings.vmap_width or 1
-    layout.require_room(first.label, width, site, first.size)
+    width, size = first.settings.vmap_width or 1, first.size(site)
+    layout.require_room(first.label, width, site, size)
     runs = [(target, seed) for target in targets for seed in target.pending]
-    memory = width * first.size.run_bytes
-    return [PlannedStack(stack, width, memory) for stack in layout.stacked(runs, first.settings)]
+    return [
+        PlannedStack(stack, width, width * size.run_bytes, len(stack) * size.host_simulator_bytes)
+        for stack in layout.stacked(runs, first.settings)
+    ]
 
 
-def _job(stacks: Sequence[PlannedStack], site: Site, fixed_bytes: int) -> JobPlan:
+def _job(stacks: Sequence[PlannedStack], site: Site, memory: int, host_memory: int) -> JobPlan:
     seeds_of = collections.defaultdict(list)
     for stack in stacks:
         for target, seed in stack.runs:
@@ -165,8 +186,8 @@ def _job(stacks: Sequence[PlannedStack], site: Site, fixed_bytes: int) -> JobPla
         if target.is_shared_with_workers(site):
             experiments[label] = experiment
             checked_runs |= {(label, x): run for x in seeds if (run := target.pending[x])}
-    width, memory = max(stack.width for stack in stacks), fixed_bytes + layout.memory_of(stacks)
-    return JobPlan(parts, len(stacks), width, memory, experiments, checked_runs)
+    width = max(stack.width for stack in stacks)
+    return JobPlan(parts, len(stacks), width, memory, host_memory, experiments, checked_runs)
 
 
 def _note_caveats(targets: Sequence[Target], configs: Mapping[Path, dict[str, Any]]) -> None:

@@ -15,6 +15,7 @@ from jaxrl.envs.beacon import Beacon, hang_reason
 from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.errors import UserError
 from jaxrl.launch.job_plan import Ended, JobPlan
+from jaxrl.launch.memory import explaining_lack_of_memory, limit_remark
 from jaxrl.launch.monitor import print_event
 from jaxrl.launch.signals import collected_signals
 from jaxrl.system.processes import STOP_SIGNALS, Child
@@ -87,12 +88,12 @@ class Worker(Child):
                 f"The worker training {self.job.name} {how}. Memory may have run out; the same "
                 "command goes on from the last checkpoint."
             )
-        return Ended(error, simulator_trouble=trouble)
+        return Ended(error + limit_remark(), simulator_trouble=trouble)
 
 
 def _work(beacon: Beacon, remote_directory: str | None, connection: Connection) -> None:
     """The worker's main function: trains the job that it is sent, and says how that ended."""
-    # JAX compiles anew when it finds an entry that another worker is still writing.
+    # JAX compiles anew where its cache fails, as on a full disk.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     with collected_signals(impatient=False) as signals:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
@@ -104,7 +105,8 @@ def _work(beacon: Beacon, remote_directory: str | None, connection: Connection) 
             from jaxrl.launch.assembly import train_job
 
             report = print_event if remote_directory else connection.send
-            train_job(job, report, lambda: bool(signals), beacon)
+            with explaining_lack_of_memory():
+                train_job(job, report, lambda: bool(signals), beacon)
             ended = Ended()
         except UserError as error:
             ended = Ended(str(error))
