@@ -1,4 +1,4 @@
-"""What starts jobs on the launcher's own machine. `clusters` has the executors for other ones."""
+"""What starts jobs on the launcher's own machine. `clusters` and `slurm` reach other ones."""
 
 import contextlib
 import dataclasses
@@ -7,19 +7,24 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from typing import Protocol
 
+from jaxrl import _moved
 from jaxrl.callbacks.events import Reporter
 from jaxrl.callbacks.makers import callback_makers
 from jaxrl.config import Config
 from jaxrl.errors import UserError
+from jaxrl.jobs.compiling import replace_damaged_cache_entries
 from jaxrl.launch.assembly import train_job
 from jaxrl.launch.job_plan import Ended, JobPlan
 from jaxrl.launch.layout import Site, local_site
+from jaxrl.launch.memory import explaining_lack_of_memory
 from jaxrl.launch.runtime import adopt_this_process, sparing_the_gpu, worker_environment
 from jaxrl.launch.workers import POLL_SECONDS, Worker
 from jaxrl.system.console import note
 from jaxrl.system.machine import Machine, this_machine, unused_gpu
 from jaxrl.system.processes import can_fork
 from jaxrl.training.run import Run
+
+__getattr__ = _moved.moved_names(__name__)
 
 
 class Executor(Protocol):
@@ -87,8 +92,10 @@ class Inline:
 
     def wait(self, report: Reporter, should_stop: Callable[[], bool]) -> dict[JobPlan, Ended]:
         job = self._jobs.pop()
+        replace_damaged_cache_entries()
         try:
-            train_job(job, report, should_stop)
+            with explaining_lack_of_memory():
+                train_job(job, report, should_stop)
         except UserError as error:
             return {job: Ended(str(error))}
         return {job: Ended()}

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from jaxrl.callbacks.events import Reporter
 from jaxrl.errors import UserError, plural
@@ -12,6 +12,9 @@ from jaxrl.launch.monitor import Monitor
 from jaxrl.launch.planning import LaunchPlan
 from jaxrl.launch.signals import stopping_note
 from jaxrl.system.console import note
+
+# A job that is cut short this often in a row, with no new checkpoint, counts as failed after all.
+MOST_FRUITLESS_STARTS = 20
 
 
 def run_plan(
@@ -29,7 +32,7 @@ def run_plan(
         executor: Runs the jobs. It is closed at the end.
         signals: Once this has an entry, no more jobs start, and the running ones save and stop.
         give_up: Is told of each job that ended badly and is not started again.
-        retries: How often a job that failed is started again.
+        retries: How often a job that failed is started again. A preemption is no failure.
         observer: Hears every event.
     """
     if not plan.jobs:
@@ -56,7 +59,10 @@ def run_plan(
                     )
                     isolated = job.restarted(env_workers=1, retry_failed=False)
                     queue.waiting.appendleft((isolated, failures))
-                elif failures < retries and not signals:
+                elif ended.next_try == "free" and not signals and queue.may_start_for_free(job):
+                    note(f"The job of {job.name} was cut short. {ended.reason} Starting it again.")
+                    queue.waiting.appendleft((job.restarted(), failures))
+                elif failures < retries and ended.next_try != "never" and not signals:
                     note(f"The job of {job.name} failed. {ended.reason} Trying again.")
                     queue.waiting.append((job.restarted(), failures + 1))
                 else:
@@ -70,6 +76,16 @@ class _Queue:
         self.waiting = collections.deque((job, 0) for job in plan.jobs)
         self.running: dict[JobPlan, int] = {}
         self._executor, self._at_once, self._memory = executor, plan.at_once, plan.memory
+        self._starts: collections.Counter[Hashable] = collections.Counter()
+
+    def may_start_for_free(self, job: JobPlan) -> bool:
+        """Counts a start of the job from its present checkpoints. Returns whether it is allowed."""
+        saved = frozenset(
+            (run, max(files.checkpoints.paths().values(), default=0))
+            for run, files in job.run_files().items()
+        )
+        self._starts[saved] += 1
+        return self._starts[saved] <= MOST_FRUITLESS_STARTS
 
     def has_room(self) -> bool:
         """Whether a job is waiting and may start. One job may always run."""

@@ -9,11 +9,12 @@ from typing import Any
 from jaxrl.callbacks.events import Reporter
 from jaxrl.config import ConfigSource
 from jaxrl.errors import UserError, plural
-from jaxrl.launch.clusters import LAUNCH_FILE, Dask, Slurm
+from jaxrl.launch.clusters import LAUNCH_FILE, Dask
 from jaxrl.launch.executors import Executor, config_for, local_executor, planning_for
 from jaxrl.launch.job_plan import Ended, JobPlan
 from jaxrl.launch.scheduler import run_plan
 from jaxrl.launch.signals import Interrupted, collected_signals
+from jaxrl.launch.slurm import Slurm
 from jaxrl.storage import locks, study_record
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.studies.planning import StudyPlan, make_plan
@@ -71,9 +72,9 @@ def launch_study(study: Study, observer: Reporter | None = None) -> list[RunStat
         note(_totals(plan))
         with collected_signals(impatient=True) as signals:
             _run(plan, study, executor, signals, observer)
-    if signals:
-        raise Interrupted(signals[0], read_status(folder))
-    return read_status(folder)
+        if signals:
+            raise Interrupted(signals[0], read_status(folder))
+        return _final_status(plan, folder)
 
 
 def plan_text(plan: StudyPlan) -> str:
@@ -130,6 +131,25 @@ def _run(
     at_once = min(plan.launch.at_once, study.settings.jobs or plan.launch.at_once)
     limited = plan.launch._replace(at_once=at_once)
     run_plan(limited, executor, signals, give_up, study.settings.retries, observer)
+
+
+def _final_status(plan: StudyPlan, folder: Path) -> list[RunStatus]:
+    """Returns each run's status. One that its job left unfinished without a word has failed."""
+    runs = read_status(folder)
+    goals = {
+        (files.save_dir, seed): job.parts[label].settings.max_steps
+        for job in plan.launch.jobs
+        for (label, seed), files in job.run_files().items()
+    }
+    points = {point.path: point for point in plan.record.points}
+    waiting = (run for run in runs if run.state == "waiting")
+    left = [x for x in waiting if x.step < goals.get((folder / x.point.path, x.seed), 0)]
+    if not left:
+        return runs
+    for run in left:
+        points[run.point.path].errors[run.seed] = "Its job ended early. The same command resumes."
+    plan.record.write(folder)
+    return read_status(folder)
 
 
 def _move_aside(folder: Path, only: Container[Path] | None) -> None:

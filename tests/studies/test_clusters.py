@@ -1,34 +1,23 @@
-"""Studies on Dask and under submitit, on this machine alone."""
+"""What all clusters share, and studies on Dask, on this machine alone."""
 
 import contextlib
 import importlib.util
 import json
 import os
-import signal
 import subprocess
 import sys
 
 import psutil
 import pytest
 
-from jaxrl import grid
-from jaxrl.launch import clusters
-from jaxrl.launch.job_plan import JobPlan
-from tests.studies.test_running import (
-    LONG,
-    TAUS,
-    one_lane,
-    planned_here,
-    point,
-    start_study,
-    wait_for_a_checkpoint,
-)
-from tests.support import (
-    ROOT,
-    finish,
-    saved_step,
-    wait_until,
-)
+import jaxrl
+from jaxrl import cli
+from jaxrl.launch import clusters, slurm
+from jaxrl.launch.executors import Inline
+from jaxrl.launch.job_plan import Ended, JobPlan
+from jaxrl.launch.scheduler import MOST_FRUITLESS_STARTS
+from tests.studies.test_running import LONG, TAUS, point, start_study, wait_for_a_checkpoint
+from tests.support import ROOT, TINY, arguments, finish, saved_step, wait_until
 
 
 def test_a_node_without_the_shared_folder_says_so(tmp_path):
@@ -93,22 +82,45 @@ def test_a_dask_worker_that_is_killed_halfway(folder, tmp_path, monkeypatch, ass
     assert_undisturbed(folder)
 
 
-def test_submitits_warning_saves_and_requeues(folder, tmp_path, assert_undisturbed):
-    """With submitit's local executor, which starts a job again as Slurm would."""
-    submitit = pytest.importorskip("submitit")
-    (plan,) = planned_here(folder, one_lane()._replace(is_local=False), tau=grid(*TAUS), **LONG)
-    (folder / clusters.LAUNCH_FILE).write_text("launch")
-    executor = submitit.LocalExecutor(tmp_path / "logs")
-    executor.update_parameters(timeout_min=60)
-    supervisor = clusters.Supervisor(plan, clusters.Launch(folder, "launch", str(ROOT)))
-    job = executor.submit(clusters._Requeued(supervisor))
-    try:
-        wait_for_a_checkpoint(folder)
-        (task,) = psutil.Process(int(job.job_id)).children()
-        task.send_signal(signal.SIGUSR2)
-        wait_until(job.paths.result_pickle.exists)
-    finally:
-        job.cancel()
-    assert job.result().error is None
-    assert "this job is preempted" in job.stdout() + job.stderr()
-    assert_undisturbed(folder)
+@pytest.mark.parametrize("content", [None, "an earlier launch"])
+def test_a_job_that_does_not_see_its_launch_asks_to_be_started_again(tmp_path, content):
+    (tmp_path / "study.json").touch()
+    if content:
+        (tmp_path / clusters.LAUNCH_FILE).write_text(content)
+    launch = clusters.Launch(tmp_path, "launch", os.getcwd())
+    ended = clusters.Supervisor(JobPlan({}, 0, 0, 0), launch)()
+    assert (ended.next_try, "did not find this launch's id" in ended.error) == ("free", True)
+
+
+def end_jobs_as(monkeypatch, *endings):
+    """Makes the jobs of `--workers 0` end like this, untrained. Returns the endings not used."""
+    left = list(endings)
+    monkeypatch.setattr(Inline, "wait", lambda self, *_: {self._jobs.pop(): left.pop(0)})
+    return left
+
+
+@pytest.mark.parametrize(
+    "endings",
+    [
+        [Ended("Preempted.", next_try="free")] * 5 + [Ended("Broken.")] * 2,
+        [Ended("Unseen.", next_try="free")] * (MOST_FRUITLESS_STARTS + 2),
+        [Ended("Cancelled.", next_try="never")],
+    ],
+    ids=["free", "free but fruitless", "never"],
+)
+def test_only_a_jobs_own_failures_use_up_its_retry(folder, monkeypatch, endings):
+    left = end_jobs_as(monkeypatch, *endings)
+    runs = jaxrl.run_study(TINY, save_dir=folder, retries=1)
+    assert (left, {run.reason for run in runs}) == ([], {endings[-1].error})
+
+
+def test_a_study_whose_job_left_runs_waiting_does_not_report_success(folder, monkeypatch, capsys):
+    end_jobs_as(monkeypatch, Ended())
+    assert cli.main(["study", "--config=sac_default", *arguments(folder)]) == 1
+    assert "seeds 0, 1: Its job ended early" in capsys.readouterr().out
+
+
+def test_the_executors_import_from_where_they_were():
+    from jaxrl.studies.executors import Dask, Slurm
+
+    assert (Dask, Slurm, clusters.Slurm) == (clusters.Dask, slurm.Slurm, slurm.Slurm)
