@@ -116,7 +116,10 @@ def closing_table(results: Results, max_steps: int) -> str:
             columns["best"] = [_rounded(max(x)) if x else "-" for x in series]
     widths = [max(map(len, [title, *cells])) for title, cells in columns.items()]
     widths.append(0)  # the status is not padded
-    columns["status"] = [_status(run, max_steps) for run in runs]
+    columns["status"] = [
+        _status(run, max_steps) + ("; its log has lost rows" if run.lost_steps else "")
+        for run in runs
+    ]
     table = [tuple(columns), *zip(*columns.values(), strict=True)]
     lines = ["  ".join(map(str.rjust, line, widths)) for line in table]
 

@@ -22,7 +22,8 @@ class RunStatus(NamedTuple):
         seed: The run's seed.
         state: "done", "running", "waiting" or "failed".
         step: The step that the run has reached.
-        reason: Why the run failed, or which callback finished it early. Otherwise empty.
+        reason: Why the run failed, which callback finished it early, or what a finished run's logs
+            have lost. Otherwise empty.
     """
 
     point: PointRecord
@@ -45,10 +46,13 @@ def _status(folder: Path, point: PointRecord, seed: int) -> RunStatus:
     if failure := files.failure():
         return RunStatus(point, seed, "failed", failure.step, failure.reason.splitlines()[0])
     if files.has_reached(point.max_steps):
-        stop = files.stop()
+        stop, damage = files.stop(), files.log_damage()
         if stop and stop.step < point.max_steps:
-            return RunStatus(point, seed, "done", stop.step, f"finished early, by {stop.callback}")
-        return RunStatus(point, seed, "done", point.max_steps)
+            early = f"finished early, by {stop.callback}"
+            return RunStatus(
+                point, seed, "done", stop.step, f"{early}; {damage}" if damage else early
+            )
+        return RunStatus(point, seed, "done", point.max_steps, damage)
     if files.is_locked():
         return RunStatus(point, seed, "running", files.latest_step())
     saved = max(files.checkpoints.paths().values(), default=0)
