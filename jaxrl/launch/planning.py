@@ -153,7 +153,7 @@ def _jobs(family: Sequence[Target], site: Site, families: int) -> list[JobPlan]:
     first = family[0]
     own_dataset = 0 if _sharing(family, site) else first.experiment.dataset_bytes
     data = None if first.is_shared_with_workers(site) else first.experiment.data
-    loading = COPIES_WHILE_LOADING * own_dataset if data else 0
+    loading = max(data.loading_bytes, COPIES_WHILE_LOADING * own_dataset) if data else 0
     return [
         _job(stacks, site, *layout.peak_bytes(stacks, site, own_dataset, loading))
         for stacks in layout.deal(kinds, site, families, site.process_bytes + own_dataset)
