@@ -18,7 +18,6 @@ class Beacon:
             shared_memory_file("jaxrl-beacon", _BYTES) if descriptor is None else descriptor
         )
         self._numbers = memoryview(mmap.mmap(self.descriptor, _BYTES)).cast("q")
-        self._calls_seen, self._seconds_stalled = 0, 0.0
         if descriptor is None:
             weakref.finalize(self, os.close, self.descriptor)
             self.announce(IDLE)
@@ -40,21 +39,3 @@ class Beacon:
         """Returns the group and the environment whose call has not ended, if there is one."""
         group, env, _ = self._numbers
         return None if env == IDLE else (group, env)
-
-    def has_hung(self, waited: float, timeout: float) -> bool:
-        """Returns whether a single call has taken `timeout` seconds.
-
-        Waits are added up instead of reading the clock, so a suspended job does not count as hung.
-
-        Args:
-            waited: The seconds since this method was last called.
-            timeout: The limit in seconds, or 0 for none.
-        """
-        is_stalled = self._numbers[2] == self._calls_seen and self.running()
-        self._calls_seen = self._numbers[2]
-        self._seconds_stalled = self._seconds_stalled + waited if is_stalled else 0
-        return 0 < timeout <= self._seconds_stalled
-
-
-def hang_reason(timeout: float) -> str:
-    return f"hung: it gave no answer for {timeout:g} seconds (--env_timeout)"

@@ -36,6 +36,7 @@ class Monitor:
                 self._steps[label, seed] = max(files.checkpoints.paths().values(), default=0)
                 self._max_steps[label, seed] = job.parts[label].settings.max_steps
         self._latest: dict[str, dict[RunId, float]] = {name: {} for name in _HEADLINES}
+        self._notes: set[str] = set()  # each is printed once, although several runs may send it
         self._steps_made = 0
         self._history: deque[tuple[float, int]] = deque()  # of the clock and `_steps_made`
         self._bar = progress_bar(
@@ -48,8 +49,11 @@ class Monitor:
     def __call__(self, event: Event) -> None:
         if self._observer:
             self._observer(event)
-        print_event(event)
+        if not (isinstance(event, Note) and event.text in self._notes):
+            print_event(event)
         match event:
+            case Note(text=text):
+                self._notes.add(text)
             case Progress(seeds=seeds, labels=labels, step=step):
                 for run in self._steps.keys() & zip(labels, seeds, strict=True):
                     gain = max(step - self._steps[run], 0)  # a restarted job repeats some steps

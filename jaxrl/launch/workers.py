@@ -11,8 +11,9 @@ from collections.abc import Mapping
 from multiprocessing.connection import Connection
 
 from jaxrl.callbacks.events import Reporter
-from jaxrl.envs.beacon import Beacon, hang_reason
+from jaxrl.envs.beacon import Beacon
 from jaxrl.envs.mujoco_setup import prepare_mujoco
+from jaxrl.envs.watchdog import PARENTS_MARGIN, Watch
 from jaxrl.errors import UserError
 from jaxrl.launch.job_plan import Ended, JobPlan
 from jaxrl.launch.memory import explaining_lack_of_memory, limit_remark
@@ -43,7 +44,10 @@ class Worker(Child):
                 prints its events, and sends nothing but its `Ended`.
         """
         self.job, self.has_job = job, False
-        self._beacon, self._has_hung, self._last_look = Beacon(), False, time.monotonic()
+        self._beacon, self._last_look = Beacon(), time.monotonic()
+        timeout = job.settings.env_timeout
+        self._watch = Watch(self._beacon, timeout, lambda: self.is_stopping, PARENTS_MARGIN)
+        self._hang: str | None = None
         files = [self._beacon.descriptor]
         for experiment in job.experiments.values():
             files += experiment.data.descriptors if experiment.data else ()
@@ -61,8 +65,8 @@ class Worker(Child):
             self.send(self.job)
         before, self._last_look = self._last_look, time.monotonic()
         waited = min(self._last_look - before, 2 * POLL_SECONDS)
-        if self._beacon.has_hung(waited, self.job.settings.env_timeout):
-            self._has_hung = True
+        if hang := self._watch.verdict(waited):
+            self._hang = hang
             self.kill()
         try:
             if not self.connection.poll():
@@ -78,9 +82,11 @@ class Worker(Child):
 
     def _lost(self) -> Ended:
         how, trouble = self.close(), None
-        if self._has_hung:
-            trouble = f"A simulator {hang_reason(self.job.settings.env_timeout)}"
-        elif self._beacon.running():
+        if self._hang:
+            trouble = f"A simulator {self._hang}"
+            error = f"{trouble}. The same command resumes {self.job.name} from the last checkpoint."
+            return Ended(error, simulator_trouble=trouble)
+        if self._beacon.running():
             trouble = f"A worker {how} while a simulator was running"
         error = f"Its process {how}."  # a study says whose
         if "" in self.job.parts:
