@@ -25,6 +25,14 @@ class Change(NamedTuple):
 
 
 CHANGES = (
+    Change("ReDo", "step_count", "reset", 2, "That lowers the learning rate, unlike the authors'."),
+    Change("ContinualBackprop", "step_count", "keep", 2, "New units then take too large steps."),
+    Change("CrossQ", "target_entropy_per_dimension", -0.5, 2, "The authors' is -1."),
+    Change("CrossQ", "log_std_bounds", "squash", 2, "The authors clip the log deviation."),
+    Change("CrossQ", "temp_b1", None, 2, "The authors' is 0.9."),
+    Change("BRO", "disagreement", "means", 2, "The authors' explorer is more optimistic."),
+    Change("BRO", "temp_b1", None, 2, "The authors' is 0.5."),
+    Change("HyperZero", "embedding_init", "uniform_kernels", 2, "The authors' start differs."),
     # The dataset's reader gives the notes for these two, where a file is affected.
     Change("Settings", "layout", "plain", 2, ""),
     Change("Settings", "dataset_env", False, 2, ""),
