@@ -1,6 +1,7 @@
 """Reads a config file and merges it with the caller's overrides."""
 
 import ast
+import difflib
 import os
 import re
 from collections.abc import Mapping
@@ -117,8 +118,23 @@ def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[st
         values["callbacks"] = _callbacks_by_name(values["callbacks"])
     values = {key: _with_code_by_name(key, value) for key, value in values.items()}
     for key in sorted(key for key in overrides if "." in key):
+        _refuse_mistyped_switch(values, key, overrides[key])
         values = _with_nested(values, key.split("."), _literal(overrides[key]))
     return {key: _with_code_by_name(key, value) for key, value in values.items()}
+
+
+def _refuse_mistyped_switch(values: Mapping[str, Any], key: str, value: Any) -> None:
+    """Refuses `interventions.rest=None`, which would leave the entry `reset` switched on.
+
+    A name that is like none of the entries passes, so that one command can serve several configs.
+    """
+    group, _, name = key.partition(".")
+    if group not in ("interventions", "callbacks") or "." in name or _literal(value) is not None:
+        return
+    entries = _literal(values.get(group))
+    names = list(map(str, entries)) if isinstance(entries, Mapping) else []
+    if name not in names and difflib.get_close_matches(name.lower(), map(str.lower, names)):
+        raise unknown_name(f"entry of {group}", name, names)
 
 
 def _callbacks_by_name(given: Any) -> Any:
