@@ -25,7 +25,7 @@ class Change(NamedTuple):
 
 
 CHANGES = (
-    Change("ReDo", "step_count", "reset", 2, "That lowers the learning rate, unlike the authors'."),
+    Change("ReDo", "step_count", "reset", 2, "Restarting the count lowers the learning rate."),
     Change("ContinualBackprop", "step_count", "keep", 2, "New units then take too large steps."),
     Change("CrossQ", "target_entropy_per_dimension", -0.5, 2, "The authors' is -1."),
     Change("CrossQ", "log_std_bounds", "squash", 2, "The authors clip the log deviation."),
