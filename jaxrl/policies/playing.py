@@ -16,6 +16,7 @@ from jaxrl.envs.rounds import GIVE_A_LIMIT, LONG_EPISODE, play_round
 from jaxrl.envs.vector import Borrowed, VectorEnv
 from jaxrl.errors import UserError, describe, plural
 from jaxrl.policies.loading import Policy
+from jaxrl.spaces import action_space_of
 from jaxrl.streams import Stream, stream_key
 from jaxrl.system.console import note
 from jaxrl.system.plugins import is_users_own
@@ -71,6 +72,11 @@ def actor_of(policy: Policy, spec: Spec, explore: bool = False) -> Actor:
         raise UserError(
             f"The policy has {_sizes(policy.spec)}, but the environment has {_sizes(spec)}. "
             "Check --env_name."
+        )
+    if policy.spec.action_choices != spec.action_choices:
+        raise UserError(
+            f"The policy acts in {action_space_of(policy.spec)}, but the environment takes "
+            f"{action_space_of(spec)}. Check --env_name."
         )
 
     @jax.jit

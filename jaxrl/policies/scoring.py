@@ -15,6 +15,7 @@ from jaxrl.policies import playing
 from jaxrl.policies.loading import load_policy
 from jaxrl.storage.finding import result_folder
 from jaxrl.streams import Stream, stream_seed
+from jaxrl.system.console import note
 from jaxrl.system.files import user_path
 from jaxrl.training.evaluators.base import own_metrics, scores
 from jaxrl.types import Row
@@ -36,7 +37,8 @@ def evaluate(source: str, settings: EvaluateSettings) -> Iterator[Row]:
         make_env = env_maker(
             *choice._replace(kwargs={**(choice.kwargs or {}), "render_mode": "rgb_array"})
         )
-    spec = make_env.try_out().spec
+    make_env = make_env.for_policy(policies[0].spec)
+    spec = make_env.try_out(note).spec
     numbers = range(settings.episodes)
     episode_seeds = [stream_seed(settings.episode_seed, Stream.SCORING, n) for n in numbers]
     for policy, video in zip(policies, videos, strict=True):

@@ -22,6 +22,7 @@ from jaxrl.streams import Stream, named_key, stream_key
 from jaxrl.training import tally
 from jaxrl.training.regime import Regime
 from jaxrl.types import Array, Batch, Metrics, Spec, WeightedBatch
+from jaxrl.types.masks import legal_actions
 
 Changing = dict[str, Any]
 
@@ -75,6 +76,8 @@ def next_actions(learner: Learner, observations: Array, step: Array, regime: Reg
         key = stream_key(learner.seed, Stream.WARM_UP, step)
         shape = (regime.num_envs, regime.spec.action_dim)
         actions = jax.random.uniform(key, shape, minval=-1, maxval=1)
+        if regime.spec.has_action_mask:
+            actions = jnp.where(legal_actions(observations, shape[1]), actions, -jnp.inf)
         return best_action(actions) if regime.spec.is_discrete else actions
 
     warming_up = not regime.earlier_updates and step + 1 < regime.first_update_step
