@@ -33,12 +33,12 @@ def read_returns(path: Path, note: Callable[[str], None] = console.note) -> list
     returns: dict[int, float] = {}
     earlier: list[str] = []  # the lines that show how returns are written
     for number, whole_line in enumerate(lines, start=1):
-        line = whole_line.partition("#")[0].strip()
+        line = whole_line.partition("#")[0].replace('"', "").strip().rstrip(",; \t")
         is_header = not returns and line[:1].isalpha() and number < len(lines)
         if not line or is_header:
             continue
         is_open = number == len(lines) and not text.endswith("\n")
-        stops_in_return = is_open and text.endswith(line)  # no space or comment follows it
+        stops_in_return = is_open and "#" not in whole_line and whole_line[-1] not in ' \t";'
         if (is_open and _UNFINISHED.fullmatch(line)) or (
             stops_in_return and _is_cut(line, earlier)
         ):

@@ -103,12 +103,15 @@ class Logs:
             return max(map(int, re.findall(rb'"step": (\d+)[,}]', file.read())), default=0)
         return 0
 
-    def rewind(self, step: int, saved: Checkpoint | None = None) -> list[int]:
+    def rewind(self, step: int, saved: Checkpoint | None = None) -> list[str]:
         """Drops what was logged after `step`, which is about to be logged again.
 
         Args:
             step: The last step whose rows stay.
             saved: The checkpoint that the run goes on from. Its unwritten rows keep their times.
+
+        Returns:
+            Notes on what is lost of the rows that should have stayed.
         """
         history, rows = self.history(saved, step), _up_to(step, self.rows())
         timings = _up_to(saved.step if saved else step, self._timings())
@@ -123,7 +126,7 @@ class Logs:
         self.last_row_step = max(steps, default=0)
         self._clock_start = time.monotonic() - (timed[-1]["seconds"] if timed else 0)
         self._phases = _phases_in(timed[-1]) if timed else {}
-        return history.lost_steps
+        return history.notes
 
     def append(self, row: Row) -> None:
         _append(self.metrics_path, _json_line(row))
@@ -216,7 +219,10 @@ def _append(path: Path, text: str) -> None:
 def _read_rows(path: Path, strict: bool = True) -> list[Row]:
     if not path.exists():
         return []
-    lines = read_text(path).removesuffix("\n").split("\n")
+    text = read_text(path)
+    lines = text.removesuffix("\n").split("\n")
+    # The last line may be half-written, unless it has both its braces and its newline.
+    is_complete = text.endswith("\n") and re.fullmatch(r"\{[^\0]*\}.*", lines[-1])
     rows = []
     for number, line in enumerate(lines, start=1):
         if not line.strip():
@@ -227,8 +233,9 @@ def _read_rows(path: Path, strict: bool = True) -> list[Row]:
             operator.index(row["step"])
             math.fsum(row[name] for name in ("return", "seconds") if row.get(name) is not None)
         except (ValueError, KeyError, TypeError):
-            if number == len(lines) or not strict:  # the last may be half-written
+            if not strict or (number == len(lines) and not is_complete):
                 continue
-            raise bad_line(path, number, line, "is damaged") from None
+            problem = "is damaged: it is no JSON object with an integer step and a numeric return"
+            raise bad_line(path, number, line, problem) from None
         rows.append(row)
     return rows

@@ -98,10 +98,7 @@ class RunFiles:
 
     def rewind(self, step: int) -> list[str]:
         """Drops what was logged after `step`. Returns notes on what is lost of the rest."""
-        saved = self.checkpoints.peek()
-        notes = self.logs.history(saved, step).notes
-        self.logs.rewind(step, saved)
-        return notes
+        return self.logs.rewind(step, self.checkpoints.peek())
 
     def failure(self) -> Failure | None:
         """Returns why the run failed, or None if it has not."""

@@ -32,7 +32,9 @@ def read(path, content):
     return [tuple(row.values()) for row in read_returns(path, notes.append)], notes
 
 
-@pytest.mark.parametrize("line", [CLASSIC, "{},{:.3f}\r\n", "{:.6e} {:.6e}\n", "{}\t{:.0f}\n"])
+@pytest.mark.parametrize(
+    "line", [CLASSIC, "{},{:.3f}\r\n", "{:.6e} {:.6e}\n", "{}\t{:.0f}\n", '"{}","{:.1f}",\n']
+)
 @with_files
 @given(curves)
 def test_returns_cut_anywhere_are_a_prefix_or_get_a_note(tmp_path, line, values):
@@ -95,6 +97,28 @@ def test_another_encoding_is_named_as_the_cause(tmp_path, encoding, header):
 def test_a_header_in_another_encoding_does_no_harm(tmp_path):
     (tmp_path / "0.txt").write_text("pas récompense\n100 1.5\n", "latin-1")
     assert read_returns(tmp_path / "0.txt") == [{"step": 100, "return": 1.5}]
+
+
+@pytest.mark.parametrize(
+    "text", ['"step","return"\n"100","1.5"\n"200","-2"', "title,\n,\n100,1.5,\n,\n200,-2.0,"]
+)
+def test_a_spreadsheets_quotes_and_spare_separators_do_no_harm(tmp_path, text):
+    assert read(tmp_path / "0.txt", text) == ([(100, 1.5), (200, -2)], [])
+
+
+def test_a_decimal_comma_that_ends_the_file_is_a_cut(tmp_path):
+    rows, (note,) = read(tmp_path / "0.txt", "100;1,5\n200;2,5\n300;812,")
+    assert rows == [(100, 1.5), (200, 2.5)]
+    assert "is left out" in note
+
+
+@pytest.mark.parametrize("line", ['{"step": 300, "return": 1.0,}', '{"step": 300},'])
+def test_a_last_row_that_is_complete_but_wrong_is_not_taken_for_half_written(tmp_path, line):
+    path = RunFiles(tmp_path, 0).logs.metrics_path
+    path.parent.mkdir()
+    path.write_text(f'{{"step": 200}}\n{line}\n')
+    with pytest.raises(UserError, match=r"Line 2 of .* is damaged"):
+        RunFiles(tmp_path, 0).history()
 
 
 def logged_run(folder, returns):
