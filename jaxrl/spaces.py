@@ -62,9 +62,9 @@ def _kind_and_bounds(space: spaces.Space) -> tuple[str, ArrayLike, ArrayLike]:
     if isinstance(space, spaces.Box):
         return "Box", space.low, space.high
     if isinstance(space, spaces.Discrete):
-        return "Discrete", space.start, space.start + space.n - 1
+        return "Discrete", int(space.start), int(space.start) + int(space.n) - 1
     if isinstance(space, spaces.MultiDiscrete):
-        return "MultiDiscrete", space.start, space.start + space.nvec - 1
+        return "MultiDiscrete", space.start, np.add(space.start, space.nvec) - 1
     if isinstance(space, spaces.MultiBinary):
         return "MultiBinary", 0, 1
     raise UserError(

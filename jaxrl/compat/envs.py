@@ -12,6 +12,7 @@ from jaxrl.envs.success import SUCCESS_KEYS
 from jaxrl.envs.vector import Borrowed
 from jaxrl.errors import UserError
 from jaxrl.streams import Stream, stream_seed
+from jaxrl.system.console import note
 from jaxrl.types import Array
 
 TRUNCATED = "TimeLimit.truncated"
@@ -135,6 +136,8 @@ def make_env(
     if save_folder is not None:
         raise UserError("make_env records no videos; pass None as its save_folder.")
     make = env_maker(env_name, action_repeat=action_repeat)
+    if eval_episodes is None:  # a script makes its environments for evaluation as well
+        make.try_out(note)
     made = [make() for _ in range(num_envs)]
     envs = [env for env in made if isinstance(env, HostEnv)]
     if not envs:

@@ -53,7 +53,7 @@ def load(name: str, **task_kwargs: Any) -> Any:
 def _generators(env: Any) -> list[np.random.RandomState]:
     """Returns the generator of a suite task, that of a composer environment, or both."""
     found = getattr(getattr(env, "task", None), "random", None), getattr(env, "random_state", None)
-    return [generator for generator in found if hasattr(generator, "seed")]
+    return [x for x in found if x is not None and hasattr(x, "seed")]
 
 
 class ControlAdapter:

@@ -31,9 +31,8 @@ def refuse_old_interface(env: Any) -> None:
                 f"{type(layer).__name__} has the interface from before Gym 0.26: {sign}. "
                 "reset(seed=None, options=None) must return (observation, info), and step must "
                 "return (observation, reward, terminated, truncated, info), where truncated stands "
-                'for info["TimeLimit.truncated"]. For an environment that you cannot change, `pip '
-                "install shimmy`, and return shimmy.GymV21CompatibilityV0(env=env) from a "
-                "module:factory."
+                'for info["TimeLimit.truncated"]. Change these methods, or override them in a '
+                "subclass."
             )
 
 

@@ -59,13 +59,14 @@ class EnvMaker:
         Raises:
             UserError: If the factory fails, or returns something that is not an environment.
         """
-        return self._adapted(self._original())
+        return self._make()[1]
 
-    def _original(self) -> Any:
-        """Returns a new environment as its own library makes it."""
+    def _make(self) -> "tuple[Any, HostEnv | JaxTask]":
+        """Returns a new environment as its own library makes it, and as training uses it."""
         prepare_mujoco()
         try:
-            return self.factory()
+            original = self.factory()
+            return original, self._adapted(original)
         except UserError:
             raise
         except Exception as error:
@@ -99,8 +100,8 @@ class EnvMaker:
 
     def with_any_mask(self) -> "EnvMaker":
         """Returns a `masked` maker if the environment gives an action mask, and else this one."""
-        original = self._original()
-        with contextlib.closing(self._adapted(original)) as env:
+        original, env = self._make()
+        with contextlib.closing(env):
             is_gymnasium = isinstance(env, HostEnv) and hasattr(original, "action_space")
             masked = is_gymnasium and action_masks.gives_usable_mask(original, env.spec)
         return dataclasses.replace(self, masked=masked)
@@ -126,8 +127,8 @@ class EnvMaker:
         Raises:
             UserError: If the environment cannot be made, or does not keep to its interface.
         """
-        original = self._original()
-        with contextlib.closing(self._adapted(original)) as env:
+        original, env = self._make()
+        with contextlib.closing(env):
             try:
                 if isinstance(env, HostEnv) and env.spec.has_action_mask:
                     trial.opening(env)  # which keeps to legal actions

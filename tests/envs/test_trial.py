@@ -11,6 +11,7 @@ import pytest
 from gymnasium import spaces, wrappers
 
 from jaxrl import UserError
+from jaxrl.compat.envs import make_env
 from jaxrl.envs import EnvMaker, env_maker
 from jaxrl.envs.vector import InProcess
 from jaxrl.errors import describe
@@ -21,9 +22,9 @@ def maker(factory):
     return EnvMaker("own:task", factory, 1, None)
 
 
-def notes_of(make_env):
+def notes_of(env):
     notes = []
-    make_env.try_out(notes.append)
+    env.try_out(notes.append)
     return notes
 
 
@@ -203,8 +204,27 @@ class OldSpaces(Drift):
 def test_the_old_interface_is_named_even_beneath_wrappers(cls, sign):
     registered = gymnasium.envs.registration.EnvSpec("Old-v0", cls, max_episode_steps=5)
     for factory in (cls, lambda: gymnasium.make(registered)):
-        with pytest.raises(UserError, match=f"{cls.__name__} .* before Gym 0.26.*{sign}.*shimmy"):
+        with pytest.raises(
+            UserError, match=f"{cls.__name__} .* before Gym 0.26.*{sign}.*must return"
+        ):
             maker(factory).try_out()
+
+
+class Blind(Drift):
+    @property
+    def observation_space(self):
+        raise LookupError
+
+
+def test_a_fault_in_the_spaces_is_no_traceback():
+    with pytest.raises(UserError, match=r"Cannot make .*LookupError .*: raise LookupError"):
+        maker(Blind).try_out()
+
+
+def test_the_object_api_gives_the_notes_once(capsys):
+    make_env("tests.toys:Unrepeatable", 0, num_envs=2)
+    make_env("tests.toys:Unrepeatable", 0, num_envs=2, eval_episodes=1)
+    assert capsys.readouterr().err.count("same seed and actions differ") == 1
 
 
 def test_old_spaces_are_named():
