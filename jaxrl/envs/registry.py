@@ -151,6 +151,8 @@ class EnvMaker:
             return Tried(env.spec, env.longest_episode, isinstance(env, HostEnv))
 
     def _caveats(self, original: Any, env: "HostEnv | JaxTask") -> Iterator[str]:
+        if caveat := speed_tasks.caveat(self.name, getattr(self.factory, "keywords", {})):
+            yield caveat
         if not isinstance(env, HostEnv):
             intended = getattr(original, "intended_action_repeat", 1)
             if intended not in (1, self.action_repeat):
