@@ -25,6 +25,8 @@ class Change(NamedTuple):
 
 
 CHANGES = (
+    # Trying the environment out gives the note for this one, where there is a mask.
+    Change("DQN", "action_mask", False, 2, ""),
     Change("ReDo", "step_count", "reset", 2, "Restarting the count lowers the learning rate."),
     Change("ContinualBackprop", "step_count", "keep", 2, "New units then take too large steps."),
     Change("CrossQ", "target_entropy_per_dimension", -0.5, 2, "The authors' is -1."),

@@ -21,6 +21,7 @@ from jaxrl.jobs.job import Group
 from jaxrl.launch import own_code
 from jaxrl.launch.description import as_json, defaults_of, departures, differences
 from jaxrl.launch.inputs import Inputs, inputs_of, prepare_inputs
+from jaxrl.launch.masking import told_of_mask, wants_mask
 from jaxrl.launch.origin import Origin
 from jaxrl.launch.runtime import other_setup
 from jaxrl.launch.suitability import (
@@ -75,7 +76,7 @@ class Experiment:
             with_dataset_env(settings), interventions=plan.description or None, sampler=sampler
         )
         is_alike = like and inputs_of(like.settings) == inputs_of(settings)
-        if like and is_alike and like.agent.discrete == agent.discrete:
+        if like and is_alike and _asks_for(like.agent, settings) == _asks_for(agent, settings):
             environment = (like.env_is_on_host, like.time_limit, like.env_caveats)
             inputs = Inputs(like.make_env, like.spec, like.data, *environment)
         else:
@@ -84,6 +85,7 @@ class Experiment:
         if isinstance(agent, ShapedRewards):
             rows = inputs.data and inputs.data.training
             agent = agent.with_return_range(rows.on_host() if rows else None)
+        agent = told_of_mask(agent, settings, inputs.spec)
         experiment = cls(algo, agent, settings, *inputs, plan)
         experiment._description()  # refuses what cannot be recorded
         return experiment
@@ -268,6 +270,11 @@ def _require_known_keys(algo: str, hyperparameters: Mapping[str, Any]) -> None:
                 f"{', '.join(others)}. {hint}"
             )
         raise unknown_name("config key", name, [*known, *SETTING_NAMES], hint)
+
+
+def _asks_for(agent: Agent, settings: Settings) -> tuple[bool, bool]:
+    """Returns all that `prepare_inputs` needs to know about an agent."""
+    return agent.discrete, wants_mask(agent, settings)
 
 
 def _kind_of(sampler: Any) -> Any:

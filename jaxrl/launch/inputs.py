@@ -9,6 +9,7 @@ from jaxrl.envs import EnvMaker, env_maker
 from jaxrl.envs.watchdog import refusing_a_hang
 from jaxrl.errors import UserError
 from jaxrl.jobs.data import Data, read_source
+from jaxrl.launch.masking import wants_mask
 from jaxrl.launch.suitability import require_same_kind_of_action
 from jaxrl.regression.data import FamilyData
 from jaxrl.types import Spec
@@ -50,6 +51,8 @@ def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
             settings.max_episode_steps,
         )
         with refusing_a_hang(settings.env_name, settings.env_timeout):
+            if wants_mask(agent, settings):
+                make_env = make_env.with_any_mask()
             spec, time_limit, is_on_host = make_env.try_out(caveats.append)
         require_same_kind_of_action(algo, agent, spec, settings.env_name)
         changes = settings.eval_env_kwargs

@@ -103,7 +103,12 @@ def _updates_until(step: int, config: Mapping[str, Any]) -> int:
 
 
 def _require_same_spaces(folder: ResultFolder, theirs: Spec, ours: Spec) -> None:
-    sizes = [(x.observation_dim, x.action_dim, x.first_action) for x in (theirs, ours)]
+    if ours.has_action_mask and not theirs.has_action_mask:
+        raise UserError(
+            f"The networks in {folder.path} were trained without the environment's action mask. "
+            "Give --config.action_mask=False."
+        )
+    sizes = [(x.observation_dim, x.action_dim, x.action_choices) for x in (theirs, ours)]
     if sizes[0] != sizes[1]:
         raise UserError(
             f"The networks in {folder.path} take {theirs.observation_dim} observed values and give "
