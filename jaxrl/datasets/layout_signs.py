@@ -93,11 +93,10 @@ def of_autoreset(table: Table) -> Evidence:
         return Evidence.NONE  # the reset came within the last step, so this row is a real one
     first = observations[:1]
     leads_to_start = distance(observations[at], first) > _CLEARLY * distance(reached(at), first)
-    if (
-        is_jump
-        or leads_to_start
-        or not (unpaid[~resets].mean() > 0.5 or _may_be_chance(unpaid, resets))
-    ):
+    # One row alone may have any distances.
+    looks_like_reset = len(at) > 1 and (is_jump or leads_to_start)
+    is_seldom_unpaid = unpaid[~resets].mean() < 0.5 and not _may_be_chance(unpaid, resets)
+    if looks_like_reset or is_seldom_unpaid:
         return Evidence.CLEAR
     # One long walk that was cut into episodes looks much the same, but takes short steps there.
     return Evidence.SOME if jump > 0.5 and jump > usual / 2 else Evidence.NONE
