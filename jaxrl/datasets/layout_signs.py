@@ -29,15 +29,18 @@ def of_valids(table: Table) -> Evidence:
 
 def of_late_actions(table: Table) -> Evidence:
     """Looks for discounts, no next observations, and a blank first row in every episode."""
-    if "discounts" not in table.columns or "next_observations" in table.columns:
+    columns = table.columns
+    if "next_observations" in columns or columns["actions"][0].any() or columns["rewards"][0]:
         return Evidence.NONE
-    discounts, blank = table.columns["discounts"], _blank_rows(table)
-    if not (blank[0] and ((discounts >= 0) & (discounts <= 1)).all()):
-        return Evidence.NONE
+    discounts, blank = columns.get("discounts"), _blank_rows(table)
     starts = np.r_[True, late_ends(table)[:-1]]
     if starts.all() or not blank[starts].all():
         return Evidence.NONE
-    return Evidence.SOME if _may_be_chance(blank, starts) else Evidence.CLEAR
+    if discounts is not None and not ((discounts < 0) | (discounts > 1)).any():
+        return Evidence.SOME if _may_be_chance(blank, starts) else Evidence.CLEAR
+    # Without discounts that can be read, it takes several episodes that are blank only there.
+    is_telling = "discounts" in table.keys or marked_ends(table)[:-1].sum() >= 2
+    return Evidence.SOME if is_telling and not blank[~starts].any() else Evidence.NONE
 
 
 def late_ends(table: Table) -> np.ndarray:

@@ -115,6 +115,16 @@ def test_a_first_row_that_may_be_blank_by_chance_is_only_noted():
     assert read(arrays, "late_actions").transitions.actions.ravel().tolist() == [1, 0, 0, 1]
 
 
+def test_late_actions_without_discounts_are_only_noted():
+    arrays = without(joined(late(), late(), late()), "discount") | {"episode": np.arange(12) // 4}
+    assert "With --layout late_actions" in read(arrays).notes[0]
+    assert read(arrays, "late_actions").transitions.rewards.tolist() == [1, 2, 3] * 3
+
+
+def test_a_first_discount_may_be_missing():
+    assert content(read(late() | {"discount": [np.nan, 1, 1, 0]})) == content(read(late()))
+
+
 class Walk(gymnasium.Env):
     """Walks away from a start near 0, and terminates or is cut off after 3 to 6 steps."""
 

@@ -87,7 +87,7 @@ def test_a_failed_download_is_explained(monkeypatch):
 
     create()
     monkeypatch.setattr(minari, "download_dataset", download)
-    with pytest.raises(UserError, match=r"could not download it \(ConnectionError: no route\)"):
+    with pytest.raises(UserError, match=r"could not download it \(ConnectionError: no route.*\)\."):
         read_dataset("mujoco/hopper/medium-v0")
     with pytest.raises(UserError, match="Did you mean 'toy/count-v0'"):
         read_dataset("toy/cuont-v0")
