@@ -62,8 +62,7 @@ class ShapedRewards(Agent):
                 "normalize_rewards has no dataset to measure returns on. Give "
                 "--config.return_range, which an offline run has recorded in its config.json."
             )
-        starts = np.flatnonzero(np.r_[1, transitions.dones[:-1]])
-        returns = np.add.reduceat(transitions.rewards, starts, dtype=float)
+        returns = np.add.reduceat(transitions.rewards, episode_starts(transitions), dtype=float)
         if np.ptp(returns) <= 10**-_DIGITS * np.abs(returns).max():
             raise UserError(
                 f"normalize_rewards divides by the range of the returns, but every training "
@@ -75,6 +74,11 @@ class ShapedRewards(Agent):
         if self.return_range is not None and not self.normalize_rewards:
             return "return_range is only for normalize_rewards. Turn that on, or leave it out."
         return super().mistake()
+
+
+def episode_starts(transitions: Batch) -> np.ndarray:
+    """Returns the first row of each episode, `(episodes,)`."""
+    return np.flatnonzero(np.r_[1, transitions.dones[:-1]])
 
 
 def shaping_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
