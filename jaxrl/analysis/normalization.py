@@ -1,9 +1,10 @@
 """Puts the scores of different tasks on one scale, from 0 to 1."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 
-from jaxrl.analysis.runs import Method, RunLog
+from jaxrl.analysis.runs import Method, RunLog, listed
 from jaxrl.errors import UserError
 
 
@@ -41,6 +42,21 @@ def normalized(
         return {k: [rescaled(run, *ranges[k]) for run in runs] for k, runs in method.tasks.items()}
 
     return [dataclasses.replace(method, tasks=tasks_of(method)) for method in methods]
+
+
+def unequal_references(methods: Sequence[Method]) -> list[str]:
+    """Returns a note if runs on one task logged `normalized_score` with different references."""
+    references = collections.defaultdict(set)
+    for method in methods:
+        for task, source in method.sources.items():
+            if source.config:
+                references[task].add(tuple(source.settings.get("reference_scores") or ()))
+    mixed = listed(task or "the task" for task, x in references.items() if len(x) > 1)
+    note = (
+        f"The runs on {mixed} differ in reference_scores, so their normalised scores may have "
+        "different scales. --normalize LOW,HIGH puts their returns on one."
+    )
+    return [note] if mixed else []
 
 
 def _tasks(methods: Sequence[Method]) -> set[str]:

@@ -10,7 +10,7 @@ from jaxrl.analysis import step_axis, summary, task_names
 from jaxrl.analysis.bands import Band, bands_of
 from jaxrl.analysis.deployment import Deployment, deployments
 from jaxrl.analysis.methods import load_methods, require_metric
-from jaxrl.analysis.normalization import normalized
+from jaxrl.analysis.normalization import normalized, unequal_references
 from jaxrl.analysis.runs import Method
 from jaxrl.config.commands import ReportSettings
 from jaxrl.errors import UserError
@@ -69,6 +69,8 @@ class Report:
             for method in methods:
                 if any(run.rows and not run.seconds for _, run in method.runs()):
                     raise UserError(f"{method.name} has no clock readings. Plot against steps.")
+        if settings.normalize == "reference" or settings.metric == "normalized_score":
+            remarks += unequal_references(methods)
         optimum = settings.optimum
         if settings.normalize:
             methods = normalized(methods, settings.metric, settings.normalize)

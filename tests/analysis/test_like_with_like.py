@@ -120,6 +120,18 @@ def test_ignoring_what_tells_tasks_apart_pairs_them_by_name_alone(tmp_path):
     assert [x["scores"] for x in found.values()] == [{"x": [1], "y": [2]}, {"w": [3], "x": [4]}]
 
 
+def test_scores_that_were_normalised_differently_get_a_note(tmp_path):
+    for name, high in (("a", 10), ("b", 10), ("c", 20)):
+        folder = write_trained(tmp_path / name, 1, 1, reference_scores=[0, high])
+        row = json.dumps({"step": 200, "return": 1, "normalized_score": 100 / high})
+        for seed in (0, 1):
+            write(folder / f"seed_{seed}/metrics.jsonl", row)
+            (folder / f"{seed}.txt").unlink()
+    a, b, c = sorted(tmp_path.iterdir())
+    assert notes_of(a, b, normalize="reference") == notes_of(a, c) == []
+    assert "differ in reference_scores" in notes_of(a, c, normalize="reference")[0]
+
+
 def test_tasks_can_be_chosen(tmp_path):
     mine = write_trained(tmp_path / "mine", 1, 2)
     for task in ("cheetah_run", "walker_walk"):
