@@ -31,7 +31,7 @@ class Episode(NamedTuple):
 
 def is_log(name: str) -> bool:
     """Returns whether Stable-Baselines3 gives its logs this file name."""
-    return name == EVALUATIONS or name.endswith("monitor.csv")
+    return name == EVALUATIONS or name.lower().endswith("monitor.csv")
 
 
 def env_id_of(paths: Sequence[Path]) -> str | None:
@@ -90,10 +90,10 @@ def read_monitor(path: Path, notes: list[str]) -> list[Episode]:
 
 
 def _about(path: Path) -> dict[str, Any]:
-    """Returns the JSON comment that begins a monitor file, or {} if it has none."""
+    """Returns the JSON comment above a monitor file's header, or {} if it has none."""
     with opened(path) as file, contextlib.suppress(json.JSONDecodeError, RecursionError):
-        about, _ = json.JSONDecoder().raw_decode(file.readline(_LONGEST_COMMENT).lstrip("#"))
-        return about if isinstance(about, dict) else {}
+        if (start := (text := file.read(_LONGEST_COMMENT)).find("#{")) >= 0:
+            return dict(json.JSONDecoder().raw_decode(text, start + 1)[0])
     return {}
 
 

@@ -1,16 +1,19 @@
 """Reads the columns of a CSV file of results, as programs and spreadsheets write it."""
 
+import collections
 import contextlib
 import csv
 import dataclasses
 import functools
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
+from jaxrl.analysis.runs import listed
 from jaxrl.errors import UserError
 from jaxrl.system import delimited
 
@@ -76,11 +79,20 @@ class TableFile:
         return list(values.round().astype(int).tolist())
 
     def names(self, title: str) -> list[str]:
-        """Returns a column of text, in which no cell may be empty."""
+        """Returns a column of names. Those that differ only as typing does get one spelling."""
         cells = self.columns[title]
         if "" in cells:
             raise self._bad_cell(title, cells.index(""), "but each row needs one")
-        return cells
+        usual: dict[str, str] = {}
+        spelt = {
+            name: usual.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            for name, _ in collections.Counter(cells).most_common()
+        }
+        if changed := [f"{old!r} as {new!r}" for old, new in spelt.items() if old != new]:
+            self.notes.append(
+                f"the column {title} of {self.path.name} is read with {listed(changed)}."
+            )
+        return [spelt[name] for name in cells]
 
     def require_one_meaning(self) -> None:
         """Raises a `UserError` if the decimal mark of the columns read so far is in doubt."""
@@ -130,7 +142,9 @@ def read_table_file(path: Path, lacking: Lacking) -> TableFile:
         wanted = [(at, columns[x]) for at, x in enumerate(titles) if x]
         shared: dict[str, str] = {}  # names and steps recur, and need be in memory only once
         refuse = functools.partial(refusal, path)
-        for number, cells in delimited.rows_below(header, remembered(), refuse):
+        for number, cells in delimited.rows_below(
+            header, remembered(), refuse, may_end_untitled=True
+        ):
             lines.append(number)
             for at, column in wanted:
                 cell = cells[at].strip()

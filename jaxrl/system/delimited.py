@@ -44,9 +44,11 @@ def possible_headers(file: TextIO) -> Iterator[Header]:
 
 
 def rows_below(
-    header: Header, lines: Iterable[str], refusal: Refusal
+    header: Header, lines: Iterable[str], refusal: Refusal, may_end_untitled: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
     """Yields the line number and the cells of each row that is not blank.
+
+    With `may_end_untitled`, the header's last columns may have no titles, and yet have cells.
 
     Raises:
         UserError: If a row has too few or too many cells, or an open quotation mark.
@@ -58,7 +60,8 @@ def rows_below(
             raise refusal(f"a quotation mark in line {line} is not closed in that line")
         if not any(map(str.strip, cells)):
             continue
-        if len(cells) < width or any(map(str.strip, cells[width:])):
+        fits = may_end_untitled and len(cells) == len(header.titles)
+        if not fits and (len(cells) < width or any(map(str.strip, cells[width:]))):
             cause = "is the file cut short?" if len(cells) < width else "is a comma a decimal mark?"
             problem = f"line {line} has {len(cells)} cells, but the header has {width} ({cause})"
             raise refusal(problem)

@@ -154,6 +154,7 @@ def test_a_shorter_run_does_not_take_the_end_of_a_longer_one_with_its_seed(tmp_p
         "\ufeffStep;Episode Reward;Seed\r\n1000;1,5;0\r\n;;\r\n1000;-2,25;1\r\n",
         "Ours, 2026\n\nseed\tenvStep\treturn\n0\t1.00E+03\t1.5\n1\t1000.0\t\N{MINUS SIGN}2.25\n",
         '"step","reward","seed","date",\n"1000","1.5","0","1.2.2026",\n1000, -2.25, 1,2.2.2026,\n',
+        "step,reward,seed,\n1000,1.5,0,7\n1000,-2.25,1,8\n",
         "frame,step,reward,seed\n1000,500,1.5,0\n1000,500,-2.25,1\n",
     ],
 )
@@ -181,6 +182,14 @@ def test_a_table_in_doubt_is_refused_with_the_cause(tmp_path, content, message):
     (tmp_path / "hop.csv").write_bytes(content)
     with pytest.raises(UserError, match=message):
         report_of(tmp_path)
+
+
+def test_a_name_that_is_typed_in_two_ways_is_one_name(tmp_path):
+    path = write(
+        tmp_path / "a.csv", "task,seed,step,return", "Hop.,0,5,1", "hop,1,5,2", "hop,2,5,3"
+    )
+    assert scores_in(path) == {"a": {"hop": [1, 2, 3]}}
+    assert notes_of(path) == ["a: the column task of a.csv is read with 'Hop.' as 'hop'."]
 
 
 def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):

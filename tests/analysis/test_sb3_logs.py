@@ -65,6 +65,12 @@ def test_monitors_are_scored_at_the_steps_of_other_methods(tmp_path):
         report_of(theirs, step=400)
 
 
+def test_a_monitor_is_known_in_any_case_and_below_a_title(tmp_path):
+    path = write_monitor(tmp_path / "0.Monitor.CSV", (1.5, 10, 1.0))
+    write(path, "sep=,", path.read_text())
+    assert report_of(path).as_json()[tmp_path.name]["scores"] == {"Hop-v0": [1.5]}
+
+
 def test_parallel_environments_are_merged_by_time(tmp_path):
     write_monitor(tmp_path / "0.monitor.csv", (1.0, 10, 1.0), (3.0, 10, 5.0), start=100)
     write_monitor(tmp_path / "1.monitor.csv", (2.0, 30, 0.5), start=102)
