@@ -134,8 +134,8 @@ def interleaved_envs(table: Table) -> int:
 
 
 def _flagged_ends(table: Table) -> np.ndarray:
-    flags = (table.columns.get(x, False) for x in ("terminals", "timeouts", "dones"))
-    return sum(flags, terminations(table))
+    flags = [table.columns[x] for x in ("terminals", "timeouts", "dones") if x in table.columns]
+    return np.logical_or.reduce([terminations(table), *flags])
 
 
 def of_goal_flags(table: Table) -> Evidence:

@@ -36,7 +36,7 @@ def read_robomimic(name: str, file: Any, named: OwnNames) -> Table:
     parts, notes = _observed_parts(name, first["obs"], named.get("observations"))
     others = {column: x for column, x in named.items() if "observations" not in column}
     found = find_keys(name, first, others | {"observations": ["obs"]})
-    keys = {x: found[x] for x in ("actions", "rewards") if x in found}
+    keys: dict[str, str] = {x: found[x] for x in ("actions", "rewards") if x in found}
     if ended := found.get("terminals", found.get("dones")):
         keys["terminals"] = ended
     # The arrays of a demonstration that make up each column, side by side.
