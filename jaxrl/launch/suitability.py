@@ -32,7 +32,10 @@ def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None
     if settings.n_step > 1 and "discount" not in agent.as_dict():
         raise UserError(f"{algo} has no discount, and so no use for n_step. Leave it out.")
     if settings.n_step > 1 and agent.shape_rewards(np.zeros(())) != 0:
-        raise UserError(f"{algo} adds a constant to each reward, which n_step would count once.")
+        raise UserError(
+            f"{algo} adds a constant to each reward, which n_step would count once. Leave n_step "
+            "out, or set the constant (reward_bias or reward_bonus) to 0 and add it in the data."
+        )
 
 
 def require_rewards(algo: str, agent: Agent, data: Data | None) -> None:
