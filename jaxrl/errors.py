@@ -60,6 +60,8 @@ def describe(error: BaseException, always_locate: bool = False) -> str:
     message = str(error).strip()
     first, newline, rest = message.partition("\n")
     text = f"{type(error).__name__}: {first}" if message else type(error).__name__
+    if first.startswith("source code") and "null bytes" in first:  # Python's words for UTF-16
+        text += "; if the file has another encoding, such as UTF-16, save it as UTF-8"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.line]
     places = [frame for frame in frames if not _is_library(frame.filename)]
     if not places and (always_locate or not message):

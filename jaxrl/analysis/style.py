@@ -2,7 +2,6 @@
 
 import math
 import textwrap
-import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from jaxrl.system.console import printable
+from jaxrl.system.console import display_width, printable
 
 # Okabe and Ito's palette, with a grey for its yellow, which is too pale for a line.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")
@@ -65,14 +64,9 @@ def wrapped(text: str, width: int) -> str:
     """Wraps text into lines of at most `width`, breaking at spaces and after underscores."""
     # textwrap breaks after hyphens. So real ones are hidden, and each underscore gets a stand-in.
     text = printable(text)
-    characters = max(width * len(text) // max(_width(text), 1), 1)
+    characters = max(width * len(text) // max(display_width(text), 1), 1)
     pieces = textwrap.wrap(text.replace("-", "\0").replace("_", "_-"), characters)
     return "\n".join(pieces).replace("-", "").replace("\0", "-")
-
-
-def _width(text: str) -> int:
-    """Returns the width of text in Latin letters. A Chinese, Japanese or Korean one takes two."""
-    return sum(2 if unicodedata.east_asian_width(x) in "WF" else 1 for x in text)
 
 
 def panels(count: int, extra_inches: float = 0.0) -> tuple[Figure, list[Axes]]:
@@ -93,7 +87,7 @@ def add_legend(figure: Figure, names: Sequence[str], looks: Sequence[dict[str, A
     """Adds a legend above the panels, and makes the figure taller so that they keep their size."""
     width, height = figure.get_size_inches()
     labels = [wrapped(name, int(13 * width)) for name in names]
-    longest = max(_width(line) for label in labels for line in label.splitlines() or [""])
+    longest = max(display_width(line) for label in labels for line in label.splitlines() or [""])
     columns = max(min(int(width / (0.07 * longest + 0.55)), len(labels)), 1)
     lines = math.ceil(len(labels) / columns) * max(label.count("\n") + 1 for label in labels)
     figure.set_size_inches(width, height + 0.18 * lines)

@@ -7,6 +7,7 @@ import contextlib
 import math
 import os
 import sys
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
@@ -97,14 +98,22 @@ def printable(text: str) -> str:
     return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)
 
 
+def display_width(text: str) -> int:
+    """Returns the width of text in Latin letters. A Chinese, Japanese or Korean one takes two."""
+    return sum(2 if unicodedata.east_asian_width(x) in "WF" else 1 for x in text)
+
+
 def aligned(rows: Sequence[Sequence[str]], text_columns: int) -> str:
     """Formats rows as a table. The first `text_columns` are aligned left, and the rest right."""
     cells = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(display_width, column)) for column in zip(*cells, strict=True)]
     sides = [str.ljust] * text_columns + [str.rjust] * (len(widths) - text_columns)
     lines = []
     for row in cells:
-        padded = (pad(cell, width) for pad, cell, width in zip(sides, row, widths, strict=True))
+        padded = (
+            pad(cell, width + len(cell) - display_width(cell))
+            for pad, cell, width in zip(sides, row, widths, strict=True)
+        )
         lines.append("  ".join(padded).rstrip())
     return "\n".join(lines)
 
