@@ -113,6 +113,11 @@ def closing_table(results: Results, max_steps: int) -> str:
     columns = {"seed": [str(run.seed) for run in runs], "step": [f"{run.step:,}" for run in runs]}
     for name in _HEADLINES:
         series = [list(run.series(name).values()) for run in runs]
+        if name == "normalized_score":  # an older one would not belong to the return beside it
+            series = [
+                x if x and max(run.series(name)) >= max(run.series("return"), default=0) else []
+                for run, x in zip(runs, series, strict=True)
+            ]
         if not any(series):
             continue
         columns[name.replace("_", " ")] = [_rounded(x[-1]) if x else "-" for x in series]
