@@ -66,7 +66,7 @@ def same_content(stored: Mapping[str, Any], config: Config) -> dict[str, bool]:
     for key, path in (config.settings.env_kwargs or {}).items():
         their_path = (stored["settings"].get("env_kwargs") or {}).get(key)
         if str(path) in ours and str(their_path) in theirs:
-            same[key] = ours[path] == theirs[their_path]
+            same[key] = ours[str(path)] == theirs[str(their_path)]
     return same
 
 
