@@ -58,5 +58,5 @@ def main(arguments: Sequence[str]) -> int:
     if runs:
         show(f"{status_text(runs)}\nThe results are in {study.folder}; jaxrl report reads them.")
     failed = [run for run in runs if run.state == "failed"]
-    is_given_up = any(run.seed in run.point.errors for run in failed)
+    is_given_up = any(run.seed in run.point.errors and run.state != "done" for run in runs)
     return 1 if is_given_up or (failed and len(failed) == len(runs)) else 0
