@@ -53,7 +53,7 @@ class Watch:
         self.call = 0  # the beacon's count at the last look
         self._timeout, self._should_stop, self._margin = timeout, should_stop, margin
         self._tell = tell
-        self._seconds = self._longest_answered = 0.0
+        self._seconds = self._longest_answered = self._since_the_stop = 0.0
         self._when_stopping = SECONDS_WHEN_STOPPING
 
     def verdict(self, waited: float) -> str | None:
@@ -67,7 +67,9 @@ class Watch:
         if 0 < self._timeout <= seconds:
             self._seconds = 0.0
             return f"hung: it gave no answer for {self._timeout:g} seconds (--env_timeout)"
-        if self._should_stop() and seconds >= max(self._when_stopping, unusual):
+        self._since_the_stop += waited if self._should_stop() else 0
+        # The margin counts from the stop too, since the call may be far older than that.
+        if self._since_the_stop > self._margin and seconds >= max(self._when_stopping, unusual):
             # Simulators often hang together, and the full wait for each would add up.
             self._seconds, self._when_stopping = 0.0, SECONDS_WHEN_STOPPING / 10
             return f"hung: it had given no answer for {seconds:.0f} seconds when training stopped"

@@ -51,6 +51,15 @@ def test_a_stop_waits_only_as_long_as_the_simulator_may_need(usual, patience):
     assert seconds_until_hung(watch) == patience
 
 
+def test_after_a_late_stop_the_parent_lets_its_worker_end_the_call_and_save():
+    beacon, stops = Beacon(), []
+    watch = watchdog.Watch(beacon, 300, lambda: bool(stops), margin=5)
+    beacon.announce(0)
+    assert not any(watch.verdict(1) for _ in range(100))
+    stops.append(signal.SIGTERM)
+    assert seconds_until_hung(watch) == 5
+
+
 @pytest.mark.parametrize("env_workers", [0, 1])
 @pytest.mark.parametrize("where", ["made", "reset", "step"])
 def test_only_the_environment_that_hangs_is_lost(where, env_workers):
