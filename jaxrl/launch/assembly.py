@@ -13,6 +13,7 @@ from jaxrl.launch.experiment import Experiment
 from jaxrl.launch.job_plan import JobPlan
 from jaxrl.launch.resumption import unfinished_runs
 from jaxrl.launch.sharing import grouped, stack_key
+from jaxrl.launch.value_watch import ValueWatch
 from jaxrl.storage import locks
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.system.console import quiet
@@ -34,11 +35,15 @@ def train_job(
     parts: list[tuple[Experiment, list[Run]]] = []
     refusals: list[str] = []
     mirrors: dict[str, WandbMirror] = {}
+    watches: dict[str, ValueWatch] = {}
 
     def mirror_and_report(event: Event) -> None:
         if isinstance(event, Logged) and event.label in mirrors:
             mirrors[event.label].log(event.seed, event.row)
         report(event)
+        if isinstance(event, Logged):
+            for note in watches[event.label].notes(event):
+                report(note)
 
     with contextlib.ExitStack() as resources:
         locks.make_room_for(FILES_PER_RUN * job.runs + len(job.parts))
@@ -54,7 +59,7 @@ def train_job(
                     runs += _unfinished(job, label, seed, experiment)
                 except UserError as error:
                     refusals.append(str(error))
-            settings = experiment.settings
+            settings, watches[label] = experiment.settings, ValueWatch(experiment)
             if settings.wandb:
                 mirrors[label] = WandbMirror(folder, seeds, settings.wandb_project, settings.exp)
                 resources.callback(mirrors[label].close)
