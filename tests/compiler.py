@@ -15,10 +15,8 @@ ON_GPU = MACHINE.platform == "gpu"
 WORKSPACE_BYTES = 2**25 * ON_GPU
 
 # JAX 0.10 still has its older code generator, which compiles in half the time. Unoptimised, it can
-# give a false NaN to a critic whose trunk ends in one feature. The value is then `x * w + b`, which
-# XLA computes again in each kernel that needs it, and not always with the same rounding. The
-# gradient of `min` divides by the number of values that equal the minimum, and finds none.
-# So if only a test meets a NaN, try TEST_AS_USERS=1.
+# round one expression differently in two kernels, which makes the gradient of its `min` NaN.
+# `Critics` guards against the known case. If only a test meets a NaN, try TEST_AS_USERS=1.
 _HAS_TWO_GENERATORS = importlib.metadata.version("jax").startswith("0.10.")
 _QUICK = {
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",

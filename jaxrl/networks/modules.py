@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 
 from jaxrl.networks.distributions import Normal, TanhMixture, TanhNormal
@@ -205,7 +206,13 @@ class Critics(nn.Module):
     @nn.compact
     def __call__(self, observations: Array, actions: Array) -> Array:
         members = [Critic(self.trunk, self.quantiles, name=f"q{i + 1}") for i in range(self.count)]
-        return jnp.stack([member(observations, actions) for member in members])
+        values = jnp.stack([member(observations, actions) for member in members])
+        if len(members[0].variables["params"]["value"]["kernel"]) > 1:
+            return values
+        # After a trunk of one feature a value is x w + b. XLA would compute that again for the
+        # minimum over critics, and may round it another way. The gradient of the minimum divides
+        # by the number of values that equal it, and would find none.
+        return jax.lax.optimization_barrier(values)
 
 
 class Temperature(nn.Module):

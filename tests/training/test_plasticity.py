@@ -177,7 +177,6 @@ def test_a_mistake_is_named_before_there_is_a_folder(folder, given, message):
     assert not folder.exists()
 
 
-@pytest.mark.usefixtures("optimised")  # see the false NaN in tests/compiler.py
 def test_a_network_with_a_mode_flag_and_a_constant_trains_in_that_mode(folder):
     network = "tests.plasticity.networks:MLPWithWeightNorm"
     results = train(folder, critic_network=network, max_steps=50)
