@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import UserError, describe
+from jaxrl.system.files import writing
 from jaxrl.system.plugins import import_extra
 
 # Viewers show a GIF's frames for at least 20 ms, so a faster simulator's frames are thinned out.
@@ -57,11 +58,9 @@ class Film:
                 f"The environment cannot be filmed ({describe(error)}). MuJoCo needs a renderer: "
                 "install libegl1 and a driver, or install libosmesa6 and set MUJOCO_GL=osmesa."
             ) from error
-        try:
+        with writing(self._path):
             self._writer = self._writer or self._open(self._path, seconds)
             self._writer.append_data(picture)
-        except OSError as error:
-            raise UserError(f"Cannot write {self._path}: {error.strerror or error}.") from error
 
     def finish(self) -> None:
         """Completes the file. Later calls of `shoot` do nothing."""
@@ -82,6 +81,7 @@ class Film:
         self._every = math.ceil(SHORTEST_FRAME_SECONDS / step_seconds - 1e-6)
         seconds = self._every * step_seconds
         path.parent.mkdir(parents=True, exist_ok=True)
+        _unfinished(path).touch()  # in a read-only folder, ffmpeg would print errors of its own
         if path.suffix.lower() == ".gif":
             return imageio.get_writer(_unfinished(path), duration=1000 * seconds, loop=0)
         return imageio.get_writer(_unfinished(path), fps=1 / seconds, macro_block_size=2)
