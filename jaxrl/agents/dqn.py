@@ -46,7 +46,8 @@ class DQN(Agent):
         epsilon_spread: How much a run's environments differ in ε. As in Ape-X, environment i of n
             uses ε^(1 + epsilon_spread i / (n - 1)).
         action_mask: Whether acting and TD targets keep to the legal actions, whose mask then ends
-            each observation. A launch turns None into True if the environment gives a mask.
+            each observation. A launch turns None into True if the environment gives a mask,
+            and the networks are new.
     """
 
     critic_lr: NonNegative = 3e-4

@@ -40,7 +40,7 @@ def caveats(env: Any, spec: Spec, action_repeat: int) -> Iterator[str]:
     elif spec.is_discrete and (mask := _first_mask(env, spec)) is not None:
         remedy = "Only a Discrete space can be masked, by one value for each action."
         if not spec.action_parts and _fits(mask, spec):
-            remedy = "Only dqn uses it: online, with no --prefill, and unless action_mask is False."
+            remedy = "dqn uses it online, without --prefill, given --config.action_mask=True."
         yield f"The environment's action mask is ignored, so illegal actions are taken. {remedy}"
 
 

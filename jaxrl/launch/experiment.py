@@ -21,6 +21,7 @@ from jaxrl.jobs.job import Group
 from jaxrl.launch import own_code
 from jaxrl.launch.description import as_json, defaults_of, departures, differences
 from jaxrl.launch.inputs import Inputs, inputs_of, prepare_inputs
+from jaxrl.launch.kept_defaults import origin_config
 from jaxrl.launch.masking import told_of_mask, wants_mask
 from jaxrl.launch.origin import Origin
 from jaxrl.launch.runtime import other_setup
@@ -212,7 +213,8 @@ class Experiment:
         self, stored: Mapping[str, Any] | None, launch: Mapping[str, Any], training: Sequence[int]
     ) -> dict[str, Any]:
         """Returns the new config.json, from the old, the launch's provenance and its seeds."""
-        new = {"id": uuid.uuid4().hex[:8], **launch, "defaults_edition": EDITION, "seeds": []}
+        edition = origin_config(self.settings).get("defaults_edition", EDITION)
+        new = {"id": uuid.uuid4().hex[:8], **launch, "defaults_edition": edition, "seeds": []}
         first = stored or new
         if self.settings.workers == 0 and (setup := other_setup(self.settings.threads)):
             # These seeds' bits may differ from a worker's for good, so every such launch is kept.

@@ -11,6 +11,7 @@ from jaxrl.config.settings import Settings
 from jaxrl.launch.description import as_json
 from jaxrl.plasticity import Intervention, Regularizer
 from jaxrl.plasticity.plans import INTERVENTIONS
+from jaxrl.storage.folder import ResultFolder
 from jaxrl.system.plugins import find_class
 
 
@@ -28,6 +29,7 @@ def with_kept_defaults(
         config: The config of this launch.
         stored: The config.json of the folder to continue, or those of all a study's folders. A
             study keeps a default for its new points too, since a report pools a method's tasks.
+            Without any, the agent keeps the defaults of the folder that `init_from` names.
 
     Returns:
         The config to train with, and a note for each value that was kept.
@@ -46,14 +48,17 @@ def with_kept_defaults(
                     notes.append(_note(what, change))
         return values
 
-    if not stored:
-        return config, notes
     algo, settings = config.algo, config.settings
+    origin = {} if stored else origin_config(settings)
+    if not (stored or origin):
+        return config, notes
     same_agent = [
         _Recorded(edition_of(x), x["hyperparameters"])
         for x in stored
         if (x["algo"], x["settings"].get("algo_label")) == (algo, settings.algo_label)
     ]
+    if origin.get("algo") == algo:
+        same_agent = [_Recorded(edition_of(origin), origin["hyperparameters"])]
     agent_changes = [*changes_of(agent_class(algo)), *_of_packaged_config(config)]
     hyperparameters = config.hyperparameters | kept(algo, agent_changes, config.chosen, same_agent)
 
@@ -70,6 +75,11 @@ def with_kept_defaults(
     flags = kept("training", changes_of(Settings), config.chosen, every)
     settings = dataclasses.replace(settings, interventions=interventions or None, **flags)
     return config._replace(hyperparameters=hyperparameters, settings=settings), notes
+
+
+def origin_config(settings: Settings) -> dict[str, Any]:
+    """Returns the config.json of `init_from`, whose networks suit its defaults. It may be {}."""
+    return ResultFolder(settings.init_from).own_config() if settings.init_from else {}
 
 
 def _of_packaged_config(config: Config) -> list[Change]:
@@ -97,6 +107,6 @@ def _began_before(change: Change, record: _Recorded) -> bool:
 
 def _note(what: str, change: Change) -> str:
     return (
-        f"{what} goes on with {change.key} {change.before!r}, the default when this folder began. "
-        f"{change.reason} A new folder gets the new default."
+        f"{what} goes on with {change.key} {change.before!r}, the default when it began training. "
+        f"{change.reason} A new experiment gets the new default."
     )

@@ -9,7 +9,10 @@ from jaxrl.types import Spec
 def wants_mask(agent: Agent, settings: Settings) -> bool:
     """Returns whether a mask would be used. Datasets hold none, so training on one uses none."""
     has_dataset = settings.dataset is not None or settings.prefill is not None
-    return getattr(agent, "action_mask", False) is not False and not has_dataset
+    asked = getattr(agent, "action_mask", False)
+    if asked is None:  # a mask would change the input of networks that were trained without one
+        asked = settings.init_from is None
+    return asked and not has_dataset
 
 
 def told_of_mask(agent: Agent, settings: Settings, spec: Spec) -> Agent:

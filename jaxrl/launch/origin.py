@@ -103,10 +103,11 @@ def _updates_until(step: int, config: Mapping[str, Any]) -> int:
 
 
 def _require_same_spaces(folder: ResultFolder, theirs: Spec, ours: Spec) -> None:
-    if ours.has_action_mask and not theirs.has_action_mask:
+    if ours.has_action_mask != theirs.has_action_mask:
         raise UserError(
-            f"The networks in {folder.path} were trained without the environment's action mask. "
-            "Give --config.action_mask=False."
+            f"The networks in {folder.path} were trained "
+            f"{'with' if theirs.has_action_mask else 'without'} the environment's action mask. "
+            f"Give --config.action_mask={theirs.has_action_mask}."
         )
     sizes = [(x.observation_dim, x.action_dim, x.action_choices) for x in (theirs, ours)]
     if sizes[0] != sizes[1]:

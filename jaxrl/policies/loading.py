@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ class Policy:
             observations: As the environment gives them, dicts included, or already flattened to
                 `(..., observation_dim)`.
             action_mask: `(..., action_dim)`, nonzero for the legal actions. A policy that was
-                trained with masks needs it, unless a dict observation holds it.
+                trained with masks warns without it, unless a dict observation holds it.
 
         Returns:
             `(..., *action_shape)`, in the environment's units. A discrete action is an integer.
@@ -60,7 +61,7 @@ class Policy:
 
         Raises:
             UserError: If the observations have other keys or shapes than the policy takes, or a
-                mask is missing or not wanted.
+                mask has the wrong shape or is not wanted.
         """
         if self.spec.has_action_mask:
             flat = self._flatten_with_mask(observations, action_mask)
@@ -87,13 +88,15 @@ class Policy:
     def _flatten_with_mask(self, observations: Any, mask: Any) -> np.ndarray:
         if mask is None and isinstance(observations, Mapping):
             mask = observations.get(masks.KEY)
-        if mask is None:
-            raise UserError(
-                "This policy was trained with action masks, so call it as policy(observation, "
-                'info["action_mask"]). To train one that needs none, set action_mask to False.'
-            )
         flat = _flatten(observations, self._unmasked_spec)
         shape = (*flat.shape[:-1], self.spec.action_dim)
+        if mask is None:
+            warnings.warn(
+                "This policy was trained with action masks, and may choose badly without one. Call "
+                'policy(observation, info["action_mask"]), or train with action_mask False.',
+                stacklevel=3,
+            )
+            mask = np.ones(shape)
         if np.shape(mask) != shape:
             raise UserError(f"The action mask has shape {np.shape(mask)}, but must have {shape}.")
         return np.concatenate([flat, masks.as_legal(mask, shape[-1])], -1, dtype=np.float32)

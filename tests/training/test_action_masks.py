@@ -90,8 +90,8 @@ def test_a_loaded_policy_needs_the_mask_and_keeps_to_it(trained, tmp_path):
     policy = jaxrl.load_policy(path)
     assert policy(np.zeros((4, 2)), np.eye(4)).tolist() == [1, 2, 3, 4]
     assert policy(np.zeros(2), [False, False, True, False]) == 3
-    with pytest.raises(UserError, match=r"policy\(observation, info"):
-        policy(np.zeros(2))
+    with pytest.warns(UserWarning, match=r"policy\(observation, info"):
+        assert policy(np.zeros(2)) == policy(np.zeros(2), np.ones(4))
     with pytest.raises(UserError, match=r"shape \(3,\), but must have \(4,\)"):
         policy(np.zeros(2), np.ones(3))
     assert next(evaluate(str(path), EvaluateSettings(env_name=NAME, episodes=2)))["return"] == 0
@@ -172,4 +172,6 @@ def test_a_folder_from_before_masks_goes_on_without_them(folder, tmp_path, capsy
     assert "action mask is ignored" in capsys.readouterr().err
     assert transitions(folder, 0)["observations"].shape == (15, 2)
     with pytest.raises(UserError, match=r"Give --config.action_mask=False"):
-        train(tmp_path / "next", **lenient, init_from=folder)
+        train(tmp_path / "next", **lenient, init_from=folder, action_mask=True)
+    train(tmp_path / "next", **lenient, init_from=folder, max_steps=5)
+    assert transitions(tmp_path / "next", 0)["observations"].shape == (5, 2)

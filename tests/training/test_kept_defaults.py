@@ -65,6 +65,14 @@ def test_an_old_folder_goes_on_as_it_began(tmp_path, capsys, without):
     assert_same_outcome(tmp_path / "old", tmp_path / "whole")
 
 
+def test_networks_from_an_old_folder_bring_their_agents_defaults(tmp_path):
+    train(tmp_path / "old", tau=0.02, max_steps=25)
+    make_old(tmp_path / "old")
+    for steps in (5, 10):
+        train(tmp_path / "new", init_from=tmp_path / "old", max_steps=steps)
+    assert jaxrl.load_policy(tmp_path / "new", 0).agent.tau == 0.02
+
+
 def test_a_new_folder_that_chose_the_old_value_is_still_refused_without_it(tmp_path):
     train(tmp_path, tau=0.02, max_steps=0)
     with pytest.raises(UserError, match=r"tau is 0\.005 here but 0\.02 there"):
