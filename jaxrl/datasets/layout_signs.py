@@ -94,8 +94,10 @@ def of_autoreset(table: Table) -> Evidence:
         return Evidence.SOME if is_jump and len(at) > 1 else Evidence.NONE
     if last_step > _CLEARLY * jump:
         return Evidence.NONE  # the reset came within the last step, so this row is a real one
-    first = observations[:1]
-    leads_to_start = distance(observations[at], first) > _CLEARLY * distance(reached(at), first)
+    from_first = distance(observations[at], observations[:1])
+    if from_first == 0 < jump:
+        return Evidence.NONE  # these rows leave the start, where a reset would lead to it
+    leads_to_start = from_first > _CLEARLY * distance(reached(at), observations[:1])
     # One row alone may have any distances.
     looks_like_reset = len(at) > 1 and (is_jump or leads_to_start)
     is_seldom_unpaid = unpaid[~resets].mean() < 0.5 and not _may_be_chance(unpaid, resets)
@@ -152,7 +154,8 @@ def of_goal_flags(table: Table) -> Evidence:
     steps, starts = _sample(table, ~terminals & ~ends), np.flatnonzero(is_first)
     start = starts[np.searchsorted(starts, at, "right") - 1]
     usual = np.quantile(np.abs(observations[steps + 1] - observations[steps]), 0.9, axis=0)
-    onward = np.median(np.abs(observations[at + 1] - observations[at]), axis=0)
+    # The same quantile, since a median would miss the few values that a one-hot reset changes.
+    onward = np.quantile(np.abs(observations[at + 1] - observations[at]), 0.9, axis=0)
     from_start = np.median(np.abs(observations[at + 1] - observations[start]), axis=0)
     # No observed value jumps, and at least one stays further from the start than a step takes it.
     goes_on = (onward <= _CLEARLY * usual).all()

@@ -255,7 +255,28 @@ def one_long_walk():
     return arrays | {"reward": row % 20 == 19, "timeouts": row % 20 == 19}
 
 
+def one_hot_rows(env_name):
+    """Random play in one of Gymnasium's toy tasks, where a reset changes only a few values."""
+    env, rows = gymnasium.make(env_name), []
+    env.action_space.seed(0)
+    observation, _ = env.reset(seed=0)
+    for _ in range(1000):
+        action = env.action_space.sample()
+        following, reward, terminated, truncated, _ = env.step(action)
+        one_hot = gymnasium.spaces.flatten(env.observation_space, observation)
+        rows.append((one_hot, action, reward, terminated, truncated))
+        observation = env.reset()[0] if terminated or truncated else following
+    names = ("obs", "actions", "rewards", "terminated", "truncated")
+    return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+
+
+def with_rows_below_as_next(arrays):
+    return arrays | {"next_obs": np.roll(arrays["obs"], -1, axis=0)}
+
+
 PLAIN = {
+    "Blackjack, with many one-step episodes": one_hot_rows("Blackjack-v1"),
+    "a gridworld that seldom pays": with_rows_below_as_next(one_hot_rows("FrozenLake-v1")),
     "random": random_columns(),
     "discrete": random_columns(discrete=True),
     "without next observations": without(random_columns(), "next_observations"),
