@@ -199,7 +199,7 @@ class _Rows:
         by_seed: dict[int, dict[str, list[int]]] = {}
         for row in self.groups[key]:
             by_seed.setdefault(self._seeds[row], {}).setdefault(self._metrics[row], []).append(row)
-        runs, remarks = [], {}
+        runs, remarks = [], dict[str, None]()
         for seed, by_metric in sorted(by_seed.items()):
             curves = [self._curves(rows) for rows in by_metric.values()]
             if any(len({self._steps[x] for x in c}) < len(c) for c in itertools.chain(*curves)):
@@ -241,8 +241,8 @@ class _Rows:
                 if self._table.columns[title][row]:
                     value = values[row] if math.isfinite(values[row]) else None
                     logged[name] = logged[self._also_called.get(name, name)] = value
-        rows = [logged | {"step": step} for step, logged in sorted(by_step.items())]
-        seconds = {x["step"]: 3600 * x["hour"] for x in rows if x.get("hour") is not None}
+        rows: list[Row] = [logged | {"step": step} for step, logged in sorted(by_step.items())]
+        seconds = {k: 3600.0 * x["hour"] for k, x in by_step.items() if x.get("hour") is not None}
         return RunLog(seed, rows, seconds)
 
     def _mixed(self, rows: list[int]) -> Iterator[str]:

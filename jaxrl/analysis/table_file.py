@@ -189,7 +189,8 @@ def _judge_last_row(table: TableFile) -> None:
     where = f"line {table.lines[-1]} of {table.path.name}"
     remedy = "If it is whole, end it with a newline."
     if earlier and all(re.search("[.,]", x) for x in earlier) and not re.search("[.,]", last):
-        for column in (*table.columns.values(), table.lines):
+        table.lines.pop()
+        for column in table.columns.values():
             column.pop()
         table.notes.append(f"{where} seems cut short at {last!r}, and is left out. {remedy}")
     else:
