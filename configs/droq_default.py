@@ -6,7 +6,7 @@ from jaxrl.config.changed_defaults import NewDefault
 
 
 def get_config() -> ConfigDict:
-    config = ConfigDict()
+    config = ConfigDict(type_safe=False)  # or plain text could not replace a NewDefault
     config.algo = "sac"
     config.algo_label = "droq"
     config.critic_network = {"kind": "mlp", "dropout": 0.01, "norm": "layer"}

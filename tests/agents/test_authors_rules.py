@@ -1,5 +1,6 @@
 """Where a recipe differs from its base agent outside the update, as its authors' code does."""
 
+import runpy
 from typing import ClassVar
 
 import jax
@@ -12,6 +13,7 @@ from jaxrl.config import load_config
 from jaxrl.launch.kept_defaults import with_kept_defaults
 from jaxrl.testing.checks import example_state
 from jaxrl.training.named_arrays import to_named
+from tests.support import ROOT
 
 SPEC = Spec.create(3, [-1, -1], [1, 1])
 
@@ -96,3 +98,9 @@ def test_a_released_folder_of_a_packaged_config_keeps_its_rule(name, rule):
     stored = {"algo": config.algo, "hyperparameters": {}, "settings": settings}
     agent = make_agent(*with_kept_defaults(config, [stored])[0][:2])
     assert agent == make_agent(*config[:2]).replace(**rule) != make_agent(*config[:2])
+
+
+def test_a_config_that_is_built_on_droqs_can_set_the_reduction():
+    config = runpy.run_path(str(ROOT / "configs/droq_default.py"))["get_config"]()
+    config.value_reduction = "min"
+    assert load_config(config, {}).hyperparameters["value_reduction"] == "min"
