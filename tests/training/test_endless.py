@@ -1,5 +1,7 @@
 """An environment whose episodes never end is found out soon, and named once."""
 
+from typing import ClassVar
+
 import pytest
 
 from jaxrl.envs import env_maker
@@ -22,6 +24,14 @@ class Counting(Clock):
 
     def step(self, action):
         Counting.full_lengths += self.time == 199
+        return super().step(action)
+
+
+class Remembering(Clock):
+    actions: ClassVar[list] = []
+
+    def step(self, action):
+        Remembering.actions.append(action.tolist())
         return super().step(action)
 
 
@@ -49,3 +59,13 @@ def test_a_stored_policys_long_episode_is_noted_once(monkeypatch, capsys, length
     make_env = env_maker("tests.toys:Clock", {"limit": length}, time_limit=limit)
     list(playing.play(make_env, [(lambda *_: [0.0], 0)] * 2))
     assert capsys.readouterr().err.count("--max_episode_steps") == notes
+
+
+def test_the_episode_of_random_actions_is_the_same_beside_any_seeds(tmp_path):
+    played = []
+    for width in (1, 2):
+        Remembering.actions = []
+        settings = SETTINGS | {"seeds": (0,), "max_steps": 5, "vmap_width": width}
+        train(tmp_path / str(width), env_name=Remembering, **settings)
+        played.append(Remembering.actions[-200:])
+    assert played[0] == played[1]

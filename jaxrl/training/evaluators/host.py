@@ -116,7 +116,9 @@ class HostEvaluator:
         generator = np.random.default_rng(0)  # every launch must come to the same answer
 
         def choose(observations: np.ndarray) -> np.ndarray:
-            return 2 * generator.random((len(observations), self._spec.action_dim), np.float32) - 1
+            # One draw for all rows, so that the episode does not depend on which one plays it.
+            action = 2 * generator.random(self._spec.action_dim, np.float32) - 1
+            return np.tile(action, (len(observations), 1))
 
         result = play_round(self._envs, {env: 0}, choose, self._most_steps, cancelled)
         return result.crashes.get(env) != given_up(self._most_steps)
