@@ -26,11 +26,14 @@ def simulator_bytes(make_env: "EnvMaker") -> int:
 
     from jaxrl.envs.jax_task import JaxTask
 
-    process, made = psutil.Process(), 0
+    process, made, grown = psutil.Process(), 0, 0
     before, deadline = process.memory_info().rss, time.monotonic() + _ENOUGH_SECONDS
     with contextlib.ExitStack() as held:
         while True:
-            env = make_env()
+            try:
+                env = make_env()
+            except UserError:  # some simulators allow only one to a process
+                return int(grown // max(made, 1))
             held.callback(env.close)
             if isinstance(env, JaxTask):
                 key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))

@@ -38,6 +38,19 @@ class Heavy(Drift):
         self.scene.write(bytes(16 * MIB))
 
 
+class OneToAProcess(Drift):
+    is_open = False
+
+    def __init__(self):
+        if OneToAProcess.is_open:
+            raise RuntimeError("the simulator is already running")
+        super().__init__()
+        OneToAProcess.is_open = True
+
+    def close(self):
+        OneToAProcess.is_open = False
+
+
 class HeavyInJax(JaxDrift):
     def reset(self, key):
         state, observation = super().reset(key)
@@ -64,6 +77,11 @@ def test_simulators_are_measured():
     assert memory.simulator_bytes(env_maker(f"{__name__}:Heavy")) / MIB == pytest.approx(16, abs=10)
     in_jax = memory.simulator_bytes(env_maker(f"{__name__}:HeavyInJax"))
     assert in_jax / MIB == pytest.approx(2, abs=0.01)
+
+
+def test_a_simulator_that_needs_a_process_to_itself_can_be_measured():
+    assert memory.simulator_bytes(env_maker(f"{__name__}:OneToAProcess")) < 16 * MIB
+    assert not OneToAProcess.is_open
 
 
 @pytest.mark.parametrize("computer", [Machine(2, 64 * GIB), TWO_GPUS], ids=["cpu", "gpu"])
