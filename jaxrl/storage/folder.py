@@ -21,6 +21,8 @@ from jaxrl.system.console import note
 from jaxrl.system.files import user_path
 from jaxrl.types import Spec
 
+# A launch fills these hyperparameters in from the task, so one method's tasks may differ in them.
+FOUND_IN_THE_TASK = ("action_mask", "return_range")
 _RUN_FILE = re.compile(r"\d+\.txt|seed_\d+")
 
 
