@@ -11,21 +11,14 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl.agents.base import Agent
-from jaxrl.agents.losses import squared_error
+from jaxrl.agents.losses import mean_values, squared_error
 from jaxrl.fields import Choice, Count, Finite, Fraction, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, GaussianActor, Net, State, Temperature, descend, move_targets
+from jaxrl.networks.categorical import Categorical
+from jaxrl.networks.projection import Projection
 from jaxrl.streams import named_key
 from jaxrl.types import Array, Batch, Metrics, Spec
-
-
-def mean_values(q: Array) -> Metrics:
-    """Returns the mean Q-values of the first two critics, as the metrics `q1` and `q2`.
-
-    Args:
-        q: Values, `(num_critics, batch_size, ...)`.
-    """
-    return {f"q{number}": values.mean() for number, values in enumerate(q[:2], start=1)}
 
 
 class SAC(Agent):
@@ -85,12 +78,22 @@ class SAC(Agent):
         """Builds the temperature's optimiser, which by default is like that of the networks."""
         return self.make_optimizer(learning_rate)
 
+    def weight_projection(self) -> Projection | None:
+        """Returns the constraint on the actor's and the critics' weights. SAC has none."""
+        return None
+
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key, temp_key = jax.random.split(key, 3)
         observation, action, *_ = spec.blank_transition()
         actor, critic = self.actor_module(spec), self.critic_module(spec)
         return {
-            "actor": Net.create(actor, self.make_optimizer(self.actor_lr), actor_key, observation),
+            "actor": Net.create(
+                actor,
+                self.make_optimizer(self.actor_lr),
+                actor_key,
+                observation,
+                projection=self.weight_projection(),
+            ),
             "critic": Net.create(
                 critic,
                 self.make_optimizer(self.critic_lr),
@@ -98,6 +101,7 @@ class SAC(Agent):
                 observation,
                 action,
                 with_target=True,
+                projection=self.weight_projection(),
             ),
             "temp": Net.create(
                 Temperature(), self.scalar_optimizer(self.temp_lr), temp_key, self.init_temperature
@@ -112,19 +116,27 @@ class SAC(Agent):
         return actions
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
-        return self.reduced(state["critic"](observations, actions))
+        return self.reduced(self.values_by_critic(state, observations, actions))
+
+    def values_by_critic(self, state: State, observations: Array, actions: Array) -> Array:
+        """Returns each critic's Q(s, a), `(num_critics, ...)`. A distribution gives its mean."""
+        q = state["critic"](observations, actions)
+        return q.mean() if isinstance(q, Categorical) else q
 
     def reduced(self, q: Array) -> Array:
         """Combines the critics' values `(num_critics, ...)` into `(...)`, by `value_reduction`."""
         return q.min(0) if self.value_reduction == "min" else q.mean(0)
 
+    def drawn_critics(self, key: Array) -> Array | slice:
+        """Returns an index of the critics that the TD target uses: all, or a random few."""
+        if self.num_target_critics is None:
+            return slice(None)
+        order = jax.random.permutation(named_key(key, "critics"), self.num_critics)
+        return order[: self.num_target_critics]
+
     def target_value(self, state: State, observations: Array, actions: Array, key: Array) -> Array:
         """Returns min Q̄(s, a), `(...)`, over all critics or over a random `num_target_critics`."""
-        q = state["critic"].apply_target(observations, actions)
-        if self.num_target_critics is None:
-            return q.min(0)
-        order = jax.random.permutation(named_key(key, "critics"), self.num_critics)
-        return q[order[: self.num_target_critics]].min(0)
+        return state["critic"].apply_target(observations, actions)[self.drawn_critics(key)].min(0)
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
         """Computes the soft TD target, `(batch_size,)`.
@@ -185,25 +197,46 @@ class SAC(Agent):
         state, temp = descend(state, "temp", optimizer, self.temp_loss, batch, actor["entropy"])
         return state, actor | temp
 
+    def is_policy_due(self, step: Array) -> Array:
+        """Returns whether update number `step` is the last of a group of `policy_delay`."""
+        return (step + 1) % self.policy_delay == 0
+
+    def skip_policy(self, state: State, batch: Batch) -> State:
+        """Stands in for `update_policy` when that is not due. In SAC it changes nothing."""
+        return state
+
+    def update_policy_if_due(
+        self, state: State, batch: Batch, key: Array, step: Array
+    ) -> tuple[State, Metrics]:
+        """Calls `update_policy` or `skip_policy`. With a delay, `measure` logs their metrics."""
+        if self.policy_delay == 1:
+            return self.update_policy(state, batch, key, step)
+        return jax.lax.cond(
+            self.is_policy_due(step),
+            lambda: self.update_policy(state, batch, key, step)[0],
+            lambda: self.skip_policy(state, batch),
+        ), {}
+
+    def update_critics_and_targets(
+        self, state: State, batch: Batch, key: Array
+    ) -> tuple[State, Metrics]:
+        """Takes one gradient step on `critic_loss`, and then moves the targets."""
+        optimizer = self.make_optimizer(self.critic_lr)
+        state, metrics = descend(state, "critic", optimizer, self.critic_loss, batch, key)
+        return move_targets(state, self.tau), metrics
+
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
         """Updates the critics and moves their targets, and then updates the policy if it is due."""
         critic_key, actor_key = jax.random.split(key)
-        optimizer = self.make_optimizer(self.critic_lr)
-        state, critic = descend(state, "critic", optimizer, self.critic_loss, batch, critic_key)
-        state = move_targets(state, self.tau)
-        if self.policy_delay == 1:
-            state, policy = self.update_policy(state, batch, actor_key, step)
-            return state, critic | policy
-        is_due = (step + 1) % self.policy_delay == 0
-        return jax.lax.cond(
-            is_due, lambda: self.update_policy(state, batch, actor_key, step)[0], lambda: state
-        ), critic
+        state, critic = self.update_critics_and_targets(state, batch, critic_key)
+        state, policy = self.update_policy_if_due(state, batch, actor_key, step)
+        return state, critic | policy
 
     def measure(self, state: State, batch: Batch) -> Metrics:
         """Logs `critic_agnorm`, the mean norm of the mean Q-value's gradient for each action."""
 
         def mean_q(actions: Array) -> Array:
-            return state["critic"](batch.observations, actions).mean()
+            return self.values_by_critic(state, batch.observations, actions).mean()
 
         slopes = jax.grad(mean_q)(batch.actions)
         metrics = {"critic_agnorm": jnp.linalg.norm(slopes, axis=-1).mean()}

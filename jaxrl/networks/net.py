@@ -13,6 +13,7 @@ from flax import struct
 from jaxrl.errors import unknown_name
 from jaxrl.networks.gradient_norms import gradient_norm
 from jaxrl.networks.optimizers import with_births
+from jaxrl.networks.projection import Projection, projected_where_edited
 from jaxrl.streams import named_key
 from jaxrl.types import Array, Metrics
 
@@ -39,6 +40,8 @@ class Net(struct.PyTreeNode):
             gradients here.
         births: None, or for each array of `params`, Adam's step count when each weight's moments
             began, in a shape that broadcasts. Regularizers set it for the length of one update.
+        projection: None, or a function that constrains the weights, such as `UnitNorm()`. It is
+            applied at the start, after each optimiser step, and after interventions.
     """
 
     module: Any = struct.field(pytree_node=False)
@@ -52,6 +55,7 @@ class Net(struct.PyTreeNode):
     penalty: Callable[[Any], Array] | None = struct.field(pytree_node=False, default=None)
     gradients: Any = None
     births: Any = None
+    projection: Projection | None = struct.field(pytree_node=False, default=None)
 
     @classmethod
     def create(
@@ -61,6 +65,7 @@ class Net(struct.PyTreeNode):
         key: Array,
         *inputs: Array,
         with_target: bool = False,
+        projection: Projection | None = None,
     ) -> Self:
         """Initialises a module and its optimiser.
 
@@ -70,6 +75,8 @@ class Net(struct.PyTreeNode):
             key: The random key for the initial weights, and for any dropout.
             *inputs: Example inputs for the module. They need no batch axis.
             with_target: Whether to add a target network, which starts as a copy.
+            projection: A function from weights to constrained weights, which treats each layer by
+                itself. Define it once, outside `init`, so that every state holds an equal one.
 
         Returns:
             The new net.
@@ -82,7 +89,7 @@ class Net(struct.PyTreeNode):
 
         with nn.intercept_methods(listen):
             variables = module.init(key, *inputs)
-        params = variables["params"]
+        params = variables["params"] if projection is None else projection(variables["params"])
         constants = {name: x for name, x in variables.items() if name not in _NOT_CONSTANT}
         return cls(
             module,
@@ -92,6 +99,7 @@ class Net(struct.PyTreeNode):
             variables.get("batch_stats"),
             constants or None,
             jax.random.key_data(named_key(key, "dropout")) if nn.Dropout in layers else None,
+            projection=projection,
         )
 
     @property
@@ -121,10 +129,40 @@ class Net(struct.PyTreeNode):
         """
         return self._apply(self.target, inputs)
 
-    def _apply(self, params: Any, inputs: tuple[Array, ...]) -> Any:
+    def apply_target_by_batch(self, *inputs: Array) -> Any:
+        """Applies the target like `apply_target`, but normalises by the statistics of these inputs.
+
+        The running statistics are not changed.
+
+        Args:
+            *inputs: A batch of the module's inputs, each `(batch_size, ...)`.
+
+        Returns:
+            The module's output.
+        """
+        return self._apply_by_batch(self.target, inputs)[0]
+
+    def with_statistics_of(self, *inputs: Array) -> Self:
+        """Updates the running statistics as a training step would, and changes no weight.
+
+        Args:
+            *inputs: A batch of the module's inputs, each `(batch_size, ...)`.
+
+        Returns:
+            The new net.
+        """
+        if self.statistics is None:
+            return self
+        return self.replace(statistics=self._apply_by_batch(self.params, inputs)[1]["batch_stats"])
+
+    def _apply_by_batch(self, params: Any, inputs: tuple[Array, ...]) -> tuple[Any, Any]:
+        rngs = self.module.next_rngs() if isinstance(self.module, _WithinLoss) else {}
+        return self._apply(params, inputs, rngs=rngs, mutable=["batch_stats"])
+
+    def _apply(self, params: Any, inputs: tuple[Array, ...], **options: Any) -> Any:
         statistics = {} if self.statistics is None else {"batch_stats": self.statistics}
         return self.module.apply(
-            {"params": params, **statistics, **(self.constants or {})}, *inputs
+            {"params": params, **statistics, **(self.constants or {})}, *inputs, **options
         )
 
 
@@ -139,7 +177,7 @@ def descend(
 
     Only that net's online weights receive gradients. Within the loss, dropout is on in every net.
     Only the trained net normalises by the batch, and its first call in the loss updates its running
-    statistics.
+    statistics. The net's projection, if it has one, follows the step.
 
     Args:
         state: All of the agent's nets.
@@ -175,6 +213,8 @@ def descend(
         optimizer = with_births(optimizer, net.births)
     updates, opt_state = optimizer.update(grads, net.opt_state, net.params)
     params = optax.apply_updates(net.params, updates)
+    if net.projection is not None:
+        params = net.projection(params)
     net = net.replace(params=params, opt_state=opt_state, statistics=statistics)
     if net.gradients is not None:
         net = net.replace(gradients=grads)
@@ -198,14 +238,18 @@ class _WithinLoss:
     def apply(self, variables: Any, *inputs: Array, **options: Any) -> Any:
         if options:  # the caller has passed its own `rngs` or `mutable`
             return self.net.module.apply(variables, *inputs, **options)
-        self.calls += 1
-        rngs = {}
-        if self.net.dropout_key is not None:
-            rngs["dropout"] = _dropout_key(self.net, f"{self.purpose} {self.calls}")
+        rngs = self.next_rngs()
         mutable = ["batch_stats"] if variables["params"] is self.params else []
         outputs, changed = self.net.module.apply(variables, *inputs, rngs=rngs, mutable=mutable)
         self.statistics = self.statistics or changed.get("batch_stats")
         return outputs
+
+    def next_rngs(self) -> dict[str, Array]:
+        """Returns the random keys for one more call of the module."""
+        self.calls += 1
+        if self.net.dropout_key is None:
+            return {}
+        return {"dropout": _dropout_key(self.net, f"{self.purpose} {self.calls}")}
 
 
 def _with_next_dropout(net: Net) -> Net:
@@ -216,6 +260,37 @@ def _with_next_dropout(net: Net) -> Net:
 
 def _dropout_key(net: Net, purpose: str) -> Array:
     return named_key(jax.random.wrap_key_data(net.dropout_key, impl="threefry2x32"), purpose)
+
+
+def reprojected(before: State, after: State) -> State:
+    """Applies each net's projection to the layers that an edit, such as a soft reset, has changed.
+
+    That includes the edited layers of a target. All other layers keep their bits.
+
+    Args:
+        before: The agent's nets before the edit.
+        after: The nets after it.
+
+    Returns:
+        The new state.
+    """
+
+    projections = {name: x.projection for name, x in before.items() if x.projection is not None}
+    # The checks before training report an edit that changes the state's form.
+    if not projections or _layout(before) != _layout(after):
+        return after
+    result = dict(after)
+    for name, projection in projections.items():
+        old, new = before[name], after[name]
+        result[name] = new.replace(
+            params=projected_where_edited(projection, old.params, new.params),
+            target=projected_where_edited(projection, old.target, new.target),
+        )
+    return result
+
+
+def _layout(state: State) -> Any:
+    return jax.tree.structure(state), [jnp.shape(leaf) for leaf in jax.tree.leaves(state)]
 
 
 def copy_targets(state: State, step: Array, period: int) -> State:

@@ -19,6 +19,40 @@ def _is_learning(module: nn.Module) -> bool:
     return module.is_mutable_collection("batch_stats") and not module.is_initializing()
 
 
+class BatchNorm(nn.Module):
+    """Batch normalisation (Ioffe and Szegedy, 2015, arXiv:1502.03167) of inputs `(..., features)`.
+
+    It uses the batch's statistics while its net is trained, and its running ones otherwise.
+
+    Attributes:
+        momentum: The share of the running statistics that each batch leaves in place.
+        epsilon: The constant that is added to each variance.
+        unbiased: Whether the running variance takes the batch's times n / (n - 1), as in PyTorch.
+            The batch itself is always normalised by its plain variance.
+    """
+
+    momentum: float = 0.99
+    epsilon: float = 1e-3
+    unbiased: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        rows, size = x.reshape(-1, x.shape[-1]), (x.shape[-1],)
+        mean = self.variable("batch_stats", "mean", jnp.zeros, size)
+        variance = self.variable("batch_stats", "var", jnp.ones, size)
+        center, square = mean.value, variance.value
+        if _is_learning(self):
+            center, square = rows.mean(0), rows.var(0)
+            correction = len(rows) / max(len(rows) - 1, 1) if self.unbiased else 1
+            share = 1 - self.momentum
+            mean.value = mean.value + share * (center - mean.value)
+            variance.value = variance.value + share * (correction * square - variance.value)
+        scale = self.param("scale", nn.initializers.ones, size)
+        bias = self.param("bias", nn.initializers.zeros, size)
+        gain = scale * jax.lax.rsqrt(square + self.epsilon)
+        return ((rows - center[None]) * gain[None] + bias[None]).reshape(x.shape)
+
+
 class BatchRenorm(nn.Module):
     """Batch renormalisation (Ioffe, 2017, arXiv:1702.03275) of inputs `(..., features)`.
 
