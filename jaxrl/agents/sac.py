@@ -197,40 +197,19 @@ class SAC(Agent):
         state, temp = descend(state, "temp", optimizer, self.temp_loss, batch, actor["entropy"])
         return state, actor | temp
 
-    def is_policy_due(self, step: Array) -> Array:
-        """Returns whether update number `step` is the last of a group of `policy_delay`."""
-        return (step + 1) % self.policy_delay == 0
-
-    def skip_policy(self, state: State, batch: Batch) -> State:
-        """Stands in for `update_policy` when that is not due. In SAC it changes nothing."""
-        return state
-
-    def update_policy_if_due(
-        self, state: State, batch: Batch, key: Array, step: Array
-    ) -> tuple[State, Metrics]:
-        """Calls `update_policy` or `skip_policy`. With a delay, `measure` logs their metrics."""
-        if self.policy_delay == 1:
-            return self.update_policy(state, batch, key, step)
-        return jax.lax.cond(
-            self.is_policy_due(step),
-            lambda: self.update_policy(state, batch, key, step)[0],
-            lambda: self.skip_policy(state, batch),
-        ), {}
-
-    def update_critics_and_targets(
-        self, state: State, batch: Batch, key: Array
-    ) -> tuple[State, Metrics]:
-        """Takes one gradient step on `critic_loss`, and then moves the targets."""
-        optimizer = self.make_optimizer(self.critic_lr)
-        state, metrics = descend(state, "critic", optimizer, self.critic_loss, batch, key)
-        return move_targets(state, self.tau), metrics
-
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
         """Updates the critics and moves their targets, and then updates the policy if it is due."""
         critic_key, actor_key = jax.random.split(key)
-        state, critic = self.update_critics_and_targets(state, batch, critic_key)
-        state, policy = self.update_policy_if_due(state, batch, actor_key, step)
-        return state, critic | policy
+        optimizer = self.make_optimizer(self.critic_lr)
+        state, critic = descend(state, "critic", optimizer, self.critic_loss, batch, critic_key)
+        state = move_targets(state, self.tau)
+        if self.policy_delay == 1:
+            state, policy = self.update_policy(state, batch, actor_key, step)
+            return state, critic | policy
+        is_due = (step + 1) % self.policy_delay == 0
+        return jax.lax.cond(
+            is_due, lambda: self.update_policy(state, batch, actor_key, step)[0], lambda: state
+        ), critic
 
     def measure(self, state: State, batch: Batch) -> Metrics:
         """Logs `critic_agnorm`, the mean norm of the mean Q-value's gradient for each action."""

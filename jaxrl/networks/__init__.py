@@ -1,5 +1,6 @@
 """Flax modules, action distributions, and `Net`, which holds one network of an agent's state."""
 
+from jaxrl.networks.categorical import Categorical, CategoricalCritics
 from jaxrl.networks.distributions import Normal, TanhMixture, TanhNormal, best_action, repeated
 from jaxrl.networks.modules import (
     ActionScores,
@@ -12,11 +13,16 @@ from jaxrl.networks.modules import (
     Temperature,
 )
 from jaxrl.networks.net import Net, State, copy_targets, descend, move_targets
+from jaxrl.networks.normalization import BatchNorm
+from jaxrl.networks.projection import UnitNorm
 from jaxrl.networks.trunks import MLP, Trunk
 
 __all__ = [
     "MLP",
     "ActionScores",
+    "BatchNorm",
+    "Categorical",
+    "CategoricalCritics",
     "Critic",
     "Critics",
     "DeterministicActor",
@@ -30,6 +36,7 @@ __all__ = [
     "TanhNormal",
     "Temperature",
     "Trunk",
+    "UnitNorm",
     "best_action",
     "copy_targets",
     "descend",

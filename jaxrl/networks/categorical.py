@@ -4,17 +4,15 @@ Their targets and losses are in agents/losses.py.
 """
 
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.fields import such_that
+from jaxrl.errors import UserError
 from jaxrl.networks.trunks import Trunk, dense
 from jaxrl.types import Array
-
-AtomCount = Annotated[int, such_that(lambda count: count >= 2, "2 or more")]
 
 
 class Categorical(NamedTuple):
@@ -64,10 +62,9 @@ class Categorical(NamedTuple):
         """
         last = len(self.atoms) - 1
         places = ((moved - self.atoms[0]) * (last / (self.atoms[-1] - self.atoms[0]))).clip(0, last)
-        # Every pair of atoms is visited, because a GPU adds up a scatter in no fixed order.
-        targets = jnp.broadcast_to(jnp.arange(last + 1.0), (*places.shape, last + 1))
-        shares = jnp.maximum(1 - jnp.abs(places[..., None] - targets), 0)
-        return (self.probabilities()[..., None] * shares).sum(-2)
+        # A scatter is far faster on a CPU, but a GPU would add it up in no fixed order.
+        split = _split_by_scatter if jax.default_backend() == "cpu" else _split_by_pairs
+        return split(*jnp.broadcast_arrays(self.probabilities(), places))
 
     def cross_entropy(self, target: Array) -> Array:
         """Computes -Σ target log p.
@@ -80,6 +77,26 @@ class Categorical(NamedTuple):
         """
         log_probabilities = jax.nn.log_softmax(self.logits)
         return -(jnp.broadcast_to(target, self.logits.shape) * log_probabilities).sum(-1)
+
+
+def _split_by_scatter(probabilities: Array, places: Array) -> Array:
+    """Splits probabilities between the atoms beside `places`, which are fractional indices."""
+
+    def of_row(probabilities: Array, places: Array) -> Array:
+        below = jnp.minimum(places.astype(jnp.int32), len(places) - 2)
+        share_above = places - below
+        lower = jnp.zeros_like(probabilities).at[below].add(probabilities * (1 - share_above))
+        return lower.at[below + 1].add(probabilities * share_above)
+
+    return jnp.vectorize(of_row, signature="(n),(n)->(n)")(probabilities, places)
+
+
+def _split_by_pairs(probabilities: Array, places: Array) -> Array:
+    """Computes what `_split_by_scatter` does, as a sum over every pair of atoms."""
+    count = places.shape[-1]
+    indices = jnp.broadcast_to(jnp.arange(count), (*places.shape, count))
+    shares = jnp.maximum(1 - jnp.abs(places[..., None] - indices), 0)
+    return (probabilities[..., None] * shares).sum(-2)
 
 
 def expectation(probabilities: Array, atoms: Array) -> Array:
@@ -122,6 +139,11 @@ class CategoricalCritics(nn.Module):
 
     @nn.compact
     def __call__(self, observations: Array, actions: Array) -> Categorical:
+        if self.num_atoms < 2 or self.max_value <= 0:
+            raise UserError(
+                f"A categorical critic cannot span returns with num_atoms {self.num_atoms} and "
+                f"max_value {self.max_value}. Give it 2 atoms or more, and a max_value above 0."
+            )
         names = [f"q{i + 1}" for i in range(self.count)]
         members = [_Logits(self.trunk, self.num_atoms, self.head, name=name) for name in names]
         logits = jnp.stack([member(observations, actions) for member in members])

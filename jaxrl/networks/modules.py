@@ -49,24 +49,22 @@ class GaussianActor(nn.Module):
 
 
 class ClippedGaussianActor(nn.Module):
-    """A `GaussianActor` whose log standard deviation is clipped, and starts around 0.
+    """A `GaussianActor` whose log standard deviation is clipped to [-20, 2], and starts around 0.
 
     Attributes:
         trunk: The hidden layers.
         action_dim: The number of action dimensions.
-        min_log_std: The lower bound on the log standard deviation. The upper bound is 2.
     """
 
     trunk: Trunk
     action_dim: int
-    min_log_std: float = dataclasses.field(default=CLIPPED_LOG_STD_MIN, kw_only=True)
 
     @nn.compact
     def __call__(self, observations: Array) -> TanhNormal:
         features = self.trunk(observations)
         mean = dense(self.action_dim, "mean")(features)
         log_std = dense(self.action_dim, "log_std", gain=1.0)(features)
-        return TanhNormal(mean, log_std.clip(self.min_log_std, LOG_STD_MAX))
+        return TanhNormal(mean, log_std.clip(CLIPPED_LOG_STD_MIN, LOG_STD_MAX))
 
 
 class MixtureActor(nn.Module):

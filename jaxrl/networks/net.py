@@ -140,24 +140,8 @@ class Net(struct.PyTreeNode):
         Returns:
             The module's output.
         """
-        return self._apply_by_batch(self.target, inputs)[0]
-
-    def with_statistics_of(self, *inputs: Array) -> Self:
-        """Updates the running statistics as a training step would, and changes no weight.
-
-        Args:
-            *inputs: A batch of the module's inputs, each `(batch_size, ...)`.
-
-        Returns:
-            The new net.
-        """
-        if self.statistics is None:
-            return self
-        return self.replace(statistics=self._apply_by_batch(self.params, inputs)[1]["batch_stats"])
-
-    def _apply_by_batch(self, params: Any, inputs: tuple[Array, ...]) -> tuple[Any, Any]:
         rngs = self.module.next_rngs() if isinstance(self.module, _WithinLoss) else {}
-        return self._apply(params, inputs, rngs=rngs, mutable=["batch_stats"])
+        return self._apply(self.target, inputs, rngs=rngs, mutable=["batch_stats"])[0]
 
     def _apply(self, params: Any, inputs: tuple[Array, ...], **options: Any) -> Any:
         statistics = {} if self.statistics is None else {"batch_stats": self.statistics}

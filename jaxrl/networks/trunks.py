@@ -22,7 +22,7 @@ from jaxrl.fields import (
     kind_and_options,
     such_that,
 )
-from jaxrl.networks.normalization import BatchNorm, BatchRenorm, RunningNorm
+from jaxrl.networks.normalization import BatchRenorm, RunningNorm
 from jaxrl.system.plugins import find_class
 from jaxrl.types import Array
 
@@ -124,28 +124,6 @@ class BroNet(nn.Module):
         return x
 
 
-class XQCNet(nn.Module):
-    """XQC's network (Palenicek et al., 2025, arXiv:2509.25174).
-
-    The inputs are batch-normalised. Each layer is then ReLU(BatchNorm(Dense(x))), and its Dense has
-    no bias.
-
-    Attributes:
-        hidden_dims: The width of each layer.
-    """
-
-    hidden_dims: tuple[Count, ...]
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        orthogonal = nn.initializers.orthogonal(math.sqrt(2))
-        x = BatchNorm(name="input_norm")(x)
-        for index, width in enumerate(self.hidden_dims):
-            x = nn.Dense(width, use_bias=False, kernel_init=orthogonal, name=f"hidden_{index}")(x)
-            x = nn.relu(BatchNorm(name=f"norm_{index}")(x))
-        return x
-
-
 class ConvNet(nn.Module):
     """ReLU convolutions over a grid observation, followed by an MLP.
 
@@ -190,13 +168,7 @@ class ConvNet(nn.Module):
         return MLP(self.hidden_dims, name="mlp")(features)
 
 
-TRUNKS: dict[str, type[nn.Module]] = {
-    "mlp": MLP,
-    "simba": SimBaNet,
-    "bro": BroNet,
-    "xqc": XQCNet,
-    "conv": ConvNet,
-}
+TRUNKS: dict[str, type[nn.Module]] = {"mlp": MLP, "simba": SimBaNet, "bro": BroNet, "conv": ConvNet}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -228,8 +200,8 @@ class Trunk:
         """Builds the trunk that a config has chosen, and checks its options.
 
         Args:
-            choice: A name in `TRUNKS`, such as "mlp", or a `module:Class`; or a dict of options,
-                with one of those names under "kind".
+            choice: "mlp", "simba", "bro", "conv" or a `module:Class`; or a dict of options, with
+                one of those names under "kind".
             hidden_dims: The default for the module's field `hidden_dims`, if it has one.
             grid_shape: The default for the module's field `grid_shape`, if it has one.
 

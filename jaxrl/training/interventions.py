@@ -15,6 +15,7 @@ from jaxrl.agents import Agent
 from jaxrl.errors import UserError
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State
+from jaxrl.networks.net import reprojected
 from jaxrl.plasticity import Intervention
 from jaxrl.plasticity.anatomy import Anatomy, anatomy_of
 from jaxrl.plasticity.plans import Plan
@@ -37,7 +38,8 @@ def _apply(
 ) -> tuple[State, Metrics]:
     key = named_key(stream_key(run.seed, Stream.INTERVENTIONS, step), name)
     context = intervention.context(run.agent, run.state, key, batch)
-    return intervention.apply(run.state, fresh, context)
+    state, metrics = intervention.apply(run.state, fresh, context)
+    return reprojected(run.state, state), metrics
 
 
 class Interventions:

@@ -16,6 +16,7 @@ from jaxrl.buffers.base import Draw
 from jaxrl.errors import UserError
 from jaxrl.networks import State
 from jaxrl.networks.gradient_norms import with_norms_only_if
+from jaxrl.networks.net import reprojected
 from jaxrl.plasticity.base import regularized
 from jaxrl.streams import Stream, named_key, stream_key
 from jaxrl.training.learner import Changing, Learner, batch_of, rows_available
@@ -53,7 +54,8 @@ def update_on(
     memories, key = dict(learner.memories), stream_key(learner.seed, Stream.REGULARIZERS, number)
     for name, regularizer in learner.regularizers.items():
         context = regularizer.context(learner.agent, state, named_key(key, name), batch)
-        state, memories[name] = regularizer.after_update(state, memories[name], context)
+        edited, memories[name] = regularizer.after_update(state, memories[name], context)
+        state = reprojected(state, edited)
     return learner._replace(state=state, memories=memories), metrics
 
 

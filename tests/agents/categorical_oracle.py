@@ -1,4 +1,4 @@
-"""Categorical critics and weight projection in float64 NumPy, written as plain loops."""
+"""Categorical critics' targets and losses in float64 NumPy, written as plain loops."""
 
 import math
 
@@ -38,9 +38,3 @@ def soft_target(next_logits, entropy_cost, batch, discount, atoms):
 def cross_entropy(logits, target):
     """Returns each row's loss, summed over the critics."""
     return sum(-(target * np.log(softmax(member))).sum(1) for member in logits)
-
-
-def project_kernels(weights, net):
-    for name in weights:
-        if name.startswith(f"{net}/params/") and name.endswith("/kernel"):
-            weights[name] = np.array([unit / np.linalg.norm(unit) for unit in weights[name].T]).T

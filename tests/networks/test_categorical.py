@@ -1,12 +1,13 @@
 """Tests of categorical critics, their target and their loss."""
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 
-from jaxrl import Batch
+from jaxrl import Batch, UserError
 from jaxrl.agents.losses import TD_ERRORS, cross_entropy, on_joint_batch, soft_categorical_target
 from jaxrl.networks import Net, Trunk, descend
 from jaxrl.networks.categorical import Categorical, CategoricalCritics
@@ -15,7 +16,19 @@ from jaxrl.types import WeightedBatch
 from tests.agents import categorical_oracle as oracle
 
 ATOMS = np.linspace(-5, 5, 101)
-project = jax.jit(Categorical.projected)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def project(request, monkeypatch):
+    """`Categorical.projected`, in the form that it takes on each backend."""
+    monkeypatch.setattr(jax, "default_backend", lambda: request.param)
+    return jax.jit(lambda returns, moved: returns.projected(moved))
+
+
+class Normalized(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.relu(BatchNorm()(nn.Dense(4)(BatchNorm(name="input_norm")(x))))
 
 
 def normal(*shape, seed=0):
@@ -28,7 +41,7 @@ def random_batch(size=8):
     return Batch(normal(size, 3), normal(size, 2), rewards, masks, 1 - masks, 2 + normal(size, 3))
 
 
-def test_the_projection_matches_a_loop_at_edges_and_exact_hits():
+def test_the_projection_matches_a_loop_at_edges_and_exact_hits(project):
     moved = np.array(
         [ATOMS, ATOMS[::-1], ATOMS + 0.1, ATOMS - 0.05, 0.3 + 0.99 * ATOMS, 3 * ATOMS]
         + [np.full(101, x) for x in (-5, 5, 0, 4.9, 4.97, -4.97, 1e30, -np.inf, np.inf)]
@@ -40,7 +53,7 @@ def test_the_projection_matches_a_loop_at_edges_and_exact_hits():
     np.testing.assert_allclose(ours.sum(1), 1, atol=1e-6)
 
 
-def test_the_projection_of_a_worked_example():
+def test_the_projection_of_a_worked_example(project):
     returns = Categorical(np.log(np.float32([[0.2, 0.3, 0.5]])), np.float32([-1, 0, 1]))
     np.testing.assert_allclose(
         project(returns, np.float32([[-7, 0, 0.5]])), [[0.2, 0.55, 0.25]], 1e-6
@@ -81,7 +94,7 @@ def test_the_cross_entropy_takes_weights_and_gives_td_errors():
 
 def test_a_target_normalises_by_the_joint_batch_and_keeps_no_statistics():
     batch, next_actions, sgd = random_batch(), normal(8, 2, seed=5), optax.sgd(0.0)
-    module = CategoricalCritics(Trunk.create("xqc", (4,)), 2, 7, 3.0)
+    module = CategoricalCritics(Trunk(Normalized, {}), 2, 7, 3.0)
     joint = (
         np.vstack([batch.observations, batch.next_observations]),
         np.vstack([batch.actions, next_actions]),
@@ -98,7 +111,9 @@ def test_a_target_normalises_by_the_joint_batch_and_keeps_no_statistics():
         state, metrics = descend({"critic": net}, "critic", sgd, loss)
         variables = {"params": net.target, "batch_stats": net.statistics}
         by_batch = module.apply(variables, *joint, mutable=["batch_stats"])[0].logits
-        statistics = state["critic"].statistics, net.with_statistics_of(*joint).statistics
+        online = variables | {"params": net.params}
+        changed = module.apply(online, *joint, mutable=["batch_stats"])[1]
+        statistics = state["critic"].statistics, changed["batch_stats"]
         return metrics["next"], by_batch, net.apply_target(*joint).logits, statistics
 
     ours, by_batch, by_running, statistics = results()
@@ -107,6 +122,13 @@ def test_a_target_normalises_by_the_joint_batch_and_keeps_no_statistics():
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=1e-6), *statistics)
     mean = statistics[0]["q1"]["trunk"]["input_norm"]["mean"]
     np.testing.assert_allclose(mean, 0.01 * np.hstack(joint).mean(0), atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"num_atoms": 1}, {"max_value": 0.0}])
+def test_atoms_that_span_nothing_are_refused(options):
+    module = CategoricalCritics(Trunk(Normalized, {}), **options)
+    with pytest.raises(UserError, match="2 atoms or more, and a max_value above 0"):
+        module.init(jax.random.key(0), normal(3), normal(2))
 
 
 @pytest.mark.parametrize("unbiased", [False, True])
