@@ -3,8 +3,7 @@
 jaxrl train --config examples/categorical_critic.py
 """
 
-from jaxrl.agents import SAC, static
-from jaxrl.agents.losses import cross_entropy, soft_categorical_target
+from jaxrl.agents import SAC, cross_entropy, soft_categorical_target, static
 from jaxrl.networks import CategoricalCritics, State, UnitNorm
 from jaxrl.types import Array, Batch, Metrics, Spec
 

@@ -16,7 +16,12 @@ from jaxrl.agents.dqn import DQN
 from jaxrl.agents.fisher_brc import FisherBRC
 from jaxrl.agents.hyperzero import ConditionedMLP, HyperZero
 from jaxrl.agents.iql import IQL
-from jaxrl.agents.losses import mean_over_rows
+from jaxrl.agents.losses import (
+    cross_entropy,
+    mean_over_rows,
+    on_joint_batch,
+    soft_categorical_target,
+)
 from jaxrl.agents.maml import MAML
 from jaxrl.agents.oac import OAC
 from jaxrl.agents.sac import SAC
@@ -49,7 +54,7 @@ AGENTS: dict[str, type[Agent]] = {
 }
 
 __all__ = ["AGENTS", "Agent", "agent_class", "make_agent", "mean_over_rows", "static"]
-__all__ += ["ShapedRewards"]
+__all__ += ["ShapedRewards", "cross_entropy", "on_joint_batch", "soft_categorical_target"]
 __all__ += [cls.__name__ for cls in AGENTS.values()]
 __all__ += ["DDPGLearner", "SACLearner"]  # the object API, which is imported on first use
 __getattr__ = moved_names(__name__)

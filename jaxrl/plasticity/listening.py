@@ -11,14 +11,15 @@ from flax import traverse_util
 from flax.core import tracers
 
 from jaxrl.networks import Net, State
-from jaxrl.networks.normalization import BatchRenorm
+from jaxrl.networks.normalization import BatchNorm, BatchRenorm
 from jaxrl.plasticity.weights import Weights, by_path, layer_of, net_of
 from jaxrl.types import Array, Metrics
 
 # Recorded inputs and imposed outputs are stored among the parameters, because every flax transform,
 # such as nn.vmap, passes those through.
 _INPUT, _OUTPUT = "heard input", "imposed output"
-_NORMS = (nn.LayerNorm, nn.RMSNorm, nn.BatchNorm, nn.GroupNorm, nn.InstanceNorm, BatchRenorm)
+_FLAX_NORMS = (nn.LayerNorm, nn.RMSNorm, nn.BatchNorm, nn.GroupNorm, nn.InstanceNorm)
+_NORMS = (*_FLAX_NORMS, BatchNorm, BatchRenorm)
 
 
 class Acting(Protocol):
