@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.shaping import ShapedRewards
+from jaxrl.agents.shaping import ShapedRewards, shaping_twice
 from jaxrl.fields import Choice, Count, Fraction, Negative, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, GaussianActor, Net, State, copy_targets, descend, repeated
@@ -53,6 +53,9 @@ class CRR(ShapedRewards):
     min_log_std: Negative = static(-2.0)
 
     needs_dataset: ClassVar[bool] = True
+
+    def caveat(self, updates: int) -> str | None:
+        return shaping_twice(self, CRR)
 
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key = jax.random.split(key)

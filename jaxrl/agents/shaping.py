@@ -76,6 +76,25 @@ class ShapedRewards(Agent):
         return super().mistake()
 
 
+def shaping_twice(agent: Agent, base: type[Agent]) -> str | None:
+    """Returns a warning if a subclass may shape rewards itself, as it once had to.
+
+    Args:
+        agent: The agent to train.
+        base: Its built-in class, whose loss used not to call `shape_rewards`.
+    """
+    own = {name for cls in type(agent).__mro__ if cls not in base.__mro__ for name in vars(cls)}
+    shaping = own & {"shape_rewards", "reward_scale", "reward_bias"}
+    losses = own & {"critic_target", "critic_loss", "update"}
+    if not (shaping and losses):
+        return None
+    return (
+        f"{type(agent).__name__} has its own {min(shaping)} and {min(losses)}. {base.__name__} now "
+        "shapes rewards in its loss, as earlier versions did not. If your class passes it "
+        "rewards that are shaped already, they are shaped twice: pass the batch's own."
+    )
+
+
 def episode_starts(transitions: Batch) -> np.ndarray:
     """Returns the first row of each episode, `(episodes,)`."""
     return np.flatnonzero(np.r_[1, transitions.dones[:-1]])

@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.shaping import ShapedRewards
+from jaxrl.agents.shaping import ShapedRewards, shaping_twice
 from jaxrl.agents.td3 import TD3
 from jaxrl.fields import NonNegative
 from jaxrl.networks import State
@@ -22,6 +22,9 @@ class TD3BC(ShapedRewards, TD3):
     alpha: NonNegative = 2.5
 
     needs_dataset: ClassVar[bool] = True
+
+    def caveat(self, updates: int) -> str | None:
+        return shaping_twice(self, TD3BC)
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
         """Computes TD3's target from the shaped rewards, `(batch_size,)`."""

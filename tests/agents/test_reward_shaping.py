@@ -61,6 +61,21 @@ def test_equal_returns_cannot_be_normalised(rewards):
         make_agent("iql", {"normalize_rewards": True}).with_return_range(episodes(*rewards))
 
 
+@pytest.mark.parametrize("algo", ["td3_bc", "crr"])
+def test_a_subclass_that_may_shape_rewards_twice_gets_a_note(algo):
+    class Doubling(AGENTS[algo]):
+        def shape_rewards(self, rewards):
+            return 2 * rewards
+
+    class DoublingTwice(Doubling):
+        def update(self, state, batch, key, step):
+            shaped = batch._replace(rewards=self.shape_rewards(batch.rewards))
+            return super().update(state, shaped, key, step)
+
+    assert "shaped twice" in DoublingTwice().caveat(1000)
+    assert [cls().caveat(1000) for cls in (AGENTS[algo], Doubling)] == [None, None]
+
+
 def test_without_a_dataset_the_range_must_be_given():
     agent = make_agent("iql", {"normalize_rewards": True})
     with pytest.raises(UserError, match="return_range"):
