@@ -57,10 +57,15 @@ def with_kept_defaults(
         for x in stored
         if (x["algo"], x["settings"].get("algo_label")) == (algo, settings.algo_label)
     ]
-    if origin.get("algo") == algo:
+    if origin:  # of any algorithm, since a subclass reads the same networks
         same_agent = [_Recorded(edition_of(origin), origin["hyperparameters"])]
-    agent_changes = [*changes_of(agent_class(algo)), *_of_packaged_config(config)]
+    cls = agent_class(algo)
+    agent_changes = [*changes_of(cls), *_of_packaged_config(config)]
     hyperparameters = config.hyperparameters | kept(algo, agent_changes, config.chosen, same_agent)
+    # Networks that were trained with a mask take it as an input, so they go on with it.
+    was_masked = any(record.values.get("action_mask") is True for record in same_agent)
+    if settings.init_from and was_masked and "action_mask" in cls.__dataclass_fields__:
+        hyperparameters = {"action_mask": True} | hyperparameters
 
     interventions = dict(settings.interventions or {})
     for name, entry in interventions.items():
@@ -68,8 +73,8 @@ def with_kept_defaults(
             continue  # switched off, or a mistake that `Plan` will refuse
         kind = str(entry.get("kind", name))
         if same_kind := _of_kind(kind, stored):
-            cls = find_class("kind", kind, INTERVENTIONS, Intervention, Regularizer)
-            interventions[name] = {**entry, **kept(name, changes_of(cls), entry, same_kind)}
+            made = find_class("kind", kind, INTERVENTIONS, Intervention, Regularizer)
+            interventions[name] = {**entry, **kept(name, changes_of(made), entry, same_kind)}
 
     every = [_Recorded(edition_of(x), x["settings"]) for x in stored]
     flags = kept("training", changes_of(Settings), config.chosen, every)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import UserError
+from jaxrl.storage.folder import FOUND_IN_THE_TASK
 from jaxrl.storage.run_files import RunFiles
 from jaxrl.storage.study_record import PointRecord, StudyRecord
 from jaxrl.studies.expansion import TASK_KEYS, Point, folder_name
@@ -69,6 +70,9 @@ def place(
 def _unplaced(point: Point, identity: Mapping[str, Any]) -> PointRecord:
     settings = point.config.settings
     of_method = {k: x for k, x in identity.items() if k not in (*TASK_KEYS, "data", "origin")}
+    for name in FOUND_IN_THE_TASK:
+        if name in of_method and point.config.hyperparameters.get(name) is None:
+            of_method[name] = None
     return PointRecord(
         path="",
         method=point.method,

@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxrl.config.changed_defaults import EDITION, edition_of
 from jaxrl.errors import UserError
@@ -72,8 +72,9 @@ def _with_kept_defaults(points: Sequence[Point], before: StudyRecord, folder: Pa
                 older.append(stored)
     kept, notes = [], []
     for point in points:
+        binding = [stored for stored in older if _binds(stored, point)]
         try:
-            config, texts = with_kept_defaults(point.config, older)
+            config, texts = with_kept_defaults(point.config, binding)
         except UserError as error:
             raise UserError(f"In {point.name}: {error}") from error
         kept.append(dataclasses.replace(point, config=config))
@@ -81,6 +82,15 @@ def _with_kept_defaults(points: Sequence[Point], before: StudyRecord, folder: Pa
     for text in dict.fromkeys(notes):
         note(text)
     return kept
+
+
+def _binds(stored: Mapping[str, Any], point: Point) -> bool:
+    """Whether a folder's defaults hold for a point. Those of an origin hold only for its own."""
+    # A folder of the first release records no edition, so its defaults are its own.
+    may_be_inherited = stored.get("origin") and "defaults_edition" in stored
+    return (
+        not may_be_inherited or stored["settings"]["init_from"] == point.config.settings.init_from
+    )
 
 
 def _checked(points: Sequence[Point], site: Site) -> list[Experiment]:

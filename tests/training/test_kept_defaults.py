@@ -131,6 +131,18 @@ def test_an_old_study_knows_its_points_and_gives_new_tasks_the_same_values(tmp_p
     assert capsys.readouterr().err.count("goes on with tau") == 1
 
 
+def test_in_a_study_an_old_origin_gives_its_defaults_only_to_its_own_points(tmp_path):
+    train(tmp_path / "old", tau=0.02, max_steps=0)
+    make_old(tmp_path / "old")
+    starts = jaxrl.variants(anew={}, tuned={"init_from": str(tmp_path / "old")})
+    for _ in range(2):
+        planned_here(tmp_path / "study", **TINY, start=starts)
+        configs = (
+            json.loads(x.read_text()) for x in sorted(tmp_path.glob("study/*/*/config.json"))
+        )
+        assert [x["hyperparameters"]["tau"] for x in configs] == [0.005, 0.02]
+
+
 def test_each_packaged_config_still_resumes_a_folder_of_the_first_release(monkeypatch):
     """A changed default that is missing from the table fails here."""
     monkeypatch.undo()
