@@ -239,8 +239,8 @@ def test_tasks_whose_names_look_like_settings_get_a_note(tmp_path, names, is_not
 
 
 def test_tasks_that_were_trained_with_other_settings_get_a_note(tmp_path):
-    write_trained(tmp_path / "run", 1, 2, tau=0.1, max_steps=5)
-    write_trained(tmp_path / "walk", 1, 2, tau=0.2, env_name="walker-walk")
+    write_trained(tmp_path / "run", 1, 2, tau=0.1, max_steps=5, return_range=10)
+    write_trained(tmp_path / "walk", 1, 2, tau=0.2, return_range=20, env_name="walker-walk")
     (note,) = notes_of(tmp_path)
     assert "pooled, though they differ in tau." in note
 
