@@ -36,6 +36,7 @@ _SCORES = {
     "success": ("success", "avg_success", "success_rate", "episode_success", "is_success"),
 }
 _EVERY_SCORE = frozenset(itertools.chain(*_SCORES.values()))
+_OF_AN_EVALUATION = re.compile(r"^(eval|evaluation|test)[/_]")
 _NAMED_AFTER_A_SEED = re.compile(r"(seed|run)?[-_ ]?\d+", re.IGNORECASE)
 
 
@@ -99,6 +100,19 @@ def _lacking(titles: Sequence[str]) -> list[str]:
 
 def _first(known: Sequence[str], titles: Sequence[str]) -> str | None:
     return next((x for x in known if x in titles), None)
+
+
+def _scores_among(titles: Iterable[str], name: str) -> list[str]:
+    """Returns the titles that may mean the score `name`, best first.
+
+    That is the name itself, then the scores of evaluations, then the others.
+    """
+    known, ranks = _SCORES[name], {}
+    for title in sorted(titles):
+        bare, prefixes = _OF_AN_EVALUATION.subn("", plain(title))
+        if bare in known and not (prefixes and bare == "value"):  # which may be a critic's
+            ranks[title] = (title != name, not prefixes, known.index(bare))
+    return sorted(ranks, key=ranks.__getitem__)
 
 
 def _methods_in(path: Path) -> list[Method]:
@@ -169,10 +183,9 @@ class _Rows:
         own = set(self._values)
         if self._metrics[0]:
             own = own - {"value"} | set(self._metrics)
-        by_title = {re.sub(r"^eval(uation)?/", "", plain(x)): x for x in sorted(own)}
         usual = {}
-        for name, known in _SCORES.items():
-            if found := [by_title[x] for x in known if x in by_title]:
+        for name in _SCORES:
+            if found := _scores_among(own, name):
                 usual[found[0]] = name
             if len(found) > 1:
                 self._table.notes.append(

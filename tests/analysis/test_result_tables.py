@@ -107,6 +107,18 @@ def test_a_column_that_tells_curves_apart_makes_methods(tmp_path, column, names)
     assert notes_of(path) == []
 
 
+@pytest.mark.parametrize(
+    ("scored", "other"),
+    [("test_reward", "reward"), ("eval/reward", "reward"), ("return", "eval/return")],
+)
+def test_the_choice_between_two_returns_is_noted(tmp_path, scored, other):
+    rows = (f"{seed},5,1,7" for seed in (0, 1))
+    path = write(tmp_path / "hop.csv", f"seed,step,{other},{scored}", *rows)
+    assert report_of(path).as_json()[tmp_path.name]["mean"] == 7
+    assert report_of(path, metric=other).as_json()[tmp_path.name]["mean"] == 1
+    assert f"taken to be {scored}, and not {other}." in notes_of(path)[0]
+
+
 def test_seeds_that_differ_in_another_column_are_not_pooled_in_silence(tmp_path):
     rows = (f"{seed},{step},1,{seed // 2}" for seed in range(4) for step in (0, 5))
     (note,) = notes_of(write(tmp_path / "hop.csv", "seed,step,return,utd", *rows))
