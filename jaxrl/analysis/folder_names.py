@@ -11,12 +11,14 @@ from jaxrl.config.settings import Settings
 _SETTINGS = "|".join(field.name for field in dataclasses.fields(Settings))
 _VALUE = r"(?:-?\d[\d.]*(?:e-?\d+)?|True|False)(?=$|[_,])"
 # Tasks have underscores too, so a task's name ends only where another setting clearly begins.
-_NEXT_SETTING = rf",|_(?:{_SETTINGS})[_=]|_config\.|_[a-z]+=|_[a-z]+(?:_lr)?_{_VALUE}"
+_NEXT_SETTING = (
+    rf",|[-_]seed[_=]?\d|_(?:{_SETTINGS})[_=]|_config\.|_[a-z]+=|_[a-z]+(?:_lr)?_{_VALUE}"
+)
 _TASK = re.compile(rf"(?:^|[_,])(?:env_name[_=]|env_id[_=]|env=)(.+?)(?={_NEXT_SETTING}|$)")
 _SEED = re.compile(r"(?:^|[_,-])seed[_=]?\d+(?=$|[_,])")
 _NUMBERED = re.compile(r"(.*?)(?:(?:^|[-_ ])(?:seed|run)[-_= ]?|[_ ]|^)(\d+)", re.IGNORECASE)
 _SETTING_WITH_VALUE = re.compile(rf"([A-Za-z]+)[_=]{_VALUE}|(seed)\d+")
-_NUMBERS_A_TASK = ("task", "level", "env", "game", "map", "maze")
+_NUMBERS_A_TASK = ("task", "level", "env", "game", "map", "maze", "stack")
 
 
 class Place(NamedTuple):

@@ -21,6 +21,7 @@ from jaxrl.storage.folder import FOUND_IN_THE_TASK
 DEEPEST = 6  # levels of folders that are searched
 _OF_A_TASK = ("env_name", "env_kwargs", "dataset", "family")
 _OF_THE_MACHINE = ("threads", "vmap_width", "overlap")
+_OF_A_DATASET = ("layout", "dataset_env")
 _LIKE_A_RUN = re.compile(r".*\d.*\.txt", re.IGNORECASE)
 _GYMNASIUM_ID = re.compile(r".+-v\d+")
 
@@ -201,7 +202,7 @@ def _pooled_settings(root: Path, method: Method) -> Iterator[str]:
         x.settings | x.config["hyperparameters"] for x in method.sources.values() if x.config
     ]
     beside_the_point = {*run_folders.MAY_CHANGE, *TASK_SETTINGS, *_OF_THE_MACHINE}
-    beside_the_point.update(FOUND_IN_THE_TASK)
+    beside_the_point.update(FOUND_IN_THE_TASK, _OF_A_DATASET)
     keys = [k for k in (trained[0] if trained else ()) if k not in beside_the_point]
     if differing := [
         k for k in keys if any(x.get(k, trained[0][k]) != trained[0][k] for x in trained)

@@ -47,7 +47,12 @@ def on_one_axis(
         notes.append(f"The steps of {listed(offline)} are updates on a dataset, unlike the others.")
     if wanted == "simulator" or (wanted is None and has_table):
         notes += _conversions(methods, is_asked_for=wanted is not None)
-        return list(map(_in_simulator_steps, methods)), Axis("simulator", "simulator step"), notes
+        converted = list(map(_in_simulator_steps, methods))
+        if len({x.max_steps for x in methods}) == 1:
+            # Their repeats alone must not get a study's methods scored at different steps.
+            length = converted[0].max_steps
+            converted = [dataclasses.replace(x, max_steps=length) for x in converted]
+        return converted, Axis("simulator", "simulator step"), notes
     notes += _unequal_experience(methods)
     may_differ = has_table or any(simulator_steps(x) not in (1, None) for x in sources)
     return list(methods), Axis("agent", "agent step" if may_differ else "step"), notes

@@ -31,7 +31,7 @@ def spelling(name: str) -> str:
     if ":" in name:  # module:factory, in which each character counts
         return name
     words = re.sub(r"[-_ ]+(?=[a-z])", "_", name.lower())
-    words = re.sub(r"^dm_control/(.*?)(-v0)?$|^dmc?[_/](.*)", r"\1\3", words)
+    words = re.sub(r"^dm_control/(.*?)(_v0)?$|^dmc?[_/](.*)", r"\1\3", words)
     return re.sub(r"^ball_in_cup_", "cup_", words)  # as DrQ-v2 and TD-MPC2 call that domain
 
 
@@ -65,6 +65,8 @@ def matched(methods: Sequence[Method], ignored: Collection[str]) -> tuple[list[M
     """
     if unknown := set(ignored) - set(TASK_SETTINGS):
         raise unknown_name("setting for --ignore", min(unknown), TASK_SETTINGS)
+    if _are_of_one_study(methods):  # in which a sweep over the amount of data makes methods
+        ignored = {*ignored, "n_trajectories"}
     entries = [(i, *entry) for i, method in enumerate(methods) for entry in method.sources.items()]
     tasks: list[_Task] = []
     by_settings: dict[str, list[_Task]] = collections.defaultdict(list)
@@ -106,6 +108,11 @@ def matched(methods: Sequence[Method], ignored: Collection[str]) -> tuple[list[M
         x.with_tasks({k: own[k] for k in x.tasks}) for x, own in zip(methods, names, strict=True)
     ]
     return renamed, notes
+
+
+def _are_of_one_study(methods: Sequence[Method]) -> bool:
+    studies = {path.parent.parent for x in methods for path in x.folders.values()}
+    return len(studies) == 1 and all(x.max_steps is not None for x in methods)
 
 
 class _Datasets:

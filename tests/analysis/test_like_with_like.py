@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from jaxrl import UserError, cli
+from jaxrl.storage.study_record import PointRecord, StudyRecord
 from tests.analysis.results import notes_of, report_of, write, write_returns, write_trained
 from tests.support import ROOT
 
@@ -17,6 +18,19 @@ def write_table(path, steps=(0, 200, 400), task=None):
     name = task or path.stem
     rows = (f"{name},{step},{step + seed},{seed}" for seed in (0, 1) for step in steps)
     return write(path, "task,step,reward,seed", *rows).parent
+
+
+def write_sweep(folder, key, values, **settings):
+    """A study of one task, whose methods score their value of `key` at step 200."""
+    points = []
+    for value in values:
+        name = f"{key}={value}"
+        write_trained(folder / name / "task", value, value, **{key: value}, **settings)
+        names = {"method": name, "task": "task", "identity": "", "method_identity": ""}
+        names |= {"path": f"{name}/task", "search": None, "values": {key: value}}
+        points.append(PointRecord(seeds=[0, 1], max_steps=200, **names))
+    StudyRecord(points=points).write(folder)
+    return folder
 
 
 def swap(first, second):
@@ -35,6 +49,7 @@ def swap(first, second):
         ("cheetah-run", "dmc_cheetah_run"),
         ("finger-turn_hard", "finger-turn-hard"),
         ("ball_in_cup-catch", "cup_catch"),
+        ("dm_control/cheetah-run-v0", "cheetah_run"),
     ],
 )
 def test_a_task_is_matched_across_spellings_and_whatever_its_folder_is_called(
@@ -91,6 +106,13 @@ def test_runs_on_one_task_are_compared_without_a_note(tmp_path, first, second):
     )
     assert report_of(*paths).improvements["b", "a"].value == 1
     assert notes_of(*paths) == []
+
+
+def test_a_study_that_sweeps_the_amount_of_data_compares_its_methods(tmp_path):
+    study = write_sweep(tmp_path / "study", "n_trajectories", (9, 99), dataset="a", digest="1")
+    assert report_of(study).improvements["n_trajectories=99", "n_trajectories=9"].value == 1
+    assert notes_of(study) == []
+    assert "differ in n_trajectories" in notes_of(*study.glob("*/task"))[0]
 
 
 def test_a_file_in_env_kwargs_counts_by_its_content(tmp_path):
@@ -161,6 +183,11 @@ def test_different_repeats_keep_their_agent_steps_and_get_a_note(tmp_path, capsy
     assert (equal.heading, equal.as_json()["b"]["mean"]) == ("Return at simulator step 200", 3.5)
 
 
+def test_a_study_of_repeats_is_scored_at_one_simulator_step(tmp_path):
+    found = report_of(write_sweep(tmp_path, "action_repeat", (1, 2)), axis="simulator").as_json()
+    assert [(x["step"], x["mean"]) for x in found.values()] == [(200, 1), (200, 1)]
+
+
 def test_equal_repeats_get_no_note(tmp_path):
     for method in "ab":
         write_trained(tmp_path / method / "run", 1, 2, action_repeat=2)
@@ -214,6 +241,13 @@ def test_settings_in_folder_names_make_methods_at_any_depth(tmp_path):
     assert len(report_of(*tmp_path.glob("sweep*")).improvements) == 2  # one pair on each task
 
 
+@pytest.mark.parametrize("seed", ["_seed{}", "-seed{}", "_seed_{}"])
+def test_a_seed_in_a_folders_name_is_no_part_of_its_task(tmp_path, seed):
+    for number in (1, 2):
+        write_returns(tmp_path / f"env_name_hop{seed.format(number)}", number)
+    assert report_of(tmp_path).as_json()[tmp_path.name]["scores"] == {"hop": [1, 2]}
+
+
 def test_runs_further_down_are_named_unless_they_are_given_too(tmp_path):
     folder = write_returns(tmp_path / "sac/hop", 1, 2).parent
     write_returns(folder / "old/first/hop", 1, 2)
@@ -230,6 +264,7 @@ def test_runs_further_down_are_named_unless_they_are_given_too(tmp_path):
         ("lr=0.1 lr=1e-3", True),
         ("seed0 seed1", True),
         ("swimmer-swimmer6 swimmer-swimmer15 Hopper-v3 Hopper-v4 task_1 task_2", False),
+        ("stacker-stack_2 stacker-stack_4", False),
     ],
 )
 def test_tasks_whose_names_look_like_settings_get_a_note(tmp_path, names, is_noted):
@@ -243,6 +278,12 @@ def test_tasks_that_were_trained_with_other_settings_get_a_note(tmp_path):
     write_trained(tmp_path / "walk", 1, 2, tau=0.2, return_range=20, env_name="walker-walk")
     (note,) = notes_of(tmp_path)
     assert "pooled, though they differ in tau." in note
+
+
+def test_tasks_may_differ_in_how_their_datasets_are_read(tmp_path):
+    write_trained(tmp_path / "a", 1, 2, dataset="a", layout="goal_flags", dataset_env=False)
+    write_trained(tmp_path / "b", 1, 2, dataset="b", layout="detect", dataset_env=True)
+    assert notes_of(tmp_path) == []
 
 
 # Swaps
