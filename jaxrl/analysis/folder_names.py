@@ -8,7 +8,12 @@ from typing import NamedTuple
 
 from jaxrl.config.settings import Settings
 
-_SETTINGS = "|".join(field.name for field in dataclasses.fields(Settings))
+# What other programs call the settings that papers vary.
+USUAL_SETTINGS = (
+    *("lr", "actor_lr", "critic_lr", "learning_rate", "weight_decay", "gamma", "discount", "tau"),
+    *("utd", "utd_ratio", "replay_ratio", "batch_size", "buffer_size", "hidden_dim", "num_layers"),
+)
+_SETTINGS = "|".join([*USUAL_SETTINGS, *(field.name for field in dataclasses.fields(Settings))])
 _VALUE = r"(?:-?\d[\d.]*(?:e-?\d+)?|True|False)(?=$|[_,])"
 # Tasks have underscores too, so a task's name ends only where another setting clearly begins.
 _NEXT_SETTING = (

@@ -5,6 +5,7 @@ Whatever seems to hold runs is either read or named in a note.
 
 import collections
 import dataclasses
+import json
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -22,6 +23,7 @@ DEEPEST = 6  # levels of folders that are searched
 _OF_A_TASK = ("env_name", "env_kwargs", "dataset", "family")
 _OF_THE_MACHINE = ("threads", "vmap_width", "overlap")
 _OF_A_DATASET = ("layout", "dataset_env")
+_PARTS_OF_A_RUN = ("eval", "evaluation")  # where EvalCallback is often told to log
 _LIKE_A_RUN = re.compile(r".*\d.*\.txt", re.IGNORECASE)
 _GYMNASIUM_ID = re.compile(r".+-v\d+")
 
@@ -42,6 +44,20 @@ class _Found:
 def is_readable_file(path: Path) -> bool:
     """Returns whether a file's name is that of a table or a log."""
     return path.suffix.lower() in result_tables.SUFFIXES or sb3_logs.is_log(path.name)
+
+
+def holds_a_report(folder: Path) -> bool:
+    """Returns whether `jaxrl report --out` has written into the folder."""
+    try:
+        entries = json.loads((folder / "report.json").read_bytes()).values()
+        return bool(entries) and all("iqm_ci" in entry for entry in entries)
+    except (OSError, ValueError, AttributeError, TypeError):
+        return False
+
+
+def is_only_a_report(path: Path) -> bool:
+    """Returns whether a folder has an earlier report's files, and no results beside them."""
+    return holds_a_report(path) and not _search(path).paths()
 
 
 def methods_at(path: Path, given: Collection[Path] = ()) -> list[Method]:
@@ -92,7 +108,9 @@ def _search(root: Path) -> _Found:
             found.others += [folder / x for x in misnamed if _LIKE_A_RUN.fullmatch(x)]
         paths = [folder / x for x in sorted(files) if not x.startswith(".")]
         if logs := [x for x in paths if sb3_logs.is_log(x.name)]:
-            found.logs[folder] = logs
+            has_only_evaluations = [x.name for x in logs] == [sb3_logs.EVALUATIONS]
+            is_a_part = has_only_evaluations and folder.name in _PARTS_OF_A_RUN and folder != root
+            found.logs.setdefault(folder.parent if is_a_part else folder, []).extend(logs)
         found.tables += [x for x in paths if x not in logs and result_tables.is_table(x)]
         is_deepest = len(folder.relative_to(root).parts) >= DEEPEST
         inner[:] = (

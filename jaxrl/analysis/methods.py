@@ -86,9 +86,9 @@ def require_metric(methods: Sequence[Method], metric: str) -> None:
 def load_methods(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[Method], list[str]]:
     """Returns the methods at all paths, each with a name of its own, and notes on unused paths."""
     given = list(dict.fromkeys(Path(os.path.normpath(user_path(x))) for x in paths))
-    # A pattern such as results/* also matches a README.
+    # A pattern such as results/* also matches a README, and an earlier report.
     unused = [x for x in given if x.is_file() and not layouts.is_readable_file(x)]
-    used = [x for x in given if x not in unused] or given
+    used = [x for x in given if x not in unused and not layouts.is_only_a_report(x)] or given
     found = [(path, method) for path in used for method in layouts.methods_at(path, given)]
     namesakes, searching = collections.defaultdict(set), collections.defaultdict(set)
     for path, method in found:
@@ -102,9 +102,8 @@ def load_methods(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[Method],
         name = name if seen[name] == 1 else f"{name} ({seen[name]})"
         methods.append(dataclasses.replace(method, name=name, search=search))
     names = listed(x.name for x in unused)
-    return methods, [
-        f"These files are not CSV tables, and are left out: {names}."
-    ] if unused else []
+    note = f"These files are not CSV tables, and are left out: {names}."
+    return methods, [note] if unused else []
 
 
 def _told_apart(name: str, path: Path, namesakes: set[Path]) -> str:

@@ -13,6 +13,7 @@ import matplotlib
 from jaxrl.analysis import style, tables
 from jaxrl.analysis.figures import plots_of
 from jaxrl.analysis.fonts import Fonts, without_font_warnings
+from jaxrl.analysis.layouts import holds_a_report
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.style import Plot
 from jaxrl.errors import UserError
@@ -59,7 +60,7 @@ def write_report(report: Report, folder: Path) -> Path:
             figures.append(_figure(plot, files[f"{plot.name}.png"]))
     texts["report.html"] = _page(report, every_table, figures)
     files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-    if not _holds_a_report(folder):
+    if not holds_a_report(folder):
         for name in files:
             if (folder / name).exists():
                 raise UserError(
@@ -75,14 +76,6 @@ def write_report(report: Report, folder: Path) -> Path:
     if listed := ", ".join(sorted(stale)):
         note(printable(f"These files in {folder} are left from an earlier report: {listed}."))
     return folder / "report.html"
-
-
-def _holds_a_report(folder: Path) -> bool:
-    try:
-        entries = json.loads((folder / "report.json").read_bytes()).values()
-        return bool(entries) and all("iqm_ci" in entry for entry in entries)
-    except (OSError, ValueError, AttributeError, TypeError):
-        return False
 
 
 def _rendered(plot: Plot, kind: str) -> bytes:

@@ -12,6 +12,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxrl.analysis.folder_names import USUAL_SETTINGS
 from jaxrl.analysis.runs import Method, RunLog, Source
 from jaxrl.analysis.table_file import TableFile, has_header, plain, read_table_file, refusal
 from jaxrl.analysis.task_names import spelling
@@ -261,12 +262,13 @@ class _Rows:
     def _mixed(self, rows: list[int]) -> Iterator[str]:
         """Yields a remark for each column that looks like a setting in which the seeds differ."""
         seeds = {self._seeds[row] for row in rows}
-        if len({self._steps[row] for row in rows}) == 1:  # one step cannot show what is constant
-            return
+        has_curves = len({self._steps[row] for row in rows}) > 1
         for title in self._possible_settings:
             pairs = {(self._seeds[row], self._table.columns[title][row]) for row in rows}
             values = len({value for _, value in pairs})
-            if len(pairs) == len(seeds) and 1 < values < len(seeds):
+            # A column that is constant along each curve, and that seeds share, is no measurement.
+            is_setting = title in USUAL_SETTINGS or (has_curves and values < len(seeds))
+            if is_setting and len(pairs) == len(seeds) and values > 1:
                 yield f"runs with {plural(values, 'value')} of the column {title} are pooled."
 
 

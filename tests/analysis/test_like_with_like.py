@@ -318,3 +318,18 @@ def test_a_studys_tasks_that_were_swapped_are_refused(tmp_path):
     swap(*sorted(study.glob("ddpg/*"))[:2])
     with pytest.raises(UserError, match=r"limit=3 was trained as the study's .*limit=4"):
         report_of(study)
+
+
+def test_an_earlier_report_among_the_paths_is_passed_over(tmp_path):
+    method = write_returns(tmp_path / "sac", 1, 2)
+    for folder in (tmp_path / "report", method):
+        write(folder / "report.json", json.dumps(report_of(method).as_json()))
+        write(folder / "curves.csv", "method,task,step,value", "sac,,100,1")
+    assert list(report_of(*sorted(tmp_path.iterdir())).as_json()) == ["sac"]
+
+
+def test_a_setting_of_two_words_is_no_part_of_the_task(tmp_path):
+    for ratio in (1, 8):
+        write_returns(tmp_path / f"env_name_cheetah-run_replay_ratio_{ratio}", ratio)
+    scores = {name: x["scores"] for name, x in report_of(tmp_path).as_json().items()}
+    assert scores == {f"replay_ratio_{n}": {"cheetah-run": [n]} for n in (1, 8)}

@@ -254,3 +254,10 @@ def test_a_table_that_is_cut_anywhere_is_detected_or_gives_its_first_rows(
         ]
         assert read == rows[: len(read)]
     assert read == rows
+
+
+@pytest.mark.parametrize(("title", "notes"), [("lr", 1), ("seconds", 0)])
+def test_a_table_of_final_scores_notes_a_setting_in_which_seeds_differ(tmp_path, title, notes):
+    rows = (f"{seed},5,1,{seed + 1}" for seed in range(4))
+    found = notes_of(write(tmp_path / "hop.csv", f"seed,step,return,{title}", *rows))
+    assert sum(f"4 values of the column {title}" in x for x in found) == len(found) == notes

@@ -152,3 +152,11 @@ def test_a_monitor_that_is_cut_anywhere_is_detected_or_gives_its_first_rows(
         columns = slice(2 if notes else 3)  # with a note, only the time may be wrong
         assert [x[columns] for x in read] == [x[columns] for x in episodes[: len(read)]]
     assert (read, notes) == (episodes, [])
+
+
+def test_evaluations_in_a_subfolder_belong_to_their_run(tmp_path):
+    for n in (1, 2, 3):
+        write_evaluations(tmp_path / f"ppo/Hop-v0_{n}/eval", 10 * n)
+        write_monitor(tmp_path / f"ppo/Hop-v0_{n}/0.monitor.csv", (1.0, 2000, 0.5))
+    assert report_of(tmp_path / "ppo").as_json()["ppo"]["scores"] == {"Hop-v0": [10, 20, 30]}
+    assert notes_of(tmp_path / "ppo") == []
