@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.shaping import ShapedRewards, shaping_twice
+from jaxrl.agents.shaping import ShapedRewards, own_shaping, rewards_for_loss
 from jaxrl.fields import Choice, Count, Fraction, Negative, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, GaussianActor, Net, State, copy_targets, descend, repeated
@@ -55,7 +55,7 @@ class CRR(ShapedRewards):
     needs_dataset: ClassVar[bool] = True
 
     def caveat(self, updates: int) -> str | None:
-        return shaping_twice(self, CRR)
+        return own_shaping(self, CRR)
 
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -115,7 +115,8 @@ class CRR(ShapedRewards):
         next_actions, _ = state["actor"].apply_target(batch.next_observations).sample(key)
         next_q = state["critic"].apply_target(batch.next_observations, next_actions)[0]
         q = self.value(state, batch.observations, batch.actions)
-        errors = q - self.shape_rewards(batch.rewards) - self.discount * batch.masks * next_q
+        rewards = rewards_for_loss(self, CRR, batch.rewards)
+        errors = q - rewards - self.discount * batch.masks * next_q
         return (errors**2).mean(), {"q": q.mean(), "r": batch.rewards.mean()}
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:

@@ -76,12 +76,26 @@ class ShapedRewards(Agent):
         return super().mistake()
 
 
-def shaping_twice(agent: Agent, base: type[Agent]) -> str | None:
-    """Returns a warning if a subclass may shape rewards itself, as it once had to.
+def rewards_for_loss(agent: Agent, base: type[Agent], rewards: Array) -> Array:
+    """Shapes rewards for TD3+BC's or CRR's loss, unless a subclass sees to that itself.
 
     Args:
-        agent: The agent to train.
-        base: Its built-in class, whose loss used not to call `shape_rewards`.
+        agent: The agent that is trained.
+        base: Its built-in class.
+        rewards: The rewards that the built-in loss was given, `(batch_size,)`.
+    """
+    return rewards if own_shaping(agent, base) else agent.shape_rewards(rewards)
+
+
+def own_shaping(agent: Agent, base: type[Agent]) -> str | None:
+    """Returns a note if a subclass has both its own shaping and its own loss, or else None.
+
+    In release 0.1, subclasses of TD3+BC and CRR had to shape rewards before they passed them on.
+    Shaping them again would change what such a class learns.
+
+    Args:
+        agent: The agent that is trained.
+        base: Its built-in class.
     """
     own = {name for cls in type(agent).__mro__ if cls not in base.__mro__ for name in vars(cls)}
     shaping = own & {"shape_rewards", "reward_scale", "reward_bias"}
@@ -89,9 +103,8 @@ def shaping_twice(agent: Agent, base: type[Agent]) -> str | None:
     if not (shaping and losses):
         return None
     return (
-        f"{type(agent).__name__} has its own {min(shaping)} and {min(losses)}. {base.__name__} now "
-        "shapes rewards in its loss, as earlier versions did not. If your class passes it "
-        "rewards that are shaped already, they are shaped twice: pass the batch's own."
+        f"{type(agent).__name__} has its own {min(shaping)} and {min(losses)}, so the loss of "
+        f"{base.__name__} takes rewards as they are passed to it. Call shape_rewards on them first."
     )
 
 

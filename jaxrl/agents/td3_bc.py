@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.shaping import ShapedRewards, shaping_twice
+from jaxrl.agents.shaping import ShapedRewards, own_shaping, rewards_for_loss
 from jaxrl.agents.td3 import TD3
 from jaxrl.fields import NonNegative
 from jaxrl.networks import State
@@ -24,11 +24,11 @@ class TD3BC(ShapedRewards, TD3):
     needs_dataset: ClassVar[bool] = True
 
     def caveat(self, updates: int) -> str | None:
-        return shaping_twice(self, TD3BC)
+        return own_shaping(self, TD3BC)
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
         """Computes TD3's target from the shaped rewards, `(batch_size,)`."""
-        shaped = batch._replace(rewards=self.shape_rewards(batch.rewards))
+        shaped = batch._replace(rewards=rewards_for_loss(self, TD3BC, batch.rewards))
         return super().critic_target(state, shaped, key)
 
     def actor_loss(self, state: State, batch: Batch) -> tuple[Array, Metrics]:

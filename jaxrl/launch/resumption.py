@@ -14,6 +14,7 @@ from jaxrl.system.console import note
 from jaxrl.system.files import move_into, place_aside
 from jaxrl.training.run import Run
 from jaxrl.training.starts import NetworksFrom
+from jaxrl.types import Row
 
 
 def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
@@ -24,7 +25,7 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
     """
     agent, settings, folder = experiment.agent, experiment.settings, experiment.folder
     callbacks = callback_makers(settings)
-    runs, repairs, failed = [], [], []
+    runs, repairs, failed, last_success = [], [], [], []
     stopped = collections.defaultdict(list)
     for seed in settings.all_seeds:
         files = folder.run(seed)
@@ -32,7 +33,8 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
             failed.append(seed)
             continue
         checkpoint, damage = _newest_usable(files, seed, settings)
-        if files.logs.rows() and checkpoint is None:
+        rows = files.logs.rows()
+        if rows and checkpoint is None:
             raise UserError(
                 f"{files.dir} has logs but no checkpoint, so it cannot be continued. Restore its "
                 "checkpoints, or move it away to train that seed anew."
@@ -52,6 +54,8 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
             stopped[stop.callback].append(seed)
         else:
             runs.append(run)
+            if _logs_last_success(rows):
+                last_success.append(seed)
 
     for run, checkpoint, damage in repairs:
         note(f"{run.name}: {damage[0]}. Resuming from the checkpoint at step {checkpoint.step:,}.")
@@ -61,6 +65,11 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
         if run.checkpoint is None and returns.exists() and returns.stat().st_size:
             moved = move_into(place_aside(folder.path), returns)
             note(f"{run.name} begins anew, and its earlier returns are now in {moved}.")
+    if last_success:
+        note(
+            f"So far, env/is_success of {name_seeds(last_success)} read an episode's last step. "
+            "From now on it counts any step, and env/is_success_at_end has the earlier meaning."
+        )
     if failed:
         note(f"Skipping {name_seeds(failed)}, which failed earlier; --retry_failed tries again.")
     for callback, seeds in stopped.items():
@@ -69,6 +78,12 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
             "on, remove that callback or change one of its options."
         )
     return sorted(runs, key=lambda run: run.saved_step)
+
+
+def _logs_last_success(rows: list[Row]) -> bool:
+    """Returns whether only release 0.1 has logged success, which it read at the last step alone."""
+    names = {name for row in rows for name in row}
+    return "env/is_success" in names and "env/is_success_at_end" not in names
 
 
 def _newest_usable(

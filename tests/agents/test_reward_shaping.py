@@ -2,10 +2,11 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
 
-from jaxrl import Batch, UserError
+from jaxrl import Batch, Spec, UserError
 from jaxrl.agents import AGENTS, make_agent
 from jaxrl.config import load_config
 from jaxrl.launch.experiment import Experiment
@@ -62,17 +63,26 @@ def test_equal_returns_cannot_be_normalised(rewards):
 
 
 @pytest.mark.parametrize("algo", ["td3_bc", "crr"])
-def test_a_subclass_that_may_shape_rewards_twice_gets_a_note(algo):
+def test_a_subclass_that_shapes_rewards_itself_is_not_shaped_twice(algo):
     class Doubling(AGENTS[algo]):
         def shape_rewards(self, rewards):
             return 2 * rewards
 
-    class DoublingTwice(Doubling):
+    class DoublingItself(Doubling):
         def update(self, state, batch, key, step):
             shaped = batch._replace(rewards=self.shape_rewards(batch.rewards))
             return super().update(state, shaped, key, step)
 
-    assert "shaped twice" in DoublingTwice().caveat(1000)
+    def critic_loss(agent):
+        spec, key = Spec.create(2, [-1.0], [1.0]), jax.random.key(0)
+        batch = spec.blank_batch(2)._replace(rewards=np.full(2, 50, np.float32))
+        return agent.update(agent.init(key, spec), batch, key, 0)[1]["critic_loss"]
+
+    small = {"hidden_dims": (4,)}
+    expected = jax.jit(critic_loss)(AGENTS[algo](**small, reward_scale=2.0))
+    for cls in (Doubling, DoublingItself):
+        assert jax.jit(critic_loss)(cls(**small)) == pytest.approx(expected)
+    assert "Call shape_rewards on them first" in DoublingItself().caveat(1000)
     assert [cls().caveat(1000) for cls in (AGENTS[algo], Doubling)] == [None, None]
 
 

@@ -73,6 +73,17 @@ def test_an_evaluation_in_jax_logs_it(folder):
     assert {name: results.runs[0].series(f"env/{name}")[5] for name in IN_JAX} == IN_JAX
 
 
+def test_a_folder_that_logged_only_the_last_step_is_told_of_the_change(folder, capsys):
+    settings = {"env_name": f"{__name__}:JaxPassing", "eval_interval": 5}
+    for steps in (5, 10):
+        train(folder, **settings, max_steps=steps)
+    assert "earlier meaning" not in capsys.readouterr().err
+    log = folder / "seed_0" / "metrics.jsonl"
+    log.write_text(log.read_text().replace("is_success_at_end", "other"))
+    train(folder, **settings, max_steps=15)
+    assert "env/is_success of seed 0 read an episode's last step" in capsys.readouterr().err
+
+
 def test_the_object_api_gives_each_seeds_share():
     agent = types.SimpleNamespace(sample_actions=lambda seen, temperature: np.zeros_like(seen))
     scored = evaluate(agent, make_env(f"{__name__}:Passing", 0, num_envs=2), num_episodes=4)
