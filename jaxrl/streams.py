@@ -30,6 +30,7 @@ class Stream(enum.IntEnum):
     INTERVENTIONS = 11
     REGULARIZERS = 12
     DIAGNOSTICS = 13
+    HELD_NOISE = 14
 
 
 def stream_key(seed: Array, stream: Stream, counter: Array) -> Array:

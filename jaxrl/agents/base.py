@@ -1,6 +1,6 @@
 """The base class of all agents: the methods that the training loop calls."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import optax
 
@@ -28,6 +28,8 @@ class Agent(Hyperparameters):
             learn online from scratch.
         needs_rewards: Class constant. Whether the agent reads rewards, and so cannot learn from
             demonstrations that have none.
+        needs_next_actions: Class constant. Whether batches must have `next_actions`, the action
+            that the data took after each transition.
         needs_family: Class constant. Whether the agent is a regressor from task parameters, which
             `jaxrl regress` trains.
         pretrained: Class constant. The nets that are trained only at the start. An intervention
@@ -36,10 +38,13 @@ class Agent(Hyperparameters):
 
     optimizer: Choice = static("adam")
     weight_decay: NonNegative | None = None
+    observation_normalizer: Literal["running"] | None = static(None)
+    reward_normalizer: Literal["return_std", "return_bound"] | None = static(None)
 
     discrete: ClassVar[bool] = False
     needs_dataset: ClassVar[bool] = False
     needs_rewards: ClassVar[bool] = True
+    needs_next_actions: ClassVar[bool] = False
     needs_family: ClassVar[bool] = False
     pretrained: ClassVar[tuple[str, ...]] = ()
 
@@ -94,6 +99,18 @@ class Agent(Hyperparameters):
             The agent whose `explore` is called: by default this one, or else a copy from `replace`.
         """
         return self
+
+    def noise_step(self, key: Array, step: Array) -> Array:
+        """Lets exploration hold its noise, by using an earlier step's random key again.
+
+        Args:
+            key: A random key that is the same throughout the run.
+            step: How many steps have been taken.
+
+        Returns:
+            The step whose key `explore` gets: by default `step` itself.
+        """
+        return step
 
     def after_step(self, state: State, step: Array) -> State:
         """Does work that is scheduled by steps and not by updates, such as copying a target.

@@ -15,8 +15,8 @@ from jaxrl.errors import UserError
 from jaxrl.networks import State
 from jaxrl.storage.tensors import read_tensors, write_tensors
 from jaxrl.streams import Stream, stream_key
-from jaxrl.training import learner
 from jaxrl.training.fresh import fresh_state
+from jaxrl.training.measuring import measure_on
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.run_axis import over_runs
 from jaxrl.types import Array, Batch, Metrics, Spec
@@ -40,7 +40,7 @@ def _update(
     numbers = first + jnp.arange(len(batches.rewards))
     state, metrics = jax.lax.scan(update, state, (numbers, batches))
     metrics, last_batch = jax.tree.map(lambda x: x[-1], (metrics, batches))
-    return state, metrics | learner.measure_on(agent, state, last_batch)
+    return state, metrics | measure_on(agent, state, last_batch)
 
 
 act, explore, update = over_runs(_act), over_runs(_explore), over_runs(_update)

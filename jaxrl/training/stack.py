@@ -14,7 +14,7 @@ from jaxrl.networks import State
 from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.tensors import Arrays, under_prefix
 from jaxrl.streams import Stream, stream_key
-from jaxrl.training import learner, replay_transfer, run_axis, tally
+from jaxrl.training import measuring, replay_transfer, run_axis, sampling, tally
 from jaxrl.training.fresh import Regularizers, fresh_memories, fresh_state, stored_shapes
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
@@ -22,7 +22,7 @@ from jaxrl.training.regime import Regime
 from jaxrl.training.stopwatch import Stopwatch
 from jaxrl.types import Array, Batch, Metrics, Row
 
-_measure = run_axis.over_runs(learner.measure, static=["regime"])
+_measure = run_axis.over_runs(measuring.measure, static=["regime"])
 _fresh_sampler_memory = jax.jit(Regime.sampler_memory, static_argnums=(0, 1))
 # The loop logs these names itself.
 _NOT_FOR_AGENTS = {
@@ -36,7 +36,7 @@ _WITHOUT_REPLAY: Any = dict.fromkeys(("buffer", "priorities", "tally"))
 def _sample_at(
     run: Learner, *, step: Array, stream: Stream, size: int, regime: Regime, dataset: Any
 ) -> Batch:
-    return learner.sample(run, stream_key(run.seed, stream, step), step, size, regime, dataset)
+    return sampling.sample(run, stream_key(run.seed, stream, step), step, size, regime, dataset)
 
 
 _sample = run_axis.over_runs(_sample_at, static=["stream", "size", "regime"])

@@ -19,8 +19,9 @@ from jaxrl.networks.gradient_norms import with_norms_only_if
 from jaxrl.networks.net import reprojected
 from jaxrl.plasticity.base import regularized
 from jaxrl.streams import Stream, named_key, stream_key
-from jaxrl.training.learner import Changing, Learner, batch_of, rows_available
+from jaxrl.training.learner import Changing, Learner
 from jaxrl.training.regime import Regime
+from jaxrl.training.sampling import batch_of, rows_available
 from jaxrl.types import Array, Metrics, WeightedBatch
 
 # The batches that one run gathers ahead of its updates take at most this much memory.

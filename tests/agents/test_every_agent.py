@@ -83,6 +83,7 @@ VARIANTS["bro-means"] = ("bro", VARIANTS["bro"][1] | {"disagreement": "means", "
 OTHER_PARTS = {
     *("optimizer", "weight_decay", "actor_network", "critic_network"),
     *("num_critics", "num_target_critics", "value_reduction", "policy_delay"),
+    *("observation_normalizer", "reward_normalizer"),
 }
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 every_algo = pytest.mark.parametrize("algo", AGENTS)

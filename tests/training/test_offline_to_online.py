@@ -9,8 +9,9 @@ from jaxrl import Batch, Spec, UserError
 from jaxrl.agents import TD3
 from jaxrl.buffers.rows import PackedRows
 from jaxrl.buffers.samplers import Pooled
-from jaxrl.training.learner import Learner, sample
+from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
+from jaxrl.training.sampling import sample
 from tests.support import assert_same_outcome, bits, train, train_offline, transitions, weights
 
 
