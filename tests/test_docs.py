@@ -67,7 +67,7 @@ def snippet(page, containing=""):
 
 
 def test_the_jax_environment_trains_with_the_interventions(tmp_path, monkeypatch):
-    (tmp_path / "point.py").write_text(snippet("environments"))
+    (tmp_path / "point.py").write_text(snippet("environments", "class Point"))
     (tmp_path / "config.py").write_text(snippet("plasticity"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -127,8 +127,8 @@ def test_every_training_command_has_flags_and_hyperparameters_that_exist(monkeyp
     assert len(every) > 20
     for words in every:
         assert cli.main(words) == 0, words
-    for algo, hyperparameters, _ in configs:
-        make_agent(algo, hyperparameters)
+    for config in configs:
+        make_agent(config.algo, config.hyperparameters)
 
 
 def test_the_training_guides_python_runs(tmp_path, monkeypatch):
