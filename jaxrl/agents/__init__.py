@@ -14,6 +14,7 @@ from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.discrete_cql import DiscreteCQL
 from jaxrl.agents.dqn import DQN
 from jaxrl.agents.fisher_brc import FisherBRC
+from jaxrl.agents.flash_sac import FlashSAC
 from jaxrl.agents.hyperzero import ConditionedMLP, HyperZero
 from jaxrl.agents.iql import IQL
 from jaxrl.agents.losses import (
@@ -26,8 +27,10 @@ from jaxrl.agents.maml import MAML
 from jaxrl.agents.oac import OAC
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.shaping import ShapedRewards
+from jaxrl.agents.simba_v2 import SimbaV2
 from jaxrl.agents.td3 import TD3
 from jaxrl.agents.td3_bc import TD3BC
+from jaxrl.agents.xqc import XQC
 from jaxrl.hyperparameters import static
 from jaxrl.system.plugins import find_class
 
@@ -36,6 +39,9 @@ AGENTS: dict[str, type[Agent]] = {
     "sac": SAC,
     "crossq": CrossQ,
     "bro": BRO,
+    "xqc": XQC,
+    "simba_v2": SimbaV2,
+    "flash_sac": FlashSAC,
     "oac": OAC,
     "dqn": DQN,
     "ddpg": DDPG,

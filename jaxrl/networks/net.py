@@ -143,6 +143,20 @@ class Net(struct.PyTreeNode):
         rngs = self.module.next_rngs() if isinstance(self.module, _WithinLoss) else {}
         return self._apply(self.target, inputs, rngs=rngs, mutable=["batch_stats"])[0]
 
+    def after_seeing(self, *inputs: Array) -> Self:
+        """Moves the running statistics as a step of `descend` on these inputs would.
+
+        Args:
+            *inputs: A batch of the module's inputs, each `(batch_size, ...)`.
+
+        Returns:
+            The net with its new statistics. Its weights are unchanged.
+        """
+        if self.statistics is None:
+            return self
+        _, changed = self._apply(self.params, inputs, mutable=["batch_stats"])
+        return self.replace(statistics=changed["batch_stats"])
+
     def _apply(self, params: Any, inputs: tuple[Array, ...], **options: Any) -> Any:
         statistics = {} if self.statistics is None else {"batch_stats": self.statistics}
         return self.module.apply(

@@ -22,6 +22,10 @@ from jaxrl.fields import (
     kind_and_options,
     such_that,
 )
+from jaxrl.networks.batch_normalized import FlashNet, XQCNet
+from jaxrl.networks.hyperspherical import SimbaV2Net
+from jaxrl.networks.layers import Blocks
+from jaxrl.networks.layers import dense as dense
 from jaxrl.networks.normalization import BatchRenorm, RunningNorm
 from jaxrl.system.plugins import find_class
 from jaxrl.types import Array
@@ -31,16 +35,6 @@ Grid = Annotated[
     tuple[Count, ...],
     such_that(lambda shape: len(shape) in (2, 3), "a height and a width, with or without channels"),
 ]
-Blocks = Annotated[
-    tuple[Count, ...],
-    such_that(lambda widths: len(set(widths)) == 1, "one width, repeated for each residual block"),
-]
-
-
-def dense(features: int, name: str, gain: float = math.sqrt(2), bias: float = 0.0) -> nn.Dense:
-    """Returns a linear layer that starts with an orthogonal kernel and a constant bias."""
-    kernel_init, bias_init = nn.initializers.orthogonal(gain), nn.initializers.constant(bias)
-    return nn.Dense(features, kernel_init=kernel_init, bias_init=bias_init, name=name)
 
 
 class MLP(nn.Module):
@@ -168,7 +162,15 @@ class ConvNet(nn.Module):
         return MLP(self.hidden_dims, name="mlp")(features)
 
 
-TRUNKS: dict[str, type[nn.Module]] = {"mlp": MLP, "simba": SimBaNet, "bro": BroNet, "conv": ConvNet}
+TRUNKS: dict[str, type[nn.Module]] = {
+    "mlp": MLP,
+    "simba": SimBaNet,
+    "bro": BroNet,
+    "xqc": XQCNet,
+    "simba_v2": SimbaV2Net,
+    "flash": FlashNet,
+    "conv": ConvNet,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,8 +202,8 @@ class Trunk:
         """Builds the trunk that a config has chosen, and checks its options.
 
         Args:
-            choice: "mlp", "simba", "bro", "conv" or a `module:Class`; or a dict of options, with
-                one of those names under "kind".
+            choice: A name in `TRUNKS`, such as "mlp", or a `module:Class`; or a dict of options,
+                with one of those names under "kind".
             hidden_dims: The default for the module's field `hidden_dims`, if it has one.
             grid_shape: The default for the module's field `grid_shape`, if it has one.
 

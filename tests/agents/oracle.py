@@ -45,7 +45,7 @@ def deterministic(weights, net, observations):
     return np.tanh(linear(weights, f"{net}/action", trunk(weights, net, observations)))
 
 
-def adam(weights, net, learning_rate, loss, b1=0.9, decay=0, prefix="0"):
+def adam(weights, net, learning_rate, loss, b1=0.9, decay=0, prefix="0", eps=1e-8):
     """Changes `weights` by one step on `loss()`, which reads them. Returns the step's metrics."""
     metrics, gradients = {f"{net}_loss": loss()}, {}
     for name in [name for name in weights if name.startswith(f"{net}/params/")]:
@@ -62,7 +62,7 @@ def adam(weights, net, learning_rate, loss, b1=0.9, decay=0, prefix="0"):
         weights[nu] = 0.999 * weights[nu] + 0.001 * gradient**2
         mean, square = weights[mu] / (1 - b1**count), weights[nu] / (1 - 0.999**count)
         weights[name] *= 1 - learning_rate * decay * bool(gradient.ndim)
-        weights[name] -= learning_rate * mean / (np.sqrt(square) + 1e-8)
+        weights[name] -= learning_rate * mean / (np.sqrt(square) + eps)
     return metrics | {f"{net}_gnorm": np.sqrt(sum((x**2).sum() for x in gradients.values()))}
 
 

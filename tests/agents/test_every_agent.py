@@ -14,11 +14,11 @@ from jaxrl.testing.checks import by_task
 from jaxrl.testing.checks import compiled_update as update
 from jaxrl.testing.checks import example_state as init
 from jaxrl.training.named_arrays import from_named, to_named
-from tests.agents import offline_oracle, oracle, recipe_oracle, regression_oracle
+from tests.agents import normalized_oracle, offline_oracle, oracle, recipe_oracle, regression_oracle
 
 UPDATES = (
     oracle.UPDATES | offline_oracle.UPDATES | recipe_oracle.UPDATES | regression_oracle.UPDATES
-)
+) | normalized_oracle.UPDATES
 # No two of these are equal, so that a mix-up shows. Each agent takes those that it has.
 SMALL = {
     "hidden_dims": (5, 4),
@@ -46,6 +46,8 @@ SMALL = {
     "td_weight": 0.2,
     "inner_steps": 2,
     "inner_lr": 0.07,
+    "num_atoms": 5,
+    "max_value": 1.5,
 }
 VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
     "dqn": ("dqn", {"tau": None}),
@@ -80,6 +82,14 @@ VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
 }
 # The rule of older folders. CrossQ's is held by a released folder, in test_continuations.py.
 VARIANTS["bro-means"] = ("bro", VARIANTS["bro"][1] | {"disagreement": "means", "temp_b1": None})
+NORMALIZED = {
+    "xqc": {"critic_network": "xqc"},
+    "simba_v2": {"hidden_dims": (2,), "critic_network": {"hidden_dims": (3, 3)}},
+    "simba_v2-two": {"hidden_dims": (2,), "critic_network": "simba_v2", "num_critics": 2},
+    "flash_sac": {"hidden_dims": (3,), "critic_network": {"hidden_dims": (2, 2)}},
+}
+for name, changes in NORMALIZED.items():
+    VARIANTS[name] = (name.split("-")[0], changes | normalized_oracle.OPTIMIZER)
 OTHER_PARTS = {
     *("optimizer", "weight_decay", "actor_network", "critic_network"),
     *("num_critics", "num_target_critics", "value_reduction", "policy_delay"),
@@ -114,6 +124,7 @@ def scrambled(state, rng):
         name: x if "opt_state" in name else (0.5 * x + rng.normal(0, 0.2, x.shape)).astype(x.dtype)
         for name, x in to_named(state).items()
     }
+    start |= {k: abs(x) for k, x in start.items() if k.endswith("/var")}
     return from_named(state, start), {name: np.array(x, float) for name, x in start.items()}
 
 
@@ -198,6 +209,7 @@ def test_saturated_actions_give_finite_updates(variant, step):
     state, batch = init(agent), random_batch(agent, np.random.default_rng(0))
     heads = state["actor"].params
     head = heads.get("mean") or heads["action"]
+    head = head.get("output", head)
     head["bias"] = np.resize(np.float32([20, -20]), head["bias"].shape)
     batch = batch._replace(actions=np.sign(batch.actions))
     results = update(agent, state, batch, jax.random.key(0), step)
@@ -208,7 +220,9 @@ def test_saturated_actions_give_finite_updates(variant, step):
 def test_the_default_config_lists_the_agents_own_fields_at_their_defaults(algo):
     config, defaults = load_config(f"{algo}_default", {}), AGENTS[algo]().as_dict()
     assert config.algo == algo
-    assert config.hyperparameters == {name: defaults[name] for name in config.hyperparameters}
+    for name, value in config.hyperparameters.items():
+        is_schedule = isinstance(value, dict) and "start" in value
+        assert (value["start"] if is_schedule else value) == defaults[name], name
     # A changed default must stay out, or it would count as chosen, and old folders be refused.
     changed = first_defaults(AGENTS[algo]).keys()
     assert not changed & config.chosen
