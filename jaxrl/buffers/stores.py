@@ -6,12 +6,20 @@ stays unbatched.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Protocol
 
+import jax
 import jax.numpy as jnp
 
 from jaxrl.buffers.rows import PackedRows, Rows, count_rows, gather
-from jaxrl.types import Array, Batch, Spec
+from jaxrl.types import Array, Batch, NextActionBatch, Spec
+
+Edit = Callable[[Batch], Batch]
+
+
+def unchanged(transitions: Batch) -> Batch:
+    return transitions
 
 
 class Store(Protocol):
@@ -25,6 +33,14 @@ class Store(Protocol):
 
     def take(self, rows: Rows, index: Array, inserted: Array, agent: Any) -> Batch:
         """Returns the batch at `(size,)` rows, once `inserted` transitions have been written."""
+
+    def span(
+        self, rows: Rows, index: Array, inserted: Array, agent: Any, edit: Edit = unchanged
+    ) -> tuple[Batch, Array]:
+        """Returns the batch of `take`, and the last row that went into each of its transitions.
+
+        Every stored transition passes through `edit` first, as `(size, ...)`.
+        """
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +61,12 @@ class Ring:
         return dataclasses.replace(rows, values=written)
 
     def take(self, rows: Rows, index: Array, inserted: Array, agent: Any) -> Batch:
-        batch: Batch = gather(rows, index)
-        return batch
+        return self.span(rows, index, inserted, agent)[0]
+
+    def span(
+        self, rows: Rows, index: Array, inserted: Array, agent: Any, edit: Edit = unchanged
+    ) -> tuple[Batch, Array]:
+        return edit(gather(rows, index)), index
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,19 +80,41 @@ class NStep(Ring):
     steps: int
     stride: int = 1  # rows between one environment's transitions
 
-    def take(self, rows: Rows, index: Array, inserted: Array, agent: Any) -> Batch:
+    def span(
+        self, rows: Rows, index: Array, inserted: Array, agent: Any, edit: Edit = unchanged
+    ) -> tuple[Batch, Array]:
         capacity, offsets = count_rows(rows), jnp.arange(self.steps)[None]
         window = gather(rows, (index[:, None] + self.stride * offsets) % capacity)
-        newer_rows = (inserted - 1 - index[:, None]) % capacity
+        window = jax.vmap(edit, in_axes=1, out_axes=1)(window)
         # In some datasets the episode goes on after a termination, as at a goal.
         stops = jnp.maximum(window.dones, 1 - window.masks)
-        is_within = (self.stride * offsets <= newer_rows) & (stops.cumsum(1) == stops)
+        is_written = self.stride * offsets <= newer_rows(rows, index, inserted)[:, None]
+        is_within = is_written & (stops.cumsum(1) == stops)
         extra = is_within.sum(1) - 1
-        first: Batch = gather(rows, index)
-        last: Batch = gather(rows, (index + self.stride * extra) % capacity)
-        return last._replace(
+        last_rows = (index + self.stride * extra) % capacity
+        first, last = edit(gather(rows, index)), edit(gather(rows, last_rows))
+        joined = last._replace(
             observations=first.observations,
             actions=first.actions,
             rewards=jnp.where(is_within, agent.discount**offsets * window.rewards, 0).sum(1),
             masks=agent.discount**extra * last.masks,
         )
+        return joined, last_rows
+
+
+def newer_rows(rows: Rows, index: Array, inserted: Array) -> Array:
+    """Returns how many transitions have been written since each of those at `index`."""
+    return (inserted - 1 - index) % count_rows(rows)
+
+
+def add_next_actions(
+    batch: Batch, rows: Rows, last_rows: Array, inserted: Array, stride: int
+) -> NextActionBatch:
+    """Adds the actions that followed a batch which ends at `last_rows`, `(size,)`.
+
+    The row that comes `stride` later is of another episode after a `done`, and is stale or empty
+    after the newest transition. There the last row's own action stands in.
+    """
+    is_known = (batch.dones == 0) & (stride <= newer_rows(rows, last_rows, inserted))
+    actions = gather(rows, (last_rows + stride * is_known) % count_rows(rows)).actions
+    return NextActionBatch._make([*batch, actions, is_known.astype(jnp.float32), None])

@@ -32,20 +32,35 @@ def empty(capacity: int, largest_capacity: int) -> Priorities:
     return Priorities(levels, jnp.float32(0))
 
 
+def filled(rows: int) -> Priorities:
+    """Returns a sum tree in which each of `rows` rows has priority 1."""
+    levels, sums = [], jnp.ones(rows)
+    for blank in empty(rows, rows).levels:
+        levels.append(jnp.pad(sums, (0, blank.size - len(sums))).reshape(blank.shape))
+        sums = levels[-1].sum(1)
+    return Priorities(levels, jnp.float32(1))
+
+
+def total(priorities: Priorities) -> Array:
+    return priorities.levels[-1].sum()
+
+
 def insert(priorities: Priorities, rows: Array) -> Priorities:
     """Gives the new rows `(count,)` the largest priority so far."""
     return update(priorities, rows, jnp.full(rows.shape, jnp.maximum(priorities.largest, 1)))
 
 
-def update(priorities: Priorities, rows: Array, values: Array) -> Priorities:
-    """Sets `(count,)` priorities. A row that is named twice gets the larger."""
+def update(priorities: Priorities, rows: Array, values: Array, where: Array = None) -> Priorities:
+    """Sets `(count,)` priorities, or only those `where` True. A row named twice gets the larger."""
+    values = values if where is None else jnp.where(where, values, 0)
     largest = jnp.maximum(priorities.largest, values.max())
     levels: list[Array] = []
     # An extra entry that is out of range keeps each write a scatter. XLA would turn a write of one
     # entry into a slice update, and copy the whole level for it.
     beyond = jnp.array([jnp.iinfo(jnp.int32).max])
     for level in priorities.levels:
-        place = jnp.divmod(jnp.concatenate([rows, beyond]), FAN_OUT)
+        written = rows if where is None else jnp.where(where, rows, beyond)
+        place = jnp.divmod(jnp.concatenate([written, beyond]), FAN_OUT)
         if not levels:
             level = (
                 level.at[place]
@@ -66,6 +81,12 @@ def sample(priorities: Priorities, key: Array, count: int, exponent: Array) -> t
 
     A row with probability P has the importance weight P^-exponent, divided by the batch's largest.
     """
+    rows, drawn = draw(priorities, key, count)
+    return rows, (drawn.min() / drawn) ** exponent
+
+
+def draw(priorities: Priorities, key: Array, count: int) -> tuple[Array, Array]:
+    """Draws rows in proportion to their priorities. Returns both, `(count,)`."""
     rows = jnp.zeros(count, jnp.int32)
     keys = jax.random.split(key, len(priorities.levels))
     for level, level_key in zip(reversed(priorities.levels), keys, strict=True):
@@ -79,4 +100,4 @@ def sample(priorities: Priorities, key: Array, count: int, exponent: Array) -> t
         last = FAN_OUT - 1 - is_filled[:, ::-1].argmax(1)
         child = jnp.where(is_beyond.any(1), is_beyond.argmax(1), last)
         rows, drawn = rows * FAN_OUT + child, children[jnp.arange(count), child]
-    return rows, (drawn.min() / drawn) ** exponent
+    return rows, drawn

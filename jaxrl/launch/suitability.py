@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxrl.agents import AGENTS, Agent
 from jaxrl.buffers.own_sampler import trial_draw
+from jaxrl.config.replay_rules import require_sensible_replay
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, describe
 from jaxrl.fields import Choice
@@ -15,7 +16,7 @@ from jaxrl.jobs.data import Data
 from jaxrl.training import updates
 from jaxrl.training.fresh import learner_shapes
 from jaxrl.training.regime import Regime
-from jaxrl.types import Spec, WeightedBatch
+from jaxrl.types import Spec, weights_in, with_next_actions, with_weights
 
 
 def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None:
@@ -24,11 +25,14 @@ def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None
     if settings.family is not None and not agent.needs_family:
         able = ", ".join(name for name, cls in AGENTS.items() if cls.needs_family)
         raise UserError(f"{algo} is no regressor from task parameters. These are: {able}.")
+    if agent.needs_family and agent.needs_next_actions:
+        raise UserError(f"{algo} sets needs_next_actions, but a family's rows have none. Unset it.")
     if agent.needs_dataset and not (settings.dataset or settings.prefill or settings.init_from):
         raise UserError(
             f"{algo} learns from a dataset. Give one to train_offline.py as --dataset, or go "
             "on online with --init_from or --prefill."
         )
+    require_sensible_replay(settings)
     if settings.n_step > 1 and "discount" not in agent.as_dict():
         raise UserError(f"{algo} has no discount, and so no use for n_step. Leave it out.")
     if settings.n_step > 1 and agent.shape_rewards(np.zeros(())) != 0:
@@ -49,15 +53,19 @@ def require_rewards(algo: str, agent: Agent, data: Data | None) -> None:
         )
 
 
-def example_batch(regime: Regime, settings: Settings, data: Data | None) -> Any:
+def example_batch(
+    regime: Regime, settings: Settings, data: Data | None, agent: Agent | None = None
+) -> Any:
     """Returns zeros in the shapes of the agent's batches. Refuses a sampler that does not work."""
     size = regime.batch_size
     batch = data.example_batch(size) if data else regime.spec.blank_batch(size)
+    if agent and agent.needs_next_actions:
+        batch = with_next_actions(batch)
     has_weights = regime.sampler.needs_feedback
     if settings.sampler is not None:
         dataset_rows = data.description["transitions"] if data else None
         has_weights |= trial_draw(regime.sampler, settings, dataset_rows).weights is not None
-    return WeightedBatch._make([*batch, batch.rewards]) if has_weights else batch
+    return with_weights(batch, batch.rewards) if has_weights else batch
 
 
 def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
@@ -69,7 +77,7 @@ def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
     if is_idle and values.get("hidden_dims") != defaults.get("hidden_dims"):
         raise UserError("hidden_dims has no effect, since each network has its own. Set those.")
     chosen = [name for name, x in parts.items() if x != defaults[name]]
-    if not (chosen or isinstance(batch, WeightedBatch)):
+    if not chosen and weights_in(batch) is None:
         return
     try:
         run = learner_shapes(agent, {}, regime.spec)

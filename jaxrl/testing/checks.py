@@ -19,7 +19,7 @@ from jaxrl.system.console import quiet
 from jaxrl.system.plugins import reference_to
 from jaxrl.testing.problem import SOLVED, aim
 from jaxrl.training.named_arrays import same_form, to_named
-from jaxrl.types import Array, Batch, ObservationPart, Spec, TaskBatch
+from jaxrl.types import Array, Batch, ObservationPart, Spec, TaskBatch, with_next_actions
 
 _SEEDS = (0, 1)
 _WARM_UP, _BUFFER, _RESET, _COMPARED = 300, 400, 420, 450
@@ -83,6 +83,7 @@ def check_functions(agent: Agent) -> None:
     batch: Any = _random_batch(example_spec(agent))
     _check_actions(agent, state, batch)
     batch = by_task(batch) if agent.needs_family else batch
+    batch = with_next_actions(batch) if agent.needs_next_actions else batch
 
     updated, metrics = compiled_update(agent, state, batch, jax.random.key(0), 1)
     _require(same_form(updated, state), "update changes the state's shapes or types.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
@@ -9,9 +10,11 @@ import jax.numpy as jnp
 
 from jaxrl.buffers.base import Memory, Sampler
 from jaxrl.buffers.own_sampler import make_sampler
-from jaxrl.buffers.samplers import ByTask, Pooled, Prioritized, Uniform
+from jaxrl.buffers.prefill import FixedShare, PrioritizedPrefill
+from jaxrl.buffers.samplers import ByAge, ByTask, Pooled, Prioritized, Uniform
 from jaxrl.buffers.stores import NStep, Ring, Store
 from jaxrl.config.settings import Settings
+from jaxrl.envs import EnvMaker
 from jaxrl.networks.precision import bfloat16_matmuls
 from jaxrl.types import Array, Spec
 
@@ -39,7 +42,15 @@ class Regime:
     sampler_capacity: int | None = None
 
     @classmethod
-    def create(cls, spec: Spec, settings: Settings, earlier_updates: int = 0) -> Self:
+    def create(
+        cls,
+        spec: Spec,
+        settings: Settings,
+        earlier_updates: int = 0,
+        data: Mapping[str, Any] | None = None,
+        make_env: EnvMaker | None = None,
+    ) -> Self:
+        """Makes the regime. One that only counts updates needs no `data` or `make_env`."""
         return cls(
             spec,
             settings.batch_size,
@@ -51,7 +62,7 @@ class Regime:
             settings.steps_per_epoch,
             settings.num_envs,
             settings.n_step,
-            _sampler_for(settings),
+            _sampler_for(settings, data["transitions"] if data and settings.prefill else 0),
             sampler_capacity=settings.replay_buffer_size if settings.sampler else None,
         )
 
@@ -87,18 +98,23 @@ class Regime:
         return bfloat16_matmuls() if self.precision == "bfloat16" else contextlib.nullcontext()
 
 
-def _sampler_for(settings: Settings) -> Sampler:
+def _sampler_for(settings: Settings, prefill_rows: int) -> Sampler:
     if settings.sampler is not None:
         return make_sampler(settings.sampler)
     if settings.family is not None:
         return ByTask()
-    if settings.prefill is not None:
-        return Pooled()
+    share, has_prefill = settings.prefill_share, settings.prefill is not None
     if settings.prioritized:
-        return Prioritized(
+        rule = Prioritized(
             settings.priority_exponent,
             settings.importance_exponent,
             settings.importance_updates,
             settings.replay_buffer_size,
         )
-    return Uniform()
+        return PrioritizedPrefill(rule, prefill_rows, share) if has_prefill else rule
+    of_buffer: Sampler = Uniform()
+    if settings.age_horizon:
+        of_buffer = ByAge(settings.age_horizon, settings.age_floor, settings.num_envs)
+    if share is not None:
+        return FixedShare(share, of_buffer)
+    return Pooled() if has_prefill else of_buffer

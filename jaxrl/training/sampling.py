@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.buffers.base import Available, Draw
-from jaxrl.buffers.rows import TaskRows, count_rows
+from jaxrl.buffers.rows import Rows, TaskRows, count_rows
+from jaxrl.buffers.stores import add_next_actions
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
-from jaxrl.types import Array, Batch, WeightedBatch
+from jaxrl.types import Array, with_weights
 
 
 def sample(
@@ -19,7 +20,7 @@ def sample(
     """Returns a batch `(size, ...)` to take measurements on, after `steps` steps were stored."""
     available = rows_available(learner, steps, regime, dataset)
     draw = regime.sampler.for_measuring().draw(learner.priorities, key, size, available, 0)
-    return batch_of(learner, draw._replace(weights=None), steps, regime, dataset)
+    return batch_of(learner, draw._replace(weights=None), steps, regime, dataset, key)
 
 
 def rows_available(learner: Learner, steps: Array, regime: Regime, dataset: Any) -> Available:
@@ -33,16 +34,24 @@ def rows_available(learner: Learner, steps: Array, regime: Regime, dataset: Any)
     return Available(jnp.minimum(inserted, count_rows(learner.buffer)), given, inserted)
 
 
-def batch_of(learner: Learner, draw: Draw, steps: Array, regime: Regime, dataset: Any) -> Any:
+def batch_of(
+    learner: Learner, draw: Draw, steps: Array, regime: Regime, dataset: Any, key: Array = None
+) -> Any:
     """Returns the drawn rows as the agent sees them, after `steps` steps were stored."""
+    agent = learner.agent
 
-    def from_buffer() -> Batch:
-        inserted = steps * regime.num_envs
-        return regime.store().take(learner.buffer, draw.buffer, inserted, learner.agent)
+    def read(rows: Rows, index: Array, inserted: Array, stride: int) -> Any:
+        batch, last_rows = regime.store(stride).span(rows, index, inserted, agent)
+        if getattr(agent, "needs_next_actions", False):
+            return add_next_actions(batch, rows, last_rows, inserted, stride)
+        return batch
 
-    def from_dataset() -> Batch:
+    def from_buffer() -> Any:
+        return read(learner.buffer, draw.buffer, steps * regime.num_envs, regime.num_envs)
+
+    def from_dataset() -> Any:
         rows = dataset.rows if isinstance(dataset, TaskRows) else dataset
-        return regime.store(stride=1).take(rows, draw.dataset, count_rows(rows), learner.agent)
+        return read(rows, draw.dataset, count_rows(rows), stride=1)
 
     if draw.from_dataset is None:
         batch = from_dataset() if draw.buffer is None else from_buffer()
@@ -50,4 +59,4 @@ def batch_of(learner: Learner, draw: Draw, steps: Array, regime: Regime, dataset
         choose = functools.partial(jax.vmap(jnp.where), draw.from_dataset)
         batch = jax.tree.map(choose, from_dataset(), from_buffer())
     batch = regime.spec.normalize_batch(batch)
-    return batch if draw.weights is None else WeightedBatch._make([*batch, draw.weights])
+    return batch if draw.weights is None else with_weights(batch, draw.weights)
