@@ -1,6 +1,7 @@
 """The actors and critics that the agents share. Each puts linear heads on a `Trunk`'s features."""
 
 import dataclasses
+import functools
 import math
 
 import flax.linen as nn
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.networks.distributions import Normal, TanhMixture, TanhNormal
+from jaxrl.networks.initializers import Layer
 from jaxrl.networks.trunks import Trunk, dense
 from jaxrl.types import Array
 
@@ -54,16 +56,19 @@ class ClippedGaussianActor(nn.Module):
     Attributes:
         trunk: The hidden layers.
         action_dim: The number of action dimensions.
+        head: Makes both output layers. With None, they start as those of `GaussianActor`.
     """
 
     trunk: Trunk
     action_dim: int
+    head: Layer | None = dataclasses.field(default=None, kw_only=True)
 
     @nn.compact
     def __call__(self, observations: Array) -> TanhNormal:
         features = self.trunk(observations)
-        mean = dense(self.action_dim, "mean")(features)
-        log_std = dense(self.action_dim, "log_std", gain=1.0)(features)
+        log_std_head = self.head or functools.partial(dense, gain=1.0)
+        mean = (self.head or dense)(self.action_dim, "mean")(features)
+        log_std = log_std_head(self.action_dim, "log_std")(features)
         return TanhNormal(mean, log_std.clip(CLIPPED_LOG_STD_MIN, LOG_STD_MAX))
 
 
@@ -156,15 +161,17 @@ class DeterministicActor(nn.Module):
     Attributes:
         trunk: The hidden layers.
         action_dim: The number of action dimensions.
+        head: Makes the output layer.
     """
 
     trunk: Trunk
     action_dim: int
+    head: Layer = dataclasses.field(default=dense, kw_only=True)
 
     @nn.compact
     def __call__(self, observations: Array) -> Array:
         features = self.trunk(observations)
-        return jnp.tanh(dense(self.action_dim, "action")(features))
+        return jnp.tanh(self.head(self.action_dim, "action")(features))
 
 
 class Critic(nn.Module):
@@ -176,14 +183,16 @@ class Critic(nn.Module):
     Attributes:
         trunk: The hidden layers.
         quantiles: If given, the critic predicts this many quantiles, `(..., quantiles)`.
+        head: Makes the output layer.
     """
 
     trunk: Trunk
     quantiles: int | None = None
+    head: Layer = dataclasses.field(default=dense, kw_only=True)
 
     @nn.compact
     def __call__(self, *inputs: Array) -> Array:
-        values = dense(self.quantiles or 1, "value")(self.trunk(*inputs))
+        values = self.head(self.quantiles or 1, "value")(self.trunk(*inputs))
         return values if self.quantiles else values.squeeze(-1)
 
 
@@ -197,15 +206,20 @@ class Critics(nn.Module):
         trunk: The hidden layers. Each Q-function has its own weights for them.
         count: The number of Q-functions.
         quantiles: If given, each predicts this many quantiles, `(count, ..., quantiles)`.
+        head: Makes each one's output layer.
     """
 
     trunk: Trunk
     count: int = 2
     quantiles: int | None = None
+    head: Layer = dataclasses.field(default=dense, kw_only=True)
 
     @nn.compact
     def __call__(self, observations: Array, actions: Array) -> Array:
-        members = [Critic(self.trunk, self.quantiles, name=f"q{i + 1}") for i in range(self.count)]
+        members = [
+            Critic(self.trunk, self.quantiles, head=self.head, name=f"q{i + 1}")
+            for i in range(self.count)
+        ]
         values = jnp.stack([member(observations, actions) for member in members])
         if len(members[0].variables["params"]["value"]["kernel"]) > 1:
             return values
