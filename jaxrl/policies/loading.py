@@ -14,6 +14,7 @@ from jaxrl.agents import Agent, agent_class, make_agent
 from jaxrl.config.changed_defaults import first_defaults
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.networks import State
+from jaxrl.schedules import with_saved_values
 from jaxrl.storage.finding import result_folder
 from jaxrl.storage.tensors import read_tensors, under_prefix, write_tensors
 from jaxrl.system.files import user_path
@@ -159,6 +160,8 @@ def load_policy(
                 "models, by total, action, value and td, once they have been validated."
             )
         step = int(arrays["step"])
+    config = config | {"hyperparameters": with_saved_values(config["hyperparameters"], arrays)}
+    agent, _ = _agent_and_spec(config)  # now with the values that its schedules had at this step
     state = from_named(shapes, under_prefix("state", arrays))
     description = {key: config[key] for key in ("algo", "hyperparameters", "spec")}
     settings = {key: config["settings"].get(key) for key in _ENV_SETTINGS}

@@ -14,6 +14,7 @@ from jaxrl.plasticity import Memory, Regularizer
 from jaxrl.training import learner, tally
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
+from jaxrl.training.schedule_table import table_of
 from jaxrl.types import Spec
 
 Regularizers = Mapping[str, Regularizer]
@@ -38,10 +39,11 @@ def state_shapes(agent: Agent, spec: Spec) -> State:
 
 def learner_shapes(agent: Agent, regularizers: Regularizers, spec: Spec) -> Learner:
     """Returns the shapes of one run's `Learner`, without a buffer, sampler memory or tally."""
+    table = table_of((agent, dict(regularizers)))
     agent, regularizers = with_traced_floats((agent, dict(regularizers)))
     state = state_shapes(agent, spec)
     memories = fresh_memories.eval_shape(agent, state, regularizers, spec)
-    return Learner(agent, np.uint32(0), state, regularizers, memories)
+    return Learner(agent, np.uint32(0), state, regularizers, memories, schedules=table)
 
 
 def stored_shapes(

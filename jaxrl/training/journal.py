@@ -102,6 +102,8 @@ class Journal:
     def _policies(self, step: int, rows: Mapping[int, Row]) -> Policies:
         learners = self._stack.learners
         agents, states = run_axis.copy((learners.agent, learners.state))
+        if learners.schedules is not None:  # a row from a checkpoint may be of an earlier step
+            agents, _ = self._stack.hyperparameters_at(step)
         seeds = {slot: self._runs[slot].seed for slot in rows}
         makers = {slot: self._runs[slot].make_env for slot in rows}
         return Policies(agents, states, seeds, step, self._stack.width, makers)
