@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jaxrl.networks import Net
 from jaxrl.networks.categorical import Categorical, expectation
-from jaxrl.types import Array, Batch, Metrics, WeightedBatch
+from jaxrl.types import Array, Batch, Metrics, weights_in
 
 TD_ERRORS = "td_errors"
 
@@ -35,10 +35,10 @@ def mean_over_rows(losses: Array, errors: Array, batch: Batch) -> tuple[Array, M
         The scalar loss, and metrics that the caller must include in its own, because they carry
         the priorities.
     """
-    if not isinstance(batch, WeightedBatch):
+    if (weights := weights_in(batch)) is None:
         return losses.mean(), {}
     sizes = jnp.abs(errors).reshape(-1, len(losses)).mean(0)
-    return (batch.weights * losses).mean(), {TD_ERRORS: sizes}
+    return (weights * losses).mean(), {TD_ERRORS: sizes}
 
 
 def squared_error(q: Array, target: Array, batch: Batch) -> tuple[Array, Metrics]:

@@ -36,7 +36,6 @@ _ABOUT_DATA = {"n_trajectories", "data_seed", "columns"}
 _EXCLUSIVE = (
     ("validation_fraction", "validation_dataset"),
     ("updates_per_step", "updates_per_epoch"),
-    ("prioritized", "prefill"),
     ("prioritized", "sampler"),
 )
 

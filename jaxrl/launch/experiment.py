@@ -120,7 +120,9 @@ class Experiment:
 
     @property
     def regime(self) -> Regime:
-        return Regime.create(self.spec, self.settings, self.origin.updates if self.origin else 0)
+        earlier_updates = self.origin.updates if self.origin else 0
+        data = self.data.description if self.data else None
+        return Regime.create(self.spec, self.settings, earlier_updates, data, self.make_env)
 
     @property
     def dataset_bytes(self) -> int:
@@ -142,7 +144,7 @@ class Experiment:
         """
         if self.make_env:
             self.make_env.refuse_idle_arguments()
-        batch = example_batch(self.regime, self.settings, self.data)
+        batch = example_batch(self.regime, self.settings, self.data, self.agent)
         require_working_parts(self.agent, self.regime, batch)
         interventions.check(self.plan, self.agent, self.regime, batch)
         if self.settings.init_from is None:

@@ -22,7 +22,7 @@ from jaxrl.streams import Stream, named_key, stream_key
 from jaxrl.training.learner import Changing, Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.sampling import batch_of, rows_available
-from jaxrl.types import Array, Metrics, WeightedBatch
+from jaxrl.types import Array, Metrics, weights_in
 
 # The batches that one run gathers ahead of its updates take at most this much memory.
 MOST_BYTES_AHEAD = 2**22
@@ -46,7 +46,7 @@ def update_on(
 ) -> tuple[Learner, Metrics]:
     """Updates the agent on one batch, then lets each regularizer edit the weights."""
     state, metrics = agent_update(learner, batch, number, regime)
-    if isinstance(batch, WeightedBatch) and TD_ERRORS not in metrics:
+    if weights_in(batch) is not None and TD_ERRORS not in metrics:
         raise UserError(
             f"{type(learner.agent).__name__} gives no TD errors for --prioritized, or for a "
             "sampler with weights or feedback. Reduce its critic's loss with "
@@ -84,7 +84,7 @@ class Updater:
         if regime.sampler.needs_feedback and draw.weights is None:
             # Agents report their TD errors only for a batch with weights.
             draw = draw._replace(weights=jnp.ones(regime.batch_size))
-        return draw, batch_of(learner, draw, self._stored, regime, self._dataset)
+        return draw, batch_of(learner, draw, self._stored, regime, self._dataset, key)
 
     def draw_ahead(self, numbers: Array) -> Any:
         """Returns a block's batches, `(updates, ...)`, or None if each update draws its own."""

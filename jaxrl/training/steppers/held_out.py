@@ -32,7 +32,7 @@ class HeldOut(NamedTuple):
         rows = evenly_spaced(count, batches * size).reshape(batches, size)
         starts = np.flatnonzero(np.r_[1, transitions.dones[:-1]])
         starts = starts[evenly_spaced(len(starts), min(len(starts), MOST_BATCHES * BATCH_SIZE))]
-        return cls(Batch(*(x[rows] for x in transitions)), transitions.observations[starts])
+        return cls(jax.tree.map(lambda x: x[rows], transitions), transitions.observations[starts])
 
 
 def evenly_spaced(count: int, wanted: int) -> np.ndarray:
