@@ -5,6 +5,7 @@ In the equations, Q̄ and π̄ are target networks, and m is `batch.masks`.
 
 from typing import ClassVar
 
+import flax.linen as nn
 import jax
 
 from jaxrl.agents.base import Agent
@@ -42,11 +43,18 @@ class DDPG(Agent):
 
     num_critics: ClassVar[int] = 1
 
+    def actor_module(self, spec: Spec) -> nn.Module:
+        """Returns the actor's flax module, which maps observations to actions."""
+        return DeterministicActor(self.trunk(self.actor_network, spec), spec.action_dim)
+
+    def critic_module(self, spec: Spec) -> nn.Module:
+        """Returns one flax module for all critics, whose output is `(num_critics, ...)`."""
+        return Critics(self.trunk(self.critic_network, spec), self.num_critics)
+
     def init(self, key: Array, spec: Spec) -> State:
         actor_key, critic_key = jax.random.split(key)
         observation, action, *_ = spec.blank_transition()
-        actor = DeterministicActor(self.trunk(self.actor_network, spec), spec.action_dim)
-        critic = Critics(self.trunk(self.critic_network, spec), self.num_critics)
+        actor, critic = self.actor_module(spec), self.critic_module(spec)
         return {
             "actor": Net.create(
                 actor, self.make_optimizer(self.actor_lr), actor_key, observation, with_target=True

@@ -24,6 +24,7 @@ from jaxrl.fields import (
 )
 from jaxrl.networks.batch_normalized import FlashNet, XQCNet
 from jaxrl.networks.hyperspherical import SimbaV2Net
+from jaxrl.networks.initializers import Layer, fan_in_dense, xavier_dense
 from jaxrl.networks.layers import Blocks
 from jaxrl.networks.layers import dense as dense
 from jaxrl.networks.normalization import BatchRenorm, RunningNorm
@@ -37,38 +38,47 @@ Grid = Annotated[
 ]
 
 
+_LAYERS: dict[str, Layer] = {"orthogonal": dense, "xavier": xavier_dense, "fan_in": fan_in_dense}
+
+
 class MLP(nn.Module):
     """A multilayer perceptron from `(..., features)` to `(..., hidden_dims[-1])`.
 
-    Each layer applies, in order: Dense, any dropout, any layer normalisation, the activation, and
-    any batch renormalisation.
+    Each layer applies, in order: Dense, any dropout, and the activation with any normalisation.
 
     Attributes:
         hidden_dims: The width of each layer.
         activation: The name of the activation function.
         dropout: The share of units that are dropped within a loss.
-        norm: "layer" for layer normalisation, "batch" for batch renormalisation, which also
-            normalises the inputs, or None.
+        norm: "layer" or "layer_after" for layer normalisation before or after the activation,
+            "batch" for batch renormalisation after it and of the inputs, or None.
         renorm_warmup: For how many of the net's updates "batch" is plain batch normalisation.
+        initializer: How kernels start: "orthogonal" with a gain of √2, "xavier" uniform, or
+            "fan_in", which is uniform in ±1 / √inputs and starts the biases at 0.1, not at 0.
     """
 
     hidden_dims: tuple[Count, ...]
     activation: Literal["relu", "leaky_relu", "elu", "gelu", "tanh"] = "relu"
     dropout: Rate = 0.0
-    norm: Literal["layer", "batch"] | None = None
+    norm: Literal["layer", "layer_after", "batch"] | None = None
     renorm_warmup: CountOrZero = BatchRenorm.warmup
+    initializer: Literal["orthogonal", "xavier", "fan_in"] = dataclasses.field(
+        default="orthogonal", kw_only=True
+    )
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         if self.norm == "batch":
             x = BatchRenorm(warmup=self.renorm_warmup, name="input_norm")(x)
         for index, features in enumerate(self.hidden_dims):
-            x = dense(features, f"hidden_{index}")(x)
+            x = _LAYERS[self.initializer](features, f"hidden_{index}")(x)
             if self.dropout:
                 x = nn.Dropout(self.dropout, deterministic=not self.has_rng("dropout"))(x)
             if self.norm == "layer":
                 x = nn.LayerNorm(name=f"norm_{index}")(x)
             x = getattr(nn, self.activation)(x)
+            if self.norm == "layer_after":
+                x = nn.LayerNorm(name=f"norm_{index}")(x)
             if self.norm == "batch":
                 x = BatchRenorm(warmup=self.renorm_warmup, name=f"norm_{index}")(x)
         return x
