@@ -16,7 +16,7 @@ from jaxrl.training.stack import Stack
 from jaxrl.training.steppers.base import Stepper
 from jaxrl.training.steppers.held_out import HeldOut
 from jaxrl.training.steppers.offline import OfflineStepper
-from jaxrl.types import Spec
+from jaxrl.types import Batch, Spec, with_next_actions
 
 DEFAULT_VALIDATION_FRACTION = 0.1
 _COLUMNS_OF_FLAGS = 4  # that a file may have beside its transitions, such as timeouts
@@ -67,7 +67,7 @@ class Data:
         held_out = None
         if validation:
             rows = preparation.transitions_for(validation, spec, note)
-            held_out = SharedArrays.create(HeldOut.sample_of(rows))
+            held_out = SharedArrays.create(_held_out_sample(rows))
         training, digest = SharedArrays.create(transitions), hashlib.sha256()
         for column in training.on_host():
             digest.update(column.data)
@@ -96,7 +96,10 @@ class Data:
 
     def stepper(self, stack: Stack, settings: Settings) -> Stepper:
         """Returns the stepper that learns from these data alone."""
-        return OfflineStepper(stack, self.held_out.on_device() if self.held_out else None)
+        held_out = self.held_out.on_device() if self.held_out else None
+        if held_out and not stack.learners.agent.needs_next_actions:
+            held_out = held_out._replace(batches=Batch(*held_out.batches[: len(Batch._fields)]))
+        return OfflineStepper(stack, held_out)
 
     def evaluator(self, settings: Settings) -> Evaluator | None:
         """Returns an evaluator if the data bring environments of their own."""
@@ -119,6 +122,12 @@ def _read(source: str, settings: Settings, time_limit: int | None) -> Dataset:
     for text in dataset.notes:
         note(f"{source}: {text}")
     return dataset
+
+
+def _held_out_sample(transitions: Batch) -> HeldOut:
+    """Samples held-out rows, always with next actions, since several agents may share the data."""
+    rows: Any = with_next_actions(transitions)
+    return HeldOut.sample_of(rows)
 
 
 def _loading_bytes(dataset: Dataset) -> int:
