@@ -23,6 +23,11 @@ class Agent(Hyperparameters):
         optimizer: The optimiser of every network: the name of one of optax's, or a dict of its
             options, as in `{"kind": "sgd", "momentum": 0.9}`.
         weight_decay: The strength of decoupled weight decay, as in AdamW. None turns it off.
+        observation_normalizer: "running" standardises observations by the mean and variance of all
+            that the run has seen. The agent's methods get them already standardised.
+        reward_normalizer: Divides each batch's rewards by the running deviation of the discounted
+            return ("return_std"), or by enough more that the largest return so far is at most the
+            agent's `max_value`, or 5 if it has none ("return_bound"). It needs a `discount`.
         discrete: Class constant. Whether the agent takes discrete actions.
         needs_dataset: Class constant. Whether the agent stays close to its data, and so cannot
             learn online from scratch.
@@ -155,8 +160,8 @@ class Agent(Hyperparameters):
     def shape_rewards(self, rewards: Array) -> Array:
         """Converts the environment's rewards to those that the critic learns from.
 
-        Evaluation uses this to compare `value` with real returns. Batches hold the environment's
-        own rewards, so a loss that wants the shaped ones must call this itself.
+        Evaluation uses this to compare `value` with real returns. A batch's rewards are not shaped,
+        so a loss must call this itself. With a `reward_normalizer`, they are already divided.
 
         Args:
             rewards: The environment's rewards, `(...)`.

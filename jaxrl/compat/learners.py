@@ -18,6 +18,7 @@ from jaxrl.streams import Stream, stream_key
 from jaxrl.training.fresh import fresh_state
 from jaxrl.training.measuring import measure_on
 from jaxrl.training.named_arrays import from_named, to_named
+from jaxrl.training.normalizers import FIELDS
 from jaxrl.training.run_axis import over_runs
 from jaxrl.types import Array, Batch, Metrics, Spec
 
@@ -62,6 +63,11 @@ class _Learner:
         **hyperparameters: Any,
     ) -> None:
         self.agent = make_agent(self.algo, self.defaults | hyperparameters)
+        if asked := [name for name in FIELDS if getattr(self.agent, name)]:
+            raise UserError(
+                f"{type(self).__name__} cannot keep the statistics of {asked[0]}, since it never "
+                "sees the steps that your loop collects. Leave it out, or use jaxrl.train."
+            )
         self.seeds = np.arange(seed, seed + num_seeds, dtype=np.uint32)
         bound = np.ones(np.shape(actions)[-1])
         self._spec = Spec.create(np.shape(observations)[-1], -bound, bound)

@@ -14,6 +14,7 @@ from jaxrl.agents import CQL, CRR, Agent, FisherBRC
 from jaxrl.agents.shaping import ShapedRewards, episode_starts
 from jaxrl.callbacks.events import Logged, Note
 from jaxrl.launch.experiment import Experiment
+from jaxrl.training.normalizers import DIVISOR
 from jaxrl.types import Batch, Row
 
 # Shares of the range of values. Good policies come with critics that err, so a value that counts
@@ -28,7 +29,10 @@ _NARROW_CONFIGS = {CQL: "cql_narrow", CRR: "crr_narrow", FisherBRC: "fisher_brc_
 
 
 class Yardstick(NamedTuple):
-    """What a dataset says about values and returns. The values allow 0, where critics start."""
+    """What a dataset says about values and returns. The values allow 0, where critics start.
+
+    Values are in the critic's units, and returns in the environment's.
+    """
 
     low: float  # for the mean value over the data, under a policy that is no worse than the data's
     high: float  # for any value
@@ -36,13 +40,13 @@ class Yardstick(NamedTuple):
     fair_return: float  # a standard deviation below the mean
 
     @classmethod
-    def create(cls, transitions: Batch, agent: Agent, discount: float) -> Self:
-        """Measures the training episodes, `(rows, ...)`.
+    def create(cls, transitions: Batch, agent: Agent, discount: float, divisor: float = 1) -> Self:
+        """Measures the training episodes, `(rows, ...)`, for a critic of rewards over `divisor`.
 
         No policy earns more than the best reward at every step. An episode's states are worth, on
         average, at least its mean loss at every step, and its last loss too if it was cut off.
         """
-        rewards = np.asarray(agent.shape_rewards(transitions.rewards))
+        rewards = np.asarray(agent.shape_rewards(transitions.rewards / divisor))
         starts, losses = episode_starts(transitions), rewards.clip(max=0)
         stops = np.r_[starts[1:], len(rewards)]
         mean_losses = np.add.reduceat(losses, starts, dtype=float) / (stops - starts)
@@ -65,13 +69,16 @@ class ValueWatch:
         self._straying_since: dict[int, int] = {}
         self._does_well: dict[int, bool] = collections.defaultdict(bool)
         self._told: set[int] = set()
+        # Offline, a run's reward divisor never changes.
+        self._yardstick = functools.cache(self._measure)
 
     def notes(self, event: Logged) -> list[Note]:
         """Returns a note if this row shows that the run's critic has failed, or else none."""
         seed, row = event.seed, event.row
         updates = event.step - self._hyperparameters.get("pretrain_steps", 0)
-        if seed in self._told or updates <= 0 or (yardstick := self._yardstick) is None:
+        if seed in self._told or updates <= 0 or not self._is_watching:
             return []
+        yardstick = self._yardstick(row.get(DIVISOR, 1))
         sign = self._lasting_stray(seed, row, yardstick)
         if updates >= UPDATES_TO_LEARN:
             sign = sign or self._final_overestimate(row, yardstick)
@@ -104,7 +111,7 @@ class ValueWatch:
         if excess is None or row["step"] + settings.eval_interval <= settings.max_steps:
             return None
         is_poor = row["return"] < yardstick.worst_return
-        if not (is_poor and excess > OVERESTIMATED_SHARE * yardstick.range):
+        if not (is_poor and excess / row.get(DIVISOR, 1) > OVERESTIMATED_SHARE * yardstick.range):
             return None
         return (
             f"its values are {excess:.4g} too high, and the return of {row['return']:.4g} is below "
@@ -119,17 +126,18 @@ class ValueWatch:
             each_step += abs((row.get("temperature") or 0) * (row.get("entropy") or 0))
         return float(each_step / (1 - values["discount"]))
 
-    @functools.cached_property
-    def _yardstick(self) -> Yardstick | None:
-        """The yardstick, or None if the runs collect data too, or their values have no bound."""
-        agent, data = self._experiment.agent, self._experiment.data
-        discount = self._hyperparameters.get("discount", 1)
+    @property
+    def _is_watching(self) -> bool:
+        """Whether the runs collect no data, and their values have a bound."""
         is_offline = self._experiment.settings.mode == "offline"
-        if not (is_offline and isinstance(agent, ShapedRewards) and discount < 1):
-            return None
+        is_shaped = isinstance(self._experiment.agent, ShapedRewards)
+        return is_offline and is_shaped and self._hyperparameters.get("discount", 1) < 1
+
+    def _measure(self, divisor: float) -> Yardstick:
+        agent, data = self._experiment.agent, self._experiment.data
         rows = data and data.training
         assert rows  # a job holds its experiments' arrays
-        return Yardstick.create(rows.on_host(), agent, discount)
+        return Yardstick.create(rows.on_host(), agent, self._hyperparameters["discount"], divisor)
 
     @property
     def _remedy(self) -> str:

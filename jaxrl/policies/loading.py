@@ -1,5 +1,6 @@
 """Loads one run's policy from a result folder or an exported file, and exports policies."""
 
+import dataclasses
 import os
 import sys
 import warnings
@@ -19,6 +20,7 @@ from jaxrl.storage.finding import result_folder
 from jaxrl.storage.tensors import read_tensors, under_prefix, write_tensors
 from jaxrl.system.files import user_path
 from jaxrl.system.plugins import lies_within, references_in
+from jaxrl.training import normalizers
 from jaxrl.training.fresh import state_shapes
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.types import Spec, masks
@@ -34,7 +36,8 @@ class Policy:
     Attributes:
         agent: The algorithm, with its hyperparameters.
         state: The agent's networks.
-        spec: The observations and actions that the policy was trained with.
+        spec: The observations and actions that the policy was trained with. Its `normalize` gives
+            observations as the networks take them, with any running statistics as they were saved.
         step: The training step at which the networks were saved.
         description: The run's seed, and config.json's entries on the agent and the environment.
     """
@@ -46,6 +49,14 @@ class Policy:
         self.agent, self.state, self.spec, self.step = agent, jax.device_put(state), spec, step
         self._unmasked_spec = masks.without_mask(spec)
         self._act = jax.jit(lambda state, flat: agent.act(state, spec.normalize(flat)))
+
+    @property
+    def reward_divisor(self) -> float:
+        """The factor that turns the critic's values into the environment's units of reward.
+
+        It is 1 unless the agent has a `reward_normalizer`.
+        """
+        return float(self.description.get(normalizers.DIVISOR, 1.0))
 
     def __call__(self, observations: Any, action_mask: Any = None) -> Any:
         """Returns the deterministic action for one observation, or for each in a batch.
@@ -162,8 +173,13 @@ def load_policy(
         step = int(arrays["step"])
     config = config | {"hyperparameters": with_saved_values(config["hyperparameters"], arrays)}
     agent, _ = _agent_and_spec(config)  # now with the values that its schedules had at this step
+    spec, divisor = normalizers.for_acting(agent, spec, arrays)
     state = from_named(shapes, under_prefix("state", arrays))
     description = {key: config[key] for key in ("algo", "hyperparameters", "spec")}
+    if agent.observation_normalizer:  # so that an exported file holds the statistics
+        description["spec"] = dataclasses.asdict(spec)
+    if divisor is not None:
+        description[normalizers.DIVISOR] = divisor
     settings = {key: config["settings"].get(key) for key in _ENV_SETTINGS}
     if changes := config["settings"].get("eval_env_kwargs"):
         settings["env_kwargs"] = (settings["env_kwargs"] or {}) | changes

@@ -117,7 +117,7 @@ def _rollouts(
         "next_observations": rows.next_observations,
         "terminals": ~rows.masks,
         "timeouts": rows.masks & rows.dones,
-        "values": np.asarray(values),
+        "values": expert.reward_divisor * np.asarray(values),
     }
 
 

@@ -11,7 +11,7 @@ from jaxrl.agents import Agent
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State
 from jaxrl.plasticity import Memory, Regularizer
-from jaxrl.training import learner, tally
+from jaxrl.training import learner, normalizers, tally
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.schedule_table import table_of
@@ -59,6 +59,7 @@ def stored_shapes(
         }
 
     shapes = learner_shapes(agent, regularizers, regime.spec)
+    shapes = shapes._replace(normalizers=normalizers.empty(agent, regime.spec, regime.num_envs))
     return shapes._replace(**jax.eval_shape(empty)) if capacity else shapes
 
 

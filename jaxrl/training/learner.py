@@ -15,7 +15,8 @@ from jaxrl.buffers.rows import count_rows
 from jaxrl.networks import State, best_action
 from jaxrl.plasticity.base import Memory, Regularizer
 from jaxrl.streams import Stream, stream_key
-from jaxrl.training import tally
+from jaxrl.training import normalizers, tally
+from jaxrl.training.normalizers import Normalizers
 from jaxrl.training.regime import Regime
 from jaxrl.types import Array, Batch, Metrics, Spec
 from jaxrl.types.masks import legal_actions
@@ -24,7 +25,7 @@ Changing = dict[str, Any]
 
 
 class Learner(NamedTuple):
-    """Everything that one run keeps on the device. Offline, the last three fields are None."""
+    """Everything that one run keeps on the device. Offline, it has no buffer and no tally."""
 
     agent: Agent
     seed: Array
@@ -35,6 +36,7 @@ class Learner(NamedTuple):
     buffer: Any = None  # the rows of the regime's `Store`
     priorities: Any = None  # the memory of any `Sampler`; checkpoints store it under this name
     tally: Any = None
+    normalizers: Normalizers = Normalizers()
 
     @property
     def changing(self) -> Changing:
@@ -48,13 +50,14 @@ def fresh_state(agent: Agent, seed: Array, step: Array, spec: Spec) -> State:
 
 
 def remember(learner: Learner, transitions: Batch, step: Array, regime: Regime) -> Learner:
-    """Stores the step's `(envs, ...)` transitions."""
+    """Stores the step's `(envs, ...)` transitions, and counts them in the run's statistics."""
     first = (step - 1) * regime.num_envs
     index = (first + jnp.arange(regime.num_envs)) % count_rows(learner.buffer)
     return learner._replace(
         buffer=regime.store().insert(learner.buffer, transitions, first),
         priorities=regime.sampler.inserted(learner.priorities, index),
         tally=tally.add(learner.tally, transitions, regime.spec.is_discrete),
+        normalizers=normalizers.after_step(learner.normalizers, learner.agent, transitions),
     )
 
 
@@ -88,7 +91,8 @@ def policy_actions(learner: Learner, observations: Array, step: Array, regime: R
 
     def explore(observation: Array, key: Array, env: Array) -> Array:
         agent = learner.agent.exploring_at(step + 1, env, regime.num_envs)
-        return agent.explore(learner.state, regime.spec.normalize(observation), key)
+        seen = normalizers.normalize(learner.normalizers, regime.spec, observation)
+        return agent.explore(learner.state, seen, key)
 
     noise_step = learner.agent.noise_step(stream_key(learner.seed, Stream.HELD_NOISE, 0), step)
     key, envs = stream_key(learner.seed, Stream.EXPLORATION, noise_step), regime.num_envs

@@ -8,6 +8,7 @@ from jaxrl.agents import Agent
 from jaxrl.networks import State
 from jaxrl.plasticity.listening import sown_metrics
 from jaxrl.streams import Stream, named_key, stream_key
+from jaxrl.training import normalizers
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.sampling import sample
@@ -19,6 +20,8 @@ def measure(learner: Learner, step: Array, regime: Regime, dataset: Any) -> Metr
     key = stream_key(learner.seed, Stream.REPLAY, regime.updates_before(step + 1) - 1)
     batch = sample(learner, key, step, regime.batch_size, regime, dataset)
     metrics = measure_on(learner.agent, learner.state, batch)
+    if (divisor := normalizers.reward_divisor(learner.normalizers, learner.agent)) is not None:
+        metrics[normalizers.DIVISOR] = divisor
     for name, regularizer in learner.regularizers.items():
         context = regularizer.context(learner.agent, learner.state, named_key(key, name), batch)
         own = regularizer.measure(learner.state, learner.memories[name], context)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from jaxrl.storage.checkpoints import Checkpoint, Checkpoints
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
+from jaxrl.training import normalizers
 from jaxrl.types import Row
 
 
@@ -43,13 +44,15 @@ class Fresh:
 
 
 class NetworksFrom(Fresh):
-    """A `Start` at step 0 with the networks and optimisers of another run, for `--init_from`."""
+    """The `Start` of `--init_from`: step 0, with another run's networks and statistics."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
 
     def arrays(self) -> Arrays:
-        return with_prefix("state", under_prefix("state", self._checkpoint.arrays()))
+        arrays = self._checkpoint.arrays()
+        networks = with_prefix("state", under_prefix("state", arrays))
+        return networks | normalizers.carried_over(arrays)
 
 
 class Resume(NamedTuple):

@@ -14,6 +14,7 @@ from jaxrl.datasets.dataset import normalized_score
 from jaxrl.envs.success import SUCCESS_METRICS
 from jaxrl.networks import State
 from jaxrl.plasticity.measures import overestimation
+from jaxrl.training.normalizers import DIVISOR, Normalizers, normalize, reward_divisor
 from jaxrl.training.tally import QUANTITIES, statistics_row
 from jaxrl.types import Array, Row, Spec
 
@@ -27,11 +28,16 @@ class Policies(NamedTuple):
     step: int
     width: int
     makers: Mapping[int, Any]  # the maker of each slot's environment
+    normalizers: Normalizers = Normalizers()
 
-    def on_host(self) -> dict[int, Agent]:
-        """Returns the agent of each slot to be scored, with its hyperparameters on the host."""
-        agents = jax.device_get(self.agents)
-        return {slot: jax.tree.map(operator.itemgetter(slot), agents) for slot in self.seeds}
+    def rows(self, played: Mapping[int, Sequence["Played"]]) -> dict[int, Row]:
+        """Returns what to log for each slot, given its episodes."""
+        runs, rows = jax.device_get((self.agents, self.normalizers)), {}
+        for slot, episodes in played.items():
+            agent, normalizers = jax.tree.map(operator.itemgetter(slot), runs)
+            divisor = reward_divisor(normalizers, agent)
+            rows[slot] = row_of(agent, episodes, None if divisor is None else float(divisor))
+        return rows
 
 
 class Played(NamedTuple):
@@ -48,17 +54,23 @@ class Evaluator(Protocol):
         """Returns each slot's scores, or None if `cancelled()` became true before the end."""
 
 
-def act_and_value(agent: Agent, state: State, observations: Array, *, spec: Spec) -> Array:
+def act_and_value(
+    agent: Agent, state: State, normalizers: Normalizers, observations: Array, *, spec: Spec
+) -> Array:
     """Returns `(..., action_dim + 1)`: each action, then its value, or NaN without a critic."""
-    observations = spec.normalize(observations)
+    observations = normalize(normalizers, spec, observations)
     actions = agent.act(state, observations)
     values = agent.value(state, observations, actions)
     values = jnp.full(actions.shape[:-1], jnp.nan) if values is None else values
     return jnp.concatenate([actions, values[..., None]], -1)
 
 
-def row_of(agent: Agent, episodes: Sequence[Played]) -> Row:
-    """Returns everything that is logged about one run's evaluation."""
+def row_of(agent: Agent, episodes: Sequence[Played], divisor: float | None = None) -> Row:
+    """Returns everything that is logged about one run's evaluation.
+
+    If the critic learns from rewards over a `divisor`, its values are multiplied by that, so that
+    they can be read beside the environment's returns.
+    """
     rewards = [episode.rewards.astype(float) for episode in episodes]
     returns, lengths = np.array([[x.sum(), len(x)] for x in rewards]).T
     row = scores(returns, lengths)
@@ -73,9 +85,12 @@ def row_of(agent: Agent, episodes: Sequence[Played]) -> Row:
     )
     for name, x in zip(QUANTITIES, samples, strict=True):
         row |= statistics_row(f"evaluation/{name}", x.mean(), x.std(), x.min(), x.max())
-    values = [episode.values.astype(float) for episode in episodes]
+    if divisor is not None:
+        row[DIVISOR] = divisor
+    unit = divisor or 1.0
+    values = [unit * episode.values.astype(float) for episode in episodes]
     if hasattr(agent, "discount") and not np.isnan(values[0]).all():
-        shaped = [np.asarray(agent.shape_rewards(x)) for x in rewards]
+        shaped = [unit * np.asarray(agent.shape_rewards(x / unit)) for x in rewards]
         row["evaluation_value"] = float(np.concatenate(values).mean())
         row["overestimation"] = overestimation(values, shaped, float(agent.discount))
     return row | own_metrics([episode.metrics for episode in episodes])

@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl.envs.rounds import LONG_EPISODE, given_up, play_round
 from jaxrl.envs.vector import Crash, MakeVectorEnv
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.training.evaluators.base import Played, Policies, act_and_value, row_of
+from jaxrl.training.evaluators.base import Played, Policies, act_and_value
 from jaxrl.training.run_axis import over_runs
 from jaxrl.types import Row, Spec
 
@@ -77,8 +77,8 @@ class HostEvaluator:
                 errors.setdefault(env // at_once, {"evaluation_error": error})
         if not self._keeps_environments:
             self._envs.close()
-        agents = policies.on_host()
-        return {slot: errors.get(slot) or row_of(agents[slot], played[slot]) for slot in agents}
+        rows = policies.rows({slot: x for slot, x in played.items() if slot not in errors}) | errors
+        return {slot: rows[slot] for slot in played}
 
     def _episode_seeds(self, policies: Policies, slots: set[int], first: int) -> dict[int, int]:
         """Returns each environment's seed in the round that begins with episode number `first`."""
@@ -155,5 +155,7 @@ class HostEvaluator:
         shape = observations.shape[1:]
         stacked = np.zeros((policies.width, self._columns, *shape), observations.dtype)
         stacked[:, columns] = observations.reshape(policies.width, self._at_once, *shape)
-        chosen = act(policies.agents, policies.states, stacked, spec=self._spec)
+        chosen = act(
+            policies.agents, policies.states, policies.normalizers, stacked, spec=self._spec
+        )
         return np.asarray(chosen)[:, columns].reshape(len(observations), -1)

@@ -12,7 +12,8 @@ from jaxrl.agents import Agent
 from jaxrl.envs.jax_task import Episode, JaxTask
 from jaxrl.networks import State
 from jaxrl.streams import Stream, stream_key
-from jaxrl.training.evaluators.base import Played, Policies, act_and_value, row_of
+from jaxrl.training.evaluators.base import Played, Policies, act_and_value
+from jaxrl.training.normalizers import Normalizers
 from jaxrl.training.run_axis import over_runs
 from jaxrl.types import Array, Metrics, Row, Spec
 
@@ -42,7 +43,15 @@ def _begin(seed: Array, *, step: Array, task: JaxTask, episodes: int) -> Game:
 
 
 def _go_on(
-    agent: Agent, state: State, seed: Array, games: Game, *, step: Array, task: JaxTask, spec: Spec
+    agent: Agent,
+    state: State,
+    normalizers: Normalizers,
+    seed: Array,
+    games: Game,
+    *,
+    step: Array,
+    task: JaxTask,
+    spec: Spec,
 ) -> tuple[Game, Metrics, Array]:
     """Plays a stretch of each game. Returns the games, their metrics and a record of each step.
 
@@ -51,7 +60,7 @@ def _go_on(
 
     def one(game: Game, key: Array) -> tuple[Game, Metrics, Array]:
         def one_step(game: Game, _: None) -> tuple[Game, Array]:
-            chosen = act_and_value(agent, state, game.episode.observation, spec=spec)
+            chosen = act_and_value(agent, state, normalizers, game.episode.observation, spec=spec)
             step_key = jax.random.fold_in(key, game.length + 1)
             episode, reward, *ends = task.step(game.episode, chosen[:-1], step_key)
             after = Game(episode, game.length + 1, *ends)
@@ -79,13 +88,12 @@ class JaxEvaluator:
         seeds = np.array([policies.seeds.get(slot, 0) for slot in range(policies.width)], np.uint32)
         shared: dict[str, Any] = {"step": np.int32(policies.step), "task": self._task}
         games, records, steps = begin(seeds, episodes=self._episodes, **shared), [], 0
+        runs = policies.agents, policies.states, policies.normalizers, seeds
         # Go one step beyond each episode's end, to get the value of its last observation.
         while steps <= np.array(games.length)[list(policies.seeds)].max():
             if cancelled():
                 return None
-            games, metrics, record = go_on(
-                policies.agents, policies.states, seeds, games, spec=self._spec, **shared
-            )
+            games, metrics, record = go_on(*runs, games, spec=self._spec, **shared)
             records.append(np.array(record))
             steps += record.shape[2]
         lengths, terminated, metrics = jax.device_get((games.length, games.terminated, metrics))
@@ -98,7 +106,5 @@ class JaxEvaluator:
             own = {name: float(x[index]) for name, x in metrics.items()}
             return Played(record[:length, -1], record[:length, :-2], values, own)
 
-        return {
-            slot: row_of(agent, [played(slot, number) for number in range(self._episodes)])
-            for slot, agent in policies.on_host().items()
-        }
+        numbers = range(self._episodes)
+        return policies.rows({slot: [played(slot, n) for n in numbers] for slot in policies.seeds})

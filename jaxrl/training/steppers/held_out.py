@@ -11,6 +11,7 @@ import optax
 from jaxrl.agents import Agent
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training.learner import Learner
+from jaxrl.training.normalizers import normalize, normalize_batch, reward_divisor
 from jaxrl.training.regime import Regime
 from jaxrl.types import Array, Batch, Metrics
 
@@ -46,7 +47,7 @@ def measure(learner: Learner, *, held_out: HeldOut, step: Array, regime: Regime)
     last_update = regime.updates_before(step + 1) - 1
 
     def on_batch(numbered: tuple[Array, Batch]) -> Metrics:
-        number, batch = numbered[0], spec.normalize_batch(numbered[1])
+        number, batch = numbered[0], normalize_batch(learner.normalizers, agent, spec, numbered[1])
         key = stream_key(learner.seed, Stream.VALIDATION, number)
         metrics = agent.update(state, batch, key, last_update)[1] | agent.measure(state, batch)
         squares = (agent.act(state, batch.observations) - batch.actions) ** 2
@@ -56,9 +57,10 @@ def measure(learner: Learner, *, held_out: HeldOut, step: Array, regime: Regime)
 
     numbers = jnp.arange(len(held_out.batches.rewards))
     metrics = jax.tree.map(lambda x: x.mean(0), jax.lax.map(on_batch, (numbers, held_out.batches)))
-    first = spec.normalize(held_out.first_observations)
+    first = normalize(learner.normalizers, spec, held_out.first_observations)
     if (values := agent.value(state, first, agent.act(state, first))) is not None:
-        metrics["initial_value"] = values.mean()
+        divisor = reward_divisor(learner.normalizers, agent)
+        metrics["initial_value"] = values.mean() if divisor is None else divisor * values.mean()
     return {f"validation_{name}": value for name, value in metrics.items()}
 
 

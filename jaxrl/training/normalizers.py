@@ -1,0 +1,187 @@
+"""One run's running statistics of observations and returns, and the scaling that follows from them.
+
+An agent asks for them with `observation_normalizer` and `reward_normalizer`, and never sees them.
+They are no part of its state, so interventions and diagnostics pass them by. Buffers hold raw
+values, which are scaled when they are drawn. docs/normalizers.md gives the rules and their sources.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.agents import Agent
+from jaxrl.config.settings import Settings
+from jaxrl.errors import UserError
+from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
+from jaxrl.training.moments import Moments
+from jaxrl.training.named_arrays import from_named
+from jaxrl.training.regime import Regime
+from jaxrl.types import Array, Batch, Spec
+from jaxrl.types.observations import Normalization
+
+FIELDS = ("observation_normalizer", "reward_normalizer")
+PREFIX = "normalizers"  # of their arrays in a checkpoint
+DIVISOR = "reward_divisor"  # its name in logs and in exported policies
+DEFAULT_BOUND = 5.0  # of scaled returns, for an agent with no `max_value`
+EPSILON = 1e-8
+PRIOR_COUNT = 1e-4  # SimbaV2's. XQC's statistics start from nothing
+# Returns whose deviation is a smaller share of their size differ only by rounding.
+_LEAST_SPREAD = 1e-6
+
+
+class Normalizers(NamedTuple):
+    """A run's statistics. Those that its agent does not ask for are None, and take no arrays."""
+
+    observations: Moments | None = None
+    returns: Moments | None = None
+    largest_return: Array = None  # in absolute value
+    open_returns: Array = None  # (envs,): each environment's discounted sum of rewards so far
+
+
+def require_suited(algo: str, agent: Agent, settings: Settings) -> None:
+    """Raises `UserError` if the agent's normalisers cannot work with it, or with these settings."""
+    values = agent.as_dict()
+    asked = [name for name in FIELDS if values[name]]
+    if asked and agent.needs_family:
+        raise UserError(
+            f"{algo} is a regressor, and cannot use {asked[0]}. Leave it out: "
+            "--normalize_observations standardises a regressor's inputs."
+        )
+    if agent.reward_normalizer and "discount" not in values:
+        raise UserError(
+            f"reward_normalizer measures discounted returns, but {algo} has no discount. Leave it "
+            "out, or give the agent a hyperparameter of that name."
+        )
+    if agent.reward_normalizer and values.get("normalize_rewards"):
+        raise UserError(
+            "reward_normalizer and normalize_rewards would both rescale the rewards. Turn one off."
+        )
+
+
+def empty(agent: Agent, spec: Spec, envs: int) -> Normalizers:
+    """Returns the statistics of a run with `envs` environments that has seen nothing."""
+    observations = None
+    if agent.observation_normalizer:
+        observations = Moments.prior((spec.observation_dim,), PRIOR_COUNT)
+    if not agent.reward_normalizer:
+        return Normalizers(observations)
+    returns = Moments.prior((), PRIOR_COUNT if agent.reward_normalizer == "return_bound" else 0)
+    return Normalizers(observations, returns, np.zeros((), np.float32), np.zeros(envs, np.float32))
+
+
+def starting(agent: Agent, regime: Regime, arrays: Arrays, dataset: Any) -> Normalizers:
+    """Returns the statistics with which a run joins its stack.
+
+    Args:
+        agent: The run's agent.
+        regime: Its stack's settings.
+        arrays: Its own checkpoint's arrays, some that include those of `carried_over`, or none.
+        dataset: The rows of `--dataset` or `--prefill`, `(rows, ...)`, or None. They count as seen.
+            Statistics that are carried over usually have them already, and take only their bound.
+    """
+    start, saved = empty(agent, regime.spec, regime.num_envs), under_prefix(PREFIX, arrays)
+    if saved:
+        start = from_named(start, {"open_returns": start.open_returns, **saved})
+    observations, returns, largest, open_returns = start
+    if dataset is None or "open_returns" in saved:
+        return start
+    if observations and not saved:
+        observations = observations.including_dataset(np.asarray(dataset.observations))
+    if returns:
+        sums = _discounted_sums(dataset, float(_discount(agent)))
+        largest = np.asarray(max(largest, np.abs(sums).max()), np.float32)
+        returns = returns if saved else returns.including_dataset(sums)
+    return Normalizers(observations, returns, largest, open_returns)
+
+
+def carried_over(arrays: Arrays) -> Arrays:
+    """Returns a checkpoint's named statistics for another run, whose episodes begin afresh."""
+    saved = under_prefix(PREFIX, arrays)
+    return with_prefix(PREFIX, {name: x for name, x in saved.items() if name != "open_returns"})
+
+
+def for_acting(agent: Agent, spec: Spec, arrays: Arrays) -> tuple[Spec, float | None]:
+    """Returns `spec` with a checkpoint's observation statistics fixed in it, and the divisor."""
+    saved = under_prefix(PREFIX, arrays)
+    envs = len(saved.get("open_returns", ()))
+    normalizers: Normalizers = from_named(empty(agent, spec, envs), saved)
+    if normalizers.observations:
+        scaling = observation_scaling(normalizers.observations, spec)
+        spec = spec.normalized_by(Normalization(*(tuple(x.tolist()) for x in scaling)))
+    divisor = reward_divisor(normalizers, agent)
+    return spec, None if divisor is None else float(divisor)
+
+
+def after_step(normalizers: Normalizers, agent: Agent, transitions: Batch) -> Normalizers:
+    """Counts one step's `(envs, ...)` transitions."""
+    observations, returns, largest, sums = normalizers
+    if observations:
+        observations = observations.including(transitions.observations)
+    if returns:
+        # As in all three papers' code, an episode's last reward opens the next episode's sum.
+        sums = _discount(agent) * (1 - transitions.dones) * sums + transitions.rewards
+        returns, largest = returns.including(sums), jnp.maximum(largest, jnp.abs(sums).max())
+    return Normalizers(observations, returns, largest, sums)
+
+
+def observation_scaling(moments: Moments, spec: Spec) -> tuple[Array, Array]:
+    """Returns the mean and the scale, `(observation_dim,)`. Masks and one-hot parts get 0 and 1."""
+    parts = spec.observation_parts
+    is_flag = np.repeat([x.categories is not None for x in parts], [x.size for x in parts])
+    if spec.has_action_mask:
+        is_flag[-spec.action_dim :] = True
+    scale = jnp.sqrt(moments.variance + EPSILON)
+    return jnp.where(is_flag, 0, moments.mean), jnp.where(is_flag, 1, scale)
+
+
+def reward_divisor(normalizers: Normalizers, agent: Agent) -> Array | None:
+    """Returns the scalar by which rewards are divided, or None if they are left as they are."""
+    if normalizers.returns is None:
+        return None
+    variance, largest = normalizers.returns.variance, normalizers.largest_return
+    if agent.reward_normalizer == "return_std":
+        # Returns that have never varied would otherwise multiply the rewards by 1e8.
+        deviation = jnp.sqrt(variance)
+        return jnp.where(deviation > _LEAST_SPREAD * largest, deviation + EPSILON, 1)
+    bound = getattr(agent, "max_value", None)
+    least = largest / (DEFAULT_BOUND if bound is None else bound)
+    return jnp.maximum(jnp.sqrt(variance + EPSILON), least)
+
+
+def normalize(normalizers: Normalizers, spec: Spec, observations: Array) -> Array:
+    """Returns stored observations `(..., observation_dim)` as the agent sees them.
+
+    Running statistics take the place of any fixed ones that the spec has.
+    """
+    if normalizers.observations is None:
+        return spec.normalize(observations)
+    scaling = observation_scaling(normalizers.observations, spec)
+    mean, scale = (jnp.broadcast_to(x, observations.shape) for x in scaling)
+    return (observations - mean) / scale
+
+
+def normalize_batch(normalizers: Normalizers, agent: Agent, spec: Spec, batch: Any) -> Any:
+    """Returns stored transitions, with any leading axes, as the agent sees them."""
+    divisor = reward_divisor(normalizers, agent)
+    return batch._replace(
+        observations=normalize(normalizers, spec, batch.observations),
+        next_observations=normalize(normalizers, spec, batch.next_observations),
+        rewards=batch.rewards if divisor is None else batch.rewards / divisor,
+    )
+
+
+def _discount(agent: Agent) -> Array:
+    return agent.as_dict()["discount"]
+
+
+def _discounted_sums(dataset: Any, discount: float) -> np.ndarray:
+    """Returns the sum that `after_step` would hold after each row, `(rows,)`, in float64."""
+    sums = np.array(dataset.rewards, float)
+    factors, reach = discount * (1 - np.array(dataset.dones, float)), 1
+    # Each pass doubles the number of earlier rewards that a sum includes.
+    while reach < len(sums):
+        sums[reach:] += factors[reach:] * sums[:-reach]
+        factors[reach:] = factors[reach:] * factors[:-reach]
+        reach *= 2
+    return sums
