@@ -194,6 +194,11 @@ def _readings(value: Any) -> list[Any]:
     return [value, literal, (literal,), tuple(value.split(","))]
 
 
+def dict_in(value: Any) -> dict[Any, Any] | None:
+    """Returns the dict that a value is, or that its text spells. Anything else gives None."""
+    return next((dict(x) for x in _readings(value) if hasattr(x, "keys")), None)
+
+
 def _unless_misread(given: Any, converted: Any, name: str) -> Any:
     """Returns `converted`, unless pydantic took True for 1, or a set for a sequence."""
     if isinstance(given, set | frozenset):

@@ -1,16 +1,22 @@
 """The base class of agents and interventions: an immutable pytree of hyperparameters."""
 
+import collections
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
 
 from jaxrl.errors import UserError
-from jaxrl.fields import Choice, checked_values
+from jaxrl.fields import Choice, checked_values, dict_in, require_shallow
+from jaxrl.schedules import Clock, Curve, ScheduledFloat, is_schedule, read_schedule
 
 T = TypeVar("T")
+H = TypeVar("H", bound="Hyperparameters")
+# Into how many parts `stages` divides a piece, where two schedules could cross within it.
+_PARTS_OF_A_PIECE = 8
 
 
 class _Options(dict[str, Any]):
@@ -65,6 +71,7 @@ class Hyperparameters:
 
     Float fields are traced, so the runs in a stack may differ in them. Any other field must be
     declared with `static`. A field's annotation gives its range, as those in `jaxrl.fields` do.
+    A config may give a traced float a schedule, and methods then see its present value.
     """
 
     def __init_subclass__(cls) -> None:
@@ -76,7 +83,7 @@ class Hyperparameters:
 
         Args:
             values: Hyperparameters by name, which may be text from the command line. Those that are
-                left out keep their defaults.
+                left out keep their defaults. A traced float may be a schedule, as a dict.
             name: What error messages call the class, such as "sac".
 
         Returns:
@@ -86,16 +93,20 @@ class Hyperparameters:
             UserError: If a name is unknown, a value is missing or out of range, `mistake` objects,
                 or the class declares a field wrongly.
         """
+        scheduled = _read_schedules(cls, values)
+        constant = {key: x for key, x in values.items() if key not in scheduled}
         try:
-            values = checked_values(cls, values, f"{name} hyperparameter")
+            values = checked_values(cls, constant, f"{name} hyperparameter") | scheduled
             made = cls(**{key: _over_default(cls, key, x) for key, x in values.items()})
         except TypeError as error:
             message = f"The config leaves out a hyperparameter of {name}: {error}."
             raise UserError(message) from error
         for field in dataclasses.fields(made):
             _require_declared_rightly(cls, field, getattr(made, field.name))
-        if mistake := made.mistake():
-            raise UserError(mistake)
+        for stage in stages(made):
+            if mistake := stage.mistake():
+                reached = " and ".join(f"{key} {getattr(stage, key):g}" for key in scheduled)
+                raise UserError(f"{mistake} The schedules reach {reached}." if reached else mistake)
         return made
 
     def mistake(self) -> str | None:
@@ -115,14 +126,81 @@ class Hyperparameters:
         return dataclasses.replace(self, **changes)
 
     def as_dict(self) -> dict[str, Any]:
-        """Returns every hyperparameter by name, including those at their defaults."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        """Returns every hyperparameter by name, defaults included, with a schedule as its dict."""
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {k: x.description if isinstance(x, ScheduledFloat) else x for k, x in values.items()}
 
 
 def with_traced_floats(tree: T) -> T:
     """Converts every traced hyperparameter to float32, so that all values share one compilation."""
     converted: T = jax.tree.map(np.float32, tree)
     return converted
+
+
+def schedules_in(hyperparameters: Hyperparameters) -> dict[str, Curve]:
+    """Returns the curve of each field that has a schedule, by the field's name."""
+    return {k: x.curve for k, x in vars(hyperparameters).items() if isinstance(x, ScheduledFloat)}
+
+
+def at_clock(tree: T, clock: Clock) -> T:
+    """Replaces each schedule in a pytree of hyperparameters by the value that it has then."""
+    present: T = jax.tree.map(
+        lambda x: clock.read(x.curve) if isinstance(x, ScheduledFloat) else x, tree
+    )
+    return present
+
+
+def stages(hyperparameters: H) -> Iterator[H]:
+    """Yields copies with plain floats from all along the schedules, for checks.
+
+    Schedules that count different things are combined in every way, since the settings decide how
+    their counts relate. Without schedules, the hyperparameters themselves are the only stage.
+    """
+    by_count: dict[tuple[str, bool], dict[str, Curve]] = collections.defaultdict(dict)
+    for name, curve in schedules_in(hyperparameters).items():
+        by_count[curve.unit, curve.restarts][name] = curve
+    for parts in itertools.product(*map(_values_along, by_count.values())):
+        yield hyperparameters.replace(**collections.ChainMap(*parts)) if parts else hyperparameters
+
+
+def _values_along(curves: Mapping[str, Curve]) -> list[dict[str, float]]:
+    """Samples curves that share a count: at every point, and if they are several, in between."""
+    counts = {count for curve in curves.values() for count in curve.counts}
+    if len(curves) > 1:
+        for first, last in itertools.pairwise(sorted(counts)):
+            counts |= {*range(first, last, -((first - last) // _PARTS_OF_A_PIECE)), last - 1}
+    return [{name: x.at(count) for name, x in curves.items()} for count in sorted(counts)]
+
+
+def _read_schedules(cls: type, values: Mapping[str, Any]) -> dict[str, ScheduledFloat]:
+    """Reads each dict that is given for a traced field, and checks it against the field's range."""
+    found = {}
+    for field in dataclasses.fields(cls):
+        name = field.name
+        require_shallow(name, values.get(name))
+        given = dict_in(values.get(name))
+        if given is not None and _is_traced(field):
+            try:
+                found[name] = read_schedule(given)
+                for value in found[name].curve.values:
+                    checked_values(cls, {name: value}, "hyperparameter")
+            except UserError as error:
+                raise UserError(f"In the schedule of {name}: {error}") from error
+        elif is_schedule(given) and not _takes_a_dict(cls, name, given):
+            raise UserError(
+                f"{name} cannot have a schedule, since it is static: its value is compiled in. "
+                "Give it a single value."
+            )
+    return found
+
+
+def _takes_a_dict(cls: type, name: str, given: Any) -> bool:
+    """Returns whether the dict fits the field's own type, as a network of the kind "linear" may."""
+    try:
+        checked_values(cls, {name: given}, "hyperparameter")
+    except UserError:
+        return False
+    return True
 
 
 def _over_default(cls: type, name: str, value: Any) -> Any:

@@ -16,6 +16,7 @@ from jaxrl.config.settings import DEFAULT_ENV, Settings, fields_for, mode_of
 from jaxrl.config.sweeps import Sweep, parsed, sweeps_in
 from jaxrl.errors import UserError, describe, is_environment, not_a_maker, unknown_name
 from jaxrl.fields import checked_values, require_shallow
+from jaxrl.schedules import EXAMPLE, UNITS
 from jaxrl.streams import MAX_SEED
 from jaxrl.system.files import user_path
 from jaxrl.system.plugins import reference_to, references_in, run_config_file
@@ -183,6 +184,11 @@ def _with_nested(values: Any, keys: list[str], value: Any) -> dict[str, Any]:
     values = _literal(values)
     if isinstance(values, str):  # a part that was given by its name alone
         values = {"kind": values}
+    if isinstance(values, float) and keys[0] in ("kind", "start", "end", *UNITS):
+        raise UserError(
+            f"{keys[0]} cannot be set within {values!r}, which is a number. To give it a schedule, "
+            f'write all of it, as in --config.actor_lr="{EXAMPLE}".'
+        )
     values = values or {}
     if not isinstance(values, Mapping):
         raise UserError(f"{keys[0]} cannot be set within {values!r}, which is not a dict.")

@@ -91,7 +91,7 @@ def choice(*values: Any) -> Sweep:
 
     Args:
         *values: The equally likely values, one per argument. A dict sets several keys together,
-            unless the swept key itself takes a dict.
+            unless it is a schedule, or the swept key itself takes a dict.
 
     Returns:
         A sweep, to use as a value in a study's config.

@@ -15,6 +15,7 @@ from jaxrl.config.changed_defaults import EDITION
 from jaxrl.config.settings import Settings, fields_for, mode_of
 from jaxrl.envs import EnvMaker
 from jaxrl.errors import UserError, unknown_name
+from jaxrl.hyperparameters import stages
 from jaxrl.jobs.data import Data
 from jaxrl.jobs.dataset_env import with_dataset_env
 from jaxrl.jobs.job import Group
@@ -31,6 +32,7 @@ from jaxrl.launch.suitability import (
     require_suited_training,
     require_working_parts,
 )
+from jaxrl.launch.unread_schedules import require_read_schedules
 from jaxrl.plasticity import Intervention
 from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import Schedule
@@ -69,7 +71,8 @@ class Experiment:
         algo, hyperparameters, settings, _ = config
         _require_known_keys(algo, hyperparameters)
         agent = make_agent(algo, hyperparameters)
-        require_suited_training(algo, agent, settings)
+        for stage in stages(agent):
+            require_suited_training(algo, stage, settings)
         plan = Plan.create(settings)
         callback_makers(settings)  # refuses misspelt callbacks and options
         sampler = description_of(settings.sampler) if settings.sampler is not None else None
@@ -147,6 +150,8 @@ class Experiment:
         batch = example_batch(self.regime, self.settings, self.data, self.agent)
         require_working_parts(self.agent, self.regime, batch)
         interventions.check(self.plan, self.agent, self.regime, batch)
+        explores = self.settings.mode == "online"
+        require_read_schedules(self.agent, self.plan, self.regime, batch, explores)
         if self.settings.init_from is None:
             return self
         origin, spec = Origin.find(self.settings, self.algo, self.agent, self.spec)

@@ -9,6 +9,7 @@ from typing import TypeVar
 import jax
 
 from jaxrl.launch.experiment import Experiment
+from jaxrl.training.schedule_table import table_of
 
 T = TypeVar("T")
 
@@ -52,5 +53,8 @@ def _compiled_and_set(experiment: Experiment, *ignored: str) -> Hashable:
     """Returns what is compiled in, and the settings that a stack's runs must have in common."""
     own = (*_OF_EACH_RUN, *(_OF_EACH_TASK if _has_own_task(experiment) else ()), *ignored)
     settings = dataclasses.asdict(experiment.settings) | dict.fromkeys(own)
-    compiled = jax.tree.structure((experiment.agent, experiment.plan.regularizers))
+    parts = (experiment.agent, experiment.plan.regularizers)
+    # A run's program must follow from its own config, or its bits could depend on its neighbours.
+    table = table_of(parts)
+    compiled = jax.tree.structure(parts), table and table.counts.shape
     return compiled, _has_own_task(experiment), json.dumps(settings, sort_keys=True)

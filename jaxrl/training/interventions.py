@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxrl.agents import Agent
 from jaxrl.errors import UserError
-from jaxrl.hyperparameters import with_traced_floats
+from jaxrl.hyperparameters import at_clock, with_traced_floats
 from jaxrl.networks import State
 from jaxrl.networks.net import reprojected
 from jaxrl.plasticity import Intervention
@@ -74,6 +74,8 @@ class Interventions:
         outcomes, self._outcomes = self._prepare(), {}
         for slot, (run, _) in outcomes.items():
             self._stack.put(slot, run)
+        if outcomes:
+            self._stack.follow_schedules(intervened=list(outcomes))
         return list(outcomes)
 
     def _steps(self, slot: int, after: int) -> dict[str, int]:
@@ -98,8 +100,9 @@ class Interventions:
         stack = self._stack
         row: Row = {"interventions": due}
         run, fresh = stack.take(slot), stack.fresh_state(slot)
+        clock = stack.timetables[slot].clock(stack.step)
         for name in due:
-            intervention = self._plans[slot].scheduled[name].intervention
+            intervention = at_clock(self._plans[slot].scheduled[name].intervention, clock)
             inputs = (run, fresh, batch, np.int32(stack.step), name)
             state, metrics = _apply(with_traced_floats(intervention), *inputs)
             run = run._replace(state=state)

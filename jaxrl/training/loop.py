@@ -106,6 +106,7 @@ class Loop:
             bookmark.restore()
             self._snapshot_envs = earlier_envs
             return False
+        stack.follow_schedules()
         return True
 
     def _next_pause(self) -> int:
@@ -167,7 +168,7 @@ class Loop:
         self._audience.admit(slot)
         for text in losses:
             self._audience(run.note(self.step, f"{run.name}: {text}"))
-        self._stack.admit(slot, run.seed, run.agent, saved, run.plan.regularizers)
+        self._stack.admit(slot, run.seed, run.agent, saved, run.plan)
         self._stack.load_replay(slot, start.replay())
         self._journal.restore(slot, position.unwritten_rows, under_prefix("evaluating", saved))
         if not self._stepper.admit(slot, under_prefix("env", saved) or None):
@@ -184,6 +185,7 @@ class Loop:
         unwritten_rows, evaluating = self._journal.unfinished(slot)
         arrays = {
             **self._stack.snapshot(slot),
+            **self._stack.scheduled_values(slot),
             **with_prefix("env", self._snapshot_envs(slot)),
             **with_prefix("evaluating", evaluating),
         }

@@ -96,6 +96,7 @@ def _cause(stack: Stack, slot: int, number: int, stored: int) -> str:
     counts = {"number": np.int32(number), "stored": np.int32(stored)}
     batches = _batches(stack.learners, regime=stack.regime, dataset=stack.dataset, **counts)
     run, batch = stack.take(slot), run_axis.take(batches, slot)
+    run = run._replace(schedules=run_axis.take(stack.learners.schedules, slot))
     if _has_nan(batch):
         return "Its batch has one, so look at the environment, and at the actions that it got."
     if _has_nan(run.state):

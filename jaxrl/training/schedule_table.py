@@ -75,7 +75,7 @@ def looked_up(tree: T, table: Table | None, steps: Array, updates: Array) -> T:
     first, last = table.firsts, table.lasts
     low, high = jnp.minimum(first, last), jnp.maximum(first, last)
     # Clipped, since rounding must not take a value out of its field's range.
-    moved = jnp.clip(first + (last - first) * share, low, high)
+    moved = jnp.clip(first + jnp.subtract(last, first) * share, low, high)
     by_piece = jnp.where(first == last, first, moved)  # a constant may be infinite
     values = jnp.where((begins <= count) & (count < ends), by_piece, 0).sum(1)
     found: T = jax.tree.unflatten(jax.tree.structure(tree), list(values))

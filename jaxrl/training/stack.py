@@ -1,7 +1,7 @@
 """A stack of learners on the device, and the ways in which single runs get in and out."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,16 +9,20 @@ import numpy as np
 
 from jaxrl.agents import Agent
 from jaxrl.errors import UserError
-from jaxrl.hyperparameters import with_traced_floats
+from jaxrl.hyperparameters import at_clock, with_traced_floats
 from jaxrl.networks import State
+from jaxrl.plasticity.plans import Plan
+from jaxrl.schedules import SAVED_AS
 from jaxrl.storage.checkpoints import Replay
-from jaxrl.storage.tensors import Arrays, under_prefix
+from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import measuring, replay_transfer, run_axis, sampling, tally
 from jaxrl.training.fresh import Regularizers, fresh_memories, fresh_state, stored_shapes
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.regime import Regime
+from jaxrl.training.schedule_table import table_of
+from jaxrl.training.scheduling import Timetable
 from jaxrl.training.stopwatch import Stopwatch
 from jaxrl.types import Array, Batch, Metrics, Row
 
@@ -30,7 +34,7 @@ _NOT_FOR_AGENTS = {
     *("train_return", "normalized_score", "overestimation", "evaluation_value", "buffer_size"),
 }
 _NONE: Regularizers = {}
-_WITHOUT_REPLAY: Any = dict.fromkeys(("buffer", "priorities", "tally"))
+_WITHOUT_REPLAY: Any = dict.fromkeys(("buffer", "priorities", "tally", "schedules"))
 
 
 def _sample_at(
@@ -68,23 +72,19 @@ class Stack:
         self._capacity = capacity
         self.stopwatch = Stopwatch()
         self.seeds: dict[int, int] = {}
-        self._agents: dict[int, Agent] = {}
+        self.timetables: dict[int, Timetable] = {}
         self._shapes = stored_shapes(example, regularizers, regime, capacity)
         self.learners: Learner = run_axis.blank_stack(self._shapes, width)
 
     def admit(
-        self,
-        slot: int,
-        seed: int,
-        agent: Agent,
-        saved: Arrays | None,
-        regularizers: Regularizers = _NONE,
+        self, slot: int, seed: int, agent: Agent, saved: Arrays | None, plan: Plan | None = None
     ) -> None:
         """Puts a run into `slot`. Whatever `saved` lacks of a `snapshot` is made fresh."""
         saved = saved or {}
         self.seeds[slot] = seed
-        agent = self._agents[slot] = with_traced_floats(agent)
-        regularizers = with_traced_floats(dict(regularizers))
+        self.timetables[slot] = Timetable(agent, plan or Plan(), self.regime)
+        agent, regularizers = self._parts_at(slot, self.step)
+        self._put_table(slot)
         state = self.state_from(under_prefix("state", saved)) if saved else self.fresh_state(slot)
         memories = {}
         if remembered := under_prefix("memories", saved):
@@ -98,12 +98,12 @@ class Stack:
             self._put_field(slot, "priorities", self._sampler_memory(saved))
 
     def take(self, slot: int) -> Learner:
-        """Returns the run in `slot` as NumPy arrays, without buffer, sampler memory or tally."""
+        """Returns the run in `slot` as NumPy arrays, without its replay and its table."""
         run: Learner = run_axis.take(self.learners._replace(**_WITHOUT_REPLAY), slot)
         return run
 
     def put(self, slot: int, run: Learner) -> None:
-        """Writes a run into `slot`, and leaves the slot's buffer, sampler memory and tally."""
+        """Writes a run into `slot`, and leaves the slot's replay and its table of schedules."""
         # Through the host, so that fresh and restored states use one compilation of `put`.
         replay = {name: getattr(self.learners, name) for name in _WITHOUT_REPLAY}
         learners = self.learners._replace(**_WITHOUT_REPLAY)
@@ -112,7 +112,35 @@ class Stack:
     def fresh_state(self, slot: int) -> State:
         """Returns new networks for the run in `slot`. They differ from step to step."""
         seed, step = np.uint32(self.seeds[slot]), np.int32(self.step)
-        return fresh_state(self._agents[slot], seed, step, self.regime.spec)
+        agent, _ = self._parts_at(slot, self.step, has_intervened=True)  # as a reset leaves it
+        return fresh_state(agent, seed, step, self.regime.spec)
+
+    def follow_schedules(self, intervened: Sequence[int] = ()) -> None:
+        """Gives the learners their present hyperparameters, for all that is done between steps.
+
+        The slots in `intervened` have had this step's interventions, which may restart schedules.
+        """
+        if self.learners.schedules is None:
+            return
+        for slot in intervened:
+            self._put_table(slot, has_intervened=True)
+        agent, regularizers = self.hyperparameters_at(self.step, intervened)
+        self.learners = self.learners._replace(agent=agent, regularizers=regularizers)
+
+    def hyperparameters_at(
+        self, step: int, intervened: Sequence[int] = ()
+    ) -> tuple[Agent, Regularizers]:
+        """Returns the stacked agents and regularizers as they are after `step`."""
+        runs = {slot: self._parts_at(slot, step, slot in intervened) for slot in self.timetables}
+        filler = next(iter(runs.values()))  # for the slots that no run has joined
+        every = [runs.get(slot, filler) for slot in range(self.width)]
+        agents, regularizers = jax.device_put(jax.tree.map(lambda *x: np.array(x), *every))
+        return agents, regularizers
+
+    def scheduled_values(self, slot: int) -> Arrays:
+        """Returns each schedule's present value, which a policy that is loaded later needs."""
+        values = self.timetables[slot].values(self.step)
+        return with_prefix(SAVED_AS, {name: np.array(x) for name, x in values.items()})
 
     def state_from(self, saved: Arrays) -> State:
         """Returns one run's networks from their named arrays."""
@@ -147,7 +175,7 @@ class Stack:
     def metric_rows(self, latest_update: Metrics) -> dict[int, Row]:
         """Brings this step's `(width,)` update metrics to the host, and adds measured ones."""
         if not self.regime.updates_by(self.step):
-            return {slot: {} for slot in self.seeds}
+            return {slot: self._with_schedules(slot, {}) for slot in self.seeds}
         measured = _measure(
             self.learners, step=np.int32(self.step), regime=self.regime, dataset=self.dataset
         )
@@ -156,7 +184,8 @@ class Stack:
             raise UserError(
                 f"The agent's metric {min(taken)!r} has a name that the log uses. Rename it."
             )
-        return {slot: {k: x[slot].tolist() for k, x in metrics.items()} for slot in self.seeds}
+        rows = {slot: {k: x[slot].tolist() for k, x in metrics.items()} for slot in self.seeds}
+        return {slot: self._with_schedules(slot, row) for slot, row in rows.items()}
 
     def exploration_rows(self) -> dict[int, Row]:
         """Returns the buffer's size, and statistics of the episodes since the last call."""
@@ -165,6 +194,23 @@ class Stack:
         self.learners = self.learners._replace(tally=cleared)
         size = min(self.step * self.regime.num_envs, self._capacity)
         return {slot: {"buffer_size": size} | tally.row_of(moments[slot]) for slot in self.seeds}
+
+    def _with_schedules(self, slot: int, row: Row) -> Row:
+        """Adds each schedule's present value. A metric of the same name moves aside."""
+        values = self.timetables[slot].values(self.step)
+        return {f"{k}_metric" if k in values else k: x for k, x in row.items()} | values
+
+    def _parts_at(
+        self, slot: int, step: int, has_intervened: bool = False
+    ) -> tuple[Agent, Regularizers]:
+        timetable = self.timetables[slot]
+        return with_traced_floats(at_clock(timetable.parts, timetable.clock(step, has_intervened)))
+
+    def _put_table(self, slot: int, has_intervened: bool = False) -> None:
+        timetable = self.timetables[slot]
+        clock = timetable.clock(self.step, has_intervened)
+        if table := table_of(timetable.parts, clock, is_offline=not self._capacity):
+            self._put_field(slot, "schedules", table)
 
     def _sampler_memory(self, saved: Arrays) -> Any:
         """Returns the sampler's memory from a snapshot, or a fresh one if that holds none."""

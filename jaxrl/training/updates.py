@@ -22,6 +22,7 @@ from jaxrl.streams import Stream, named_key, stream_key
 from jaxrl.training.learner import Changing, Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.sampling import batch_of, rows_available
+from jaxrl.training.scheduling import at_update
 from jaxrl.types import Array, Metrics, weights_in
 
 # The batches that one run gathers ahead of its updates take at most this much memory.
@@ -45,6 +46,7 @@ def update_on(
     learner: Learner, batch: Any, number: Array, regime: Regime
 ) -> tuple[Learner, Metrics]:
     """Updates the agent on one batch, then lets each regularizer edit the weights."""
+    learner = at_update(learner, number, regime)
     state, metrics = agent_update(learner, batch, number, regime)
     if weights_in(batch) is not None and TD_ERRORS not in metrics:
         raise UserError(
@@ -76,7 +78,8 @@ class Updater:
 
     def draw(self, number: Array, memory: Any) -> tuple[Draw, Any]:
         """Returns the rows and the batch of update `number`, given the sampler's memory."""
-        learner, regime = self._learner, self._regime
+        regime = self._regime
+        learner = at_update(self._learner, number, regime)  # n-step returns read the discount
         key = stream_key(learner.seed, Stream.REPLAY, number)
         available = rows_available(learner, self._stored, regime, self._dataset)
         own_number = number - regime.earlier_updates

@@ -20,6 +20,7 @@ from jaxrl.training import long_steps, updates
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.run_axis import Flat, over_runs, stepwise
+from jaxrl.training.scheduling import at_step
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers.base import DIVERGED, episode_row
 from jaxrl.types import Array, Batch, Metrics, Row
@@ -59,6 +60,7 @@ def _collect(
 ) -> tuple[Learner, Array]:
     """Stores a step's transitions, and chooses the next actions."""
     transitions, observations = _split(messages, regime)
+    learner = at_step(learner, step, regime)
     learner = one_run.end_step(one_run.remember(learner, transitions, step, regime), step)
     return learner, _checked(one_run.next_actions(learner, observations, step, regime), metrics)
 
@@ -81,7 +83,7 @@ def _train(
 ) -> tuple[Learner, tuple[Array, Metrics]]:
     """Stores a step's transitions, makes its updates, and chooses the next actions."""
     transitions, observations = _split(messages, regime)
-    learner = one_run.remember(learner, transitions, step, regime)
+    learner = one_run.remember(at_step(learner, step, regime), transitions, step, regime)
     learner, metrics = updates.learn(learner, step, step, regime, dataset, is_logged=step == until)
     learner = one_run.end_step(learner, step)
     actions = one_run.policy_actions(learner, observations, step, regime)
@@ -90,6 +92,7 @@ def _train(
 
 def _store(learner: Learner, messages: Any, *, step: Array, regime: Regime) -> Learner:
     """Does the part of `_train` that precedes the updates."""
+    learner = at_step(learner, step, regime)
     return one_run.remember(learner, _split(messages, regime)[0], step, regime)
 
 
@@ -97,7 +100,7 @@ def _finish(
     learner: Learner, messages: Any, metrics: Metrics, *, step: Array, regime: Regime
 ) -> tuple[Learner, Array]:
     """Does the part of `_train` that follows the updates."""
-    learner = one_run.end_step(learner, step)
+    learner = one_run.end_step(at_step(learner, step, regime), step)
     actions = one_run.policy_actions(learner, _split(messages, regime)[1], step, regime)
     return learner, _checked(actions, metrics)
 

@@ -18,6 +18,7 @@ from jaxrl.training.learner import Learner
 from jaxrl.training.long_steps import LongSteps
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.regime import Regime
+from jaxrl.training.scheduling import at_step
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers.base import Pace, episode_row, failures_at
 from jaxrl.types import Array, Batch, Metrics, Row
@@ -76,10 +77,16 @@ def _begin_step(
     regime: Regime,
     learning: bool = True,
 ) -> tuple[Learner, Rollout, Batch]:
-    """Acts, and stores the transitions `(envs, ...)`, which it also returns."""
+    """Acts, and stores the transitions `(envs, ...)`, which it also returns.
+
+    The learner that it returns has the hyperparameters of this step's end, for `_end_step`.
+    """
     choose = one_run.policy_actions if learning else one_run.next_actions
-    actions = choose(learner, rollout.episode.observation, step - 1, regime)
+    actions = choose(
+        at_step(learner, step - 1, regime), rollout.episode.observation, step - 1, regime
+    )
     rollout, transitions = _interact(rollout, actions, learner.seed, step, task)
+    learner = at_step(learner, step, regime)
     return one_run.remember(learner, transitions, step, regime), rollout, transitions
 
 

@@ -15,6 +15,7 @@ from jaxrl.training import nans
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.run_axis import over_runs
+from jaxrl.training.scheduling import at_step
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import held_out
 from jaxrl.training.steppers.base import Pace, failures_at
@@ -35,7 +36,8 @@ def _advance(
         changing, _, failed_at = carry
         number = regime.updates_before(step)
         changing, metrics = updater.update_once(changing, number, step == stop, None)
-        changing = one_run.end_step(learner._replace(**changing), step).changing
+        updated = at_step(learner._replace(**changing), step, regime)
+        changing = one_run.end_step(updated, step).changing
         failing = (failed_at == 0) & ~one_run.is_healthy(jnp.zeros(0), metrics)
         return changing, metrics, failed_at + failing * step
 
@@ -78,6 +80,7 @@ class OfflineStepper:
         self._failures = failures_at(self._failed_at, stack)
         self._pace.end(seconds)
         stack.step = stop
+        stack.follow_schedules()  # for a subclass that measures the networks at once
 
     def before_a_long_step(self) -> None:
         """Returns None, since a step is one update."""

@@ -1,0 +1,96 @@
+"""Makes a run follow its schedules, so that its agent and its interventions see only floats.
+
+Within a compiled call, `at_update` and `at_step` look the values up in the learner's table. Between
+calls, `Stack.follow_schedules` writes those of a `Timetable` into the learners. Either way they
+depend only on the config and the step, so a resume needs to restore nothing.
+"""
+
+import bisect
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents import Agent
+from jaxrl.hyperparameters import schedules_in
+from jaxrl.plasticity.plans import Plan
+from jaxrl.plasticity.schedules import NEVER, AtEvaluations, Schedule
+from jaxrl.schedules import Clock
+from jaxrl.training.learner import Learner
+from jaxrl.training.regime import Regime
+from jaxrl.training.schedule_table import looked_up
+from jaxrl.types import Array
+
+
+def at_step(learner: Learner, step: Array, regime: Regime) -> Learner:
+    """Returns the run with the hyperparameters that hold once `step` and its updates are made."""
+    if learner.schedules is None:
+        return learner
+    return _after(learner, step, regime.updates_before(step + 1) - regime.earlier_updates)
+
+
+def at_update(learner: Learner, number: Array, regime: Regime) -> Learner:
+    """Returns the run with the hyperparameters of the update that `number` others came before."""
+    if learner.schedules is None:
+        return learner
+    updates = number - regime.earlier_updates
+    # The inverse of `Regime.updates_before`: the step that this update follows.
+    epoch = jnp.maximum(updates - regime.priming_updates, 0) // max(regime.updates_per_epoch, 1)
+    epochs_without = (regime.first_update_step - 1) // regime.steps_per_epoch
+    return _after(learner, (epochs_without + epoch + 1) * regime.steps_per_epoch, updates)
+
+
+def _after(learner: Learner, steps: Array, updates: Array) -> Learner:
+    parts = (learner.agent, learner.regularizers)
+    # The barrier keeps XLA from repeating the look-up within each kernel that uses a value.
+    agent, regularizers = jax.lax.optimization_barrier(
+        looked_up(parts, learner.schedules, steps, updates)
+    )
+    return learner._replace(agent=agent, regularizers=regularizers)
+
+
+def resets_of(plan: Plan) -> list[Schedule | AtEvaluations]:
+    """Returns when each intervention is due that the log marks as a reset."""
+    return [x.schedule for x in plan.scheduled.values() if x.intervention.is_marked]
+
+
+class Timetable:
+    """Says on the host where one run's schedules stand at any step.
+
+    Attributes:
+        parts: The agent and the regularizers, with their schedules.
+    """
+
+    def __init__(self, agent: Agent, plan: Plan, regime: Regime) -> None:
+        self.parts = (agent, dict(plan.regularizers))
+        self._regime = regime
+        self._curves = schedules_in(agent) | {
+            f"{name}/{option}": curve
+            for name, intervention in plan.by_name.items()
+            for option, curve in schedules_in(intervention).items()
+        }
+        restarts = any(curve.restarts for curve in self._curves.values())
+        self._resets = resets_of(plan) if restarts else []
+        self._since_reset = range(0)  # the steps that share the reset that was last looked for
+
+    def clock(self, step: int, has_intervened: bool = False) -> Clock:
+        """Returns the counts after `step`. A reset that follows it counts if `has_intervened`."""
+        if not self._curves:
+            return Clock()
+        reset = self._last_reset(step if has_intervened else max(step - 1, 0))
+        return Clock(step, self._regime.updates_by(step), reset, self._regime.updates_by(reset))
+
+    def values(self, step: int) -> dict[str, float]:
+        """Returns each schedule's value after `step`, under the name that it has in the log."""
+        clock = self.clock(step)
+        return {name: clock.read(curve) for name, curve in self._curves.items()}
+
+    def _last_reset(self, step: int) -> int:
+        """Returns the last step up to `step` that a reset follows, or 0."""
+        if step not in self._since_reset:
+            last = bisect.bisect_right(range(step), step, key=self._next_reset)
+            self._since_reset = range(last, self._next_reset(last))
+        return self._since_reset.start
+
+    def _next_reset(self, step: int) -> int:
+        steps = (x.next_after(step, self._regime.updates_by) for x in self._resets)
+        return min(steps, default=NEVER)
