@@ -16,6 +16,7 @@ from jaxrl.storage.tensors import under_prefix
 from jaxrl.system.console import note
 from jaxrl.training.fresh import state_shapes
 from jaxrl.training.named_arrays import from_named
+from jaxrl.training.normalizers import FIELDS
 from jaxrl.training.regime import Regime
 from jaxrl.types import Spec
 
@@ -56,6 +57,7 @@ class Origin(NamedTuple):
                 f"The networks in {folder.path} do not fit this agent. They are those of "
                 f"{config['algo']} with hidden_dims {layers}; give the same --config."
             ) from error
+        _require_same_normalizers(folder, config["hyperparameters"], agent)
         if algo != config["algo"]:
             note(f"{algo} starts from networks that {config['algo']} trained, with other losses.")
         if changes := shaping_changes(config["hyperparameters"], agent.as_dict()):
@@ -100,6 +102,17 @@ def _updates_until(step: int, config: Mapping[str, Any]) -> int:
     settings = stored_settings(config["settings"] | {"sampler": None})
     regime = Regime.create(Spec.from_json(config["spec"]), settings)
     return int((config.get("origin") or {}).get("updates", 0) + regime.updates_by(step))
+
+
+def _require_same_normalizers(
+    folder: ResultFolder, theirs: Mapping[str, Any], agent: Agent
+) -> None:
+    for name in FIELDS:
+        if (kind := theirs.get(name)) != getattr(agent, name):
+            raise UserError(
+                f"The networks in {folder.path} were trained with {name} {kind}, and would get "
+                f"values of another scale with {getattr(agent, name)}. Give --config.{name}={kind}."
+            )
 
 
 def _require_same_spaces(folder: ResultFolder, theirs: Spec, ours: Spec) -> None:

@@ -13,7 +13,7 @@ from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, describe
 from jaxrl.fields import Choice
 from jaxrl.jobs.data import Data
-from jaxrl.training import updates
+from jaxrl.training import normalizers, updates
 from jaxrl.training.fresh import learner_shapes
 from jaxrl.training.regime import Regime
 from jaxrl.types import Spec, weights_in, with_next_actions, with_weights
@@ -33,6 +33,7 @@ def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None
             "on online with --init_from or --prefill."
         )
     require_sensible_replay(settings)
+    normalizers.require_suited(algo, agent, settings)
     if settings.n_step > 1 and "discount" not in agent.as_dict():
         raise UserError(f"{algo} has no discount, and so no use for n_step. Leave it out.")
     if settings.n_step > 1 and agent.shape_rewards(np.zeros(())) != 0:

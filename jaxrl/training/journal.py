@@ -10,7 +10,7 @@ from jaxrl.envs.rounds import GIVE_A_LIMIT
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training import run_axis
 from jaxrl.training.evaluators.base import Evaluator, Policies
-from jaxrl.training.named_arrays import to_named
+from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack
 from jaxrl.types import Row
@@ -68,6 +68,11 @@ class Journal:
                 policies = self._policies(row["step"], {slot: row})
                 states = run_axis.put(policies.states, slot, self._stack.state_from(saved))
                 policies = policies._replace(states=states)
+            if policies and (saved := under_prefix(f"{row['step']}_normalizers", saved_states)):
+                seen = from_named(run_axis.take(policies.normalizers, slot), saved)
+                policies = policies._replace(
+                    normalizers=run_axis.put(policies.normalizers, slot, seen)
+                )
             self._enqueue(_Entry(row["step"], {slot: row}, policies))
 
     def unfinished(self, slot: int) -> tuple[list[Row], Arrays]:
@@ -78,6 +83,8 @@ class Journal:
             if entry.policies:
                 state = to_named(run_axis.take(entry.policies.states, slot))
                 states |= with_prefix(str(entry.step), state)
+                seen = to_named(run_axis.take(entry.policies.normalizers, slot))
+                states |= with_prefix(f"{entry.step}_normalizers", seen)
         return [entry.rows[slot] for entry in entries], states
 
     def settle(self, wait: bool = True) -> bool:
@@ -101,12 +108,12 @@ class Journal:
 
     def _policies(self, step: int, rows: Mapping[int, Row]) -> Policies:
         learners = self._stack.learners
-        agents, states = run_axis.copy((learners.agent, learners.state))
+        agents, states, seen = run_axis.copy((learners.agent, learners.state, learners.normalizers))
         if learners.schedules is not None:  # a row from a checkpoint may be of an earlier step
             agents, _ = self._stack.hyperparameters_at(step)
         seeds = {slot: self._runs[slot].seed for slot in rows}
         makers = {slot: self._runs[slot].make_env for slot in rows}
-        return Policies(agents, states, seeds, step, self._stack.width, makers)
+        return Policies(agents, states, seeds, step, self._stack.width, makers, seen)
 
     def _scores(self, entry: _Entry) -> dict[int, Row] | None:
         """Returns the entry's scores by slot, or None if the evaluation was cancelled."""

@@ -10,6 +10,7 @@ from jaxrl.buffers.base import Available, Draw
 from jaxrl.buffers.rows import Rows, TaskRows, count_rows
 from jaxrl.buffers.stores import add_next_actions
 from jaxrl.training.learner import Learner
+from jaxrl.training.normalizers import normalize_batch
 from jaxrl.training.regime import Regime
 from jaxrl.types import Array, with_weights
 
@@ -58,5 +59,5 @@ def batch_of(
     else:
         choose = functools.partial(jax.vmap(jnp.where), draw.from_dataset)
         batch = jax.tree.map(choose, from_dataset(), from_buffer())
-    batch = regime.spec.normalize_batch(batch)
+    batch = normalize_batch(learner.normalizers, learner.agent, regime.spec, batch)
     return batch if draw.weights is None else with_weights(batch, draw.weights)

@@ -16,7 +16,7 @@ from jaxrl.schedules import SAVED_AS
 from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.streams import Stream, stream_key
-from jaxrl.training import measuring, replay_transfer, run_axis, sampling, tally
+from jaxrl.training import measuring, normalizers, replay_transfer, run_axis, sampling, tally
 from jaxrl.training.fresh import Regularizers, fresh_memories, fresh_state, stored_shapes
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
@@ -91,7 +91,9 @@ class Stack:
             memories = from_named(self._shapes.memories, remembered)
         elif regularizers:
             memories = fresh_memories(agent, state, regularizers, self.regime.spec)
-        self.put(slot, Learner(agent, np.uint32(seed), state, regularizers, memories))
+        seen = normalizers.starting(agent, self.regime, saved, self.dataset)
+        run = Learner(agent, np.uint32(seed), state, regularizers, memories, normalizers=seen)
+        self.put(slot, run)
         if tallied := under_prefix("tally", saved):
             self._put_field(slot, "tally", from_named(self._shapes.tally, tallied))
         if jax.tree.leaves(self._shapes.priorities):
@@ -148,9 +150,8 @@ class Stack:
 
     def snapshot(self, slot: int) -> Arrays:
         """Returns all that training changes in `slot` except its buffer, as named arrays."""
-        return to_named(
-            run_axis.take(self.learners.changing | {"tally": self.learners.tally}, slot)
-        )
+        counted = {"tally": self.learners.tally, normalizers.PREFIX: self.learners.normalizers}
+        return to_named(run_axis.take(self.learners.changing | counted, slot))
 
     def sample(self, stream: Stream, size: int) -> dict[int, Batch]:
         """Draws a batch `(size, ...)` for each live slot. Training must not use `stream`."""
