@@ -12,6 +12,7 @@ import numpy as np
 from jaxrl.analysis import statistics
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.summary import TITLES, Estimate
+from jaxrl.schedules import in_words, is_schedule
 from jaxrl.system.console import aligned, printable
 
 _LATEX = {
@@ -94,12 +95,16 @@ def _aggregates(report: Report) -> Table:
     return Table(f"{report.heading}, with 95% stratified bootstrap intervals", rows)
 
 
+def _shown(value: object) -> str:
+    return in_words(value) if isinstance(value, dict) and is_schedule(value) else str(value)
+
+
 def _draws(report: Report) -> Table:
     rows = [["Method", "Values", "Ranked first by", "IQM"]]
     for x in report.best_first:
         if not x.method.search:
             continue
-        values = ", ".join(f"{key}={value}" for key, value in x.method.values.items())
+        values = ", ".join(f"{key}={_shown(value)}" for key, value in x.method.values.items())
         picks = {
             k for found in report.deployments for k, name in found.picks.items() if name == x.name
         }

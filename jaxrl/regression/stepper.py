@@ -53,6 +53,7 @@ class RegressionStepper(OfflineStepper):
             if better := [x for x, loss in own.items() if loss <= best[x].get("loss", np.inf)]:
                 state = {k: x.replace(opt_state=None) for k, x in stack.take(slot).state.items()}
                 kept = with_prefix("state", to_named(state)) | {"step": np.array(stack.step)}
+                kept |= stack.scheduled_values(slot)
                 best |= {x: kept | {"loss": np.array(own[x])} for x in better}
 
     def metric_rows(self) -> dict[int, Row]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl.agents import Agent, make_agent
 from jaxrl.errors import UserError
-from jaxrl.hyperparameters import with_traced_floats
+from jaxrl.hyperparameters import schedules_in, with_traced_floats
 from jaxrl.launch.train import train
 from jaxrl.networks import State, best_action
 from jaxrl.plasticity import weights_of
@@ -78,7 +78,9 @@ def check_functions(agent: Agent) -> None:
     Raises:
         AssertionError: If a check fails. The message names the fault.
     """
-    agent = with_traced_floats(agent)
+    # Halfway along any schedule, since a learning rate may well begin or end at 0.
+    halfway = {k: x.at((x.counts[0] + x.counts[-1]) // 2) for k, x in schedules_in(agent).items()}
+    agent = with_traced_floats(agent.replace(**halfway))
     state = example_state(agent)
     batch: Any = _random_batch(example_spec(agent))
     _check_actions(agent, state, batch)
