@@ -49,6 +49,8 @@ def require_read_schedules(
         )
 
 
+# Jitted only so that the points of a study that are alike share one trace.
+@functools.partial(jax.jit, static_argnames=["regime", "explores"])
 def _training(
     parts: dict[str, Any], run: Learner, batch: Any, step: Any, regime: Regime, explores: bool
 ) -> Any:

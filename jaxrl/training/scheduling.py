@@ -14,7 +14,7 @@ from jaxrl.agents import Agent
 from jaxrl.hyperparameters import schedules_in
 from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import NEVER, AtEvaluations, Schedule
-from jaxrl.schedules import Clock
+from jaxrl.schedules import Clock, Curve
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.schedule_table import looked_up
@@ -48,6 +48,15 @@ def _after(learner: Learner, steps: Array, updates: Array) -> Learner:
     return learner._replace(agent=agent, regularizers=regularizers)
 
 
+def curves_of(agent: Agent, plan: Plan) -> dict[str, Curve]:
+    """Returns each of a run's schedules, under the name that it has in the log."""
+    return schedules_in(agent) | {
+        f"{name}/{option}": curve
+        for name, intervention in plan.by_name.items()
+        for option, curve in schedules_in(intervention).items()
+    }
+
+
 def resets_of(plan: Plan) -> list[Schedule | AtEvaluations]:
     """Returns when each intervention is due that the log marks as a reset."""
     return [x.schedule for x in plan.scheduled.values() if x.intervention.is_marked]
@@ -63,11 +72,7 @@ class Timetable:
     def __init__(self, agent: Agent, plan: Plan, regime: Regime) -> None:
         self.parts = (agent, dict(plan.regularizers))
         self._regime = regime
-        self._curves = schedules_in(agent) | {
-            f"{name}/{option}": curve
-            for name, intervention in plan.by_name.items()
-            for option, curve in schedules_in(intervention).items()
-        }
+        self._curves = curves_of(agent, plan)
         restarts = any(curve.restarts for curve in self._curves.values())
         self._resets = resets_of(plan) if restarts else []
         self._since_reset = range(0)  # the steps that share the reset that was last looked for
