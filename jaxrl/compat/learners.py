@@ -11,15 +11,22 @@ import numpy as np
 
 from jaxrl.agents import make_agent
 from jaxrl.agents.base import Agent
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError
+from jaxrl.hyperparameters import at_clock, schedules_in
+from jaxrl.launch.unread_schedules import require_read_schedules
 from jaxrl.networks import State
+from jaxrl.plasticity.plans import Plan
+from jaxrl.schedules import Clock
 from jaxrl.storage.tensors import read_tensors, write_tensors
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training.fresh import fresh_state
 from jaxrl.training.measuring import measure_on
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.normalizers import FIELDS
+from jaxrl.training.regime import Regime
 from jaxrl.training.run_axis import over_runs
+from jaxrl.training.schedule_table import Table, looked_up, table_of
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
@@ -32,16 +39,19 @@ def _explore(state: State, observations: Array, seed: Array, *, agent: Agent, dr
 
 
 def _update(
-    state: State, batches: Batch, seed: Array, *, agent: Agent, first: Array
+    state: State, batches: Batch, seed: Array, *, agent: Agent, first: Array, table: Table | None
 ) -> tuple[State, Metrics]:
     def update(state: State, numbered: tuple[Array, Batch]) -> tuple[State, Metrics]:
         number, batch = numbered
-        return agent.update(state, batch, stream_key(seed, Stream.UPDATE, number), number)
+        present = looked_up(agent, table, 0, number)
+        return present.update(state, batch, stream_key(seed, Stream.UPDATE, number), number)
 
     numbers = first + jnp.arange(len(batches.rewards))
     state, metrics = jax.lax.scan(update, state, (numbers, batches))
     metrics, last_batch = jax.tree.map(lambda x: x[-1], (metrics, batches))
-    return state, metrics | measure_on(agent, state, last_batch)
+    return state, metrics | measure_on(
+        looked_up(agent, table, 0, numbers[-1] + 1), state, last_batch
+    )
 
 
 act, explore, update = over_runs(_act), over_runs(_explore), over_runs(_update)
@@ -72,6 +82,7 @@ class _Learner:
         bound = np.ones(np.shape(actions)[-1])
         self._spec = Spec.create(np.shape(observations)[-1], -bound, bound)
         self._counts = {"resets": 0, "updates": 0, "explorations": 0}
+        self._require_usable_schedules()
         self.state = self._fresh_states()
 
     def sample_actions(self, observations: Array, temperature: float = 1.0) -> np.ndarray:
@@ -85,13 +96,14 @@ class _Learner:
             UserError: If `temperature` is any other number.
         """
         observations = np.asarray(observations, np.float32)
+        agent = self._present_agent()
         if temperature == 0:
-            return np.array(act(self.state, observations, agent=self.agent))
+            return np.array(act(self.state, observations, agent=agent))
         if temperature != 1:
             raise UserError(f"temperature must be 0 or 1, not {temperature}.")
         draw = self._counts["explorations"]
         self._counts["explorations"] += 1
-        return np.array(explore(self.state, observations, self.seeds, agent=self.agent, draw=draw))
+        return np.array(explore(self.state, observations, self.seeds, agent=agent, draw=draw))
 
     def update(self, batch: Batch, num_updates: int = 1) -> dict[str, np.ndarray]:
         """Makes `num_updates` updates of every seed's agent.
@@ -102,7 +114,8 @@ class _Learner:
             num_updates: The number of updates, which must agree with the batch.
 
         Returns:
-            The metrics of the last update, each `(num_seeds,)`.
+            The metrics of the last update and the present values of any schedules, each
+            `(num_seeds,)`.
 
         Raises:
             UserError: If the batch has other leading axes.
@@ -114,14 +127,18 @@ class _Learner:
                 f"The rewards have shape {np.shape(batch.rewards)}, but must have "
                 f"({len(self.seeds)} seeds, {num_updates} updates, batch_size)."
             )
-        first = self._counts["updates"]
-        self.state, metrics = update(self.state, batch, self.seeds, agent=self.agent, first=first)
+        curves = schedules_in(self.agent)
+        table = table_of(self.agent, self._clock) if curves else None
+        shared = {"agent": self.agent, "first": self._counts["updates"], "table": table}
+        self.state, metrics = update(self.state, batch, self.seeds, **shared)
         self._counts["updates"] += num_updates
-        return dict(jax.device_get(metrics))
+        values = {k: np.full(len(self.seeds), self._clock.read(x)) for k, x in curves.items()}
+        return dict(jax.device_get(metrics)) | values
 
     def reset(self) -> None:
         """Replaces all networks and optimisers with fresh ones, which differ at each call."""
         self._counts["resets"] += 1
+        self._counts["updates_at_reset"] = self._counts["updates"]
         self.state = self._fresh_states()
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
@@ -154,9 +171,25 @@ class _Learner:
             raise
         self.seeds, self._counts = saved.arrays["seeds"], saved.record
 
+    @property
+    def _clock(self) -> Clock:
+        return Clock(0, self._counts["updates"], 0, self._counts.get("updates_at_reset", 0))
+
+    def _present_agent(self) -> Agent:
+        return at_clock(self.agent, self._clock) if schedules_in(self.agent) else self.agent
+
+    def _require_usable_schedules(self) -> None:
+        if names := [k for k, x in schedules_in(self.agent).items() if x.unit == "steps"]:
+            raise UserError(
+                f"The schedule of {names[0]} counts steps, but {type(self).__name__} never sees "
+                "those of your loop. Give it updates in place of steps."
+            )
+        regime, batch = Regime.create(self._spec, Settings()), self._spec.blank_batch(1)
+        require_read_schedules(self.agent, Plan(), regime, batch, explores=True)
+
     def _fresh_states(self) -> State:
-        counter = np.int32(self._counts["resets"])
-        states = [fresh_state(self.agent, seed, counter, self._spec) for seed in self.seeds]
+        agent, counter = self._present_agent(), np.int32(self._counts["resets"])
+        states = [fresh_state(agent, seed, counter, self._spec) for seed in self.seeds]
         return dict(jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *states)))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from jaxrl.launch import own_code
 from jaxrl.launch.experiment import Experiment
 from jaxrl.plasticity.schedules import NEVER
+from jaxrl.training.scheduling import curves_of, resets_of
 
 _STEPS_SHOWN = 3
 
@@ -22,6 +23,9 @@ def of_training(experiment: Experiment) -> Iterator[str]:
         yield "No return will be logged, since --eval_interval is above --max_steps. Lower it."
     if caveat := experiment.agent.caveat(experiment.last_update):
         yield caveat
+    restarting = [k for k, x in curves_of(experiment.agent, experiment.plan).items() if x.restarts]
+    if restarting and not resets_of(experiment.plan):
+        yield f"The schedule of {restarting[0]} never restarts, since these runs have no resets."
     for name in experiment.plan.scheduled:
         steps = list(itertools.islice(_due_steps(experiment, name), _STEPS_SHOWN + 1))
         shown = [f"{step:,}" for step in steps[:_STEPS_SHOWN] if step < settings.max_steps]

@@ -13,6 +13,7 @@ import numpy as np
 from jaxrl.agents import CQL, CRR, Agent, FisherBRC
 from jaxrl.agents.shaping import ShapedRewards, episode_starts
 from jaxrl.callbacks.events import Logged, Note
+from jaxrl.hyperparameters import schedules_in
 from jaxrl.launch.experiment import Experiment
 from jaxrl.training.normalizers import DIVISOR
 from jaxrl.types import Batch, Row
@@ -25,6 +26,11 @@ PATIENCE = 0.1  # values that stray for less than this share of the run, and ret
 # Targets carry a reward back one step in 100 or 200 updates, and a horizon is about 100 steps.
 UPDATES_TO_LEARN = 10_000
 
+# The values that the data explain depend on these, so under a schedule they have no one bound.
+_BOUNDING = {
+    *("discount", "conservative_weight", "return_range"),
+    *("reward_scale", "reward_bias", "reward_bonus"),
+}
 _NARROW_CONFIGS = {CQL: "cql_narrow", CRR: "crr_narrow", FisherBRC: "fisher_brc_narrow"}
 
 
@@ -129,6 +135,8 @@ class ValueWatch:
     @property
     def _is_watching(self) -> bool:
         """Whether the runs collect no data, and their values have a bound."""
+        if _BOUNDING & schedules_in(self._experiment.agent).keys():
+            return False
         is_offline = self._experiment.settings.mode == "offline"
         is_shaped = isinstance(self._experiment.agent, ShapedRewards)
         return is_offline and is_shaped and self._hyperparameters.get("discount", 1) < 1

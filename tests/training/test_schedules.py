@@ -9,10 +9,11 @@ import optax
 import pytest
 
 import jaxrl
-from jaxrl.agents import Agent
+from jaxrl.agents import Agent, DDPGLearner
 from jaxrl.config import load_config
 from jaxrl.errors import UserError
 from jaxrl.fields import Fraction
+from jaxrl.launch import caveats
 from jaxrl.launch.experiment import Experiment
 from jaxrl.launch.layout import local_site
 from jaxrl.launch.sharing import stack_key
@@ -299,3 +300,47 @@ def test_an_evaluation_that_a_stop_put_off_uses_the_values_of_its_own_step():
     saved = with_prefix("30", under_prefix("state", stack.snapshot(0)))
     journal.restore(0, [{"step": 30}], saved)
     close(seen, [0.3])
+
+
+def test_a_restart_without_resets_gets_a_note():
+    def notes(**changes):
+        config = load_config(TINY, {"tau": linear(0.1, 0, steps=9, restart=True), **changes})
+        return " ".join(caveats.of_training(Experiment.create(config)))
+
+    assert "tau never restarts" in notes()
+    assert "never restarts" not in notes(resets=True)
+
+
+def test_an_offline_critic_is_not_judged_by_a_discount_that_changes(folder, dataset):
+    train_offline(folder, dataset, discount=linear(0.5, 0.9, steps=100), max_steps=50)
+    close(rows_of(folder)[50]["discount"], 0.7)
+
+
+def test_the_object_api_follows_schedules_over_updates():
+    def learner(**changes):
+        return DDPGLearner(0, np.zeros(2), np.zeros(2), num_seeds=2, hidden_dims=(8,), **changes)
+
+    def noise():
+        observations = np.zeros((2, 2))
+        return np.abs(
+            ours.sample_actions(observations) - ours.sample_actions(observations, 0)
+        ).max()
+
+    def critic_moves():
+        before = jax.tree.leaves(jax.device_get(ours.state["critic"].params))
+        batch = Spec.create(2, [-1, -1], [1, 1]).blank_batch(8)._replace(rewards=np.ones(8, "f"))
+        metrics = ours.update(jax.tree.map(lambda x: np.array([[x, x]] * 2), batch), num_updates=2)
+        after = jax.tree.leaves(ours.state["critic"].params)
+        return any((x != y).any() for x, y in zip(before, after, strict=True)), metrics
+
+    fading = linear(0.5, 0, updates=4, restart=True)
+    ours = learner(critic_lr=fading, exploration_noise=fading)
+    for _ in range(2):
+        assert noise() > 0
+        moves, metrics = zip(*(critic_moves() for _ in range(3)), strict=True)
+        assert moves == (True, True, False)
+        close([x["critic_lr"] for x in metrics], [[0.25] * 2, [0] * 2, [0] * 2])
+        assert noise() == 0
+        ours.reset()
+    with pytest.raises(UserError, match="counts steps, but DDPGLearner never sees"):
+        learner(critic_lr=linear(0.5, 0, steps=4))
