@@ -63,6 +63,8 @@ def all_probes(discrete):
         ("iql", {"actor_decay_steps": 2000}),
         ("crr", {"beta": 0.2, "target_period": 20}),
         ("fisher_brc", {"reward_bonus": 0, "fisher_weight": 1e-3, "pretrain_steps": 500}),
+        ("rebrac", {}),
+        ("fql", {"alpha": 0.1, "learning_rate": 2e-3, "flow_steps": 2}),
         ("discrete_cql", {"conservative_weight": 0.01}),
     ],
 )
@@ -91,6 +93,34 @@ def test_cloning_two_modes_gives_their_mean_or_the_heavier(tmp_path, changes, ex
     columns = one_step_episodes(rows % 2, signs * actions, 0 * rows)
     policy = learned_policy(tmp_path, columns, **changes)
     np.testing.assert_allclose(policy(STATES[:2]).ravel(), [expected, -expected], atol=0.06)
+
+
+def test_fql_plays_both_modes_of_its_data_in_their_shares(tmp_path):
+    """The observations differ only by a jitter, which is what gives `act` new noise."""
+    rng, rows = np.random.default_rng(0), np.arange(2000)
+    columns = one_step_episodes(0 * rows, np.where(rows % 10 < 7, 0.6, -0.4), 0 * rows)
+    paper = {"normalize_q": False, "alpha": 10}  # with no rewards, Q has no size to divide by
+    policy = learned_policy(tmp_path, columns, algo="fql", learning_rate=3e-3, **paper)
+    actions = policy(STATES[0 * rows] + rng.normal(0, 1e-4, (2000, 6))).ravel()
+    shares = [np.mean(abs(actions - mode) < 0.2) for mode in (0.6, -0.4)]
+    np.testing.assert_allclose(shares, [0.7, 0.3], atol=0.1)
+
+
+def test_rebracs_values_pay_for_the_distance_from_the_next_action(tmp_path):
+    """Episodes of two steps pay 1 at the end. The last action is ±0.5, and the policy clones 0."""
+    first = np.arange(2000) % 2 == 0
+    columns = {
+        "observations": STATES[np.where(first, 0, 1)],
+        "next_observations": STATES[np.where(first, 1, 2)],
+        "actions": np.where(first, 0, np.random.default_rng(0).choice([-0.5, 0.5], 2000)),
+        "rewards": np.where(first, 0.0, 1.0),
+        "terminals": ~first,
+        "timeouts": np.zeros(2000, bool),
+    }
+    weights = {"actor_bc_weight": 100, "critic_bc_weight": 2, "target_noise": 0}
+    policy = learned_policy(tmp_path, columns, algo="rebrac", **weights)
+    value = policy.agent.value(policy.state, STATES[0], np.float32([0]))
+    assert value == pytest.approx(DISCOUNT * (1 - 2 * 0.5**2), abs=0.05)
 
 
 def test_discrete_cloning_learns_the_frequencies(tmp_path):
