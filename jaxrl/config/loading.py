@@ -222,6 +222,8 @@ def task_name(dataset: str) -> str:
 def _settings(flags: dict[str, Any]) -> Settings:
     """Refuses flags that would have no effect, and fills in what depends on the others."""
     mode = mode_of(flags)
+    if mode == "online":  # where no dataset standardises them, so an offline config may say False
+        flags = {name: x for name, x in flags.items() if name != "normalize_observations"}
     given = {name for name, value in flags.items() if value != getattr(Settings, name)}
     if misplaced := sorted(given - {field.name for field in fields_for(mode)}):
         home = Settings.__dataclass_fields__[misplaced[0]].metadata["only"][0]

@@ -27,6 +27,11 @@ def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None
         raise UserError(f"{algo} is no regressor from task parameters. These are: {able}.")
     if agent.needs_family and agent.needs_next_actions:
         raise UserError(f"{algo} sets needs_next_actions, but a family's rows have none. Unset it.")
+    if agent.needs_dataset and settings.prefill_share and settings.prefill is None:
+        raise UserError(
+            f"{algo} takes {settings.prefill_share:.0%} of each batch from a dataset, by its "
+            "prefill_share. Give one as --prefill."
+        )
     if agent.needs_dataset and not (settings.dataset or settings.prefill or settings.init_from):
         raise UserError(
             f"{algo} learns from a dataset. Give one to train_offline.py as --dataset, or go "
