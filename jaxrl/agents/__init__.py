@@ -15,6 +15,7 @@ from jaxrl.agents.discrete_cql import DiscreteCQL
 from jaxrl.agents.dqn import DQN
 from jaxrl.agents.fisher_brc import FisherBRC
 from jaxrl.agents.flash_sac import FlashSAC
+from jaxrl.agents.fql import FQL
 from jaxrl.agents.hyperzero import ConditionedMLP, HyperZero
 from jaxrl.agents.iql import IQL
 from jaxrl.agents.losses import (
@@ -25,6 +26,8 @@ from jaxrl.agents.losses import (
 )
 from jaxrl.agents.maml import MAML
 from jaxrl.agents.oac import OAC
+from jaxrl.agents.rebrac import ReBRAC
+from jaxrl.agents.rlpd import RLPD
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.shaping import ShapedRewards
 from jaxrl.agents.simba_v2 import SimbaV2
@@ -51,6 +54,9 @@ AGENTS: dict[str, type[Agent]] = {
     "iql": IQL,
     "crr": CRR,
     "fisher_brc": FisherBRC,
+    "rebrac": ReBRAC,
+    "fql": FQL,
+    "rlpd": RLPD,
     "bc": BC,
     "discrete_cql": DiscreteCQL,
     "discrete_bc": DiscreteBC,

@@ -14,11 +14,20 @@ from jaxrl.testing.checks import by_task
 from jaxrl.testing.checks import compiled_update as update
 from jaxrl.testing.checks import example_state as init
 from jaxrl.training.named_arrays import from_named, to_named
-from tests.agents import normalized_oracle, offline_oracle, oracle, recipe_oracle, regression_oracle
+from jaxrl.types import with_next_actions
+from tests.agents import (
+    fine_tuning_oracle,
+    normalized_oracle,
+    offline_oracle,
+    oracle,
+    recipe_oracle,
+    regression_oracle,
+)
 
 UPDATES = (
     oracle.UPDATES | offline_oracle.UPDATES | recipe_oracle.UPDATES | regression_oracle.UPDATES
 ) | normalized_oracle.UPDATES
+UPDATES |= fine_tuning_oracle.UPDATES
 # No two of these are equal, so that a mix-up shows. Each agent takes those that it has.
 SMALL = {
     "hidden_dims": (5, 4),
@@ -48,6 +57,8 @@ SMALL = {
     "inner_lr": 0.07,
     "num_atoms": 5,
     "max_value": 1.5,
+    "actor_bc_weight": 0.8,
+    "critic_bc_weight": 1.3,
 }
 VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
     "dqn": ("dqn", {"tau": None}),
@@ -79,6 +90,13 @@ VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
     "bc-mixture": ("bc", {"loss": "mixture"}),
     "crr-binary-max": ("crr", {"weighting": "binary", "baseline": "max"}),
     "iql-deterministic": ("iql", {"deterministic_actor": True, "actor_decay_steps": 0}),
+    "fql": ("fql", {"alpha": 1.7, "flow_steps": 3}),
+    "fql-paper": ("fql", {"normalize_q": False, "target_reduction": "min"}),
+    "rlpd": ("rlpd", {"num_critics": 3, "policy_delay": 2}),
+    "rlpd-antmaze": (
+        "rlpd",
+        {"num_critics": 3, "policy_delay": 2, "num_target_critics": 1, "backup_entropy": False},
+    ),
 }
 # The rule of older folders. CrossQ's is held by a released folder, in test_continuations.py.
 VARIANTS["bro-means"] = ("bro", VARIANTS["bro"][1] | {"disagreement": "means", "temp_b1": None})
@@ -115,6 +133,7 @@ def random_batch(agent, rng, size=32):
         rng.normal(size=(size, 3)),
     )
     batch = Batch(*(field.astype(np.float32) for field in fields))
+    batch = with_next_actions(batch) if agent.needs_next_actions else batch
     return by_task(batch) if agent.needs_family else batch
 
 
