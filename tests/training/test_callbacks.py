@@ -178,12 +178,12 @@ def test_a_crash_while_stopping_changes_nothing(folder, plain, monkeypatch, afte
     def crashing(self, step, *arguments, **options):
         checkpoint = save(self, step, *arguments, **options) if step < 200 or after_saving else None
         if step == 200:
-            raise MemoryError
+            raise ZeroDivisionError
         return checkpoint
 
     with monkeypatch.context() as patch:
         patch.setattr(Checkpoints, "save", crashing)
-        with pytest.raises(MemoryError):
+        with pytest.raises(ZeroDivisionError):
             train(folder, callbacks=stopping())
     assert ResultFolder(folder).run(0).has_reached(300) == after_saving
     assert train(folder, callbacks=stopping()).runs[0].stopped_by == "halt"
