@@ -69,3 +69,11 @@ def laid_out_like(rows: Rows, transitions: Batch) -> Rows:
 def gather(rows: Rows, index: Array) -> Any:
     """Returns the transitions at `index`, as a batch whose leading axes are those of `index`."""
     return unpacked(jax.tree.map(lambda x: x.at[index].get(mode="promise_in_bounds"), rows))
+
+
+def dones_at(rows: Rows, index: Array) -> Array:
+    """Returns `gather(rows, index).dones`, and reads no other field."""
+    if not isinstance(rows, PackedRows):
+        return rows.dones.at[index].get(mode="promise_in_bounds")
+    column = rows.values.shape[-1] - rows.observation_dim - 1
+    return rows.values.at[index, column].get(mode="promise_in_bounds")

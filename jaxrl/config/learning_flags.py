@@ -2,7 +2,7 @@
 # ruff: noqa: RUF009 (`flag` makes a dataclass field)
 
 import dataclasses
-from typing import Annotated
+from typing import Annotated, Literal
 
 from jaxrl.config.flag_types import MAX_COUNTER, Seed, SeedCount, Seeds, Steps, flag
 from jaxrl.config.source_flags import WITH_ENV
@@ -102,6 +102,29 @@ class LearningFlags:
     )
     age_floor: _Floor = flag(
         0.1, "the lowest weight of a transition, with --age_horizon", fixed=True, only="online"
+    )
+    hindsight: Literal["future", "final"] | None = flag(
+        None,
+        "in a goal environment, give drawn transitions a goal that their episode achieved: at any "
+        "later step (future) or at its end (final); see docs/replay.md",
+        fixed=True,
+        only=WITH_ENV,
+    )
+    hindsight_share: Fraction = flag(
+        0.8, "each transition's chance of a new goal, with --hindsight", fixed=True, only=WITH_ENV
+    )
+    goal_ends_episode: bool | None = flag(
+        None,
+        "whether reaching the goal ends an episode, with --hindsight. By default it is found out",
+        fixed=True,
+        only=WITH_ENV,
+    )
+    goal_outcome: str | None = flag(
+        None,
+        "module:function, in JAX, from an achieved and a desired goal to the reward and whether "
+        "the episode ends. --hindsight needs it if the reward is no simple one of their distance",
+        fixed=True,
+        only=WITH_ENV,
     )
     sampler: Choice | None = flag(
         None,

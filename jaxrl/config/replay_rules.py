@@ -4,7 +4,13 @@ from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError
 
 # The first flag of each pair only refines the second.
-_REFINES = (("prefill_share", "prefill"), ("age_floor", "age_horizon"))
+_REFINES = (
+    ("prefill_share", "prefill"),
+    ("age_floor", "age_horizon"),
+    ("hindsight_share", "hindsight"),
+    ("goal_ends_episode", "hindsight"),
+    ("goal_outcome", "hindsight"),
+)
 # Each of a pair would decide which rows are drawn.
 _RIVALS = (("age_horizon", "prioritized"), ("age_horizon", "sampler"), ("prefill_share", "sampler"))
 
@@ -21,6 +27,12 @@ def require_sensible_replay(settings: Settings) -> None:
             raise UserError(
                 f"Give either {first} or {second}, but not both: each decides which rows are drawn."
             )
+    _require_sensible_share(settings)
+    if settings.hindsight:
+        _require_sensible_hindsight(settings)
+
+
+def _require_sensible_share(settings: Settings) -> None:
     share, size = settings.prefill_share, settings.batch_size
     if settings.age_horizon and settings.prefill is not None and share is None:
         raise UserError(
@@ -31,4 +43,21 @@ def require_sensible_replay(settings: Settings) -> None:
         raise UserError(
             f"A prefill_share of {share} leaves {'--prefill' if share <= 0.5 else 'the buffer'} no "
             f"row in a batch of {size}. Raise --batch_size, or choose a share nearer to 0.5."
+        )
+
+
+def _require_sensible_hindsight(settings: Settings) -> None:
+    if settings.action_repeat > 1:
+        raise UserError(
+            "hindsight cannot recompute a sum of rewards over --action_repeat, since the goals "
+            "achieved on the way are not stored. Leave action_repeat at 1."
+        )
+    if settings.env_name is None:
+        raise UserError("hindsight takes its rewards from the environment. Give --env_name.")
+    if settings.goal_outcome is not None and ":" not in settings.goal_outcome:
+        raise UserError(f"goal_outcome must be module:function, not {settings.goal_outcome!r}.")
+    if settings.goal_outcome is not None and settings.goal_ends_episode is not None:
+        raise UserError(
+            "Give either goal_outcome or goal_ends_episode, but not both: the function also says "
+            "whether the episode ends."
         )

@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxrl.envs import action_masks, control_suite, old_gym, speed_tasks, trial
+from jaxrl.envs import action_masks, control_suite, goal_trial, old_gym, speed_tasks, trial
+from jaxrl.envs.goals import Goals
 from jaxrl.envs.host import HostEnv
 from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.envs.protocols import JaxEnv
@@ -44,6 +45,7 @@ class EnvMaker:
         time_limit: The simulator steps after which an episode is cut off, if any.
         variant: The factory's arguments as text, which tell apart the makers of one job.
         masked: Whether a Gymnasium environment's action mask is added to its observations.
+        goals: What hindsight needs to know about a goal environment, after `with_goals`.
     """
 
     name: str
@@ -52,6 +54,7 @@ class EnvMaker:
     time_limit: int | None
     variant: str = ""
     masked: bool = False
+    goals: Goals | None = None
 
     def __call__(self) -> "HostEnv | JaxTask":
         """Returns a new environment: a `JaxTask` if it is written in JAX, or else a `HostEnv`.
@@ -105,6 +108,29 @@ class EnvMaker:
             is_gymnasium = isinstance(env, HostEnv) and hasattr(original, "action_space")
             masked = is_gymnasium and action_masks.gives_usable_mask(original, env.spec)
         return dataclasses.replace(self, masked=masked)
+
+    def with_goals(self, outcome: str | None = None, ends: bool | None = None) -> "EnvMaker":
+        """Returns a maker with `goals`, whose rule has reproduced the environment's own rewards.
+
+        Args:
+            outcome: The value of `--goal_outcome`.
+            ends: The value of `--goal_ends_episode`.
+
+        Raises:
+            UserError: If this is no goal environment, or no rule agrees with it.
+        """
+        original, env = self._make()
+        with contextlib.closing(env):
+            try:
+                goals = goal_trial.find_goals(original, env, self.name, outcome, ends)
+            except UserError:
+                raise
+            except Exception as error:
+                raise UserError(
+                    f"Environment {self.name} fails in the random steps that hindsight is checked "
+                    f"on: {describe(error, always_locate=True)}"
+                ) from error
+        return dataclasses.replace(self, goals=goals)
 
     def for_policy(self, spec: Spec) -> "EnvMaker":
         """Returns a maker that adds the action mask if a policy was trained with one.

@@ -1,11 +1,12 @@
 """An experiment's environment and data, made ready for training."""
 
+import dataclasses
 import json
 from typing import NamedTuple
 
 from jaxrl.agents import Agent
 from jaxrl.config.settings import Settings
-from jaxrl.envs import EnvMaker, env_maker
+from jaxrl.envs import EnvMaker, env_maker, goal_trial
 from jaxrl.envs.watchdog import refusing_a_hang
 from jaxrl.errors import UserError
 from jaxrl.jobs.data import Data, read_source
@@ -18,7 +19,7 @@ _INPUTS = (
     *("env_name", "env_kwargs", "action_repeat", "max_episode_steps", "prefill", "dataset"),
     *("n_trajectories", "data_seed", "validation_fraction", "validation_dataset"),
     *("normalize_observations", "family", "inputs", "test_fraction", "eval_env_kwargs"),
-    *("columns", "layout", "dataset_env"),
+    *("columns", "layout", "dataset_env", "hindsight", "goal_outcome", "goal_ends_episode"),
 )
 
 
@@ -54,6 +55,8 @@ def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
             if wants_mask(agent, settings):
                 make_env = make_env.with_any_mask()
             spec, time_limit, is_on_host = make_env.try_out(caveats.append)
+            if settings.hindsight:
+                make_env = make_env.with_goals(settings.goal_outcome, settings.goal_ends_episode)
         require_same_kind_of_action(algo, agent, spec, settings.env_name)
         changes = settings.eval_env_kwargs
         if changes and make_env.changed(changes).try_out(caveats.append).spec != spec:
@@ -64,5 +67,11 @@ def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
             require_same_kind_of_action(algo, agent, source.spec, source.name)
         data = Data.prepare(source, settings, spec, agent.discrete, time_limit)
         spec = data.spec
+        if make_env and make_env.goals and data.training:
+            rows = data.training.on_host()
+            goals = goal_trial.for_dataset(make_env.goals, rows, source.name, source.has_rewards)
+            make_env = dataclasses.replace(make_env, goals=goals)
+    if make_env and make_env.goals:
+        caveats.append(f"Hindsight pays as the environment was found to: {make_env.goals.rule}.")
     assert spec is not None  # training is online, with an environment, or has a dataset
     return Inputs(make_env, spec, data, is_on_host, time_limit, tuple(dict.fromkeys(caveats)))

@@ -10,6 +10,7 @@ from jaxrl.agents import AGENTS, Agent
 from jaxrl.buffers.own_sampler import trial_draw
 from jaxrl.config.replay_rules import require_sensible_replay
 from jaxrl.config.settings import Settings
+from jaxrl.envs.goals import Sparse
 from jaxrl.errors import UserError, describe
 from jaxrl.fields import Choice
 from jaxrl.jobs.data import Data
@@ -76,6 +77,7 @@ def example_batch(
 
 def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
     """Traces an update with the chosen networks and optimiser. Skipped if all are defaults."""
+    _require_scalable_rewards(agent, regime)
     values, defaults = agent.as_dict(), {x.name: x.default for x in dataclasses.fields(agent)}
     parts = {x.name: values[x.name] for x in dataclasses.fields(agent) if x.type is Choice}
     networks = [x for name, x in parts.items() if name.endswith("_network")]
@@ -94,6 +96,21 @@ def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
     except Exception as error:
         names, problem = " and ".join(chosen or ["sampler"]), describe(error).splitlines()[0]
         raise UserError(f"The agent fails with this {names}: {problem}") from error
+
+
+def _require_scalable_rewards(agent: Agent, regime: Regime) -> None:
+    """Refuses to scale relabelled rewards by statistics of real ones that may all be 0."""
+    goals: Any = regime.hindsight and regime.hindsight.task
+    if (
+        goals
+        and agent.reward_normalizer
+        and isinstance(goals.rule, Sparse)
+        and not goals.rule.missed
+    ):
+        raise UserError(
+            "reward_normalizer scales rewards by those of real steps, which are 0 until a goal is "
+            "reached, so hindsight's would be far too large. Set --config.reward_normalizer=None."
+        )
 
 
 def require_same_kind_of_action(algo: str, agent: Agent, spec: Spec, source: str) -> None:

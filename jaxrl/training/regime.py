@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.buffers.base import Memory, Sampler
+from jaxrl.buffers.hindsight import Hindsight
 from jaxrl.buffers.own_sampler import make_sampler
 from jaxrl.buffers.prefill import FixedShare, PrioritizedPrefill
 from jaxrl.buffers.samplers import ByAge, ByTask, Pooled, Prioritized, Uniform
@@ -40,6 +41,7 @@ class Regime:
     accelerated: bool = False  # whether the code is for a GPU or TPU; the job sets it
     # A user's sampler is made for the full buffer, so that its draws cannot depend on max_steps.
     sampler_capacity: int | None = None
+    hindsight: Hindsight | None = None
 
     @classmethod
     def create(
@@ -64,6 +66,7 @@ class Regime:
             settings.n_step,
             _sampler_for(settings, data["transitions"] if data and settings.prefill else 0),
             sampler_capacity=settings.replay_buffer_size if settings.sampler else None,
+            hindsight=_hindsight_for(settings, make_env),
         )
 
     def store(self, stride: int | None = None) -> Store:
@@ -96,6 +99,12 @@ class Regime:
 
     def matmul_precision(self) -> contextlib.AbstractContextManager[Any]:
         return bfloat16_matmuls() if self.precision == "bfloat16" else contextlib.nullcontext()
+
+
+def _hindsight_for(settings: Settings, make_env: EnvMaker | None) -> Hindsight | None:
+    if not (settings.hindsight and make_env and make_env.goals):
+        return None
+    return Hindsight(make_env.goals, settings.hindsight, settings.hindsight_share)
 
 
 def _sampler_for(settings: Settings, prefill_rows: int) -> Sampler:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from jaxrl.buffers.base import Available, Draw
 from jaxrl.buffers.rows import Rows, TaskRows, count_rows
-from jaxrl.buffers.stores import add_next_actions
+from jaxrl.buffers.stores import Edit, add_next_actions, unchanged
+from jaxrl.streams import named_key
 from jaxrl.training.learner import Learner
 from jaxrl.training.normalizers import normalize_batch
 from jaxrl.training.regime import Regime
@@ -38,11 +39,18 @@ def rows_available(learner: Learner, steps: Array, regime: Regime, dataset: Any)
 def batch_of(
     learner: Learner, draw: Draw, steps: Array, regime: Regime, dataset: Any, key: Array = None
 ) -> Any:
-    """Returns the drawn rows as the agent sees them, after `steps` steps were stored."""
+    """Returns the drawn rows as the agent sees them, after `steps` steps were stored.
+
+    `key` is the one that the rows were drawn with. Only hindsight needs it.
+    """
     agent = learner.agent
 
     def read(rows: Rows, index: Array, inserted: Array, stride: int) -> Any:
-        batch, last_rows = regime.store(stride).span(rows, index, inserted, agent)
+        edit: Edit = unchanged
+        if regime.hindsight:
+            goal_key = named_key(key, "hindsight")
+            edit = regime.hindsight.edit_for(rows, index, inserted, stride, goal_key)
+        batch, last_rows = regime.store(stride).span(rows, index, inserted, agent, edit)
         if getattr(agent, "needs_next_actions", False):
             return add_next_actions(batch, rows, last_rows, inserted, stride)
         return batch

@@ -57,7 +57,7 @@ def test_a_buffer_matches_following_each_environment_by_hand(steps, envs, ends):
     for first in range(0, len(history), envs):
         buffer = insert(buffer, Batch(*np.array(history[first : first + envs]).T), first)
     regime = Regime(SPEC, CAPACITY, 1, 1, "float32", num_envs=envs, n_step=steps)
-    run = Learner(Follower(), 0, {}, {}, {}, buffer)
+    run = Learner(Follower(), 0, {}, {}, {}, buffer=buffer)
     batch = read(run, Draw(np.arange(CAPACITY)), len(history) // envs, regime, None)
     found = np.column_stack([batch.next_actions, batch.next_action_known])
     for number in range(max(len(history) - CAPACITY, 0), len(history)):
