@@ -41,7 +41,7 @@ _EXCLUSIVE = (
 )
 
 # The keys whose value may be a class or a function, in place of its `module:name`.
-_NAMES_CODE = re.compile(r"algo|env_name|kind|sampler|\w+_network")
+_NAMES_CODE = re.compile(r"algo|env_name|kind|sampler|goal_outcome|\w+_network")
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -57,7 +57,7 @@ class Config(NamedTuple):
     def script_classes(self) -> list[str]:
         """The config's code from the running script or notebook. No other process can import it."""
         parts = [self.settings.interventions, self.settings.sampler, self.settings.callbacks]
-        every = references_in([self.algo, self.hyperparameters, *parts])
+        every = references_in([self.algo, self.hyperparameters, *parts, self.settings.goal_outcome])
         return [reference for reference in every if "__main__:" in reference]
 
 

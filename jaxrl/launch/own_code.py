@@ -24,7 +24,7 @@ _LARGEST_FILE = 2**26
 def digests_of(config: Config) -> Digests:
     """Returns digests of the imported modules that the config names, and of files in env_kwargs."""
     settings, contents = config.settings, {}
-    parts = [settings.interventions, settings.sampler, settings.env_name]
+    parts = [settings.interventions, settings.sampler, settings.env_name, settings.goal_outcome]
     named = [config.algo, config.hyperparameters, *parts]
     for name in {reference.partition(":")[0] for reference in references_in(named)}:
         path = getattr(sys.modules.get(name), "__file__", None)
