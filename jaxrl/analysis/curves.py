@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from jaxrl.analysis.bands import ALL_TASKS, Band
+from jaxrl.analysis.looks import OF_A_TABLE, looks_of
 from jaxrl.analysis.report import Report
-from jaxrl.analysis.style import Plot, add_legend, label_axes, look, marked_points, panels, wrapped
+from jaxrl.analysis.style import Plot, add_legend, label_axes, marked_points, panels, wrapped
 
 _ON_TOP: Any = {"zorder": 3, "markeredgecolor": "white", "markeredgewidth": 0.4, "markersize": 4.5}
 _RESET_IN_LEGEND = {"color": "0.3", "linestyle": "--", "linewidth": 0.7}
@@ -67,13 +68,16 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
     """Draws one figure of curves. `label` goes on the y axis, and `what` begins the caption."""
     figure, axes = panels(len(content))
     drawn = [band for panel in content for band in panel.bands if band]
+    styles = list(looks_of(report).values())
     is_timed = report.settings.against == "time"
     unit, seconds_in_unit = _time_unit(drawn) if is_timed else (report.steps_label, 0)
     for panel, (title, bands, may_be_logarithmic) in zip(axes, content, strict=True):
         for index, band in enumerate(bands):
             if band:
                 xs = band.seconds / seconds_in_unit if seconds_in_unit else band.steps
-                _draw_band(panel, xs, band, index, len(bands))
+                _draw_band(
+                    panel, xs, band, styles[index], marked_points(len(xs), index, len(bands))
+                )
         if may_be_logarithmic:
             _choose_scale(panel, np.concatenate([band.values for band in bands if band]))
         panel.set_title(
@@ -86,8 +90,10 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
     label_axes(figure, axes, unit, label)
 
     shown = [i for i in range(len(report.plotted)) if any(x.bands[i] for x in content)]
-    names, looks = [report.plotted[i].name for i in shown], [look(i) for i in shown]
+    names, looks = [report.plotted[i].name for i in shown], [styles[i] for i in shown]
     caption = f"{what}, with 95% bootstrap bands where there are several."
+    if any(OF_A_TABLE.items() <= style.items() for style in looks):
+        caption += " Curves from tables are dashed, with hollow markers."
     if absent := [x.name for x in report.plotted if x.name not in names]:
         caption += f" It was not logged by {'; '.join(absent)}."
     if any((band.runs < band.expected_runs).any() for band in drawn):
@@ -102,7 +108,9 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
         caption += f" A method with more than {_MOST_RESET_MARKS} resets has none marked."
     if len(report.plotted) < len(report.summaries):
         best, every = len(report.plotted), len(report.summaries)
-        caption += f" Only the {best} best of {every} methods are drawn."
+        caption += f" Only the {best} best of {every} methods are drawn"
+        is_mixed = len({x.method.is_table for x in report.summaries}) > 1
+        caption += ", with tables ranked apart." if is_mixed else "."
     add_legend(figure, names, looks)
     return Plot(name, caption, figure)
 
@@ -130,17 +138,21 @@ def _time_unit(bands: Sequence[Band]) -> tuple[str, int]:
     return "Wall time (s)", 1
 
 
-def _draw_band(panel: Axes, xs: np.ndarray, band: Band, index: int, count: int) -> None:
-    """Draws curve `index` of `count`. The line is dotted where some runs are missing."""
-    colour, is_whole = look(index)["color"], band.runs == band.expected_runs
+def _draw_band(
+    panel: Axes, xs: np.ndarray, band: Band, style: dict[str, Any], marked: slice
+) -> None:
+    """Draws a curve, with markers at the `marked` points. It is dotted where runs are missing."""
+    colour, is_whole = style["color"], band.runs == band.expected_runs
     panel.fill_between(xs, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
     line = {"color": colour, "linewidth": 1.3 if len(xs) <= _SPARSE_POINTS else 0.7}
-    panel.plot(xs, np.where(is_whole, band.values, np.nan), **line)
+    panel.plot(
+        xs, np.where(is_whole, band.values, np.nan), linestyle=style.get("linestyle"), **line
+    )
     # The dotted line reaches one point further on each side, so that it joins the solid one.
     is_partial = np.convolve(~is_whole, [1, 1, 1])[1:-1] > 0
     panel.plot(xs, np.where(is_partial, band.values, np.nan), linestyle=":", **line)
-    marked = marked_points(len(xs), index, count)
-    panel.plot(xs[marked], band.values[marked], linestyle="none", **look(index), **_ON_TOP)
+    edge = {"markeredgecolor": colour, "markeredgewidth": 0.8} if "markerfacecolor" in style else {}
+    panel.plot(xs[marked], band.values[marked], **style | _ON_TOP | edge | {"linestyle": "none"})
     if len(xs) == 1:  # a band needs two points
         panel.vlines(xs, band.low, band.high, color=colour)
     for x in np.interp(_marked_resets(band), band.steps, xs):

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxrl.analysis import statistics
 from jaxrl.analysis.curves import curve_plots
 from jaxrl.analysis.deployment import RANKINGS
+from jaxrl.analysis.looks import looks_of
 from jaxrl.analysis.report import Report
 from jaxrl.analysis.style import (
     PAGE_INCHES,
@@ -61,7 +62,7 @@ def _draw_estimate(panel: Axes, row: int, estimate: Estimate, style: Mapping[str
 
 
 def _looks(report: Report) -> dict[str, dict[str, Any]]:
-    plotted = {x.name: look(index) for index, x in enumerate(report.plotted)}
+    plotted = looks_of(report)
     return {x.name: plotted.get(x.name, _OTHERS) for x in report.summaries}
 
 

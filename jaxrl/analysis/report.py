@@ -124,8 +124,11 @@ class Report:
 
     @functools.cached_property
     def plotted(self) -> list[summary.Summary]:
-        """The methods that get curves: all, or the `MOST_CURVES` that have the best IQM."""
-        chosen = {x.name for x in self.best_first[:MOST_CURVES]}
+        """The methods that get curves: the `MOST_CURVES` best of the tables, and of the others."""
+        # Apart, so that published results never crowd out the runs that they are to be seen beside.
+        tables = [x.name for x in self.best_first if x.method.is_table]
+        others = [x.name for x in self.best_first if not x.method.is_table]
+        chosen = {*tables[:MOST_CURVES], *others[:MOST_CURVES]}
         return [x for x in self.summaries if x.name in chosen]
 
     @functools.cached_property

@@ -80,6 +80,11 @@ class Method:
         """The folder or the file of each task."""
         return {task: source.path for task, source in self.sources.items()}
 
+    @property
+    def is_table(self) -> bool:
+        """Whether all its runs were read from tables, as published results are."""
+        return all(source.is_table for source in self.sources.values())
+
     def reading_notes(self) -> list[str]:
         """Returns the `notes`, then each remark on its sources, with the tasks that it is on."""
         tasks = collections.defaultdict(list)
