@@ -1,6 +1,7 @@
 """Measures jaxrl against a baseline and its peers. Run it on an idle machine."""
 
 import argparse
+import dataclasses
 import importlib.metadata
 import platform
 import signal
@@ -13,8 +14,9 @@ from typing import Any
 
 from benchmarks import costs
 from benchmarks.cases import CASES, GPU_CASES, Case
-from benchmarks.launching import matmul_peak
+from benchmarks.launching import PEERS_FOLDER, matmul_peak, missing_checkout
 from benchmarks.race import Result, race
+from benchmarks.work import RecipeWork
 from jaxrl.system.files import write_json
 from jaxrl.system.machine import Machine, this_machine
 from jaxrl.system.processes import STOP_SIGNALS
@@ -48,14 +50,14 @@ def compare(
         "| Share of matmul peak | Peak GB, largest process | Peak GB, all |"
     )
     print("|---" * 7 + "|")
-    figures = {}
+    figures, form = {}, ",.0f" if min(min(x.speeds) for x in results) >= 10 else ",.2f"
     for result in results:
         ratios = _ratios(results[0], result)
         share = statistics.median(_ratios(result, peak)) * case.work.flops_per_step()
         cells = (
             result.name,
-            spread(result.speeds, ",.0f"),
-            f"{statistics.median(result.speeds) * case.work.updates_per_step:,.0f}",
+            spread(result.speeds, form),
+            f"{statistics.median(result.speeds) * case.work.updates_per_step:{form}}",
             spread(ratios, ".2f") if result is not results[0] else "",
             f"{share:.0%}",
             f"{max(result.peak_bytes) / 1e9:.2f}",
@@ -91,15 +93,38 @@ def _parse(machine: Machine) -> argparse.Namespace:
         "--seconds", type=float, default=1 if on_gpu else 3, help="per contender and round"
     )
     parser.add_argument("--json", type=Path, help="a file for every figure, kept up to date")
+    parser.add_argument(
+        "--checkouts",
+        type=Path,
+        default=PEERS_FOLDER,
+        help="the folder that holds the authors' repositories xqc and SimbaV2 (%(default)s)",
+    )
     flags = parser.parse_args()
     if unknown := set(flags.names) - set(known):
         parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join(known)}.")
+    for name, case in _cases(flags.checkouts).items():
+        is_needed = name in flags.names and isinstance(case.work, RecipeWork)
+        if is_needed and (advice := missing_checkout(case.work)):
+            if flags.names is not parser.get_default("names"):
+                sys.exit(advice)
+            print(f"{advice}\nIt is left out.", file=sys.stderr)
+            flags.names.remove(name)
     return flags
 
 
+def _cases(checkouts: Path) -> dict[str, Case]:
+    cases, folder = CASES | GPU_CASES, str(checkouts.expanduser().resolve())
+    return cases | {
+        name: case._replace(work=dataclasses.replace(case.work, checkouts=folder))
+        for name, case in cases.items()
+        if isinstance(case.work, RecipeWork)
+    }
+
+
 def main() -> None:
-    machine, cases = this_machine(), CASES | GPU_CASES
+    machine = this_machine()
     flags = _parse(machine)
+    cases = _cases(flags.checkouts)
     for number in STOP_SIGNALS:  # unwind, or the paused contenders would stay behind
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     setting = {

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.costs import make_filled_folder
-from benchmarks.launching import baseline, ours, peer, study
+from benchmarks.launching import authors, baseline, our_recipe, ours, peer, study
 from benchmarks.race import Contender
-from benchmarks.work import OfflineWork, Work
+from benchmarks.work import OfflineWork, RecipeWork, Work
 from jaxrl.config.settings import Settings
 from jaxrl.system.machine import Machine
 
@@ -49,6 +49,16 @@ def _against_rejax(work: Work, machine: Machine, scratch: Path) -> list[Contende
 
 def _against_d3rlpy(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
     return [ours(work, scratch / "a"), peer("d3rlpy", work, machine, per_core=True)]
+
+
+def _against_authors(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
+    assert isinstance(work, RecipeWork)
+    rivals = [] if machine.accelerators else [authors(work, machine, per_core=True)]
+    if work.algo == "xqc":  # as its authors run it, with vmap over the seeds
+        rivals.append(authors(work, machine, per_core=False))
+    elif machine.accelerators:  # SimbaV2's script trains one seed
+        rivals.append(authors(dataclasses.replace(work, num_seeds=1), machine, per_core=False))
+    return [our_recipe(work, scratch / "a"), *rivals]
 
 
 def _by_seeds(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
@@ -109,6 +119,7 @@ def _by_evaluation(work: Work, machine: Machine, scratch: Path) -> list[Contende
 
 
 _SMALL = Work(num_seeds=32, hidden_dims=(64, 64), batch_size=64)
+_SIMBA_V2 = RecipeWork(algo="simba_v2", num_seeds=4, hidden_dims=(128,), critic_dims=(512, 512))
 CASES = {
     "default": Case("cheetah-run, 5 seeds, default SAC", Work(), _against_baseline),
     "ratio8": Case("The same at replay ratio 8", Work(updates_per_step=8), _against_baseline),
@@ -122,6 +133,9 @@ CASES = {
     ),
     "td3_bc": Case("TD3+BC, 6 seeds", OfflineWork(num_seeds=6), _against_d3rlpy),
     "cql": Case("CQL, 6 seeds", OfflineWork(num_seeds=6, algo="cql"), _against_d3rlpy),
+    # A step takes about half a second, so a turn must be long to hold enough of them.
+    "xqc": Case("XQC, cheetah-run, 4 seeds", RecipeWork(num_seeds=4), _against_authors, 6),
+    "simba_v2": Case("SimbaV2, cheetah-run, 4 seeds", _SIMBA_V2, _against_authors, 6),
     "seeds": Case("cheetah-run, default SAC, by number of seeds", Work(), _by_seeds),
     "buffer": Case("cheetah-run, 5 seeds, by size of a full buffer", Work(), _by_buffer),
     "tasks": Case("12 runs, by their tasks", Work("walker-walk", 12), _by_tasks),

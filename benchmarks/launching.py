@@ -1,30 +1,57 @@
 """How each contender is started."""
 
 import dataclasses
+import importlib.metadata
 import json
 import os
+import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.race import Contender
-from benchmarks.work import Work
+from benchmarks.work import RecipeWork, Work
 from jaxrl.launch.layout import local_site
 from jaxrl.studies.planning import make_plan
 from jaxrl.studies.study import load_study
 from jaxrl.system.machine import Machine
 
+PEERS_FOLDER = Path(__file__).parent / ".peers"
+# XQC's and SimbaV2's code gets our versions of these, so that the race is between the programs.
+_SAME_AS_OURS = ("jax", "flax", "optax", "numpy", "gymnasium", "dm_control", "mujoco")
 # One tuple per `pip install`. torch goes first, so that its version is ours to choose.
 PEERS = {
     "sbx": [("torch==2.13.0",), ("sbx-rl==0.28.0",)],
     "rejax": [("rejax==0.1.3", "gymnax==0.0.9")],
     "d3rlpy": [("torch==2.13.0",), ("d3rlpy==2.8.1",)],
+    "authors": [
+        (
+            *(f"{name}=={importlib.metadata.version(name)}" for name in _SAME_AS_OURS),
+            "tfp-nightly==0.26.0.dev20261027",  # no release imports beside this JAX
+            *("hydra-core==1.3.8", "shimmy==2.1.0", "dotmap", "imageio", "termcolor", "tqdm"),
+        )
+    ],
 }
 _OURS = (sys.executable, "-m", "benchmarks.contenders.ours")
+
+
+class Repository(NamedTuple):
+    """The authors' code of an agent, which the user clones."""
+
+    owner: str
+    name: str
+    commit: str  # the one that the benchmark was written for
+    script: str
+
+
+REPOSITORIES = {
+    "xqc": Repository("danielpalenicek", "xqc", "9a6832b", "train_parallel.py"),
+    "simba_v2": Repository("dojeon-ai", "SimbaV2", "14fafb2", "run_online.py"),
+}
 
 
 def ours(work: Work, folder: Path, name: str = "jaxrl", **flags: Any) -> Contender:
@@ -33,6 +60,13 @@ def ours(work: Work, folder: Path, name: str = "jaxrl", **flags: Any) -> Contend
         config["dataset"] = str(folder.with_suffix(".npz"))
         np.savez(config["dataset"], **work.dataset())
     return Contender(name, [[*_OURS, json.dumps(config)]])
+
+
+def our_recipe(work: RecipeWork, folder: Path) -> Contender:
+    """The agent's packaged config, with the work's task and seeds."""
+    config = {"config": f"{work.algo}_default", "save_dir": str(folder)}
+    config |= {"env_name": work.env_name, "num_seeds": work.num_seeds}
+    return Contender("jaxrl", [[*_OURS, json.dumps(config)]])
 
 
 def study(work: Work, tasks: Sequence[str], folder: Path, name: str, machine: Machine) -> Contender:
@@ -63,6 +97,36 @@ def peer(name: str, work: Work, machine: Machine, per_core: bool) -> Contender:
     return _on_each_core(f"{name}, a process per core", _command(python, module, share), processes)
 
 
+def authors(work: RecipeWork, machine: Machine, per_core: bool) -> Contender:
+    """The authors' own script. On each core it trains one seed, which stands for all of them."""
+    python, name = _peer_python("authors", machine), REPOSITORIES[work.algo].name
+    share = dataclasses.replace(work, num_seeds=1) if per_core else work
+    command = [*_command(python, "contenders.authors", share), str(_script(work))]
+    if not per_core:
+        return Contender(f"{name}, one process", [command])
+    return _on_each_core(f"{name}, a process per core", command, min(machine.cores, work.num_seeds))
+
+
+def missing_checkout(work: RecipeWork) -> str | None:
+    """Says how to get the authors' code, if it is not where the work expects it."""
+    owner, name, commit, _ = REPOSITORIES[work.algo]
+    script = _script(work)
+    if script.is_file():
+        return None
+    folder = shlex.quote(str(script.parent))
+    return (
+        f"{work.algo} races the authors' code, but {script} does not exist. Give --checkouts the "
+        f"folder that holds your clone {name}, or make one:\n"
+        f"  git clone https://github.com/{owner}/{name} {folder}\n"
+        f"  git -C {folder} checkout {commit}"
+    )
+
+
+def _script(work: RecipeWork) -> Path:
+    repository = REPOSITORIES[work.algo]
+    return Path(work.checkouts, repository.name, repository.script)
+
+
 def matmul_peak(machine: Machine) -> Contender:
     command = [sys.executable, "-m", "benchmarks.contenders.matmul"]
     if machine.accelerators:
@@ -82,7 +146,7 @@ def _on_each_core(name: str, command: list[str], processes: int) -> Contender:
 
 def _peer_python(name: str, machine: Machine) -> str:
     """Installs the peer into an environment of its own, the first time."""
-    home = Path(__file__).parent / ".peers" / name
+    home = PEERS_FOLDER / name
     python = str(home / "bin" / "python")
     if not (home / ".installed").exists():
         subprocess.run([sys.executable, "-m", "venv", home], check=True)

@@ -16,6 +16,7 @@ _SIZES = {
     "Pendulum-v1": (3, 1),
     "gymnax/Pendulum-v1": (3, 1),
 }
+_ATOMS = 101
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +76,49 @@ class OfflineWork(Work):
             return 2 * (target + 31 * critic_step + actor_step) * self.batch_size
         target, critic_step, actor_step = self._products(heads=1, critics=1)
         return (2 * (target + critic_step) + actor_step) * self.batch_size  # every second update
+
+
+@dataclasses.dataclass(frozen=True)
+class RecipeWork(Work):
+    """`xqc` or `simba_v2` as in its paper. The sizes only count operations, and set nothing."""
+
+    algo: str = "xqc"
+    hidden_dims: tuple[int, ...] = (256,) * 4
+    updates_per_step: int = 2
+    critic_dims: tuple[int, ...] = (512,) * 4
+    checkouts: str = ""  # the folder that holds the authors' repositories
+
+    def flops_per_step(self) -> int:
+        products = self._of_xqc() if self.algo == "xqc" else self._of_simba_v2()
+        return round(2 * products * self.batch_size * self.updates_per_step)
+
+    def _of_xqc(self) -> float:
+        """A row's multiplications in a mean update. The actor steps in every third."""
+        observation_dim, action_dim = _SIZES[self.env_name]
+        actor = _weights(observation_dim, *self.hidden_dims, 2 * action_dim)
+        trunk = _weights(observation_dim + action_dim, *self.critic_dims)
+        head = self.critic_dims[-1] * _ATOMS
+        # Batch statistics tie (s, a) to (s', a'), so both pass through the trunk, and one through
+        # the head: forward in the target, and forward and twice backward in the critic.
+        critic_step = actor + 2 * 4 * (2 * trunk + head)
+        unused = observation_dim * self.critic_dims[0]
+        actor_step = 2 * actor + 2 * (2 * (trunk + head) - unused)
+        return critic_step + actor + actor_step / 3  # the actor's statistics move in every update
+
+    def _of_simba_v2(self) -> float:
+        """A row's multiplications in an update, which has one critic."""
+        observation_dim, action_dim = _SIZES[self.env_name]
+
+        def network(inputs: int, widths: tuple[int, ...], heads: int, outputs: int) -> int:
+            width = widths[0]
+            blocks = len(widths) * _weights(width, 4 * width, width)
+            return (inputs + 1) * width + blocks + heads * _weights(width, width, outputs)
+
+        actor = network(observation_dim, self.hidden_dims, 2, action_dim)
+        critic = network(observation_dim + action_dim, self.critic_dims, 1, _ATOMS)
+        critic_step = actor + 4 * critic - (observation_dim + action_dim + 1) * self.critic_dims[0]
+        actor_step = 3 * actor + 2 * critic - (observation_dim + 1) * self.hidden_dims[0]
+        return critic_step + actor_step
 
 
 def _weights(*sizes: int) -> int:

@@ -1,6 +1,7 @@
 """jaxrl as the command runs it, with no warm-up and no evaluation.
 
-The first argument is the config, as JSON. With "study" as a second, it runs as a study.
+The first argument is the config, as JSON, whose key "config" may name a packaged one to build on.
+With "study" as a second, it runs as a study.
 """
 
 import json
@@ -15,13 +16,14 @@ def main() -> None:
     prepare_to_fork()
     from benchmarks.work import Reporter
     from jaxrl.callbacks.events import Event, Failed, Progress
-    from jaxrl.config import load_config
+    from jaxrl.config import load_config, read_config
     from jaxrl.launch.train import launch
     from jaxrl.studies.running import launch_study
     from jaxrl.studies.study import load_study
 
-    config = {"algo": "sac", "max_steps": 10**8, "eval_interval": 0, "tqdm": False}
-    config |= json.loads(sys.argv[1])
+    given = json.loads(sys.argv[1])
+    config = read_config(given.pop("config", {"algo": "sac"}))
+    config |= {"max_steps": 10**8, "eval_interval": 0, "tqdm": False} | given
     if "dataset" not in config:
         config["start_training"] = 1
     study = load_study({}, config) if sys.argv[2:] == ["study"] else None
