@@ -106,7 +106,7 @@ class Noting(toys.Drift):
 def test_no_episode_is_shared_between_launches_or_with_evaluation(tmp_path):
     for first in (0, 2):
         train(tmp_path / str(first), env_name=Noting, seeds=(first, first + 1))
-    played = [seed for seed in Noting.seeds if seed != 0]  # that one only tries the environment
+    played = [seed for seed in Noting.seeds if seed > 1]  # 0 and 1 only try the environment
     assert len(set(played)) == len(played) >= 4 * (300 // 60 + 3 * 2)
 
 
