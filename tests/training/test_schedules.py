@@ -293,7 +293,7 @@ def test_an_evaluation_that_a_stop_put_off_uses_the_values_of_its_own_step():
     stack.admit(0, 0, agent, None)
 
     def evaluator(policies, cancelled):
-        seen.append(policies.on_host()[0].action)
+        seen.append(policies.agents.action[0])
 
     run = Run(0, agent, None, None, None)
     journal = Journal(stack, [run], evaluator, None, print, lambda: False)

@@ -82,9 +82,8 @@ def _begin_step(
     The learner that it returns has the hyperparameters of this step's end, for `_end_step`.
     """
     choose = one_run.policy_actions if learning else one_run.next_actions
-    actions = choose(
-        at_step(learner, step - 1, regime), rollout.episode.observation, step - 1, regime
-    )
+    taken = step - 1
+    actions = choose(at_step(learner, taken, regime), rollout.episode.observation, taken, regime)
     rollout, transitions = _interact(rollout, actions, learner.seed, step, task)
     learner = at_step(learner, step, regime)
     return one_run.remember(learner, transitions, step, regime), rollout, transitions
