@@ -111,7 +111,7 @@ def _candidates(asked: Outcomes) -> Iterator[Sparse | Dense]:
         if not is_reached.all():
             d = distances(asked.achieved, asked.desired, norm)
             radius = _roundest_between(float(d[is_reached].max()), float(d[~is_reached].min()))
-            rewards = asked.rewards[0], asked.rewards[~is_reached][0]
+            rewards = asked.rewards[0] + 0, asked.rewards[~is_reached][0]  # -0 becomes 0
             yield Sparse(norm, radius, float(rewards[0]), float(rewards[1]))
 
 

@@ -60,13 +60,11 @@ def require_rewards(algo: str, agent: Agent, data: Data | None) -> None:
         )
 
 
-def example_batch(
-    regime: Regime, settings: Settings, data: Data | None, agent: Agent | None = None
-) -> Any:
+def example_batch(regime: Regime, settings: Settings, data: Data | None, agent: Agent) -> Any:
     """Returns zeros in the shapes of the agent's batches. Refuses a sampler that does not work."""
     size = regime.batch_size
     batch = data.example_batch(size) if data else regime.spec.blank_batch(size)
-    if agent and agent.needs_next_actions:
+    if agent.needs_next_actions:
         batch = with_next_actions(batch)
     has_weights = regime.sampler.needs_feedback
     if settings.sampler is not None:

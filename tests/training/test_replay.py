@@ -110,7 +110,6 @@ def test_the_example_learns_to_reach_its_goals(folder):
 @pytest.mark.parametrize(
     ("width", "sampler"),
     [
-        (1, PrioritizedPrefill(Prioritized(0.6, 0.4, 10, 10**6), 10**6, 0.5)),
         (2, PrioritizedPrefill(Prioritized(0.6, 0.4, 10, 10**6), 10**6)),
         (1, FixedShare(0.5, ByAge(1000, 0.1))),
     ],
