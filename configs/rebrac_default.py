@@ -1,4 +1,4 @@
-"""ReBRAC (Tarasov et al., 2023, arXiv:2305.09836), with the authors' settings for locomotion."""
+"""ReBRAC (Tarasov et al., 2023, arXiv:2305.09836)."""
 
 from ml_collections import ConfigDict
 
@@ -20,9 +20,9 @@ def get_config() -> ConfigDict:
     config.target_noise_clip = 0.5
     config.policy_delay = 2
 
-    # The authors tune both for each dataset.
-    config.actor_bc_weight = 0.01
-    config.critic_bc_weight = 0.01
+    # The defaults of the authors' code, which stay near the data. Lower both to surpass it.
+    config.actor_bc_weight = 1.0
+    config.critic_bc_weight = 1.0
 
     config.reward_scale = 1.0
     config.reward_bias = 0.0

@@ -32,8 +32,8 @@ class ReBRAC(ShapedRewards, TD3):
     actor_network: Choice = static({"initializer": "fan_in"})
     critic_network: Choice = static({"initializer": "fan_in", "norm": "layer_after"})
 
-    actor_bc_weight: NonNegative = 0.01
-    critic_bc_weight: NonNegative = 0.01
+    actor_bc_weight: NonNegative = 1.0
+    critic_bc_weight: NonNegative = 1.0
 
     needs_dataset: ClassVar[bool] = True
     needs_next_actions: ClassVar[bool] = True

@@ -63,7 +63,7 @@ def all_probes(discrete):
         ("iql", {"actor_decay_steps": 2000}),
         ("crr", {"beta": 0.2, "target_period": 20}),
         ("fisher_brc", {"reward_bonus": 0, "fisher_weight": 1e-3, "pretrain_steps": 500}),
-        ("rebrac", {}),
+        ("rebrac", {"actor_bc_weight": 0.01, "critic_bc_weight": 0.01}),
         ("fql", {"alpha": 0.1, "learning_rate": 2e-3, "flow_steps": 2}),
         ("discrete_cql", {"conservative_weight": 0.01}),
     ],
