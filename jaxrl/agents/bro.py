@@ -17,9 +17,9 @@ from jaxrl.agents.sac import SAC, mean_values
 from jaxrl.fields import Choice, Count, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, Net, State, TanhNormal, Trunk, descend
+from jaxrl.networks.layers import dense
 from jaxrl.networks.modules import QUIET_GAIN
 from jaxrl.networks.optimizers import Decay, with_b1
-from jaxrl.networks.trunks import dense
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 LOG_WEIGHT_MIN, LOG_WEIGHT_MAX = -10.0, 7.5

@@ -15,7 +15,7 @@ from jaxrl.fields import Choice, Count, Fraction, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, Net, State, descend, move_targets
 from jaxrl.networks.flows import OneStepActor, VelocityField, follow_flow, noise_for
-from jaxrl.networks.initializers import xavier_dense
+from jaxrl.networks.layers import xavier_dense
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 _MLP = {"initializer": "xavier", "activation": "gelu"}

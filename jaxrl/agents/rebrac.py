@@ -14,7 +14,7 @@ from jaxrl.agents.td3 import TD3
 from jaxrl.fields import Choice, Count, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, DeterministicActor, State, descend, move_targets
-from jaxrl.networks.initializers import UniformDense
+from jaxrl.networks.layers import UniformDense
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 

@@ -12,7 +12,7 @@ from jaxrl.agents.shaping import ShapedRewards
 from jaxrl.fields import Choice, Count
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, State
-from jaxrl.networks.initializers import xavier_dense
+from jaxrl.networks.layers import xavier_dense
 from jaxrl.networks.modules import ClippedGaussianActor
 from jaxrl.types import Array, Batch, Metrics, Spec
 

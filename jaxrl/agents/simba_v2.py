@@ -12,32 +12,9 @@ from jaxrl.agents.losses import cross_entropy, soft_categorical_target
 from jaxrl.agents.sac import SAC
 from jaxrl.fields import Choice, Count, NonNegative, Positive
 from jaxrl.hyperparameters import static
-from jaxrl.networks import (
-    CategoricalCritics,
-    State,
-    TanhNormal,
-    Trunk,
-    UnitNorm,
-    descend,
-    move_targets,
-)
+from jaxrl.networks import CategoricalCritics, GaussianActor, State, UnitNorm, descend, move_targets
 from jaxrl.networks.hyperspherical import SimbaV2Head
-from jaxrl.networks.modules import LOG_STD_MAX, LOG_STD_MIN
 from jaxrl.types import Array, Batch, Metrics, Spec
-
-
-class SimbaV2Actor(nn.Module):
-    """A `GaussianActor` with SimbaV2's output layers."""
-
-    trunk: Trunk
-    action_dim: int
-
-    @nn.compact
-    def __call__(self, observations: Array) -> TanhNormal:
-        features = self.trunk(observations)
-        mean = SimbaV2Head(self.action_dim, name="mean")(features)
-        spread = (1 + jax.numpy.tanh(SimbaV2Head(self.action_dim, name="log_std")(features))) / 2
-        return TanhNormal(mean, LOG_STD_MIN + (LOG_STD_MAX - LOG_STD_MIN) * spread)
 
 
 class SimbaV2(SAC):
@@ -66,7 +43,8 @@ class SimbaV2(SAC):
     max_value: Positive = static(5.0)
 
     def actor_module(self, spec: Spec) -> nn.Module:
-        return SimbaV2Actor(self.trunk(self.actor_network, spec), spec.action_dim)
+        trunk = self.trunk(self.actor_network, spec)
+        return GaussianActor(trunk, spec.action_dim, head=SimbaV2Head)
 
     def critic_module(self, spec: Spec) -> nn.Module:
         trunk = self.trunk(self.critic_network, spec)

@@ -12,17 +12,9 @@ from jaxrl.agents.losses import cross_entropy, on_joint_batch, soft_categorical_
 from jaxrl.agents.sac import SAC
 from jaxrl.fields import Choice, Count, Positive
 from jaxrl.hyperparameters import static
-from jaxrl.networks import CategoricalCritics, State, TanhNormal, UnitNorm, descend, move_targets
+from jaxrl.networks import CategoricalCritics, State, UnitNorm, descend, move_targets
 from jaxrl.networks.modules import LOG_STD_MIN, ClippedGaussianActor
 from jaxrl.types import Array, Batch, Metrics, Spec
-
-
-class XQCActor(ClippedGaussianActor):
-    """A policy whose log standard deviation is clipped to [-10, 2]."""
-
-    def __call__(self, observations: Array) -> TanhNormal:
-        mean, log_std = super().__call__(observations)
-        return TanhNormal(mean, log_std.clip(min=LOG_STD_MIN))
 
 
 class XQC(SAC):
@@ -46,7 +38,8 @@ class XQC(SAC):
     max_value: Positive = static(5.0)
 
     def actor_module(self, spec: Spec) -> nn.Module:
-        return XQCActor(self.trunk(self.actor_network, spec), spec.action_dim)
+        trunk = self.trunk(self.actor_network, spec)
+        return ClippedGaussianActor(trunk, spec.action_dim, min_log_std=LOG_STD_MIN)
 
     def critic_module(self, spec: Spec) -> nn.Module:
         trunk = self.trunk(self.critic_network, spec)

@@ -3,7 +3,6 @@
 Their targets and losses are in agents/losses.py.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -11,7 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.errors import UserError
-from jaxrl.networks.trunks import Trunk, dense
+from jaxrl.networks.layers import Layer, dense
+from jaxrl.networks.trunks import Trunk
 from jaxrl.types import Array
 
 
@@ -110,7 +110,7 @@ class _Logits(nn.Module):
 
     trunk: Trunk
     num_atoms: int
-    head: Callable[..., nn.Module]
+    head: Layer
 
     @nn.compact
     def __call__(self, observations: Array, actions: Array) -> Array:
@@ -135,7 +135,7 @@ class CategoricalCritics(nn.Module):
     count: int = 2
     num_atoms: int = 101
     max_value: float = 5.0
-    head: Callable[..., nn.Module] = dense
+    head: Layer = dense
 
     @nn.compact
     def __call__(self, observations: Array, actions: Array) -> Categorical:

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.networks.initializers import xavier_dense
+from jaxrl.networks.layers import xavier_dense
 from jaxrl.networks.net import Net
 from jaxrl.networks.trunks import Trunk
 from jaxrl.types import Array

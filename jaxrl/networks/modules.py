@@ -1,7 +1,6 @@
 """The actors and critics that the agents share. Each puts linear heads on a `Trunk`'s features."""
 
 import dataclasses
-import functools
 import math
 
 import flax.linen as nn
@@ -9,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.networks.distributions import Normal, TanhMixture, TanhNormal
-from jaxrl.networks.initializers import Layer
-from jaxrl.networks.trunks import Trunk, dense
+from jaxrl.networks.layers import Layer, dense
+from jaxrl.networks.trunks import Trunk
 from jaxrl.types import Array
 
 LOG_STD_MIN, LOG_STD_MAX = -10.0, 2.0
@@ -18,6 +17,13 @@ CLIPPED_LOG_STD_MIN = -20.0
 # Actors that fit data start with heads near zero. Under a policy that starts narrow and off-centre,
 # the data are so unlikely that the first gradients stall Adam for thousands of updates.
 QUIET_GAIN = 0.01
+
+
+def _gaussian_heads(features: Array, action_dim: int, head: Layer | None) -> tuple[Array, Array]:
+    """Returns the mean and the unbounded log standard deviation, each `(..., action_dim)`."""
+    mean = (head or dense)(action_dim, name="mean")
+    log_std = head(action_dim, name="log_std") if head else dense(action_dim, "log_std", gain=1.0)
+    return mean(features), log_std(features)
 
 
 class GaussianActor(nn.Module):
@@ -29,12 +35,14 @@ class GaussianActor(nn.Module):
         starts_wide: Whether the initial weights give about N(0, 1), before the tanh, for every
             observation. That suits a policy that is fitted to data.
         min_log_std: The lower bound on the log standard deviation. The upper bound is 2.
+        head: Makes both output layers, unless `starts_wide`. None gives orthogonal linear ones.
     """
 
     trunk: Trunk
     action_dim: int
     starts_wide: bool = False
     min_log_std: float = LOG_STD_MIN
+    head: Layer | None = dataclasses.field(default=None, kw_only=True)
 
     @nn.compact
     def __call__(self, observations: Array) -> TanhNormal:
@@ -44,32 +52,30 @@ class GaussianActor(nn.Module):
             bias = math.log(-self.min_log_std / LOG_STD_MAX) / 2
             unbounded = dense(self.action_dim, "log_std", QUIET_GAIN, bias)(features)
         else:
-            mean = dense(self.action_dim, "mean")(features)
-            unbounded = dense(self.action_dim, "log_std", gain=1.0)(features)
+            mean, unbounded = _gaussian_heads(features, self.action_dim, self.head)
         spread = (1 + jnp.tanh(unbounded)) / 2
         return TanhNormal(mean, self.min_log_std + (LOG_STD_MAX - self.min_log_std) * spread)
 
 
 class ClippedGaussianActor(nn.Module):
-    """A `GaussianActor` whose log standard deviation is clipped to [-20, 2], and starts around 0.
+    """A `GaussianActor` whose log standard deviation is clipped, and starts around 0.
 
     Attributes:
         trunk: The hidden layers.
         action_dim: The number of action dimensions.
-        head: Makes both output layers. With None, they start as those of `GaussianActor`.
+        min_log_std: The lower bound on the log standard deviation. The upper bound is 2.
+        head: Makes both output layers. None gives orthogonal linear ones.
     """
 
     trunk: Trunk
     action_dim: int
+    min_log_std: float = dataclasses.field(default=CLIPPED_LOG_STD_MIN, kw_only=True)
     head: Layer | None = dataclasses.field(default=None, kw_only=True)
 
     @nn.compact
     def __call__(self, observations: Array) -> TanhNormal:
-        features = self.trunk(observations)
-        log_std_head = self.head or functools.partial(dense, gain=1.0)
-        mean = (self.head or dense)(self.action_dim, "mean")(features)
-        log_std = log_std_head(self.action_dim, "log_std")(features)
-        return TanhNormal(mean, log_std.clip(CLIPPED_LOG_STD_MIN, LOG_STD_MAX))
+        mean, log_std = _gaussian_heads(self.trunk(observations), self.action_dim, self.head)
+        return TanhNormal(mean, log_std.clip(self.min_log_std, LOG_STD_MAX))
 
 
 class MixtureActor(nn.Module):
@@ -171,7 +177,7 @@ class DeterministicActor(nn.Module):
     @nn.compact
     def __call__(self, observations: Array) -> Array:
         features = self.trunk(observations)
-        return jnp.tanh(self.head(self.action_dim, "action")(features))
+        return jnp.tanh(self.head(self.action_dim, name="action")(features))
 
 
 class Critic(nn.Module):
@@ -192,7 +198,7 @@ class Critic(nn.Module):
 
     @nn.compact
     def __call__(self, *inputs: Array) -> Array:
-        values = self.head(self.quantiles or 1, "value")(self.trunk(*inputs))
+        values = self.head(self.quantiles or 1, name="value")(self.trunk(*inputs))
         return values if self.quantiles else values.squeeze(-1)
 
 

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.networks.trunks import dense
+from jaxrl.networks.layers import dense
 from jaxrl.types import Array
 
 EmbeddingInit = Literal["uniform", "orthogonal", "uniform_kernels"]

@@ -24,9 +24,7 @@ from jaxrl.fields import (
 )
 from jaxrl.networks.batch_normalized import FlashNet, XQCNet
 from jaxrl.networks.hyperspherical import SimbaV2Net
-from jaxrl.networks.initializers import Layer, fan_in_dense, xavier_dense
-from jaxrl.networks.layers import Blocks
-from jaxrl.networks.layers import dense as dense
+from jaxrl.networks.layers import Blocks, Layer, dense, fan_in_dense, xavier_dense
 from jaxrl.networks.normalization import BatchRenorm, RunningNorm
 from jaxrl.system.plugins import find_class
 from jaxrl.types import Array
