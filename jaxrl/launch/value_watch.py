@@ -76,7 +76,7 @@ class ValueWatch:
         self._does_well: dict[int, bool] = collections.defaultdict(bool)
         self._told: set[int] = set()
         # Offline, a run's reward divisor never changes.
-        self._yardstick = functools.cache(self._measure)
+        self._yardstick = functools.lru_cache(self._measure)
 
     def notes(self, event: Logged) -> list[Note]:
         """Returns a note if this row shows that the run's critic has failed, or else none."""

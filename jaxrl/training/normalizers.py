@@ -18,6 +18,7 @@ from jaxrl.training.moments import Moments
 from jaxrl.training.named_arrays import from_named
 from jaxrl.training.regime import Regime
 from jaxrl.types import Array, Batch, Spec
+from jaxrl.types.masks import without_mask
 from jaxrl.types.observations import Normalization
 
 FIELDS = ("observation_normalizer", "reward_normalizer")
@@ -43,7 +44,7 @@ def require_suited(algo: str, agent: Agent, settings: Settings) -> None:
     """Raises `UserError` if the agent's normalisers cannot work with it, or with these settings."""
     values = agent.as_dict()
     asked = [name for name in FIELDS if values[name]]
-    if asked and agent.needs_family:
+    if asked and settings.family is not None:
         raise UserError(
             f"{algo} is a regressor, and cannot use {asked[0]}. Leave it out: "
             "--normalize_observations standardises a regressor's inputs."
@@ -127,12 +128,15 @@ def after_step(normalizers: Normalizers, agent: Agent, transitions: Batch) -> No
 
 def observation_scaling(moments: Moments, spec: Spec) -> tuple[Array, Array]:
     """Returns the mean and the scale, `(observation_dim,)`. Masks and one-hot parts get 0 and 1."""
-    parts = spec.observation_parts
+    mean, variance, parts = moments.mean, moments.variance, spec.observation_parts
+    if (other := _other_goal(spec)) is not None:
+        # The two goals pool their statistics, since hindsight puts one in the other's place.
+        variance = (variance + variance[other]) / 2 + ((mean - mean[other]) / 2) ** 2
+        mean = (mean + mean[other]) / 2
     is_flag = np.repeat([x.categories is not None for x in parts], [x.size for x in parts])
     if spec.has_action_mask:
         is_flag[-spec.action_dim :] = True
-    scale = jnp.sqrt(moments.variance + EPSILON)
-    return jnp.where(is_flag, 0, moments.mean), jnp.where(is_flag, 1, scale)
+    return jnp.where(is_flag, 0, mean), jnp.where(is_flag, 1, jnp.sqrt(variance + EPSILON))
 
 
 def reward_divisor(normalizers: Normalizers, agent: Agent) -> Array | None:
@@ -169,6 +173,19 @@ def normalize_batch(normalizers: Normalizers, agent: Agent, spec: Spec, batch: A
         next_observations=normalize(normalizers, spec, batch.next_observations),
         rewards=batch.rewards if divisor is None else batch.rewards / divisor,
     )
+
+
+def _other_goal(spec: Spec) -> np.ndarray | None:
+    """Returns the columns' numbers with the two goals' swapped, or None if there are no goals."""
+    parts = without_mask(spec).observation_parts
+    swapped = np.arange(spec.observation_dim)
+    pieces = np.split(swapped.copy(), np.cumsum([x.size for x in parts]))
+    columns = {part.path: x for part, x in zip(parts, pieces, strict=False) if not part.categories}
+    achieved, desired = columns.get(("achieved_goal",)), columns.get(("desired_goal",))
+    if achieved is None or desired is None or len(achieved) != len(desired):
+        return None
+    swapped[achieved], swapped[desired] = desired, achieved
+    return swapped
 
 
 def _discount(agent: Agent) -> Array:

@@ -16,6 +16,7 @@ from jaxrl.launch.experiment import Experiment
 from jaxrl.policies.recording import record
 from jaxrl.policies.scoring import evaluate
 from jaxrl.storage.tensors import under_prefix
+from jaxrl.testing import check_agent
 from tests import toys
 from tests.support import (
     OFFLINE,
@@ -241,6 +242,33 @@ def test_a_run_without_normalizers_stores_and_logs_nothing_of_them(folder):
 def test_wrong_combinations_are_refused(dataset, changes, message):
     with pytest.raises(UserError, match=message):
         Experiment.create(load_config(OFFLINE, {"dataset": dataset, **changes}))
+
+
+def test_a_scheduled_discount_reaches_the_returns(folder):
+    falling = {"kind": "linear", "start": 0.9, "end": 0.5, "steps": 200}
+    results, total, sums = witness(folder, discount=falling), 0, []
+    rows = transitions(folder, 0)
+    for step, (reward, done) in enumerate(zip(rows["rewards"], rows["dones"], strict=True), 1):
+        total = (0.9 - 0.4 * step / 200) * (1 - done) * total + reward
+        sums.append(total)
+    divisor = oracle.divisor("return_bound", np.array(sums))
+    assert results.runs[0].rows[-1]["reward_divisor"] == pytest.approx(divisor, 1e-5)
+
+
+def test_a_masked_agent_still_takes_only_legal_actions(folder):
+    doors = {"algo": "dqn", "env_name": "tests.training.test_action_masks:Doors"}
+    results = train(folder, **doors, **BOTH, max_steps=100)  # a closed door raises
+    assert results.returns.tolist() == [[0], [0]]
+    assert jaxrl.load_policy(folder, 0)(np.zeros((4, 2)), np.eye(4)).tolist() == [1, 2, 3, 4]
+
+
+def test_a_regressor_refuses_normalizers():
+    with pytest.raises(UserError, match="maml is a regressor, and cannot use observation_norm"):
+        Experiment.create(load_config({"algo": "maml", "family": "experts", **BOTH}, {}))
+
+
+def test_check_agent_passes_an_agent_with_normalizers():
+    check_agent("sac", steps=0, hidden_dims=(8,), **BOTH)
 
 
 def test_the_object_api_refuses_normalizers():

@@ -52,6 +52,11 @@ def test_values_that_stay_out_of_range_get_one_note_early(costs, q):
     assert f"the mean Q is {q}, but the data explain -400 to 0" in note.text
 
 
+def test_the_range_follows_the_reward_divisor(costs):
+    (note,) = notes(costs, steady(q=-100, reward_divisor=10), reward_normalizer="return_std")
+    assert "the mean Q is -100, but the data explain -40 to 0" in note.text
+
+
 def test_a_passing_excursion_counts_only_at_the_end(costs):
     rows = steady(q=-30)
     rows[4]["q"] = rows[5]["q"] = rows[9]["q"] = 1000
@@ -71,6 +76,11 @@ def test_a_passing_excursion_counts_only_at_the_end(costs):
         ({"q1": 699}, {"algo": "cql"}),  # the penalty raises the data's values
         ({"q": 1000}, {"reward_bias": 10}),
         ({"q": 1e6}, {"discount": 1}),
+        ({"q": -3000, "reward_divisor": 0.1}, {"reward_normalizer": "return_std"}),
+        (
+            {"q": -3, "return": -500, "overestimation": 399, "reward_divisor": 40},
+            {"reward_normalizer": "return_std", "reward_scale": 10},
+        ),
         ({"q": 1e6}, {"algo": "fisher_brc"}),  # still fitting the behaviour policy
     ],
 )
