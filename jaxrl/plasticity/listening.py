@@ -11,6 +11,7 @@ from flax import traverse_util
 from flax.core import tracers
 
 from jaxrl.networks import Net, State
+from jaxrl.networks.hyperspherical import Gain
 from jaxrl.networks.normalization import BatchNorm, BatchRenorm
 from jaxrl.plasticity.weights import Weights, by_path, layer_of, net_of
 from jaxrl.types import Array, Metrics
@@ -19,7 +20,7 @@ from jaxrl.types import Array, Metrics
 # such as nn.vmap, passes those through.
 _INPUT, _OUTPUT = "heard input", "imposed output"
 _FLAX_NORMS = (nn.LayerNorm, nn.RMSNorm, nn.BatchNorm, nn.GroupNorm, nn.InstanceNorm)
-_NORMS = (*_FLAX_NORMS, BatchNorm, BatchRenorm)
+_NORMS = (*_FLAX_NORMS, BatchNorm, BatchRenorm, Gain)
 
 
 class Acting(Protocol):

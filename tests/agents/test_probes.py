@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl.agents import AGENTS, SAC
+from jaxrl.networks import Categorical
 from tests.support import train
 
 pytestmark = pytest.mark.usefixtures("optimised")
@@ -21,6 +22,9 @@ ONLINE = [
 ONLINE.remove("oac")  # its update is SAC's
 # Until its warm-up ends, a batch's share of each of the two observations is noise in every value.
 RENORMALIZED = {"kind": "mlp", "norm": "batch", "renorm_warmup": 200}
+# Rewards keep their units, so that values can be compared. The atoms must then cover them all.
+RAW = {"reward_normalizer": None, "max_value": 10.0}
+ONE_BLOCK = RAW | {"hidden_dims": (16,)}
 OWN = {
     "crossq": {
         "actor_network": RENORMALIZED,
@@ -34,6 +38,9 @@ OWN = {
     },
     # With its own, slower networks, BRO learns in tests/testing/test_checks.py.
     "bro": {"actor_network": "mlp", "critic_network": "mlp", "num_quantiles": 5},
+    "xqc": {"critic_network": "xqc", **RAW},
+    "simba_v2": {"critic_network": "simba_v2", **ONE_BLOCK},
+    "flash_sac": {"critic_network": "flash", **ONE_BLOCK},
 }
 
 
@@ -105,6 +112,7 @@ def test_critics_learn_the_values(folder, algo, kind, values):
     def member_values(policy):
         actions = policy.agent.act(policy.state, OBSERVATIONS)
         q = policy.state["critic"](OBSERVATIONS, actions)
+        q = q.mean() if isinstance(q, Categorical) else q
         return q.reshape(len(q), 2, -1).mean(-1)
 
     for policies in learned_policies(folder, algo, kind)[1]:

@@ -20,6 +20,9 @@ RECIPES = {
     # A recipe's actor has the same kind of trunk as its critics, so checking one is enough.
     "simba": {"actor_network": "mlp", "critic_network.hidden_dims": (16,)},
     "bro": {"actor_network": "mlp", "critic_network.hidden_dims": (16,), "num_quantiles": 5},
+    "xqc": {"critic_network.hidden_dims": (32,)},
+    "simba_v2": {"hidden_dims": (16,), "critic_network.hidden_dims": (16,)},
+    "flash_sac": {"hidden_dims": (16,), "critic_network.hidden_dims": (16,)},
 }
 
 
