@@ -156,6 +156,8 @@ def _read(root: Path, found: _Found) -> tuple[list[Method], set[Path]]:
         # A file that is no table may be a task's that has lost its header, or has another encoding.
         found.others += [x for x in candidates if x not in tables]
         return result_tables.read_tables(tables, root), set(tables)
+    if found.tables and found.paths() == sorted(found.tables):  # a folder for each source
+        return _from_folders_of_tables(found.tables), set(found.tables)
     if found.paths():
         raise UserError(
             f"{root} has no <seed>.txt files or tables of its own. It seems to hold several "
@@ -167,6 +169,21 @@ def _read(root: Path, found: _Found) -> tuple[list[Method], set[Path]]:
         f"{root} has no <seed>.txt files, no folders of them, no CSV tables and no logs of "
         "Stable-Baselines3."
     )
+
+
+def _from_folders_of_tables(tables: list[Path]) -> list[Method]:
+    """Reads each folder that has some of the tables, as if the user had given it."""
+    methods = []
+    for folder in sorted({x.parent for x in tables}):
+        first, *others = result_tables.read_tables(
+            [x for x in tables if x.parent == folder], folder
+        )
+        files = (x for x in sorted(folder.glob("[!.]*")) if x.is_file() and is_readable_file(x))
+        if left_out := [x.name for x in files if x not in tables]:
+            note = f"these seem to hold runs, but are left out: {listed(left_out)}."
+            first = dataclasses.replace(first, notes=(*first.notes, note))
+        methods += [first, *others]
+    return methods
 
 
 def _from_folders(root: Path, places: dict[Path, Place]) -> list[Method]:

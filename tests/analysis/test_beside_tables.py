@@ -61,3 +61,12 @@ def test_the_studys_agents_get_the_same_simulator_steps(name, points, steps, int
     assert {x.action_repeat for x in every} == {1, 2}
     spans = {(x.max_steps * x.action_repeat, x.eval_interval * x.action_repeat) for x in every}
     assert spans == {(steps, interval)}
+
+
+def test_a_folder_with_a_folder_for_each_paper_is_read_whole(tmp_path):
+    write_table(tmp_path / "first/curves.csv", "a")
+    write_table(tmp_path / "second/curves.csv", "b", "c")
+    write(tmp_path / "second/headless.csv", "1,2,3")
+    report = report_of(tmp_path)
+    assert [(x.name, x.runs) for x in report.summaries] == [("first", 2), ("b", 2), ("c", 2)]
+    assert any("left out: headless.csv" in note for note in report.notes)
