@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrl.errors import UserError
 from jaxrl.fields import Choice, checked_values, dict_in, require_shallow
-from jaxrl.schedules import Clock, Curve, ScheduledFloat, is_schedule, read_schedule
+from jaxrl.schedules import Clock, Curve, ScheduledFloat, is_meant_as_schedule, read_schedule
 
 T = TypeVar("T")
 H = TypeVar("H", bound="Hyperparameters")
@@ -186,7 +186,7 @@ def _read_schedules(cls: type, values: Mapping[str, Any]) -> dict[str, Scheduled
                     checked_values(cls, {name: value}, "hyperparameter")
             except UserError as error:
                 raise UserError(f"In the schedule of {name}: {error}") from error
-        elif is_schedule(given) and not _takes_a_dict(cls, name, given):
+        elif is_meant_as_schedule(given) and not _takes_a_dict(cls, name, given):
             raise UserError(
                 f"{name} cannot have a schedule, since it is static: its value is compiled in. "
                 "Give it a single value."

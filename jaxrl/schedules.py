@@ -141,9 +141,21 @@ _KINDS: dict[str, type[_Ramp | _Piecewise]] = {
 }
 
 
+def is_meant_as_schedule(value: Any) -> bool:
+    """Returns whether a config's value looks like a schedule. It may hold sweeps or mistakes."""
+    is_of_a_kind = isinstance(value, Mapping) and str(value.get("kind")) in _KINDS
+    return is_of_a_kind and any(key in value for key in ("start", "end", "values"))
+
+
 def is_schedule(value: Any) -> bool:
-    """Returns whether a config's value is a dict that names a kind of schedule."""
-    return isinstance(value, Mapping) and str(value.get("kind")) in _KINDS
+    """Returns whether a config's value is a valid schedule. A user's own dict may look like one."""
+    if not is_meant_as_schedule(value):
+        return False
+    try:
+        read_schedule(value)
+    except UserError:
+        return False
+    return True
 
 
 def read_schedule(given: Mapping[str, Any]) -> ScheduledFloat:

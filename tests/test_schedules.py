@@ -10,6 +10,7 @@ import pytest
 
 from jaxrl import UserError, choice, grid
 from jaxrl.agents import make_agent
+from jaxrl.analysis.tables import _shown
 from jaxrl.config import load_config
 from jaxrl.hyperparameters import at_clock
 from jaxrl.schedules import LAST_COUNT, Clock, read_schedule
@@ -145,6 +146,15 @@ def test_a_study_names_its_schedules():
     assert [x.method for x in swept] == ["tau.end=0", "tau.end=1e-05"]
     for point in points(tau=choice(LINEAR, COSINE), draws=3):
         assert point.config.hyperparameters["tau"] in (LINEAR, COSINE)
+
+
+def test_a_users_own_dict_of_the_kind_linear_is_no_schedule():
+    own = {"kind": "linear", "start": 1, "end": 0, "duration": 9}
+    assert _shown(own) == str(own)
+    (point,) = load_study({"algo": "sac", "x": choice({"kind": "linear"}), "draws": 1}, {}).points
+    assert point.config.hyperparameters == {"kind": "linear"}  # a dict of keys to set together
+    study = load_study({"algo": "sac", "own": {"kind": "linear", "slope": grid(1, 2)}}, {})
+    assert [x.method for x in study.points] == ["slope=1", "slope=2"]
 
 
 def test_the_check_of_an_agent_allows_rates_that_begin_at_zero():

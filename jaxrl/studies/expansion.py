@@ -1,6 +1,5 @@
 """From a config with sweeps to its points: plain configs, named by method and task."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -13,7 +12,7 @@ from typing import Any
 from jaxrl.config import Config, load_config, merged_values, task_name, task_of
 from jaxrl.config.sweeps import Sweep, sweeps_in
 from jaxrl.errors import UserError
-from jaxrl.schedules import in_words, is_schedule
+from jaxrl.schedules import in_words, is_meant_as_schedule, is_schedule
 
 MOST_POINTS = 10_000
 TASK_KEYS = ("env_name", "env_kwargs", "dataset", "validation_dataset", "family")
@@ -125,8 +124,8 @@ def _with_value(cell: _Cell, path: Sequence[str], value: Any, is_named: bool = T
         return cell
     text = task_name(shown) if key in ("dataset", "family") and shown else _short(shown)
     # A schedule's `end` would not say whose it is.
-    is_in_schedule = is_schedule(functools.reduce(operator.getitem, path[:-1], cell.config))
-    name = ".".join(path[-2:]) if is_in_schedule else path[-1]
+    around = functools.reduce(operator.getitem, path[:-1], cell.config)
+    name = ".".join(path[-2:]) if is_meant_as_schedule(around) else path[-1]
     label = text if key in ("algo", "env_name", "dataset", "family") else f"{name}={text}"
     if path[0] in TASK_KEYS:
         return dataclasses.replace(cell, task=(*cell.task, label))
@@ -135,8 +134,7 @@ def _with_value(cell: _Cell, path: Sequence[str], value: Any, is_named: bool = T
 
 def _short(value: Any) -> str:
     if is_schedule(value):
-        with contextlib.suppress(UserError):  # the point's own check will say what is wrong
-            return in_words(value)
+        return in_words(value)
     if isinstance(value, list | tuple):
         return "x".join(map(_short, value))
     if isinstance(value, Mapping):
@@ -159,7 +157,7 @@ def _drawn(
         for path, sweep in sweeps:
             value = sweep.draw(seed, ".".join(path), number)
             settings = {path: value}
-            is_one_value = is_schedule(value) or _TAKES_A_DICT.fullmatch(path[0])
+            is_one_value = is_meant_as_schedule(value) or _TAKES_A_DICT.fullmatch(path[0])
             if isinstance(value, Mapping) and not is_one_value:  # several keys
                 rest = {key: x for key, x in drawn.config.items() if key != path[0]}
                 drawn = dataclasses.replace(drawn, config=rest)

@@ -197,8 +197,9 @@ class Stack:
         return {slot: {"buffer_size": size} | tally.row_of(moments[slot]) for slot in self.seeds}
 
     def _with_schedules(self, slot: int, row: Row) -> Row:
-        """Adds each schedule's present value. A metric of the same name moves aside."""
-        values = self.timetables[slot].values(self.step)
+        """Adds each schedule's present value. It displaces a metric, but no column of the loop."""
+        present = self.timetables[slot].values(self.step)
+        values = {f"{k}_scheduled" if k in _NOT_FOR_AGENTS else k: x for k, x in present.items()}
         return {f"{k}_metric" if k in values else k: x for k, x in row.items()} | values
 
     def _parts_at(
