@@ -1,6 +1,8 @@
 """The base class of all agents: the methods that the training loop calls."""
 
-from typing import ClassVar, Literal, Self
+import dataclasses
+import inspect
+from typing import Any, ClassVar, Literal, Self
 
 import optax
 
@@ -8,6 +10,12 @@ from jaxrl.fields import Choice, NonNegative
 from jaxrl.hyperparameters import Hyperparameters, static
 from jaxrl.networks import State, Trunk, optimizers
 from jaxrl.types import Array, Batch, Metrics, Spec
+
+# The kinds of each normaliser, by the name of the field that asks for it.
+NORMALIZERS = {
+    "observation_normalizer": ("running",),
+    "reward_normalizer": ("return_std", "return_bound"),
+}
 
 
 class Agent(Hyperparameters):
@@ -52,6 +60,15 @@ class Agent(Hyperparameters):
     needs_next_actions: ClassVar[bool] = False
     needs_family: ClassVar[bool] = False
     pretrained: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        # A class that is older than the normalisers may have a method or a constant of their name.
+        for name in NORMALIZERS.keys() - inspect.get_annotations(cls).keys():
+            member = getattr(cls, name, None)
+            is_inherited = member is cls.__dataclass_fields__[name].default
+            if not (is_inherited or isinstance(member, str | dataclasses.Field | None)):
+                cls.__annotations__[name] = ClassVar[Any]  # which takes it out of the fields
+        super().__init_subclass__()
 
     def init(self, key: Array, spec: Spec) -> State:
         """Creates the networks, with their targets and optimiser states.

@@ -23,7 +23,7 @@ from jaxrl.streams import Stream, stream_key
 from jaxrl.training.fresh import fresh_state
 from jaxrl.training.measuring import measure_on
 from jaxrl.training.named_arrays import from_named, to_named
-from jaxrl.training.normalizers import FIELDS
+from jaxrl.training.normalizers import asked_by
 from jaxrl.training.regime import Regime
 from jaxrl.training.run_axis import over_runs
 from jaxrl.training.schedule_table import Table, looked_up, table_of
@@ -73,7 +73,7 @@ class _Learner:
         **hyperparameters: Any,
     ) -> None:
         self.agent = make_agent(self.algo, self.defaults | hyperparameters)
-        if asked := [name for name in FIELDS if getattr(self.agent, name)]:
+        if asked := list(asked_by(self.agent)):
             raise UserError(
                 f"{type(self).__name__} cannot keep the statistics of {asked[0]}, since it never "
                 "sees the steps that your loop collects. Leave it out, or use jaxrl.train."

@@ -38,6 +38,7 @@ from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import Schedule
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.training import interventions
+from jaxrl.training.normalizers import asked_in
 from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.types import Spec
@@ -173,7 +174,9 @@ class Experiment:
         }
         experiment = self.with_settings(**kept)
         ours = experiment._outcome_depends_on(experiment._description())
-        theirs = self._defaults() | experiment._outcome_depends_on(stored)
+        # A folder that is older than the normalisers had none, whatever the class's default is now.
+        without = dict.fromkeys(asked_in(ours))
+        theirs = self._defaults() | without | experiment._outcome_depends_on(stored)
         if options := theirs["interventions"]:
             theirs["interventions"] = {k: self._option_defaults(k) | x for k, x in options.items()}
         kind = _kind_of(ours.get("sampler"))

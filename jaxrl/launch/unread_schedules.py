@@ -18,7 +18,7 @@ from jaxrl.hyperparameters import Hyperparameters, schedules_in, with_traced_flo
 from jaxrl.plasticity import Intervention
 from jaxrl.plasticity.plans import Plan
 from jaxrl.training import learner as one_run
-from jaxrl.training import updates
+from jaxrl.training import normalizers, updates
 from jaxrl.training.fresh import learner_shapes
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
@@ -32,8 +32,9 @@ def require_read_schedules(
     """Raises `UserError` for a schedule on a float that no step, update or evaluation reads."""
     parts: dict[str, Hyperparameters] = {"": agent, **plan.by_name}
     scheduled = {(owner, name) for owner, x in parts.items() for name in schedules_in(x)}
-    # The framework itself reads the discount, for n-step returns and for the scale of rewards.
-    if regime.n_step > 1 or agent.reward_normalizer:
+    # The framework reads some floats itself, for the scale of rewards and for n-step returns.
+    scheduled -= {("", name) for name in normalizers.floats_read(agent)}
+    if regime.n_step > 1:
         scheduled -= {("", "discount")}
     if not scheduled:
         return

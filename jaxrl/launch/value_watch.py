@@ -15,7 +15,7 @@ from jaxrl.agents.shaping import ShapedRewards, episode_starts
 from jaxrl.callbacks.events import Logged, Note
 from jaxrl.hyperparameters import schedules_in
 from jaxrl.launch.experiment import Experiment
-from jaxrl.training.normalizers import DIVISOR
+from jaxrl.training.normalizers import DIVISOR, reward_kind
 from jaxrl.types import Batch, Row
 
 # Shares of the range of values. Good policies come with critics that err, so a value that counts
@@ -84,7 +84,7 @@ class ValueWatch:
         updates = event.step - self._hyperparameters.get("pretrain_steps", 0)
         if seed in self._told or updates <= 0 or not self._is_watching:
             return []
-        yardstick = self._yardstick(row.get(DIVISOR, 1))
+        yardstick = self._yardstick(self._divisor(row))
         sign = self._lasting_stray(seed, row, yardstick)
         if updates >= UPDATES_TO_LEARN:
             sign = sign or self._final_overestimate(row, yardstick)
@@ -117,12 +117,15 @@ class ValueWatch:
         if excess is None or row["step"] + settings.eval_interval <= settings.max_steps:
             return None
         is_poor = row["return"] < yardstick.worst_return
-        if not (is_poor and excess / row.get(DIVISOR, 1) > OVERESTIMATED_SHARE * yardstick.range):
+        if not (is_poor and excess / self._divisor(row) > OVERESTIMATED_SHARE * yardstick.range):
             return None
         return (
             f"its values are {excess:.4g} too high, and the return of {row['return']:.4g} is below "
             f"the worst training episode's, {yardstick.worst_return:.4g}"
         )
+
+    def _divisor(self, row: Row) -> float:
+        return float(row.get(DIVISOR) or 1) if reward_kind(self._experiment.agent) else 1
 
     def _own_bonus(self, row: Row) -> float:
         """Returns what CQL's penalty and entropy may add to the value of the data's actions."""

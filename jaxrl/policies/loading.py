@@ -176,7 +176,7 @@ def load_policy(
     spec, divisor = normalizers.for_acting(agent, spec, arrays)
     state = from_named(shapes, under_prefix("state", arrays))
     description = {key: config[key] for key in ("algo", "hyperparameters", "spec")}
-    if agent.observation_normalizer:  # so that an exported file holds the statistics
+    if normalizers.observation_kind(agent):  # so that an exported file holds the statistics
         description["spec"] = dataclasses.asdict(spec)
     if divisor is not None:
         description[normalizers.DIVISOR] = divisor

@@ -5,14 +5,17 @@ They are no part of its state, so interventions and diagnostics pass them by. Bu
 values, which are scaled when they are drawn. docs/normalizers.md gives the rules and their sources.
 """
 
+import difflib
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents import Agent
+from jaxrl.agents.base import NORMALIZERS
 from jaxrl.config.settings import Settings
-from jaxrl.errors import UserError
+from jaxrl.errors import UserError, unknown_name
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training.moments import Moments
 from jaxrl.training.named_arrays import from_named
@@ -21,7 +24,7 @@ from jaxrl.types import Array, Batch, Spec
 from jaxrl.types.masks import without_mask
 from jaxrl.types.observations import Normalization
 
-FIELDS = ("observation_normalizer", "reward_normalizer")
+FIELDS = tuple(NORMALIZERS)
 PREFIX = "normalizers"  # of their arrays in a checkpoint
 DIVISOR = "reward_divisor"  # its name in logs and in exported policies
 DEFAULT_BOUND = 5.0  # of scaled returns, for an agent with no `max_value`
@@ -29,6 +32,7 @@ EPSILON = 1e-8
 PRIOR_COUNT = 1e-4  # SimbaV2's. XQC's statistics start from nothing
 # Returns whose deviation is a smaller share of their size differ only by rounding.
 _LEAST_SPREAD = 1e-6
+_MISSPELT = 0.8  # the likeness to a kind from which other text counts as a slip
 
 
 class Normalizers(NamedTuple):
@@ -40,34 +44,65 @@ class Normalizers(NamedTuple):
     open_returns: Array = None  # (envs,): each environment's discounted sum of rewards so far
 
 
+def asked_in(hyperparameters: Mapping[str, Any]) -> dict[str, str]:
+    """Returns the kind of each normaliser that is asked for, by the name of its field.
+
+    An agent may have its own use for such a name. A value that is none of the kinds asks for none.
+    """
+    values = {name: x for name in NORMALIZERS if isinstance(x := hyperparameters.get(name), str)}
+    return {name: x for name, x in values.items() if x in NORMALIZERS[name]}
+
+
+def asked_by(agent: Agent) -> dict[str, str]:
+    return asked_in({name: getattr(agent, name, None) for name in NORMALIZERS})
+
+
+def observation_kind(agent: Agent) -> str | None:
+    return asked_by(agent).get("observation_normalizer")
+
+
+def reward_kind(agent: Agent) -> str | None:
+    return asked_by(agent).get("reward_normalizer")
+
+
 def require_suited(algo: str, agent: Agent, settings: Settings) -> None:
     """Raises `UserError` if the agent's normalisers cannot work with it, or with these settings."""
     values = agent.as_dict()
-    asked = [name for name in FIELDS if values[name]]
+    asked = list(asked_by(agent))
+    for name, kinds in NORMALIZERS.items():  # a subclass's default has had no other check
+        given = str(values.get(name))
+        if name not in asked and difflib.get_close_matches(given, kinds, cutoff=_MISSPELT):
+            raise unknown_name(name, given, kinds)
     if asked and settings.family is not None:
         raise UserError(
             f"{algo} is a regressor, and cannot use {asked[0]}. Leave it out: "
             "--normalize_observations standardises a regressor's inputs."
         )
-    if agent.reward_normalizer and "discount" not in values:
+    if reward_kind(agent) and "discount" not in values:
         raise UserError(
             f"reward_normalizer measures discounted returns, but {algo} has no discount. Leave it "
             "out, or give the agent a hyperparameter of that name."
         )
-    if agent.reward_normalizer and values.get("normalize_rewards"):
+    if reward_kind(agent) and values.get("normalize_rewards"):
         raise UserError(
             "reward_normalizer and normalize_rewards would both rescale the rewards. Turn one off."
         )
 
 
+def floats_read(agent: Agent) -> set[str]:
+    """Returns the names of the agent's hyperparameters that the scale of its rewards depends on."""
+    by_kind = {None: (), "return_std": ("discount",), "return_bound": ("discount", "max_value")}
+    return set(by_kind[reward_kind(agent)])
+
+
 def empty(agent: Agent, spec: Spec, envs: int) -> Normalizers:
     """Returns the statistics of a run with `envs` environments that has seen nothing."""
     observations = None
-    if agent.observation_normalizer:
+    if observation_kind(agent):
         observations = Moments.prior((spec.observation_dim,), PRIOR_COUNT)
-    if not agent.reward_normalizer:
+    if not reward_kind(agent):
         return Normalizers(observations)
-    returns = Moments.prior((), PRIOR_COUNT if agent.reward_normalizer == "return_bound" else 0)
+    returns = Moments.prior((), PRIOR_COUNT if reward_kind(agent) == "return_bound" else 0)
     return Normalizers(observations, returns, np.zeros((), np.float32), np.zeros(envs, np.float32))
 
 
@@ -144,7 +179,7 @@ def reward_divisor(normalizers: Normalizers, agent: Agent) -> Array | None:
     if normalizers.returns is None:
         return None
     variance, largest = normalizers.returns.variance, normalizers.largest_return
-    if agent.reward_normalizer == "return_std":
+    if reward_kind(agent) == "return_std":
         # Returns that have never varied would otherwise multiply the rewards by 1e8.
         deviation = jnp.sqrt(variance)
         return jnp.where(deviation > _LEAST_SPREAD * largest, deviation + EPSILON, 1)

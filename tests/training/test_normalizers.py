@@ -8,6 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl import UserError
+from jaxrl.agents import SAC, static
 from jaxrl.compat.learners import SACLearner
 from jaxrl.config import load_config
 from jaxrl.config.commands import EvaluateSettings, RecordSettings
@@ -274,3 +275,56 @@ def test_check_agent_passes_an_agent_with_normalizers():
 def test_the_object_api_refuses_normalizers():
     with pytest.raises(UserError, match="cannot keep the statistics of observation_normalizer"):
         SACLearner(0, np.zeros((1, 1)), np.zeros((1, 1)), observation_normalizer="running")
+
+
+class OwnField(SAC):
+    """An agent from before the normalisers, whose hyperparameters have their names."""
+
+    reward_normalizer: float = 10.0
+    observation_normalizer: bool = static(True)
+
+
+class OwnMember(SAC):
+    """An agent from before the normalisers, whose method and constant have their names."""
+
+    observation_normalizer = 3.0
+
+    def reward_normalizer(self):
+        return self.observation_normalizer
+
+
+class OwnMemberInherited(OwnMember):
+    pass
+
+
+class Misspelt(SAC):
+    reward_normalizer: str = static("return_stdev")
+
+
+@pytest.mark.parametrize("name", ["OwnField", "OwnMemberInherited"])
+def test_an_agents_own_use_of_the_names_asks_for_no_normalizer(tmp_path, name):
+    own = {"algo": f"{__name__}:{name}", "max_steps": 30}
+    train(tmp_path / "first", **own)
+    assert not under_prefix("normalizers", saved_arrays(tmp_path / "first", 0))
+    policy = jaxrl.load_policy(tmp_path / "first", 0)
+    assert (policy.spec.normalization, policy.reward_divisor) == (None, 1)
+    if name == "OwnField":
+        changes = {"init_from": tmp_path / "first", "reward_normalizer": 2.0}
+        Experiment.create(load_config(TINY, own | changes)).beginning()
+    else:
+        assert policy.agent.reward_normalizer() == 3
+
+
+def test_a_misspelt_default_is_refused():
+    with pytest.raises(UserError, match="Did you mean 'return_std'"):
+        Experiment.create(load_config(TINY, {"algo": f"{__name__}:Misspelt"}))
+
+
+def test_a_folder_from_before_the_normalizers_does_not_go_on_with_one():
+    config = load_config(TINY, {"algo": "simba_v2"})
+    experiment = Experiment.create(config)
+    stored = experiment.record(None, {}, [])
+    experiment.continuing(stored)
+    del stored["hyperparameters"]["observation_normalizer"]
+    with pytest.raises(UserError, match="observation_normalizer is 'running' here but None"):
+        experiment.continuing(stored)

@@ -344,3 +344,58 @@ def test_the_object_api_follows_schedules_over_updates():
         ours.reset()
     with pytest.raises(UserError, match="counts steps, but DDPGLearner never sees"):
         learner(critic_lr=linear(0.5, 0, steps=4))
+
+
+class Strider(Recorder):
+    """Has floats that are named like the log's own columns."""
+
+    step: float = 0.0
+    length: float = 0.0
+
+    def act(self, state, observations):
+        return super().act(state, observations) * self.step * self.length
+
+
+def test_a_schedule_does_not_replace_a_column_of_the_log(folder):
+    rising = linear(0, 1, steps=60)
+    record(folder, algo=f"{__name__}:Strider", step=rising, length=rising)
+    rows = rows_of(folder)
+    assert list(rows) == [15, 30, 45, 60]
+    assert rows[30]["step_scheduled"] == rows[30]["length_scheduled"] == 0.5
+    assert "length" not in rows[15]
+
+
+class Bounded(Recorder):
+    max_value: float = 5.0
+
+
+def test_the_bound_of_scaled_returns_may_have_a_schedule():
+    def begin(kind):
+        changes = {"algo": f"{__name__}:Bounded", "max_value": linear(5, 1, steps=9)}
+        Experiment.create(load_config(RECORDER, changes | {"reward_normalizer": kind})).beginning()
+
+    begin("return_bound")
+    with pytest.raises(UserError, match="max_value cannot have a schedule"):
+        begin("return_std")
+
+
+class Shaped(Bounded):
+    reward_scale: float = 1.0
+
+    def act(self, state, observations):
+        return super().act(state, observations) * self.reward_scale
+
+
+def test_init_from_notes_that_the_critics_values_have_another_scale(folder, capsys):
+    earlier = {"algo": f"{__name__}:Shaped", "reward_scale": linear(1, 2, steps=30)}
+    record(folder, **earlier)
+
+    def begin(**changes):
+        capsys.readouterr()
+        config = load_config(RECORDER, earlier | changes | {"init_from": folder})
+        Experiment.create(config).beginning()
+        return "".join(capsys.readouterr())
+
+    assert "reward_scale 2.0 to 1.0" in begin()
+    assert "wrong at first" not in begin(reward_scale=2)
+    assert "max_value 5.0 to 9.0" in begin(reward_scale=2, max_value=9)

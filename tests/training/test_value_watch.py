@@ -76,6 +76,7 @@ def test_a_passing_excursion_counts_only_at_the_end(costs):
         ({"q1": 699}, {"algo": "cql"}),  # the penalty raises the data's values
         ({"q": 1000}, {"reward_bias": 10}),
         ({"q": 1e6}, {"discount": 1}),
+        ({"q": -100, "reward_divisor": 10}, {}),  # an agent's own metric of that name
         ({"q": -3000, "reward_divisor": 0.1}, {"reward_normalizer": "return_std"}),
         (
             {"q": -3, "return": -500, "overestimation": 399, "reward_divisor": 40},
