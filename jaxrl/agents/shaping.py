@@ -114,6 +114,8 @@ def episode_starts(transitions: Batch) -> np.ndarray:
 
 
 def shaping_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """Lists how two sets of hyperparameters shape rewards differently, as "name 1.0 to 2.0"."""
+    """Lists how two sets of hyperparameters scale values differently, as "name 1.0 to 2.0"."""
     pairs = {name: (before.get(name, x), now.get(name, x)) for name, x in _NEUTRAL.items()}
+    if "max_value" in before.keys() & now.keys():  # a categorical critic's atoms are not stored
+        pairs["max_value"] = before["max_value"], now["max_value"]
     return [f"{name} {old} to {new}" for name, (old, new) in pairs.items() if old != new]

@@ -10,13 +10,15 @@ from jaxrl.agents.shaping import shaping_changes
 from jaxrl.config.flag_types import MAX_COUNTER
 from jaxrl.config.settings import Settings, stored_settings
 from jaxrl.errors import UserError
+from jaxrl.hyperparameters import at_clock
+from jaxrl.schedules import Clock, with_saved_values
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import under_prefix
 from jaxrl.system.console import note
 from jaxrl.training.fresh import state_shapes
 from jaxrl.training.named_arrays import from_named
-from jaxrl.training.normalizers import FIELDS
+from jaxrl.training.normalizers import asked_in
 from jaxrl.training.regime import Regime
 from jaxrl.types import Spec
 
@@ -49,8 +51,9 @@ class Origin(NamedTuple):
             raise UserError(f"The seeds in {folder.path} are at steps {steps}. Finish that run.")
         theirs = Spec.from_json(config["spec"])
         _require_same_spaces(folder, theirs, spec)
+        arrays = checkpoints[0].arrays()
         try:
-            from_named(state_shapes(agent, spec), under_prefix("state", checkpoints[0].arrays()))
+            from_named(state_shapes(agent, spec), under_prefix("state", arrays))
         except UserError as error:
             layers = config["hyperparameters"].get("hidden_dims")
             raise UserError(
@@ -60,7 +63,8 @@ class Origin(NamedTuple):
         _require_same_normalizers(folder, config["hyperparameters"], agent)
         if algo != config["algo"]:
             note(f"{algo} starts from networks that {config['algo']} trained, with other losses.")
-        if changes := shaping_changes(config["hyperparameters"], agent.as_dict()):
+        last = with_saved_values(config["hyperparameters"], arrays)
+        if changes := shaping_changes(last, at_clock(agent, Clock()).as_dict()):
             note(
                 f"The critics in {folder.path} learned from other rewards, so their values are "
                 f"wrong at first: {', '.join(changes)}. To avoid that, go on with its --config."
@@ -107,11 +111,12 @@ def _updates_until(step: int, config: Mapping[str, Any]) -> int:
 def _require_same_normalizers(
     folder: ResultFolder, theirs: Mapping[str, Any], agent: Agent
 ) -> None:
-    for name in FIELDS:
-        if (kind := theirs.get(name)) != getattr(agent, name):
+    before, now = asked_in(theirs), asked_in(agent.as_dict())
+    for name in before | now:
+        if (kind := before.get(name)) != now.get(name):
             raise UserError(
                 f"The networks in {folder.path} were trained with {name} {kind}, and would get "
-                f"values of another scale with {getattr(agent, name)}. Give --config.{name}={kind}."
+                f"values of another scale with {now.get(name)}. Give --config.{name}={kind}."
             )
 
 

@@ -99,12 +99,8 @@ def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
 def _require_scalable_rewards(agent: Agent, regime: Regime) -> None:
     """Refuses to scale relabelled rewards by statistics of real ones that may all be 0."""
     goals: Any = regime.hindsight and regime.hindsight.task
-    if (
-        goals
-        and agent.reward_normalizer
-        and isinstance(goals.rule, Sparse)
-        and not goals.rule.missed
-    ):
+    is_zero_until_reached = goals and isinstance(goals.rule, Sparse) and not goals.rule.missed
+    if is_zero_until_reached and normalizers.reward_kind(agent):
         raise UserError(
             "reward_normalizer scales rewards by those of real steps, which are 0 until a goal is "
             "reached, so hindsight's would be far too large. Set --config.reward_normalizer=None."

@@ -24,7 +24,6 @@ from jaxrl.types import Array, Batch, Spec
 from jaxrl.types.masks import without_mask
 from jaxrl.types.observations import Normalization
 
-FIELDS = tuple(NORMALIZERS)
 PREFIX = "normalizers"  # of their arrays in a checkpoint
 DIVISOR = "reward_divisor"  # its name in logs and in exported policies
 DEFAULT_BOUND = 5.0  # of scaled returns, for an agent with no `max_value`
