@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -141,11 +142,21 @@ def transitions_for(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -
     )
 
 
-def normalization_of(observations: np.ndarray) -> Normalization:
-    """Returns the mean, and the deviation plus `STD_FLOOR`, of `(rows, observation_dim)`."""
+def normalization_of(
+    observations: np.ndarray, pooled: tuple[slice, slice] | None = None
+) -> Normalization:
+    """Returns the mean, and the deviation plus `STD_FLOOR`, of `(rows, observation_dim)`.
+
+    The two runs of columns in `pooled` share their statistics, place by place.
+    """
     mean = observations.mean(0, dtype=float)
     pieces = np.array_split(observations, observations.size // _VALUES_AT_ONCE + 1)
-    variance = sum(((piece - mean) ** 2).sum(0) for piece in pieces) / len(observations)
+    variance: Any = sum(((piece - mean) ** 2).sum(0) for piece in pieces) / len(observations)
+    if pooled:
+        one, other = pooled
+        between = ((mean[one] - mean[other]) / 2) ** 2
+        variance[one] = variance[other] = (variance[one] + variance[other]) / 2 + between
+        mean[one] = mean[other] = (mean[one] + mean[other]) / 2
     return Normalization(tuple(mean.tolist()), tuple((np.sqrt(variance) + STD_FLOOR).tolist()))
 
 

@@ -1,6 +1,7 @@
 """Collects evidence of how a goal environment pays: real steps, and its answers about goals."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -136,8 +137,9 @@ def _on_host(env: HostEnv, rng: np.random.Generator) -> Callable[[int], Iterator
 def _in_jax(task: "JaxTask", rng: np.random.Generator) -> Callable[[int], Iterator[Any]]:
     import jax
 
-    reset = jax.jit(lambda seed: task.reset(jax.random.key(seed)))
-    step = jax.jit(lambda episode, action, seed: task.step(episode, action, jax.random.key(seed)))
+    key = functools.partial(jax.random.key, impl="threefry2x32")
+    reset = jax.jit(lambda seed: task.reset(key(seed)))
+    step = jax.jit(lambda episode, action, seed: task.step(episode, action, key(seed)))
 
     def play(seed: int) -> Iterator[Any]:
         episode, done = reset(seed), False

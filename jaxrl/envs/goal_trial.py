@@ -10,6 +10,7 @@ from jaxrl.envs import goal_probes
 from jaxrl.envs.goal_probes import Outcomes
 from jaxrl.envs.goals import NORMS, Dense, GoalColumns, Goals, Own, Rule, Sparse, distances
 from jaxrl.errors import UserError, describe
+from jaxrl.system.plugins import load_object
 from jaxrl.types import Batch
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def find_goals(
     asked = goal_probes.answers(original, steps, columns.shape, name)
     rule: Rule
     if own:
-        rule = _working(Own(own, columns.shape), asked)
+        rule = _working(Own(own, columns.shape, load_object(own)), asked)
     else:
         rule = _with_ending(_fitted(asked, name), steps, asked, ends_episode, name)
     if problem := _contradiction_by_answers(rule, asked):
@@ -59,7 +60,9 @@ def find_goals(
             f"{problem}. What a step gives must follow from its two goals, so remove any wrapper "
             "that changes rewards or goals, and check --goal_ends_episode."
         )
-    return Goals(columns, rule, env.longest_episode)
+    at_goal = float(asked.rewards[0])  # the first pair is a goal and itself
+    pays_only_near_goal = bool(at_goal and (asked.rewards == 0).any())
+    return Goals(columns, rule, env.longest_episode, at_goal, pays_only_near_goal)
 
 
 def for_dataset(goals: Goals, transitions: Batch, name: str, has_rewards: bool) -> Goals:

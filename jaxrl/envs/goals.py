@@ -67,13 +67,19 @@ class Own:
 
     reference: str
     shape: tuple[int, ...]
+    # The function itself, so that one which a notebook defines anew is also compiled anew.
+    definition: Any = dataclasses.field(default=None, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves the function out, so that a simulator's process need not import it, and JAX."""
+        return Own, (self.reference, self.shape)
 
     def __call__(self, achieved: Array, desired: Array) -> tuple[Array, Array]:
         import jax
         import jax.numpy as jnp
 
         goals = (jnp.reshape(x, (-1, *self.shape)) for x in (achieved, desired))
-        rewards, terminated = jax.vmap(load_object(self.reference))(*goals)
+        rewards, terminated = jax.vmap(self.definition or load_object(self.reference))(*goals)
         rows = len(achieved)
         return rewards.astype(jnp.float32).reshape(rows), terminated.astype(bool).reshape(rows)
 
@@ -124,6 +130,8 @@ class Goals(NamedTuple):
     columns: GoalColumns
     rule: Rule
     longest_episode: int
+    reward_at_goal: float = 0.0
+    pays_only_near_goal: bool = False  # whether the reward is 0 further away
 
     def achieved(self, observations: Array) -> Array:
         return observations[:, self.columns.achieved]

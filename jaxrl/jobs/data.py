@@ -8,6 +8,7 @@ from typing import Any, Self
 from jaxrl.config.settings import Settings
 from jaxrl.datasets import Dataset, preparation, read_dataset
 from jaxrl.datasets.table import COPIES_WHILE_LOADING
+from jaxrl.envs.goals import GoalColumns
 from jaxrl.jobs.dataset_env import fitting_scores
 from jaxrl.jobs.shared_arrays import SharedArrays
 from jaxrl.system.console import note
@@ -63,7 +64,10 @@ class Data:
             validation = _read(settings.validation_dataset, settings, time_limit)
         transitions = preparation.transitions_for(chosen, spec, note)
         if settings.mode == "offline" and settings.normalize_observations:
-            spec = spec.normalized_by(preparation.normalization_of(transitions.observations))
+            pooled = _swapped_columns(spec, settings)
+            spec = spec.normalized_by(
+                preparation.normalization_of(transitions.observations, pooled)
+            )
         held_out = None
         if validation:
             rows = preparation.transitions_for(validation, spec, note)
@@ -122,6 +126,14 @@ def _read(source: str, settings: Settings, time_limit: int | None) -> Dataset:
     for text in dataset.notes:
         note(f"{source}: {text}")
     return dataset
+
+
+def _swapped_columns(spec: Spec, settings: Settings) -> tuple[slice, slice] | None:
+    """Returns the columns of the two goals, if hindsight puts one in the other's place."""
+    if not settings.hindsight:
+        return None
+    columns = GoalColumns.of(spec, str(settings.env_name))
+    return columns.achieved, columns.desired
 
 
 def _held_out_sample(transitions: Batch) -> HeldOut:

@@ -4,12 +4,18 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from jaxrl.agents import RLPD, SAC
 from jaxrl.launch import own_code
 from jaxrl.launch.experiment import Experiment
 from jaxrl.plasticity.schedules import NEVER
+from jaxrl.training.normalizers import observation_kind
 from jaxrl.training.scheduling import curves_of, resets_of
 
 _STEPS_SHOWN = 3
+_MOST_STEPS_PER_ACTOR_UPDATE = 4  # no packaged config has more than 3
+_MOST_GOAL_DEVIATIONS = 10  # of a standardised goal that hindsight has put in
 
 
 def of_training(experiment: Experiment) -> Iterator[str]:
@@ -23,6 +29,9 @@ def of_training(experiment: Experiment) -> Iterator[str]:
         yield "No return will be logged, since --eval_interval is above --max_steps. Lower it."
     if caveat := experiment.agent.caveat(experiment.last_update):
         yield caveat
+    if settings.mode == "online":
+        yield from _of_missing_flags(experiment)
+    yield from _of_goal_scaling(experiment)
     restarting = [k for k, x in curves_of(experiment.agent, experiment.plan).items() if x.restarts]
     if restarting and not resets_of(experiment.plan):
         yield f"The schedule of {restarting[0]} never restarts, since these runs have no resets."
@@ -38,6 +47,41 @@ def of_training(experiment: Experiment) -> Iterator[str]:
             yield f"{name!r} has no effect within --max_steps: it first follows step {steps[0]:,}."
     if experiment.plan.by_name and settings.diagnostics_interval > settings.max_steps:
         yield "With this --diagnostics_interval and --max_steps, no diagnostics are logged."
+
+
+def _of_missing_flags(experiment: Experiment) -> Iterator[str]:
+    """Yields notes on an agent whose method also lies in flags, which only its config sets."""
+    agent, settings = experiment.agent, experiment.settings
+    if isinstance(agent, RLPD) and settings.prefill_share is None and settings.sampler is None:
+        yield (
+            "RLPD takes half of each batch from its dataset, but these runs have no fixed share. "
+            "Give --prefill with --config rlpd_default, or with --prefill_share 0.5."
+        )
+    if isinstance(agent, SAC):
+        steps = agent.policy_delay * settings.steps_per_epoch / settings.epoch_updates
+        if min(steps, agent.policy_delay) > _MOST_STEPS_PER_ACTOR_UPDATE:
+            yield (
+                f"With a policy_delay of {agent.policy_delay}, the actor is updated only once in "
+                f"{steps:g} steps. Give --updates_per_step {agent.policy_delay}, or lower "
+                "--config.policy_delay."
+            )
+
+
+def _of_goal_scaling(experiment: Experiment) -> Iterator[str]:
+    """Yields a note if the statistics of `init_from` make hindsight's goals far too large."""
+    goals = experiment.make_env.goals if experiment.make_env else None
+    scaling = experiment.spec.normalization
+    if not (goals and scaling) or observation_kind(experiment.agent):
+        return
+    mean, scale = np.array(scaling)
+    achieved, desired = goals.columns.achieved, goals.columns.desired
+    reach = (abs(mean[achieved] - mean[desired]) + scale[achieved]) / scale[desired]
+    if reach.max() > _MOST_GOAL_DEVIATIONS:
+        yield (
+            "The networks of --init_from standardise desired_goal by a dataset in which it hardly "
+            f"varies, so they will see hindsight's goals as values of about {reach.max():,.0f}. "
+            "Train them with --hindsight too, or with --nonormalize_observations."
+        )
 
 
 def _due_steps(experiment: Experiment, name: str) -> Iterator[int]:

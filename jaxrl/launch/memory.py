@@ -1,4 +1,4 @@
-"""What simulators take of the memory, and what to tell the user when it has run out."""
+"""What simulators and samplers take of the memory, and what to say when it has run out."""
 
 import contextlib
 import errno
@@ -13,6 +13,7 @@ from jaxrl.system.machine import process_limit
 
 if TYPE_CHECKING:  # a node that only supervises a worker imports no JAX
     from jaxrl.envs import EnvMaker
+    from jaxrl.training.regime import Regime
 
 # Simulators are made until there are this many, or they have taken this much memory or time.
 _MOST_MADE, _ENOUGH_BYTES, _ENOUGH_SECONDS = 64, 32 * 2**20, 0.5
@@ -45,6 +46,17 @@ def simulator_bytes(make_env: "EnvMaker") -> int:
             made, grown = made + 1, max(process.memory_info().rss - before, 0)
             if made == _MOST_MADE or grown >= _ENOUGH_BYTES or time.monotonic() > deadline:
                 return int(grown // made)
+
+
+def sampler_bytes(regime: "Regime", capacity: int) -> int:
+    """Returns the size of what one run's sampler keeps, such as the priorities of a prefill."""
+    import jax
+
+    try:
+        kept = jax.eval_shape(lambda: regime.sampler_memory(capacity))
+    except Exception:  # the user's own sampler, whose trial will say what is wrong with it
+        return 0
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
 
 
 @contextlib.contextmanager

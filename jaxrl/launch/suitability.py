@@ -10,7 +10,6 @@ from jaxrl.agents import AGENTS, Agent
 from jaxrl.buffers.own_sampler import trial_draw
 from jaxrl.config.replay_rules import require_sensible_replay
 from jaxrl.config.settings import Settings
-from jaxrl.envs.goals import Sparse
 from jaxrl.errors import UserError, describe
 from jaxrl.fields import Choice
 from jaxrl.jobs.data import Data
@@ -99,8 +98,7 @@ def require_working_parts(agent: Agent, regime: Regime, batch: Any) -> None:
 def _require_scalable_rewards(agent: Agent, regime: Regime) -> None:
     """Refuses to scale relabelled rewards by statistics of real ones that may all be 0."""
     goals: Any = regime.hindsight and regime.hindsight.task
-    is_zero_until_reached = goals and isinstance(goals.rule, Sparse) and not goals.rule.missed
-    if is_zero_until_reached and normalizers.reward_kind(agent):
+    if goals and goals.pays_only_near_goal and normalizers.reward_kind(agent):
         raise UserError(
             "reward_normalizer scales rewards by those of real steps, which are 0 until a goal is "
             "reached, so hindsight's would be far too large. Set --config.reward_normalizer=None."

@@ -8,6 +8,7 @@ import pytest
 from jaxrl import Batch, UserError
 from jaxrl.envs import env_maker, goal_trial
 from jaxrl.envs.goals import Dense, GoalColumns, Own, Sparse
+from tests.goal_toys import flat_outcome
 
 HOVER, TOYS = "examples.hindsight:Hover", "tests.goal_toys:"
 
@@ -31,7 +32,7 @@ def goals_of(name, outcome=None, ends=None, **kwargs):
         (
             "Paying",
             {"formula": "flat", "outcome": "flat_outcome"},
-            Own(f"{TOYS}flat_outcome", (3,)),
+            Own(f"{TOYS}flat_outcome", (3,), flat_outcome),
         ),
         ("Bits", {}, Sparse(2, 0.5, 0, -1, True)),
         ("JaxReach", {}, Sparse(2, 0.2, 0, -1, True)),
