@@ -51,15 +51,17 @@ class Footprint(NamedTuple):
     """The size of an experiment."""
 
     weights: int  # how many one run has
-    buffer_bytes: int  # of one run
+    buffer_bytes: int  # of one run, with any priorities
     run_bytes: int  # of one run's buffer, networks and batches together
     dataset_bytes: int
     simulator_bytes: int = 0  # of one run's environments, if `run_bytes` includes them
     host_simulator_bytes: int = 0  # of one run's environments, if they are beside an accelerator
 
     @classmethod
-    def of(cls, settings: Settings, weights: int, row_bytes: int, dataset: int) -> "Footprint":
-        buffer = settings.buffer_capacity * row_bytes
+    def of(
+        cls, settings: Settings, weights: int, row_bytes: int, dataset: int, sampler: int = 0
+    ) -> "Footprint":
+        buffer = settings.buffer_capacity * row_bytes + sampler
         batches = max(settings.batch_size, settings.diagnostics_samples) * row_bytes
         return cls(weights, buffer, buffer + BYTES_PER_WEIGHT * weights + batches, dataset)
 

@@ -13,7 +13,7 @@ from jaxrl.launch import caveats, layout
 from jaxrl.launch.experiment import KEPT_BY_THE_FOLDER, Experiment
 from jaxrl.launch.job_plan import JobPlan, RunId
 from jaxrl.launch.layout import Footprint, PlannedStack, Site
-from jaxrl.launch.memory import simulator_bytes
+from jaxrl.launch.memory import sampler_bytes, simulator_bytes
 from jaxrl.launch.sharing import grouped, job_key, stack_key
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.provenance import provenance
@@ -54,7 +54,8 @@ class Target:
     def _size_without_simulators(self) -> Footprint:
         agent, spec = self.experiment.agent, self.experiment.spec
         weights, dataset_bytes = count_weights(agent, spec), self.experiment.dataset_bytes
-        return Footprint.of(self.settings, weights, spec.transition_bytes, dataset_bytes)
+        kept = sampler_bytes(self.experiment.regime, self.settings.buffer_capacity)
+        return Footprint.of(self.settings, weights, spec.transition_bytes, dataset_bytes, kept)
 
     def is_shared_with_workers(self, site: Site) -> bool:
         """Whether workers get the experiment as it is, with its dataset, and not only a config."""

@@ -24,7 +24,8 @@ _OF_EACH_TASK = ("env_name", "env_kwargs", "action_repeat", "max_episode_steps")
 
 def stack_key(experiment: Experiment) -> Hashable:
     """Returns a key that is equal for experiments whose runs may share a stack."""
-    return experiment.spec.normalized_by(None), _compiled_and_set(experiment)
+    goals = experiment.make_env and experiment.make_env.goals  # hindsight compiles their rule in
+    return experiment.spec.normalized_by(None), goals, _compiled_and_set(experiment)
 
 
 def job_key(experiment: Experiment) -> Hashable:

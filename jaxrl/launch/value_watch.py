@@ -148,7 +148,13 @@ class ValueWatch:
         agent, data = self._experiment.agent, self._experiment.data
         rows = data and data.training
         assert rows  # a job holds its experiments' arrays
-        return Yardstick.create(rows.on_host(), agent, self._hyperparameters["discount"], divisor)
+        discount, make_env = self._hyperparameters["discount"], self._experiment.make_env
+        yardstick = Yardstick.create(rows.on_host(), agent, discount, divisor)
+        if not (make_env and make_env.goals):
+            return yardstick
+        # Hindsight pays for goals, whether or not the data ever reached theirs.
+        best = float(agent.shape_rewards(make_env.goals.reward_at_goal / divisor))
+        return yardstick._replace(high=max(yardstick.high, best / (1 - discount)))
 
     @property
     def _remedy(self) -> str:
