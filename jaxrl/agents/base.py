@@ -122,7 +122,7 @@ class Agent(Hyperparameters):
         """
         return self
 
-    def noise_step(self, key: Array, step: Array) -> Array:
+    def step_of_held_noise(self, key: Array, step: Array) -> Array:
         """Lets exploration hold its noise, by using an earlier step's random key again.
 
         Args:

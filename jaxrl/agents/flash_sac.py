@@ -63,7 +63,7 @@ class FlashSAC(SAC):
     def weight_projection(self) -> UnitNorm:
         return UnitNorm(norm_layers=True)
 
-    def noise_step(self, key: Array, step: Array) -> Array:
+    def step_of_held_noise(self, key: Array, step: Array) -> Array:
         """Returns the step at which the current hold of the exploration noise began."""
         stretch, within = jnp.divmod(step, HOLDS_DRAWN_FOR)
         lengths = jnp.arange(1, self.longest_hold + 1)

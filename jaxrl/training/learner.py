@@ -94,7 +94,8 @@ def policy_actions(learner: Learner, observations: Array, step: Array, regime: R
         seen = normalizers.normalize(learner.normalizers, regime.spec, observation)
         return agent.explore(learner.state, seen, key)
 
-    noise_step = learner.agent.noise_step(stream_key(learner.seed, Stream.HELD_NOISE, 0), step)
+    holds_key = stream_key(learner.seed, Stream.HELD_NOISE, 0)
+    noise_step = learner.agent.step_of_held_noise(holds_key, step)
     key, envs = stream_key(learner.seed, Stream.EXPLORATION, noise_step), regime.num_envs
     if envs == 1:
         return explore(observations[0], key, 0)[None]

@@ -1,15 +1,21 @@
 """What XQC, SimbaV2 and FlashSAC do beside their updates: initial weights and held noise."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
 
-from jaxrl.agents import XQC, FlashSAC, SimbaV2
+from jaxrl.agents import SAC, XQC, FlashSAC, SimbaV2
 from jaxrl.agents.flash_sac import HOLDS_DRAWN_FOR
+from jaxrl.config.settings import Settings
 from jaxrl.plasticity import weights_of
 from jaxrl.plasticity.anatomy import anatomy_of
 from jaxrl.testing.checks import example_state
-from jaxrl.types import Batch
+from jaxrl.training.fresh import learner_shapes
+from jaxrl.training.learner import policy_actions
+from jaxrl.training.regime import Regime
+from jaxrl.types import Batch, Spec
 from tests.support import train, transitions
 
 
@@ -41,7 +47,7 @@ def test_hidden_units_are_found_with_their_norms_and_read_after_the_relu(agent, 
 
 def test_noise_is_held_for_n_steps_with_a_probability_that_falls_as_n_squared():
     steps = np.arange(30 * HOLDS_DRAWN_FOR)
-    held = jax.jit(jax.vmap(lambda step: FlashSAC().noise_step(jax.random.key(0), step)))
+    held = jax.jit(jax.vmap(lambda step: FlashSAC().step_of_held_noise(jax.random.key(0), step)))
     began = np.concatenate([held(stretch) for stretch in np.split(steps, 30)])
     starts, lengths = np.unique(began, return_counts=True)
     np.testing.assert_array_equal(began, np.repeat(starts, lengths))
@@ -70,3 +76,13 @@ def test_a_runs_environments_hold_their_own_noise_for_the_same_steps(folder):
         assert 0.25 < is_held.mean() < 0.8  # 53% in the long run
         repeats.append(is_held)
     assert not np.array_equal(*repeats)
+
+
+def test_an_agent_may_have_a_noise_step_of_its_own():
+    class Drifting(SAC):
+        noise_step: float = 0.01  # as for Ornstein-Uhlenbeck noise
+
+    spec = Spec.create(3, -np.ones(2), np.ones(2))
+    run = learner_shapes(Drifting(hidden_dims=(8,)), {}, spec)
+    explore = functools.partial(policy_actions, regime=Regime.create(spec, Settings()))
+    assert jax.eval_shape(explore, run, np.zeros((1, 3), np.float32), 0).shape == (1, 2)
