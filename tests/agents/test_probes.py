@@ -24,7 +24,7 @@ ONLINE.remove("oac")  # its update is SAC's
 RENORMALIZED = {"kind": "mlp", "norm": "batch", "renorm_warmup": 200}
 # Rewards keep their units, so that values can be compared. The atoms must then cover them all.
 RAW = {"reward_normalizer": None, "max_value": 10.0}
-ONE_BLOCK = RAW | {"hidden_dims": (16,)}
+ONE_BLOCK = RAW | {"hidden_dims": (32,)}
 OWN = {
     "crossq": {
         "actor_network": RENORMALIZED,
@@ -122,8 +122,12 @@ def test_critics_learn_the_values(folder, algo, kind, values):
 
 def test_actors_learn_the_best_action_for_each_observation(folder, algo):
     # A faster actor follows a jump in CrossQ's values to the bound, for hundreds of steps.
-    slower = {"actor_lr": 3e-4} if algo == "crossq" else {}
-    for policies in learned_policies(folder, algo, "aim", **slower)[1]:
+    changes = {"actor_lr": 3e-4} if algo == "crossq" else {}
+    if algo in ("simba_v2", "flash_sac"):
+        # With no entropy at all, their actors follow the untrained critic until the tanh is flat.
+        # Unit-norm output layers also take longer to make a distribution sharp.
+        changes = {"init_temperature": 0.01, "max_steps": 4000}
+    for policies in learned_policies(folder, algo, "aim", **changes)[1]:
         actions = np.median([policy(OBSERVATIONS) for policy in policies], 0)
         np.testing.assert_allclose(actions, [[1], [3]], atol=0.2)
 

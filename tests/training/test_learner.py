@@ -62,7 +62,8 @@ def test_replay_ratio_4_is_four_updates_on_four_batches(monkeypatch, batches_ahe
     learners = two_learners(SAC(hidden_dims=(8,), actor_lr=0.01, critic_lr=0.01))
     regime = dataclasses.replace(REGIME, updates_per_epoch=4)
     together, _ = learn(learners, step=11, stored=ROWS, regime=regime)
-    agent, seed, state, _, _, buffer, *_ = jax.device_put(take(learners, 1))
+    run = jax.device_put(take(learners, 1))
+    agent, seed, state, buffer = run.agent, run.seed, run.state, run.buffer
     update = jax.jit(SAC.update)
     for number in (4, 5, 6, 7):
         batch = gather(
