@@ -116,9 +116,19 @@ def _work(beacon: Beacon, remote_directory: str | None, connection: Connection) 
             ended = Ended()
         except UserError as error:
             ended = Ended(str(error))
-        except Exception:
-            ended = Ended(f"A worker failed.\n{traceback.format_exc()}", is_users_mistake=False)
+        except Exception as error:
+            ended = Ended(f"A worker failed.\n{traceback_of(error)}", is_users_mistake=False)
         connection.send(ended._replace(stop_signal=signals[0] if signals else None))
         sys.stdout.flush()
         # All is on the disk, and tearing down JAX and the simulators would only take time.
         os._exit(0)
+
+
+def traceback_of(error: Exception) -> str:
+    """Formats a traceback whose last line names the error, since a study's status shows that line.
+
+    Python puts the rest of a long message after it, and notes such as those that JAX adds.
+    """
+    text = "".join(traceback.format_exception(error))
+    headline = f"{type(error).__name__}: {error}".splitlines()[0].removesuffix(": ")
+    return text if text.rstrip().endswith(headline) else f"{text}{headline}\n"
