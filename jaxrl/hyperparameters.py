@@ -11,7 +11,14 @@ import numpy as np
 
 from jaxrl.errors import UserError
 from jaxrl.fields import Choice, checked_values, dict_in, require_shallow
-from jaxrl.schedules import Clock, Curve, ScheduledFloat, is_meant_as_schedule, read_schedule
+from jaxrl.schedules import (
+    EXAMPLE,
+    Clock,
+    Curve,
+    ScheduledFloat,
+    is_meant_as_schedule,
+    read_schedule,
+)
 
 T = TypeVar("T")
 H = TypeVar("H", bound="Hyperparameters")
@@ -186,6 +193,11 @@ def _read_schedules(cls: type, values: Mapping[str, Any]) -> dict[str, Scheduled
                     checked_values(cls, {name: value}, "hyperparameter")
             except UserError as error:
                 raise UserError(f"In the schedule of {name}: {error}") from error
+        elif _is_traced(field) and str(values.get(name)).lstrip().startswith("{"):
+            raise UserError(
+                f"{name} cannot be {values[name]!r}. A schedule needs quotes around all of it and "
+                f'around its words, as in --config.{name}="{EXAMPLE}".'
+            )
         elif is_meant_as_schedule(given) and not _takes_a_dict(cls, name, given):
             raise UserError(
                 f"{name} cannot have a schedule, since it is static: its value is compiled in. "

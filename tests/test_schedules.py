@@ -75,6 +75,7 @@ def test_an_agent_keeps_its_schedule_when_it_is_copied_or_recorded():
         ({"tau": LINEAR | {"end": math.nan}}, "end cannot be nan"),
         ({"tau": LINEAR | {"end": True}}, "end cannot be True"),
         ({"tau": LINEAR | {"kind": "linaer"}}, "Did you mean 'linear'"),
+        ({"tau": "{kind:linear,start:1,end:0,steps:9}"}, "quotes around all of it"),
         ({"tau": {"start": 1}}, "It needs a kind"),
         ({"tau": LINEAR | {"step": 5}}, "Did you mean 'steps'"),
         ({"tau": LINEAR | {"end": None}}, "It has no end"),
