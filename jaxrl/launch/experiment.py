@@ -175,7 +175,7 @@ class Experiment:
         experiment = self.with_settings(**kept)
         ours = experiment._outcome_depends_on(experiment._description())
         # A folder that is older than the normalisers had none, whatever the class's default is now.
-        without = dict.fromkeys(asked_in(ours))
+        without: dict[str, Any] = dict.fromkeys(asked_in(ours))
         theirs = self._defaults() | without | experiment._outcome_depends_on(stored)
         if options := theirs["interventions"]:
             theirs["interventions"] = {k: self._option_defaults(k) | x for k, x in options.items()}

@@ -51,7 +51,7 @@ class Moments(NamedTuple):
         squares = squares + sum(((piece - their_mean) ** 2).sum(0) for piece in pieces)
         share, shift = len(values) / (count + len(values)), their_mean - mean
         merged = count + len(values), mean + shift * share, squares + shift**2 * count * share
-        return self._make(map(_pair, merged))
+        return type(self)(*map(_pair, merged))
 
 
 def _pair(exact: Array) -> np.ndarray:
