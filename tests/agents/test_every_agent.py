@@ -104,7 +104,8 @@ NORMALIZED = {
     "xqc": {"critic_network": "xqc"},
     "simba_v2": {"hidden_dims": (2,), "critic_network": {"hidden_dims": (3, 3)}},
     "simba_v2-two": {"hidden_dims": (2,), "critic_network": "simba_v2", "num_critics": 2},
-    "flash_sac": {"hidden_dims": (3,), "critic_network": {"hidden_dims": (2, 2)}},
+    # Two features can both be near zero, where normalising them magnifies float32's rounding.
+    "flash_sac": {"hidden_dims": (3,), "critic_network": {"hidden_dims": (3, 3)}},
 }
 for name, changes in NORMALIZED.items():
     VARIANTS[name] = (name.split("-")[0], changes | normalized_oracle.OPTIMIZER)
