@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -53,7 +54,7 @@ def sampler_bytes(regime: "Regime", capacity: int) -> int:
     import jax
 
     try:
-        kept = jax.eval_shape(lambda: regime.sampler_memory(capacity))
+        kept = jax.eval_shape(functools.partial(regime.sampler_memory, capacity))
     except Exception:  # the user's own sampler, whose trial will say what is wrong with it
         return 0
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))

@@ -77,7 +77,7 @@ def test_steps_resets_seeds_and_float_hyperparameters_compile_nothing(tmp_path, 
     traced.clear()
     others = {"tau": 0.1, "actor_lr": 1, "init_temperature": 2, "seeds": (5, 6, 7)}
     train(tmp_path / "b", max_steps=400, resets=True, reset_interval=50, **others)
-    assert set(traced) <= {"empty"}  # only asked for its shapes
+    assert set(traced) <= {"empty", "sampler_memory"}  # only asked for their shapes
 
 
 def test_a_jax_environment_compiles_nothing_after_its_first_update(traced):
