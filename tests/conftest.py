@@ -34,10 +34,14 @@ def pytest_unconfigure():
 
 @pytest.fixture(autouse=True)
 def _room_for_compiled_code():
-    """Each compiled kernel takes memory mappings, and Linux gives a process only 65,530."""
+    """Drops compiled programs before they fill the memory.
+
+    They take about 1 GiB for every 4,000 memory mappings. The mappings are counted because they
+    fall when programs are dropped, while the allocator keeps the memory for the next ones.
+    """
     yield
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+    if maps.exists() and maps.read_bytes().count(b"\n") > 12_000:
         import jax
 
         jax.clear_caches()
