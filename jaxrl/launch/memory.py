@@ -41,7 +41,7 @@ def simulator_bytes(make_env: "EnvMaker") -> int:
                 key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
                 episode = jax.eval_shape(env.reset, key)
                 # A step holds the state before it and the one after it.
-                return 2 * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(episode))
+                return 2 * _bytes_of(episode)
             with contextlib.suppress(Exception):  # the run that meets this reports it
                 env.try_out()
             made, grown = made + 1, max(process.memory_info().rss - before, 0)
@@ -57,7 +57,14 @@ def sampler_bytes(regime: "Regime", capacity: int) -> int:
         kept = jax.eval_shape(functools.partial(regime.sampler_memory, capacity))
     except Exception:  # the user's own sampler, whose trial will say what is wrong with it
         return 0
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
+    return _bytes_of(kept)
+
+
+def _bytes_of(shapes: object) -> int:
+    """Returns the size of the arrays that a tree of shapes and dtypes describes."""
+    import jax
+
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
 @contextlib.contextmanager
