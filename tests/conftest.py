@@ -36,8 +36,9 @@ def pytest_unconfigure():
 def _room_for_compiled_code():
     """Drops compiled programs before they fill the memory.
 
-    They take about 1 GiB for every 4,000 memory mappings. The mappings are counted because they
-    fall when programs are dropped, while the allocator keeps the memory for the next ones.
+    They take about 1 GiB for every 4,000 memory mappings, of which Linux gives a process only
+    65,530. The mappings are counted because they fall when programs are dropped, while the
+    allocator keeps the memory for the next ones.
     """
     yield
     maps = Path("/proc/self/maps")
