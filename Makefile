@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo demo-offline test lint docs wheel constraints
+.PHONY: install demo demo-offline demo-plasticity test lint docs wheel constraints
 
 install: .venv/.installed
 
@@ -20,6 +20,11 @@ demo: install
 
 demo-offline: install runs/demo_offline_data
 	$(BIN)/python train_offline.py --config configs/demo_offline.py
+
+demo-plasticity: install
+	$(BIN)/jaxrl study --config configs/demo_plasticity.py
+	$(BIN)/jaxrl report runs/demo_plasticity --first_and_last 3 --out runs/demo_plasticity/report \
+		--names "no remedy,reset,shrink and perturb"
 
 runs/demo_offline_data: | install
 	$(BIN)/jaxrl record $@ --env_name Pendulum-v1 --episodes 200

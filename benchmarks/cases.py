@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.costs import make_filled_folder
-from benchmarks.launching import authors, baseline, our_recipe, ours, peer, study
+from benchmarks.launching import authors, baseline, our_recipe, ours, peer, pixel_baseline, study
 from benchmarks.race import Contender
-from benchmarks.work import OfflineWork, RecipeWork, Work
+from benchmarks.work import OfflineWork, PixelWork, RecipeWork, Work
 from jaxrl.config.settings import Settings
 from jaxrl.system.machine import Machine
 
@@ -59,6 +59,12 @@ def _against_authors(work: Work, machine: Machine, scratch: Path) -> list[Conten
     elif machine.accelerators:  # SimbaV2's script trains one seed
         rivals.append(authors(dataclasses.replace(work, num_seeds=1), machine, per_core=False))
     return [our_recipe(work, scratch / "a"), *rivals]
+
+
+def _on_pixels(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
+    layouts = (False,) if machine.accelerators else (False, True)
+    rivals = [pixel_baseline(work, machine, per_core) for per_core in layouts]
+    return [ours(work, scratch / "a", config="drq_default"), *rivals]
 
 
 def _by_seeds(work: Work, machine: Machine, scratch: Path) -> list[Contender]:
@@ -136,6 +142,13 @@ CASES = {
     # A step takes about half a second, so a turn must be long to hold enough of them.
     "xqc": Case("XQC, cheetah-run, 4 seeds", RecipeWork(num_seeds=4), _against_authors, 6),
     "simba_v2": Case("SimbaV2, cheetah-run, 4 seeds", _SIMBA_V2, _against_authors, 6),
+    # At the paper's batch of 512, too few of the baseline's steps would fit into a turn.
+    "pixels": Case(
+        "DrQ, cheetah-run, 4 seeds, batch 128",
+        PixelWork(num_seeds=4, batch_size=128),
+        _on_pixels,
+        12,
+    ),
     "seeds": Case("cheetah-run, default SAC, by number of seeds", Work(), _by_seeds),
     "buffer": Case("cheetah-run, 5 seeds, by size of a full buffer", Work(), _by_buffer),
     "tasks": Case("12 runs, by their tasks", Work("walker-walk", 12), _by_tasks),
@@ -153,6 +166,7 @@ GPU_CASES = {
         "10 seeds at replay ratio 32", Work(num_seeds=10, updates_per_step=32), _ratio_32
     ),
     "many": Case("48 seeds", Work(num_seeds=48, replay_buffer_size=100_000), _against_baseline),
+    "full_pixels": Case("DrQ, cheetah-run, 10 seeds", PixelWork(num_seeds=10), _on_pixels, 4),
     "table": Case(
         "15 tasks × 10 seeds at replay ratio 32",
         Work(num_seeds=150, updates_per_step=32, replay_buffer_size=100_000),

@@ -85,6 +85,18 @@ def baseline(work: Work) -> Contender:
     return Contender("baseline", [_command(sys.executable, "baseline", work)])
 
 
+def pixel_baseline(work: Work, machine: Machine, per_core: bool) -> Contender:
+    """In one process with vmap over the seeds, or on each core with one seed and so no groups."""
+    share = dataclasses.replace(work, num_seeds=1) if per_core else work
+    command = _command(sys.executable, "pixel_baseline", share)
+    contender = Contender("baseline", [command])
+    if per_core:
+        processes = min(machine.cores, work.num_seeds)
+        contender = _on_each_core("baseline, a process per core", command, processes)
+    renderer = os.environ.get("MUJOCO_GL") or ("egl" if machine.accelerators else "osmesa")
+    return contender._replace(environment={**contender.environment, "MUJOCO_GL": renderer})
+
+
 def peer(name: str, work: Work, machine: Machine, per_core: bool) -> Contender:
     python, module = (
         _peer_python(name, machine),

@@ -3,9 +3,10 @@
 import dataclasses
 import itertools
 import json
+import math
 import sys
 import time
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -119,6 +120,32 @@ class RecipeWork(Work):
         critic_step = actor + 4 * critic - (observation_dim + action_dim + 1) * self.critic_dims[0]
         actor_step = 3 * actor + 2 * critic - (observation_dim + 1) * self.hidden_dims[0]
         return critic_step + actor_step
+
+
+@dataclasses.dataclass(frozen=True)
+class PixelWork(Work):
+    """`drq_default`, which renders each step. The constants are that config's."""
+
+    batch_size: int = 512
+    replay_buffer_size: int = 100_000
+
+    SIZE: ClassVar[int] = 64
+    STACK: ClassVar[int] = 3
+    CHANNELS: ClassVar[tuple[int, ...]] = (32, 64, 128, 256)
+    LATENT_DIM: ClassVar[int] = 50
+
+    def flops_per_step(self) -> int:
+        pairs = enumerate(itertools.pairwise((self.STACK, *self.CHANNELS)), start=1)
+        layers = [(self.SIZE // 2**depth) ** 2 * 9 * math.prod(pair) for depth, pair in pairs]
+        # Forward for s twice and for s' twice. Backward twice, but not into the images.
+        encoder = 6 * sum(layers) - layers[0]
+        features = (self.SIZE // 2 ** len(layers)) ** 2 * self.CHANNELS[-1]
+        # Forward five times. Both nets' weight gradients, and the critics' into the features.
+        narrowing = 8 * features * self.LATENT_DIM
+        action_dim = _SIZES[self.env_name][1]
+        actor = _weights(self.LATENT_DIM, *self.hidden_dims, 2 * action_dim)
+        critic = _weights(self.LATENT_DIM + action_dim, *self.hidden_dims, 1)
+        return 2 * (encoder + narrowing + 4 * actor + 2 * 6 * critic) * self.batch_size
 
 
 def _weights(*sizes: int) -> int:

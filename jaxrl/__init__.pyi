@@ -10,6 +10,7 @@ from . import fields as fields
 from . import networks as networks
 from . import plasticity as plasticity
 from . import testing as testing
+from .analysis.data_frame import load_metrics as load_metrics
 from .analysis.methods import Curves as Curves
 from .analysis.methods import load_results as load_results
 from .config import read_config as read_config
@@ -19,11 +20,17 @@ from .config.sweeps import log_uniform as log_uniform
 from .config.sweeps import uniform as uniform
 from .config.sweeps import variants as variants
 from .errors import UserError as UserError
+from .launch.cost.summary import Cost as Cost
 from .launch.signals import Interrupted as Interrupted
+from .launch.train import estimate_cost as estimate_cost
 from .launch.train import train as train
+from .policies.debugging import debug_run as debug_run
 from .policies.loading import Policy as Policy
 from .policies.loading import export_policy as export_policy
 from .policies.loading import load_policy as load_policy
+from .policies.player import Player as Player
+from .policies.saved_run import SavedRun as SavedRun
+from .policies.saved_run import load_run as load_run
 from .storage.results import Results as Results
 from .storage.results import RunResult as RunResult
 from .studies.running import run_study as run_study

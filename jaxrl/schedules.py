@@ -19,6 +19,7 @@ UNITS = ("steps", "updates")
 EXAMPLE = "{'kind': 'linear', 'start': 3e-4, 'end': 0, 'steps': 1000}"
 
 Interpolation = Literal["linear", "cosine", "constant"]
+_MOST_FACTOR = 1e30  # of a geometric schedule, which a float32 must hold
 _FITS = such_that(lambda n: n <= LAST_COUNT, f"at most {LAST_COUNT}")
 
 
@@ -31,7 +32,8 @@ class Curve:
         values: The value at each point.
         interpolations: How the value gets from each point to the next.
         unit: What is counted, "steps" or "updates".
-        restarts: Whether the count goes back to 0 at each reset.
+        restarts: Whether the count goes back to 0 at each reset, and at each switch of task.
+        growth: If not 0, each piece is bent so that its slope grows by the factor exp(growth).
     """
 
     counts: tuple[int, ...]
@@ -39,6 +41,7 @@ class Curve:
     interpolations: tuple[Interpolation, ...]
     unit: str
     restarts: bool
+    growth: float = 0.0
 
     def at(self, count: int) -> float:
         """Returns the value once `count` steps or updates have been made."""
@@ -49,6 +52,8 @@ class Curve:
         share = (count - self.counts[index]) / (self.counts[index + 1] - self.counts[index])
         if self.interpolations[index] == "cosine":
             share = (1 - math.cos(math.pi * share)) / 2
+        if self.growth:
+            share = math.expm1(self.growth * share) / math.expm1(self.growth)
         return first + (self.values[index + 1] - first) * share
 
 
@@ -109,6 +114,23 @@ class _Ramp:
 
 
 @dataclasses.dataclass(frozen=True)
+class _Geometric(_Ramp):
+    """The options of the kind "geometric", whose distance from `origin` changes by a factor."""
+
+    origin: Finite = 0.0
+
+    def curve(self, kind: Any, unit: str) -> Curve:
+        first, last = self.start - self.origin, self.end - self.origin
+        if not (first and 1 / _MOST_FACTOR <= last / first <= _MOST_FACTOR):
+            raise UserError(
+                f"Its start and end must lie on one side of its origin, {self.origin:g}, and their "
+                f"distances from it may differ by a factor of {_MOST_FACTOR:g} at most. Move one "
+                "of the three, or use the kind linear."
+            )
+        return dataclasses.replace(super().curve("linear", unit), growth=math.log(last / first))
+
+
+@dataclasses.dataclass(frozen=True)
 class _Piecewise:
     """The options of the kind "piecewise"."""
 
@@ -137,6 +159,7 @@ class _Piecewise:
 _KINDS: dict[str, type[_Ramp | _Piecewise]] = {
     "linear": _Ramp,
     "cosine": _Ramp,
+    "geometric": _Geometric,
     "piecewise": _Piecewise,
 }
 
@@ -202,4 +225,6 @@ def in_words(given: Mapping[str, Any]) -> str:
         text = f"piecewise {way} {' to '.join(values)} at {counts} {curve.unit}"
     else:
         text = f"{kind} {values[0]} to {values[1]} in {curve.counts[1]} {curve.unit}"
+    if origin := read_schedule(given).description.get("origin"):
+        text += f" about {origin:.12g}"
     return f"{text} restarting" if curve.restarts else text

@@ -112,6 +112,12 @@ def _space_of(part: ActionPart, low: np.ndarray, high: np.ndarray) -> spaces.Spa
     return spaces.Box(low, high, dtype=dtype)
 
 
+def observation_dtypes(space: spaces.Space) -> tuple[np.dtype, ...]:
+    """Returns the dtype of each of the `observation_parts` of `space`."""
+    parts = observation_parts(space)
+    return tuple(np.dtype(x._replace(categories=None).pick(space).dtype) for x in parts)
+
+
 def observation_parts(
     space: spaces.Space, path: tuple[str | int, ...] = ()
 ) -> Iterator[ObservationPart]:

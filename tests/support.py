@@ -124,11 +124,20 @@ def weights(folder, seed):
 def transitions(folder, seed):
     """The rows that the buffer held at the newest checkpoint, oldest first."""
     checkpoints = ResultFolder(folder).run(seed).checkpoints
-    pieces = [rows for _, rows in checkpoints.replay_rows(checkpoints.newest_intact()[0])]
+    pieces = [with_frames(x) for _, x in checkpoints.replay_rows(checkpoints.newest_intact()[0])]
     if not pieces:
         return {}
     size = json.loads((folder / "config.json").read_text())["settings"]["replay_buffer_size"]
     return {name: np.concatenate([piece[name] for piece in pieces])[-size:] for name in pieces[0]}
+
+
+def with_frames(columns):
+    """A replay file's columns, with stacks of frames in place of any frame numbers."""
+    if "frames" not in columns:
+        return columns
+    frames, names = columns.pop("frames"), ("observations", "next_observations")
+    lowest = min(columns[name].min() for name in names)
+    return columns | {name: frames[columns[name] - lowest] for name in names}
 
 
 def bits(arrays):

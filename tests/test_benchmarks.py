@@ -1,22 +1,27 @@
 """The benchmark itself is no test, but the count that its shares of the peak rest on is checked."""
 
 import dataclasses
+import importlib
 import math
 import re
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
-from benchmarks.cases import CASES
+from benchmarks.cases import CASES, GPU_CASES
 from benchmarks.work import OfflineWork, Work
 from jaxrl import Spec
 from jaxrl.agents import make_agent
 from jaxrl.config import load_config
+from jaxrl.envs.mujoco_setup import prepare_mujoco
 from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import host as host_stepper
+from jaxrl.types.frames import Frames
+from jaxrl.types.observations import ObservationPart
 from tests.support import ROOT
 
 
@@ -67,6 +72,41 @@ def test_xqc_is_counted_as_it_is_traced():
     assert both - due == pytest.approx(2 * 8 * actor, rel=0.02)
     skipped = due - 2 * 8 * (2 * actor + 4 * critic)
     assert work.flops_per_step() == pytest.approx((due + 2 * skipped) / 3, rel=0.04)
+
+
+@pytest.fixture
+def pixel_baseline():
+    """The module. Imported before MuJoCo is set up, it would turn off later tests' rendering."""
+    prepare_mujoco()
+    with jax.numpy_rank_promotion("allow"):
+        yield importlib.import_module("benchmarks.pixel_baseline")
+
+
+def test_the_pixel_baseline_has_drqs_weights_and_does_the_counted_work(pixel_baseline):
+    work, config = GPU_CASES["full_pixels"].work, load_config("drq_default", {})
+    settings, agent = config.settings, make_agent("drq", config.hyperparameters)
+    assert (work.batch_size, work.SIZE, work.STACK) == (
+        settings.batch_size,
+        settings.image_size,
+        settings.frame_stack,
+    )
+    assert settings.action_repeat == pixel_baseline.REPEAT
+    spec = Spec.create((ObservationPart((), (work.SIZE, work.SIZE, 1)),), -np.ones(6), 1)
+    spec = dataclasses.replace(spec, frames=Frames(work.STACK, (0,)))
+    ours = jax.eval_shape(lambda: agent.init(jax.random.key(0), spec))
+    theirs = jax.eval_shape(
+        jax.vmap(lambda x: pixel_baseline.init(x, 6, work.hidden_dims)), np.zeros(1, int)
+    )
+    weights = sum(
+        x.size
+        for x in jax.tree.leaves([theirs[name] for name in ("actor", "critics", "log_alpha")])
+    )
+    assert weights == sum(x.size for x in jax.tree.leaves([net.params for net in ours.values()]))
+
+    batch = jax.tree.map(lambda x: x[None], spec.blank_batch(work.batch_size))
+    lowered = pixel_baseline.update_all.lower(theirs, [*batch[:3], batch.next_observations])
+    # XLA leaves out the products with padding, and counts all other arithmetic too.
+    assert lowered.cost_analysis()["flops"] == pytest.approx(0.93 * work.flops_per_step(), rel=0.03)
 
 
 def test_a_missing_checkout_is_explained_before_any_race(tmp_path):

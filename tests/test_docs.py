@@ -18,6 +18,7 @@ from jaxrl import cli
 from jaxrl.agents import make_agent
 from jaxrl.studies.study import load_study
 from tests import jax_toys
+from tests.analysis.results import write_plasticity_results, write_trained
 from tests.support import ROOT, TINY, random_columns, train
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -68,7 +69,7 @@ def snippet(page, containing=""):
 
 def test_the_jax_environment_trains_with_the_interventions(tmp_path, monkeypatch):
     (tmp_path / "point.py").write_text(snippet("environments", "class Point"))
-    (tmp_path / "config.py").write_text(snippet("plasticity"))
+    (tmp_path / "config.py").write_text(snippet("plasticity", "def get_config"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     changes = jaxrl.read_config("config.py") | {"env_name": "point:Point", "max_steps": 100}
@@ -117,7 +118,9 @@ def test_every_training_command_has_flags_and_hyperparameters_that_exist(monkeyp
     configs = []
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr("jaxrl.cli.train.run", lambda config: configs.append(config) or 0)
-    monkeypatch.setattr("jaxrl.cli.offline.run", cli.train.run)
+    monkeypatch.setattr("jaxrl.cli.train.show_cost", cli.train.run)
+    parent = {"algo": "sac", "seeds": (0,)}
+    monkeypatch.setattr("jaxrl.config.inheritance.parent_values", lambda *_: parent)
     monkeypatch.setattr(
         "jaxrl.studies.running.launch_study",
         lambda study: configs.extend(x.config for x in study.points) or [],
@@ -161,12 +164,15 @@ def test_the_short_commands_run_as_typed(tmp_path, monkeypatch, capsys):
     rare = dict.fromkeys(("eval_interval", "keep_interval", "checkpoint_freq"), 25_000)
     rare |= {"log_interval": 0, "diagnostics_interval": 0, "start_training": 10**6}
     train("stand-in", env_name="short:Short", seeds=[42], max_steps=100_000, **rare)
+    write_trained(Path("runs/atari_100k"), 1, 2, env_name="ALE/Pong-v5")
+    write_plasticity_results(Path("runs"))
     with h5py.File("data.hdf5", "w") as file:
         file.update(random_columns())
 
     every = commands("report", "evaluate", "export", "record", "inspect")
     every = [words for words in every if STUDY not in words[1]]
-    every = [words for words in every if "mujoco/hopper/medium-v0" not in words]  # a download
+    downloads = {"mujoco/hopper/medium-v0", "vd4rl/main/cheetah_run/medium/84px"}
+    every = [words for words in every if not downloads & set(words)]
     assert len(every) > 15
     for words in every:
         for folder in words[2 if words[0] == "record" else 1 :]:

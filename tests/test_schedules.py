@@ -21,6 +21,7 @@ from jaxrl.training.schedule_table import looked_up, table_of
 
 LINEAR = {"kind": "linear", "start": 3e-4, "end": 0, "steps": 1000}
 COSINE = {"kind": "cosine", "start": 3e-4, "end": 3e-5, "updates": 800}
+DECAY = {"kind": "geometric", "start": 10, "end": 3, "updates": 700}
 PIECES = {"kind": "piecewise", "values": [0.1, 0.9, 0.3], "steps": [100, 300, 900]}
 MANY = {"kind": "piecewise", "values": [n % 3 for n in range(11)], "steps": [*range(0, 1100, 100)]}
 WARM_UP = {"values": [0, 1, 0.1], "steps": [0, 100, 900], "interpolation": ["linear", "cosine"]}
@@ -32,6 +33,11 @@ COUNTS = np.r_[np.arange(1200), 2**24 + 1, LAST_COUNT]
     [
         (LINEAR, optax.linear_schedule(3e-4, 0, 1000)),
         (COSINE, optax.cosine_decay_schedule(3e-4, 800, alpha=0.1)),
+        (DECAY, lambda t: 10 * 0.3 ** np.minimum(t / 700, 1)),
+        (
+            DECAY | {"start": 0.997, "end": 0.97, "origin": 1},
+            lambda t: 1 - 0.003 * 10 ** np.minimum(t / 700, 1),
+        ),
         (PIECES, lambda t: np.interp(t, [100, 300, 900], [0.1, 0.9, 0.3])),
         (MANY, lambda t: np.interp(t, MANY["steps"], MANY["values"])),
         (
@@ -40,7 +46,7 @@ COUNTS = np.r_[np.arange(1200), 2**24 + 1, LAST_COUNT]
         ),
         (PIECES | WARM_UP, optax.warmup_cosine_decay_schedule(0, 1, 100, 900, 0.1)),
     ],
-    ids=["linear", "cosine", "piecewise", "eleven points", "constant", "warm-up"],
+    ids=["linear", "cosine", "decay", "about 1", "piecewise", "11 points", "constant", "warm-up"],
 )
 def test_the_host_and_the_table_agree_with_an_independent_formula(given, expected):
     value, wanted = read_schedule(given), np.asarray(expected(COUNTS))
@@ -57,6 +63,11 @@ def test_the_host_and_the_table_agree_with_an_independent_formula(given, expecte
 def test_rounding_takes_no_value_out_of_its_range():
     floats = [read_schedule({"kind": "cosine", "start": 1, "end": 1e-12, "steps": 10**6})]
     assert looked_up(floats, table_of(floats), 10**6 - 1, 0)[0] > 0
+
+
+def test_a_geometric_schedule_is_precise_where_it_is_tiny():
+    floats = [read_schedule(DECAY | {"start": 1, "end": 1e-14})]
+    assert looked_up(floats, table_of(floats), 0, 650)[0] == pytest.approx(1e-13, rel=1e-4, abs=0)
 
 
 def test_an_agent_keeps_its_schedule_when_it_is_copied_or_recorded():
@@ -83,6 +94,7 @@ def test_an_agent_keeps_its_schedule_when_it_is_copied_or_recorded():
         ({"tau": LINEAR | {"steps": None}}, "either steps or updates"),
         ({"tau": LINEAR | {"steps": 0}}, "steps cannot be 0"),
         ({"tau": LINEAR | {"steps": 2**31}}, "at most"),
+        ({"tau": LINEAR | {"kind": "geometric"}}, "on one side of its origin, 0"),
         ({"tau": PIECES | {"steps": [0, 5, 5]}}, "must rise"),
         ({"tau": PIECES | {"steps": [0, 5]}}, "3 values and 2 steps"),
         ({"tau": PIECES | {"interpolation": ["linear"] * 3}}, "each of its 2 pieces"),

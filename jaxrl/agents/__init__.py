@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxrl._moved import moved_names
 from jaxrl.agents.base import Agent
+from jaxrl.agents.bbf import BBF
 from jaxrl.agents.bc import BC, DiscreteBC
 from jaxrl.agents.bro import BRO
 from jaxrl.agents.cql import CQL
@@ -13,6 +14,8 @@ from jaxrl.agents.crr import CRR
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.discrete_cql import DiscreteCQL
 from jaxrl.agents.dqn import DQN
+from jaxrl.agents.drq import DrQ
+from jaxrl.agents.drq_v2 import DrQV2
 from jaxrl.agents.fisher_brc import FisherBRC
 from jaxrl.agents.flash_sac import FlashSAC
 from jaxrl.agents.fql import FQL
@@ -31,6 +34,7 @@ from jaxrl.agents.rlpd import RLPD
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.shaping import ShapedRewards
 from jaxrl.agents.simba_v2 import SimbaV2
+from jaxrl.agents.sr_spr import SRSPR
 from jaxrl.agents.td3 import TD3
 from jaxrl.agents.td3_bc import TD3BC
 from jaxrl.agents.xqc import XQC
@@ -49,6 +53,10 @@ AGENTS: dict[str, type[Agent]] = {
     "dqn": DQN,
     "ddpg": DDPG,
     "td3": TD3,
+    "drq": DrQ,
+    "drq_v2": DrQV2,
+    "sr_spr": SRSPR,
+    "bbf": BBF,
     "td3_bc": TD3BC,
     "cql": CQL,
     "iql": IQL,

@@ -2,14 +2,17 @@
 
 import dataclasses
 import inspect
+import itertools
 from typing import Any, ClassVar, Literal, Self
 
 import optax
 
-from jaxrl.fields import Choice, NonNegative
+from jaxrl.fields import Choice, CountOrZero, NonNegative
 from jaxrl.hyperparameters import Hyperparameters, static
-from jaxrl.networks import State, Trunk, optimizers
+from jaxrl.networks import State, Trunk, augmentation, optimizers
+from jaxrl.streams import named_key
 from jaxrl.types import Array, Batch, Metrics, Spec
+from jaxrl.types.windows import map_observations
 
 # The kinds of each normaliser, by the name of the field that asks for it.
 NORMALIZERS = {
@@ -27,6 +30,9 @@ class Agent(Hyperparameters):
     Float fields are traced, so the runs in a stack may differ in them. Any other field must be
     declared with `static`. Actions are in [-1, 1], or one-hot if they are discrete.
 
+    With `--pixels` or `--keep_structure`, observations are not `(..., observation_dim)` but a tree
+    of arrays with the leading axes `...`, whose uint8 leaves are images. `trunk` takes both forms.
+
     Attributes:
         optimizer: The optimiser of every network: the name of one of optax's, or a dict of its
             options, as in `{"kind": "sgd", "momentum": 0.9}`.
@@ -36,6 +42,8 @@ class Agent(Hyperparameters):
         reward_normalizer: Divides each batch's rewards by the running deviation of the discounted
             return ("return_std"), or by enough more that the largest return so far is at most the
             agent's `max_value`, or 5 if it has none ("return_bound"). It needs a `discount`.
+        random_shift: By how many pixels, at most, each image of a training batch is moved at
+            random. Acting and held-out losses see images as they are.
         discrete: Class constant. Whether the agent takes discrete actions.
         needs_dataset: Class constant. Whether the agent stays close to its data, and so cannot
             learn online from scratch.
@@ -45,6 +53,7 @@ class Agent(Hyperparameters):
             that the data took after each transition.
         needs_family: Class constant. Whether the agent is a regressor from task parameters, which
             `jaxrl regress` trains.
+        needs_pixels: Class constant. Whether the agent learns only from images.
         pretrained: Class constant. The nets that are trained only at the start. An intervention
             leaves them alone unless one of its patterns names them.
     """
@@ -53,12 +62,14 @@ class Agent(Hyperparameters):
     weight_decay: NonNegative | None = None
     observation_normalizer: Literal["running"] | None = static(None)
     reward_normalizer: Literal["return_std", "return_bound"] | None = static(None)
+    random_shift: CountOrZero = static(0)
 
     discrete: ClassVar[bool] = False
     needs_dataset: ClassVar[bool] = False
     needs_rewards: ClassVar[bool] = True
     needs_next_actions: ClassVar[bool] = False
     needs_family: ClassVar[bool] = False
+    needs_pixels: ClassVar[bool] = False
     pretrained: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
@@ -161,6 +172,32 @@ class Agent(Hyperparameters):
         """
         raise NotImplementedError
 
+    def augment_batch(self, batch: Batch, key: Array) -> Batch:
+        """Changes a training batch before `update` gets it. By default it applies `random_shift`.
+
+        Args:
+            batch: Transitions, each field `(batch_size, ...)`.
+            key: The random key that `update` gets too.
+
+        Returns:
+            A batch of the same shapes and types.
+        """
+        if not self.random_shift:
+            return batch
+        keys = (named_key(key, f"random_shift {number}") for number in itertools.count())
+        return map_observations(
+            lambda x: augmentation.random_shift(next(keys), x, self.random_shift), batch
+        )
+
+    def window_steps(self) -> int:
+        """Asks for the steps that follow each row of a batch, as a model of the dynamics may need.
+
+        Returns:
+            The length of `batch.window`, a `jaxrl.types.Window` that begins with the row itself.
+            It may depend only on static fields. By default it is 0, and batches have no window.
+        """
+        return 0
+
     def value(self, state: State, observations: Array, actions: Array) -> Array | None:
         """Estimates Q(s, a), the return that the agent expects after each action.
 
@@ -173,6 +210,18 @@ class Agent(Hyperparameters):
             Values, `(...)`, or None if the agent has no critic.
         """
         return None
+
+    def run_other_layers(self, state: State, observations: Array, actions: Array) -> None:
+        """Calls the layers that only a loss uses, so that diagnostics and ReDo can see them.
+
+        It is needed only for layers within a net that `act` or `value` calls, such as the head of
+        an auxiliary loss. Results are not used.
+
+        Args:
+            state: The agent's networks.
+            observations: `(rows, observation_dim)`.
+            actions: `(rows, action_dim)`.
+        """
 
     def shape_rewards(self, rewards: Array) -> Array:
         """Converts the environment's rewards to those that the critic learns from.
@@ -218,12 +267,13 @@ class Agent(Hyperparameters):
 
         Args:
             network: A name such as "mlp", a `module:Class`, or a dict of options.
-            spec: The environment's spec, which gives a convolution the shape of its grid.
+            spec: The environment's spec, which says what form observations have.
 
         Returns:
             A `Trunk`. Its widths are the agent's `hidden_dims`, unless `network` has its own.
         """
-        return Trunk.create(network, getattr(self, "hidden_dims", ()), spec.grid_shape)
+        hidden_dims = getattr(self, "hidden_dims", ())
+        return Trunk.create(network, hidden_dims, spec.grid_shape, spec=spec)
 
     def make_optimizer(self, learning_rate: Array) -> optax.GradientTransformation:
         """Builds the optimiser that `optimizer` and `weight_decay` describe.

@@ -14,8 +14,9 @@ from jaxrl.agents.sac import SAC
 from jaxrl.agents.shaping import ShapedRewards
 from jaxrl.fields import Count, CountOrZero, Finite, NonNegative, Positive
 from jaxrl.hyperparameters import static
-from jaxrl.networks import GaussianActor, Net, State, Temperature, descend, repeated
+from jaxrl.networks import GaussianActor, Net, State, Temperature, descend
 from jaxrl.networks.pieces import mean_in_pieces
+from jaxrl.networks.trees import for_each_action
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 LARGEST_MULTIPLIER = 1e6
@@ -77,7 +78,7 @@ class CQL(ShapedRewards, SAC):
         """
         count = self.num_samples if self.max_backup else 1
         actions, log_probs = state["actor"](batch.next_observations).sample_many(key, count)
-        next_observations = repeated(batch.next_observations, count)
+        next_observations = for_each_action(batch.next_observations, count)
         next_q = self.target_value(state, next_observations, actions, key).max(0)
         if self.backup_entropy and not self.max_backup:
             next_q -= state["temp"]() * log_probs[0]
@@ -112,7 +113,7 @@ class CQL(ShapedRewards, SAC):
         `variant` decides what the values are.
         """
         candidates = jnp.concatenate([actions[:, None], proposals], 1)
-        values = critic(repeated(observations, candidates.shape[1]).swapaxes(0, 1), candidates)
+        values = critic(for_each_action(observations, candidates.shape[1], axis=1), candidates)
         q = values[..., 0]
         if self.variant == "entropy":
             values = values[..., 1:] - log_probs[None]

@@ -17,6 +17,7 @@ from jaxrl.hyperparameters import static
 from jaxrl.networks import State
 from jaxrl.networks.modules import ClippedGaussianActor
 from jaxrl.networks.optimizers import Decay, with_b1
+from jaxrl.networks.trees import joined
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
@@ -71,7 +72,7 @@ class CrossQ(SAC):
         (s, a) and (s', a') pass through the critics as one batch, so that they share statistics.
         """
         next_actions, log_probs = state["actor"](batch.next_observations).sample(key)
-        observations = jnp.concatenate([batch.observations, batch.next_observations])
+        observations = joined(batch.observations, batch.next_observations)
         actions = jnp.concatenate([batch.actions, next_actions])
         q, next_q = jnp.split(state["critic"](observations, actions), 2, axis=1)
         next_value = jax.lax.stop_gradient(next_q.min(0) - state["temp"]() * log_probs)

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jaxrl.agents.shaping import ShapedRewards, own_shaping, rewards_for_loss
 from jaxrl.fields import Choice, Count, Fraction, Negative, NonNegative, Positive
 from jaxrl.hyperparameters import static
-from jaxrl.networks import Critics, GaussianActor, Net, State, copy_targets, descend, repeated
+from jaxrl.networks import Critics, GaussianActor, Net, State, copy_targets, descend
+from jaxrl.networks.trees import for_each_action
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
@@ -91,7 +92,7 @@ class CRR(ShapedRewards):
         A = Q(s, a) - the mean or max of Q(s, ã), with ã ~ π
         """
         actions, _ = state["actor"](batch.observations).sample_many(key, self.num_samples)
-        values = self.value(state, repeated(batch.observations, self.num_samples), actions)
+        values = self.value(state, for_each_action(batch.observations, self.num_samples), actions)
         baseline = values.mean(0) if self.baseline == "mean" else values.max(0)
         advantages = self.value(state, batch.observations, batch.actions) - baseline
         if self.weighting == "binary":

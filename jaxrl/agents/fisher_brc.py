@@ -13,9 +13,9 @@ import jax.numpy as jnp
 
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.shaping import ShapedRewards
-from jaxrl.fields import Count, Finite, Negative, NonNegative
+from jaxrl.fields import Count, Finite, Negative, NonNegative, kind_and_options
 from jaxrl.hyperparameters import static
-from jaxrl.networks import GaussianActor, MixtureActor, Net, State, Temperature, Trunk, descend
+from jaxrl.networks import GaussianActor, MixtureActor, Net, State, Temperature, descend
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
@@ -30,7 +30,8 @@ class FisherBRC(ShapedRewards, SAC):
         reward_bonus: The constant that is added to every reward, on top of `reward_bias`.
         pretrain_steps: How many updates fit μ. They count towards `--max_steps`.
         behavior_lr: The initial learning rate of μ and of its temperature.
-        behavior_hidden_dims: The widths of μ's hidden layers.
+        behavior_hidden_dims: The widths of μ's hidden layers. Its image encoder is like the
+            actor's.
         behavior_min_log_std: The floor on μ's log standard deviations, before the tanh.
         num_modes: How many Gaussians μ mixes in each action dimension.
     """
@@ -55,8 +56,10 @@ class FisherBRC(ShapedRewards, SAC):
 
     def init(self, key: Array, spec: Spec) -> State:
         key, behavior_key = jax.random.split(key)
+        options = kind_and_options(self.actor_network, "mlp")[1]
+        encoder = {"encoder": options["encoder"]} if spec.frames and "encoder" in options else {}
         behavior = MixtureActor(
-            Trunk.create("mlp", self.behavior_hidden_dims),
+            self.trunk({"hidden_dims": self.behavior_hidden_dims, **encoder}, spec),
             spec.action_dim,
             self.num_modes,
             self.behavior_min_log_std,

@@ -16,6 +16,7 @@ from jaxrl.agents.simba_v2 import update_policy_first
 from jaxrl.fields import Choice, Count, Finite, Fraction, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import CategoricalCritics, State, TanhNormal, UnitNorm
+from jaxrl.networks.trees import joined
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 # The holds of the exploration noise are drawn for this many steps at a time, so they need no state.
@@ -91,8 +92,8 @@ class FlashSAC(SAC):
 
         mean[α log π(a|s) - Q(s, a)], with a ~ π and Q from `value`
         """
-        both = state["actor"](jnp.concatenate([batch.observations, batch.next_observations]))
-        size = len(batch.observations)
+        both = state["actor"](joined(batch.observations, batch.next_observations))
+        size = len(batch.actions)
         actions, log_probs = TanhNormal(both.mean[:size], both.log_std[:size]).sample(key)
         q = self.value(state, batch.observations, actions)
         metrics = {"entropy": -log_probs.mean(), "actor_action": jnp.abs(actions).mean()}

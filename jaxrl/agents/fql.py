@@ -16,6 +16,7 @@ from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, Net, State, descend, move_targets
 from jaxrl.networks.flows import OneStepActor, VelocityField, follow_flow, noise_for
 from jaxrl.networks.layers import xavier_dense
+from jaxrl.networks.trees import flattened, leading_shape
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 _MLP = {"initializer": "xavier", "activation": "gelu"}
@@ -71,11 +72,15 @@ class FQL(ShapedRewards):
 
     def act(self, state: State, observations: Array) -> Array:
         """Samples the policy, as the paper does in evaluation. Each observation seeds its noise."""
-        noise = self.eval_noise * noise_for(observations, state["actor"].module.action_dim)
+        actor = state["actor"].module
+        seeds = flattened(observations, actor.trunk.parts)
+        noise = self.eval_noise * noise_for(seeds, actor.action_dim)
         return state["actor"](observations, noise).clip(-1, 1)
 
     def explore(self, state: State, observations: Array, key: Array) -> Array:
-        noise = jax.random.normal(key, (*observations.shape[:-1], state["actor"].module.action_dim))
+        actor = state["actor"].module
+        leading = leading_shape(observations, actor.trunk.parts)
+        noise = jax.random.normal(key, (*leading, actor.action_dim))
         return state["actor"](observations, noise).clip(-1, 1)
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:

@@ -1,10 +1,13 @@
 """The parts of critics' losses that agents share. They all work with prioritized replay."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from jaxrl.networks import Net
 from jaxrl.networks.categorical import Categorical, expectation
+from jaxrl.networks.trees import joined
 from jaxrl.types import Array, Batch, Metrics, weights_in
 
 TD_ERRORS = "td_errors"
@@ -19,7 +22,7 @@ def mean_values(q: Array) -> Metrics:
     return {f"q{number}": values.mean() for number, values in enumerate(q[:2], start=1)}
 
 
-def mean_over_rows(losses: Array, errors: Array, batch: Batch) -> tuple[Array, Metrics]:
+def mean_over_rows(losses: Array, errors: Array, batch: Any) -> tuple[Array, Metrics]:
     """Averages a critic's loss over the batch, in a way that supports `--prioritized`.
 
     With prioritized replay, the mean uses the batch's importance weights, and each row's absolute
@@ -75,7 +78,7 @@ def on_joint_batch(
         The online distributions for (s, a), and the targets' for (s', a'). Each has logits
         `(num_critics, batch_size, num_atoms)`.
     """
-    observations = jnp.concatenate([batch.observations, batch.next_observations])
+    observations = joined(batch.observations, batch.next_observations)
     actions = jnp.concatenate([batch.actions, next_actions])
     online, atoms = critic(observations, actions)
     target, _ = critic.apply_target_by_batch(observations, actions)

@@ -13,6 +13,8 @@ from jaxrl.types import Array, Metrics, TaskBatch
 class MAML(ConditionedMLP):
     """MAML: a `ConditionedMLP` that is trained to adapt to a task in a few gradient steps.
 
+    An encoder of images is not adapted. It learns from the losses that remain after adapting.
+
     Attributes:
         inner_steps: How many steps of plain gradient descent adapt the network to one task.
         inner_lr: The learning rate of those steps.
@@ -31,6 +33,7 @@ class MAML(ConditionedMLP):
         Returns:
             The adapted state. Gradients flow through it to the original weights.
         """
+        support = self._encoded_batch(state, support)
 
         def at(params: Array) -> State:
             return {"regressor": state["regressor"].replace(params=params)}
@@ -43,6 +46,7 @@ class MAML(ConditionedMLP):
 
     def training_loss(self, state: State, batch: TaskBatch) -> tuple[Array, Metrics]:
         """Adapts to the first half of each task's rows, and averages the losses on the rest."""
+        batch = self._encoded_batch(state, batch)
         half = batch.rewards.shape[1] // 2
 
         def of_task(rows: TaskBatch) -> tuple[Array, Metrics]:

@@ -83,8 +83,12 @@ class SAC(Agent):
         return None
 
     def init(self, key: Array, spec: Spec) -> State:
+        return self.create_nets(key, spec, spec.blank_transition().observations)
+
+    def create_nets(self, key: Array, spec: Spec, observation: Array) -> State:
+        """Creates the actor, the critics and the temperature, for inputs like `observation`."""
         actor_key, critic_key, temp_key = jax.random.split(key, 3)
-        observation, action, *_ = spec.blank_transition()
+        action = spec.blank_transition().actions
         actor, critic = self.actor_module(spec), self.critic_module(spec)
         return {
             "actor": Net.create(
@@ -197,19 +201,25 @@ class SAC(Agent):
         state, temp = descend(state, "temp", optimizer, self.temp_loss, batch, actor["entropy"])
         return state, actor | temp
 
+    def update_policy_if_due(
+        self, state: State, batch: Batch, key: Array, step: Array
+    ) -> tuple[State, Metrics]:
+        """Calls `update_policy` in every `policy_delay`-th update. A delay drops its metrics."""
+        if self.policy_delay == 1:
+            return self.update_policy(state, batch, key, step)
+        is_due = (step + 1) % self.policy_delay == 0
+        return jax.lax.cond(
+            is_due, lambda: self.update_policy(state, batch, key, step)[0], lambda: state
+        ), {}
+
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
         """Updates the critics and moves their targets, and then updates the policy if it is due."""
         critic_key, actor_key = jax.random.split(key)
         optimizer = self.make_optimizer(self.critic_lr)
         state, critic = descend(state, "critic", optimizer, self.critic_loss, batch, critic_key)
         state = move_targets(state, self.tau)
-        if self.policy_delay == 1:
-            state, policy = self.update_policy(state, batch, actor_key, step)
-            return state, critic | policy
-        is_due = (step + 1) % self.policy_delay == 0
-        return jax.lax.cond(
-            is_due, lambda: self.update_policy(state, batch, actor_key, step)[0], lambda: state
-        ), critic
+        state, policy = self.update_policy_if_due(state, batch, actor_key, step)
+        return state, critic | policy
 
     def measure(self, state: State, batch: Batch) -> Metrics:
         """Logs `critic_agnorm`, the mean norm of the mean Q-value's gradient for each action."""

@@ -1,11 +1,12 @@
 """Learning curves with bootstrap bands, and with the number of runs at each point."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxrl.analysis import statistics
-from jaxrl.analysis.runs import Method, RunLog
+from jaxrl.analysis.runs import Lineage, Method, Turns
 
 ALL_TASKS = "IQM over all tasks"
 
@@ -15,12 +16,15 @@ class Band(NamedTuple):
 
     steps: np.ndarray
     seconds: np.ndarray  # the runs' mean time to each step; NaN if they have no clock readings
+    updates: np.ndarray  # the runs' mean number of updates by each step; NaN if that is unknown
     values: np.ndarray
     low: np.ndarray  # NaN where there is no interval
     high: np.ndarray
     runs: np.ndarray  # how many runs have a value at each point
     expected_runs: int  # how many runs there are in all
     resets: list[int]  # the steps at which any run logged a reset
+    turns: Turns | None  # if all the runs switch tasks at the same steps
+    lineage: Lineage
 
 
 def bands_of(method: Method, metric: str, window: int = 1) -> dict[str, Band]:
@@ -78,13 +82,19 @@ def _band(
         if ends is not None:
             lines[1:, alike] = ends
     runs = [run for task in tasks for run in method.tasks[task]]
-    seconds = np.array([_mean_seconds(runs, step) for step in steps.tolist()])
+    seconds = _mean_at(steps, [run.seconds for run in runs])
+    updates = _mean_at(steps, [run.updates for run in runs])
     resets = sorted({row["step"] for run in runs for row in run.rows if row.get("reset")})
+    first, *others = (method.sources[task].turns for task in tasks)
+    turns = first if all(x and first and x.ends == first.ends for x in others) else None
+    lineage = Lineage.joined(method.sources[task].lineage for task in tasks)
+    (middle, low, high), counts = lines, present.sum((0, 2))
     return Band(
-        steps, seconds, lines[0], lines[1], lines[2], present.sum((0, 2)), len(runs), resets
+        steps, seconds, updates, middle, low, high, counts, len(runs), resets, turns, lineage
     )
 
 
-def _mean_seconds(runs: list[RunLog], step: int) -> float:
-    readings = [run.seconds[step] for run in runs if step in run.seconds]
-    return float(np.mean(readings)) if readings else np.nan
+def _mean_at(steps: np.ndarray, readings: Sequence[Mapping[int, float]]) -> np.ndarray:
+    """Returns the mean of the runs' readings at each step, or NaN where none has one."""
+    at_steps = ([x[step] for x in readings if step in x] for step in steps.tolist())
+    return np.array([sum(x) / len(x) if x else np.nan for x in at_steps])

@@ -2,21 +2,26 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from jaxrl.analysis.bands import ALL_TASKS, Band
+from jaxrl.analysis.curve_panel import MOST_RESET_MARKS, Curve, Legend, draw_curves
 from jaxrl.analysis.looks import OF_A_TABLE, looks_of
 from jaxrl.analysis.report import Report
-from jaxrl.analysis.style import Plot, add_legend, label_axes, marked_points, panels, wrapped
+from jaxrl.analysis.runs import metric_of_task
+from jaxrl.analysis.style import (
+    Plot,
+    add_legend,
+    label_axes,
+    numbered,
+    panels,
+    wrapped,
+)
+from jaxrl.analysis.x_axis import XAxis
 
-_ON_TOP: Any = {"zorder": 3, "markeredgecolor": "white", "markeredgewidth": 0.4, "markersize": 4.5}
-_RESET_IN_LEGEND = {"color": "0.3", "linestyle": "--", "linewidth": 0.7}
-_SPARSE_POINTS = 100
-_MOST_RESET_MARKS = 40  # more would hide the curves
 _WIDEST_LINEAR_RANGE = 100
 
 
@@ -24,6 +29,7 @@ class _Panel(NamedTuple):
     title: str
     bands: list[Band | None]  # one for each plotted method; None if it has no curve here
     may_be_logarithmic: bool = False
+    shaded_task: str | None = None  # in a sequence, its turns are shaded, and no switch is marked
 
 
 def curve_plots(report: Report) -> Iterator[Plot]:
@@ -38,8 +44,27 @@ def curve_plots(report: Report) -> Iterator[Plot]:
         if by_task:
             every = [_Panel(*entry) for entry in by_task.items()]
             yield _plot(f"curves{suffix}", report, every, label, f"{label}. The mean over seeds")
+    yield from _tasks_of_sequences(report)
     if report.diagnostics:
         yield from _diagnostics(report)
+
+
+def _tasks_of_sequences(report: Report) -> Iterator[Plot]:
+    """Yields a figure for each sequence, with a panel for the score on each of its tasks."""
+    metric, label = report.settings.metric, report.label(report.settings.metric)
+    names: dict[str, list[str]] = {}
+    for x in report.plotted:
+        for sequence, source in x.method.sources.items():
+            if source.turns:
+                names.setdefault(sequence, []).extend(source.turns.names)
+    for number, (sequence, tasks) in enumerate(names.items()):
+        every = []
+        for task in dict.fromkeys(tasks):
+            if bands := _by_task(report, metric_of_task(task, metric)).get(sequence):
+                every.append(_Panel(task, bands, shaded_task=task))
+        if every:
+            what = f"{label} on each task of {sequence}. The mean over seeds"
+            yield _plot(numbered("tasks", number), report, every, label, what)
 
 
 def _diagnostics(report: Report) -> Iterator[Plot]:
@@ -54,7 +79,7 @@ def _diagnostics(report: Report) -> Iterator[Plot]:
                 every.append(_Panel(title, bands, may_be_logarithmic=key != metric))
         how = "The interquartile mean of all runs" if task == ALL_TASKS else "The mean over seeds"
         where = "" if task in ("", ALL_TASKS) else f" on {task}"
-        name = f"diagnostics_{number + 1}" if number else "diagnostics"
+        name = numbered("diagnostics", number)
         yield _plot(name, report, every, "", f"Plasticity diagnostics{where}. {how}")
 
 
@@ -69,25 +94,17 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
     figure, axes = panels(len(content))
     drawn = [band for panel in content for band in panel.bands if band]
     styles = list(looks_of(report).values())
-    is_timed = report.settings.against == "time"
-    unit, seconds_in_unit = _time_unit(drawn) if is_timed else (report.steps_label, 0)
-    for panel, (title, bands, may_be_logarithmic) in zip(axes, content, strict=True):
-        for index, band in enumerate(bands):
-            if band:
-                xs = band.seconds / seconds_in_unit if seconds_in_unit else band.steps
-                _draw_band(
-                    panel, xs, band, styles[index], marked_points(len(xs), index, len(bands))
-                )
+    axis, marks = XAxis.of(report), Legend()
+    for panel, (title, bands, may_be_logarithmic, shaded) in zip(axes, content, strict=True):
+        curves = [Curve(x, axis.places(x), styles[i], i) for i, x in enumerate(bands) if x]
+        marks |= draw_curves(panel, curves, len(bands), shaded)
         if may_be_logarithmic:
             _choose_scale(panel, np.concatenate([band.values for band in bands if band]))
         panel.set_title(
             wrapped(title, 60 // min(len(content), 3) + 2), fontsize=8 if len(content) > 9 else 9
         )
-        most_ticks = 4 if len(content) > 1 else 7
-        panel.xaxis.set_major_locator(MaxNLocator(most_ticks, steps=[1, 2, 5, 10]))
-        if not seconds_in_unit:
-            panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-    label_axes(figure, axes, unit, label)
+        axis.set_ticks(panel, len(content))
+    label_axes(figure, axes, axis.label, label)
 
     shown = [i for i in range(len(report.plotted)) if any(x.bands[i] for x in content)]
     names, looks = [report.plotted[i].name for i in shown], [styles[i] for i in shown]
@@ -97,21 +114,17 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
     if absent := [x.name for x in report.plotted if x.name not in names]:
         caption += f" It was not logged by {'; '.join(absent)}."
     if any((band.runs < band.expected_runs).any() for band in drawn):
-        names, looks = [*names, "some runs missing"], [*looks, {"color": "0.3", "linestyle": ":"}]
         caption += " Dotted where runs are missing; curves.csv has their number at each point."
     if report.settings.smooth > 1:
         caption += f" Each run is averaged over its last {report.settings.smooth} points."
-    if any(map(_marked_resets, drawn)):
-        # Not plain "reset", which is what users call the method that has them.
-        names, looks = [*names, "time of a reset"], [*looks, _RESET_IN_LEGEND]
-    if any(len(band.resets) > _MOST_RESET_MARKS for band in drawn):
-        caption += f" A method with more than {_MOST_RESET_MARKS} resets has none marked."
+    if any(len(band.resets) > MOST_RESET_MARKS for band in drawn):
+        caption += f" A method with more than {MOST_RESET_MARKS} resets has none marked."
     if len(report.plotted) < len(report.summaries):
         best, every = len(report.plotted), len(report.summaries)
         caption += f" Only the {best} best of {every} methods are drawn"
         is_mixed = len({x.method.is_table for x in report.summaries}) > 1
         caption += ", with tables ranked apart." if is_mixed else "."
-    add_legend(figure, names, looks)
+    add_legend(figure, [*names, *marks], [*looks, *marks.values()])
     return Plot(name, caption, figure)
 
 
@@ -126,40 +139,3 @@ def _choose_scale(panel: Axes, values: np.ndarray) -> None:
         panel.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(typical)))
         panel.yaxis.set_major_formatter("{x:g}")
     panel.minorticks_off()
-
-
-def _time_unit(bands: Sequence[Band]) -> tuple[str, int]:
-    """Returns the label of the time axis, and the number of seconds in its unit."""
-    longest = max(np.nanmax(band.seconds, initial=0) for band in bands)
-    if longest > 10_000:
-        return "Wall time (h)", 3600
-    if longest > 300:
-        return "Wall time (min)", 60
-    return "Wall time (s)", 1
-
-
-def _draw_band(
-    panel: Axes, xs: np.ndarray, band: Band, style: dict[str, Any], marked: slice
-) -> None:
-    """Draws a curve, with markers at the `marked` points. It is dotted where runs are missing."""
-    colour, is_whole = style["color"], band.runs == band.expected_runs
-    panel.fill_between(xs, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
-    line = {"color": colour, "linewidth": 1.3 if len(xs) <= _SPARSE_POINTS else 0.7}
-    panel.plot(
-        xs, np.where(is_whole, band.values, np.nan), linestyle=style.get("linestyle"), **line
-    )
-    # The dotted line reaches one point further on each side, so that it joins the solid one.
-    is_partial = np.convolve(~is_whole, [1, 1, 1])[1:-1] > 0
-    panel.plot(xs, np.where(is_partial, band.values, np.nan), linestyle=":", **line)
-    edge = {"markeredgecolor": colour, "markeredgewidth": 0.8} if "markerfacecolor" in style else {}
-    panel.plot(xs[marked], band.values[marked], **style | _ON_TOP | edge | {"linestyle": "none"})
-    if len(xs) == 1:  # a band needs two points
-        panel.vlines(xs, band.low, band.high, color=colour)
-    for x in np.interp(_marked_resets(band), band.steps, xs):
-        panel.axvline(x, color=colour, linestyle="--", linewidth=0.6, alpha=0.6, zorder=1)
-
-
-def _marked_resets(band: Band) -> list[int]:
-    if len(band.resets) > _MOST_RESET_MARKS:
-        return []
-    return [step for step in band.resets if step <= band.steps[-1]]

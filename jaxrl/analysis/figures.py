@@ -11,8 +11,10 @@ from matplotlib.ticker import MaxNLocator
 from jaxrl.analysis import statistics
 from jaxrl.analysis.curves import curve_plots
 from jaxrl.analysis.deployment import RANKINGS
+from jaxrl.analysis.learning_figures import ratio_plot, reach_plot
 from jaxrl.analysis.looks import looks_of
 from jaxrl.analysis.report import Report
+from jaxrl.analysis.sequence_figures import position_plots
 from jaxrl.analysis.style import (
     PAGE_INCHES,
     Plot,
@@ -31,11 +33,16 @@ _LABEL_WIDTH = 34
 
 def plots_of(report: Report) -> Iterator[Plot]:
     """Yields every figure of the report."""
+    yield from position_plots(report)
     yield from curve_plots(report)
     yield _intervals(report)
     if report.improvements:
         yield _improvement(report)
     yield _profiles(report)
+    if report.settings.reach:
+        yield reach_plot(report)
+    if report.ratios:
+        yield ratio_plot(report)
     if report.deployments:
         yield _deployments(report)
 

@@ -14,15 +14,24 @@ from pathlib import Path
 from jaxrl.analysis import folder_names, result_tables, run_folders, sb3_logs
 from jaxrl.analysis.folder_names import Place
 from jaxrl.analysis.runs import Method, Source, listed
-from jaxrl.analysis.task_names import TASK_SETTINGS, spelling
+from jaxrl.analysis.task_names import TASK_SETTINGS, name_of, spelling
 from jaxrl.errors import UserError, plural, unknown_name
 from jaxrl.storage import study_record
 from jaxrl.storage.folder import FOUND_IN_THE_TASK
 
 DEEPEST = 6  # levels of folders that are searched
-_OF_A_TASK = ("env_name", "env_kwargs", "dataset", "family")
+_OF_A_TASK = ("env_name", "env_kwargs", "dataset", "family", "tasks")
 _OF_THE_MACHINE = ("threads", "vmap_width", "overlap")
 _OF_A_DATASET = ("layout", "dataset_env")
+# The settings in which one method's folders may differ.
+BESIDE_THE_METHOD = {
+    *run_folders.MAY_CHANGE,
+    *TASK_SETTINGS,
+    *_OF_THE_MACHINE,
+    *_OF_A_DATASET,
+    *FOUND_IN_THE_TASK,
+    "branch_from",
+}
 _PARTS_OF_A_RUN = ("eval", "evaluation")  # where EvalCallback is often told to log
 _LIKE_A_RUN = re.compile(r".*\d.*\.txt", re.IGNORECASE)
 _GYMNASIUM_ID = re.compile(r".+-v\d+")
@@ -137,7 +146,7 @@ def _read(root: Path, found: _Found) -> tuple[list[Method], set[Path]]:
         runs, source = run_folders.read_folder(root)
         place = folder_names.place_of([root.name])
         task = "" if source.config or not place else place.task
-        task = source.settings.get("env_name") or task
+        task = name_of(source) or task
         return [Method(root.name, {task: runs}, {task: source})], {root}
     places = {}
     for folder in found.folders:
@@ -236,9 +245,7 @@ def _pooled_settings(root: Path, method: Method) -> Iterator[str]:
     trained = [
         x.settings | x.config["hyperparameters"] for x in method.sources.values() if x.config
     ]
-    beside_the_point = {*run_folders.MAY_CHANGE, *TASK_SETTINGS, *_OF_THE_MACHINE}
-    beside_the_point.update(FOUND_IN_THE_TASK, _OF_A_DATASET)
-    keys = [k for k in (trained[0] if trained else ()) if k not in beside_the_point]
+    keys = [k for k in (trained[0] if trained else ()) if k not in BESIDE_THE_METHOD]
     if differing := [
         k for k in keys if any(x.get(k, trained[0][k]) != trained[0][k] for x in trained)
     ]:

@@ -15,6 +15,7 @@ from jaxrl.analysis.figures import plots_of
 from jaxrl.analysis.fonts import Fonts, without_font_warnings
 from jaxrl.analysis.layouts import holds_a_report
 from jaxrl.analysis.report import Report
+from jaxrl.analysis.sequence_tables import turn_rows
 from jaxrl.analysis.style import Plot
 from jaxrl.errors import UserError
 from jaxrl.system.console import note, printable
@@ -22,7 +23,10 @@ from jaxrl.system.files import write_atomically
 
 DOTS_PER_INCH = 200
 # The files that only some reports have, so that an earlier report may leave them behind.
-_OURS = re.compile(r"(curves|aggregate|diagnostics|improvement|deployment).*\.(png|pdf|csv)")
+_OURS = re.compile(
+    r"(curves|aggregate|diagnostics|improvement|deployment|positions|tasks|turns"
+    r"|reach|replay_ratio).*\.(png|pdf|csv)"
+)
 _CSS = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
@@ -49,6 +53,8 @@ def write_report(report: Report, folder: Path) -> Path:
     }
     if report.deployments:
         texts["deployment.csv"] = tables.as_csv(tables.deployment_rows(report))
+    if report.sequences:
+        texts["turns.csv"] = tables.as_csv(turn_rows(report))
     files: dict[str, bytes] = {}
     figures = []
     fonts = Fonts()

@@ -8,10 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
+from jaxrl.analysis import counts
 from jaxrl.analysis.returns_file import read_returns
-from jaxrl.analysis.runs import Method, RunLog, Source
+from jaxrl.analysis.runs import Fork, Lineage, Method, RunLog, Source, Turns
+from jaxrl.config.sequences import task_names
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError
+from jaxrl.fields import problem_in
 from jaxrl.storage.checkpoints import read_checkpoint
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.run_files import RunFiles
@@ -69,7 +72,37 @@ def read_study(folder: Path, study: StudyRecord) -> list[Method]:
 def _source(path: Path) -> Source:
     folder = ResultFolder(path)
     checked = folder.own_config()  # it lacks the description of the data
-    return Source(path, checked and folder.existing_config() | checked)
+    config = checked and folder.existing_config() | checked
+    if not config:
+        return Source(path)
+    try:
+        source = Source(path, config, turns=_turns(config["settings"]), lineage=_lineage(config))
+        # Counting now finds damage while the file can still be named.
+        for step in (1, *(fork.step + 1 for fork in source.lineage.forks)):
+            counts.updates_by(config, step)
+        counts.replay_ratio(source.settings)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{path / 'config.json'} is damaged ({problem_in(error)}). Restore it, or move it away "
+            "to report the returns alone."
+        ) from error
+    return source
+
+
+def _lineage(config: Mapping[str, Any]) -> Lineage:
+    forks: list[Fork] = []
+    branch = config.get("branch")
+    while branch:
+        # A branch may leave its parent before the parent has left the grandparent.
+        forks.append(Fork(branch["id"], min([branch["step"], *(x.step for x in forks)])))
+        branch = branch["parent"].get("branch")
+    return Lineage(config.get("id", ""), tuple(forks))
+
+
+def _turns(settings: Mapping[str, Any]) -> Turns | None:
+    names = tuple(task_names(settings))
+    ends = tuple(settings["steps_per_task"] * (turn + 1) for turn in range(len(names)))
+    return Turns(names, ends) if names else None
 
 
 def _require_its_own_folder(point: PointRecord, source: Source, paths: Mapping[str, int]) -> None:
@@ -129,7 +162,9 @@ def _run_log(source: Source, seed: int, text: Path | None) -> RunLog:
     why = None
     if failure := files.failure():
         why = f"failed at step {failure.step:,}: {failure.reason.splitlines()[0]}"
-    return RunLog(seed, rows, files.logs.seconds(), why, tuple(notes))
+    steps = [row["step"] for row in rows] if source.config else []
+    updates = {step: counts.updates_by(source.config, step) for step in steps}
+    return RunLog(seed, rows, files.logs.seconds(), why, tuple(notes), updates=updates)
 
 
 def _require_owner(files: RunFiles, seed: int, hyperparameters: Mapping[str, Any]) -> None:

@@ -1,9 +1,10 @@
 """Runs and methods, in the one form that every reader of results gives them."""
 
+import bisect
 import collections
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,13 @@ class RunLog:
     notes: tuple[str, ...] = ()  # about damage to its files
     # A row for the end of each training episode, until `step_axis.aligned` puts them into `rows`.
     episodes: list[Row] = dataclasses.field(default_factory=list)
+    updates: dict[int, int] = dataclasses.field(default_factory=dict)  # made so far, by step
+
+    def places(self, against: str) -> Mapping[int, float]:
+        """Returns where each logged step lies on an axis of "steps", "updates" or "time"."""
+        if against == "steps":
+            return {row["step"]: row["step"] for row in self.rows}
+        return self.updates if against == "updates" else self.seconds
 
     def series(self, metric: str) -> dict[int, float]:
         """Returns the metric's value at each step where it has a finite one."""
@@ -49,6 +57,71 @@ class Curves(NamedTuple):
     seeds: list[list[int]]
 
 
+class Turns(NamedTuple):
+    """The tasks of a sequence in their order, and the last step of each one's turn."""
+
+    names: tuple[str, ...]
+    ends: tuple[int, ...]
+
+    @property
+    def starts(self) -> tuple[int, ...]:
+        """The step before each turn's first."""
+        return (0, *self.ends)[:-1]
+
+    def finished_by(self, step: int) -> "Turns":
+        count = bisect.bisect_right(self.ends, step)
+        return Turns(self.names[:count], self.ends[:count])
+
+    def name_at(self, step: int) -> str:
+        """Returns the task that trained `step`."""
+        return self.names[min(bisect.bisect_left(self.ends, step), len(self.names) - 1)]
+
+    def task_of(self, metric: str) -> str | None:
+        """Returns the task that a key such as `tasks/<name>/return` belongs to, if it is one."""
+        own = (name for name in self.names if metric.startswith(metric_of_task(name, "")))
+        return max(own, key=len, default=None)
+
+
+class Fork(NamedTuple):
+    parent: str  # the id of an ancestor's folder
+    step: int  # the last whose row is that ancestor's too
+
+
+class Lineage(NamedTuple):
+    """The id of a folder that jaxrl trained, and a branch's ancestors, nearest first."""
+
+    id: str = ""
+    forks: tuple[Fork, ...] = ()
+
+    @property
+    def branch_step(self) -> int | None:
+        return self.forks[0].step if self.forks else None
+
+    def shared_with(self, other: "Lineage") -> int | None:
+        """Returns the last step whose rows both have from one folder, or None if there is none."""
+        ours, theirs = dict(self.forks), dict(other.forks)
+        steps = [min(ours[x], theirs[x]) for x in ours.keys() & theirs.keys()]
+        steps += [forks[x] for x, forks in ((other.id, ours), (self.id, theirs)) if x in forks]
+        return max(steps, default=None)
+
+    @classmethod
+    def joined(cls, lineages: Iterable["Lineage"]) -> "Lineage":
+        """Returns the lineage of a curve over several folders. It has forks if theirs coincide."""
+        every = sorted(lineages)
+        name = "+".join(x.id for x in every)
+        if len({tuple(fork.step for fork in x.forks) for x in every}) > 1:
+            return cls(name)
+        levels = zip(*(x.forks for x in every), strict=True)
+        return cls(
+            name, tuple(Fork("+".join(sorted(y.parent for y in x)), x[0].step) for x in levels)
+        )
+
+
+def metric_of_task(name: str, metric: str) -> str:
+    """Returns the key under which a sequence logs a metric on one of its tasks."""
+    return f"tasks/{name}/{metric}"
+
+
 @dataclasses.dataclass(frozen=True)
 class Source:
     """Where one method's runs on one task were read, and what is known of their training."""
@@ -57,6 +130,8 @@ class Source:
     config: dict[str, Any] = dataclasses.field(default_factory=dict)  # if jaxrl trained them
     is_table: bool = False
     remarks: tuple[str, ...] = ()  # on what is repeated or mixed among these runs
+    turns: Turns | None = None  # if they were trained on a sequence of tasks
+    lineage: Lineage = Lineage()  # noqa: RUF009 (it is immutable)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -121,6 +196,7 @@ class Method:
 def listed(names: Iterable[str]) -> str:
     """Joins the different names for a note, and only counts those beyond the first few."""
     every = list(dict.fromkeys(names))
+    separator = "; " if any(", " in name for name in every) else ", "
     if len(every) <= _MOST_LISTED + 1:
-        return ", ".join(every)
-    return f"{', '.join(every[:_MOST_LISTED])} and {len(every) - _MOST_LISTED:,} more"
+        return separator.join(every)
+    return f"{separator.join(every[:_MOST_LISTED])} and {len(every) - _MOST_LISTED:,} more"

@@ -32,6 +32,12 @@ def median(scores: Scores) -> np.ndarray:
     return np.median([task.mean(-1) for task in scores], 0)
 
 
+def lower_median(scores: Scores) -> np.ndarray:
+    """Returns the least of all the scores that at least half of them do not exceed."""
+    pooled = np.sort(np.concatenate(scores, -1), -1)
+    return pooled[..., (pooled.shape[-1] - 1) // 2]
+
+
 def optimality_gap(scores: Scores, optimum: float = 1.0, sign: int = 1) -> np.ndarray:
     """Returns the mean shortfall of the scores from `optimum`. `sign` is -1 if less is better."""
     return np.maximum(sign * (optimum - np.concatenate(scores, -1)), 0).mean(-1)

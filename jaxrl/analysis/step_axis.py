@@ -7,11 +7,13 @@ other programs' files do not say what they count.
 import bisect
 import collections
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from jaxrl.analysis import counts
 from jaxrl.analysis.runs import Method, RunLog, Source, listed
 from jaxrl.config.settings import mode_of
 
@@ -47,7 +49,7 @@ def on_one_axis(
         notes.append(f"The steps of {listed(offline)} are updates on a dataset, unlike the others.")
     if wanted == "simulator" or (wanted is None and has_table):
         notes += _conversions(methods, is_asked_for=wanted is not None)
-        converted = list(map(_in_simulator_steps, methods))
+        converted = list(map(in_simulator_steps, methods))
         if len({x.max_steps for x in methods}) == 1:
             # Their repeats alone must not get a study's methods scored at different steps.
             length = converted[0].max_steps
@@ -62,7 +64,7 @@ def simulator_steps(source: Source) -> int | None:
     """Returns the simulator steps in each logged step, if jaxrl trained the runs online."""
     if not source.config or _counts_updates(source):
         return None
-    return math.prod(source.settings.get(name, 1) for name in ("action_repeat", "num_envs"))
+    return counts.simulator_steps_in_one(source.settings)
 
 
 def _counts_updates(source: Source) -> bool:
@@ -76,19 +78,37 @@ def _repeats(source: Source) -> str:
     return text if count == 1 else f"{text} and num_envs {count}"
 
 
-def _in_simulator_steps(method: Method) -> Method:
-    def scaled(run: RunLog, factor: int) -> RunLog:
-        if factor == 1:
-            return run
-        rows = [row | {"step": row["step"] * factor} for row in run.rows]
-        seconds = {step * factor: x for step, x in run.seconds.items()}
-        failure = run.failure and run.failure.replace("failed at step", "failed at agent step", 1)
-        return dataclasses.replace(run, rows=rows, seconds=seconds, failure=failure)
+def in_simulator_steps(method: Method) -> Method:
+    """Returns the method with simulator steps in place of the logged ones."""
+    tasks, sources, lengths = dict(method.tasks), dict(method.sources), []
+    for task, source in method.sources.items():
+        if simulator_steps(source) is None:
+            continue
+        convert = functools.partial(counts.simulator_steps_by, source.config)
+        tasks[task] = [_run_on(run, convert) for run in tasks[task]]
+        sources[task] = _source_on(source, convert)
+        lengths.append(method.max_steps and convert(method.max_steps))
+    max_steps = max(filter(None, lengths), default=method.max_steps)
+    return dataclasses.replace(method, tasks=tasks, sources=sources, max_steps=max_steps)
 
-    factors = {task: simulator_steps(source) or 1 for task, source in method.sources.items()}
-    tasks = {k: [scaled(run, factors[k]) for run in runs] for k, runs in method.tasks.items()}
-    max_steps = method.max_steps and method.max_steps * max(factors.values())
-    return dataclasses.replace(method, tasks=tasks, max_steps=max_steps)
+
+def _run_on(run: RunLog, convert: Callable[[int], int]) -> RunLog:
+    is_changed = convert(1) != 1 or any(convert(x["step"]) != x["step"] for x in run.rows[-1:])
+    if not is_changed:
+        return run
+    return dataclasses.replace(
+        run,
+        rows=[row | {"step": convert(row["step"])} for row in run.rows],
+        seconds={convert(step): x for step, x in run.seconds.items()},
+        updates={convert(step): x for step, x in run.updates.items()},
+        failure=run.failure and run.failure.replace("failed at step", "failed at agent step", 1),
+    )
+
+
+def _source_on(source: Source, convert: Callable[[int], int]) -> Source:
+    turns = source.turns and source.turns._replace(ends=tuple(map(convert, source.turns.ends)))
+    forks = tuple(x._replace(step=convert(x.step)) for x in source.lineage.forks)
+    return dataclasses.replace(source, turns=turns, lineage=source.lineage._replace(forks=forks))
 
 
 def _conversions(methods: Sequence[Method], is_asked_for: bool) -> Iterator[str]:

@@ -5,10 +5,12 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from jaxrl.analysis.summary import Estimate
 from jaxrl.system.console import display_width, printable
 
 # Okabe and Ito's palette, with a grey for its yellow, which is too pale for a line.
@@ -31,6 +33,7 @@ RC: Any = {
     "text.parse_math": False,  # a name with two $ would otherwise become a formula
     "text.usetex": False,
 }
+ON_TOP: Any = {"zorder": 3, "markeredgecolor": "white", "markeredgewidth": 0.4, "markersize": 4.5}
 _MARKERS_PER_LINE = 6
 
 
@@ -49,6 +52,44 @@ def marked_points(points: int, index: int, lines: int) -> slice:
     """Chooses the few points that get a marker on line `index` of `lines`, staggered by line."""
     every = max(points // _MARKERS_PER_LINE, 1)
     return slice(every * index // lines, None, every)
+
+
+def numbered(name: str, index: int) -> str:
+    """Returns the name of a figure of which there may be several: `name`, then `name_2`."""
+    return f"{name}_{index + 1}" if index else name
+
+
+def marks_of(style: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options for a line's markers alone, which are drawn over all lines."""
+    is_hollow = "markerfacecolor" in style
+    edge = {"markeredgecolor": style["color"], "markeredgewidth": 0.8} if is_hollow else {}
+    return dict(style | ON_TOP | edge | {"linestyle": "none"})
+
+
+def draw_line(
+    panel: Axes, xs: np.ndarray, estimates: Sequence[Estimate], style: dict[str, Any]
+) -> None:
+    """Draws estimates as a line, and their intervals as a band."""
+    values, low, high = _columns(estimates)
+    panel.fill_between(xs, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    panel.plot(xs, values, **style, markevery=[])
+    panel.plot(xs, values, **marks_of(style))
+
+
+def draw_points(
+    panel: Axes, xs: np.ndarray, estimates: Sequence[Estimate], style: dict[str, Any]
+) -> None:
+    """Draws estimates as points, and their intervals as bars with caps."""
+    values, low, high = _columns(estimates)
+    bars: Any = {"fmt": "none", "color": style["color"], "linewidth": 1.1, "capsize": 2.5}
+    # About the interval's middle, since a percentile interval need not hold its estimate.
+    panel.errorbar(xs, (low + high) / 2, (high - low) / 2, **bars)
+    panel.plot(xs, values, **marks_of(style))
+
+
+def _columns(estimates: Sequence[Estimate]) -> np.ndarray:
+    """Returns the values, the lower ends and the upper ends, `(3, estimates)`."""
+    return np.array([(x.value, *(x.interval or (np.nan, np.nan))) for x in estimates]).T
 
 
 def label_axes(figure: Figure, axes: Sequence[Axes], x: str, y: str) -> None:

@@ -3,8 +3,8 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,52 @@ class Estimate(NamedTuple):
         ends = statistics.interval(statistic, scores, repetitions)
         return cls(float(statistic(scores)), None if ends is None else tuple(ends.tolist()))
 
+    @classmethod
+    def each_of(
+        cls, statistic: statistics.Statistic, scores: statistics.Scores
+    ) -> list["Estimate"]:
+        """Estimates each entry of a statistic that gives `(entries, ...)`."""
+        values = statistic(scores).tolist()
+        ends = statistics.interval(statistic, scores, statistics.CURVE_REPETITIONS)
+        intervals = [None] * len(values) if ends is None else map(tuple, ends.T.tolist())
+        return list(map(cls, values, intervals))
+
+
+def as_entries(estimates: Mapping[str, Estimate | list[Estimate] | None]) -> dict[str, Any]:
+    """Returns each estimate's value under its name, and its interval under `<name>_ci`."""
+    entries: dict[str, Any] = {}
+    for name, x in estimates.items():
+        pair = ([y.value for y in x], [y.interval for y in x]) if isinstance(x, list) else x
+        entries[name], entries[f"{name}_ci"] = pair or (None, None)
+    return entries
+
+
+class Aggregates(NamedTuple):
+    """The IQM and the mean of any number that each run has. Both are None if no run has it."""
+
+    values: dict[str, np.ndarray]  # (runs,) for each task that has any
+    missing: int  # how many runs lack it
+    iqm: Estimate | None
+    mean: Estimate | None
+
+    @classmethod
+    def of(cls, by_task: Mapping[str, Sequence[float]], expected_runs: int) -> "Aggregates":
+        values = {task: np.array(x, float) for task, x in by_task.items() if x}
+        iqm, mean = (
+            Estimate.of(x, list(values.values()), statistics.CURVE_REPETITIONS) if values else None
+            for x in (statistics.iqm, statistics.mean)
+        )
+        return cls(values, expected_runs - sum(map(len, values.values())), iqm, mean)
+
+    @property
+    def runs(self) -> int:
+        return sum(map(len, self.values.values()))
+
+    def as_json(self) -> dict[str, Any]:
+        scores = {task: x.tolist() for task, x in self.values.items()}
+        counts = {"runs": self.runs, "missing_runs": self.missing, "scores": scores}
+        return as_entries({"iqm": self.iqm, "mean": self.mean}) | counts
+
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
@@ -60,12 +106,24 @@ class Summary:
 
 
 def choose_steps(
-    methods: Sequence[Method], metric: str, wanted: int | None
+    methods: Sequence[Method], metric: str, wanted: int | None, ended_trunks: Collection[str] = ()
 ) -> tuple[list[int], list[str]]:
     """Returns the step at which to score each method, and notes about that choice.
 
     All methods share one step, unless none is `wanted` and a study gave them different `max_steps`.
+    Nor do the `ended_trunks` then decide it, since all branches are alike where their trunk ends.
     """
+    others = [x for x in methods if x.name not in ended_trunks]
+    if wanted is None and ended_trunks and any(x.logs(metric) for x in others):
+        chosen, notes = choose_steps(others, metric, None)
+        own = {x.name: step for x, step in zip(others, chosen, strict=True)}
+        own |= {x.name: _choose_step([x], metric, None)[0] for x in methods if x.name not in own}
+        if len(set(own.values())) > 1:
+            notes.append(
+                f"{listed(sorted(ended_trunks))}: this trunk ends where a branch leaves it, so it "
+                "is scored there, and compared with no other method."
+            )
+        return [own[x.name] for x in methods], notes
     common, notes = _choose_step(methods, metric, wanted)
     lengths = {x.max_steps for x in methods if x.logs(metric)}
     if wanted is not None or None in lengths or len(lengths) == 1:

@@ -5,12 +5,13 @@ import io
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from jaxrl.analysis import statistics
+from jaxrl.analysis.cells import Table, count_of, decimals_for, with_interval
+from jaxrl.analysis.learning_tables import learning_tables
 from jaxrl.analysis.report import Report
+from jaxrl.analysis.sequence_tables import sequence_tables
 from jaxrl.analysis.summary import TITLES, Estimate
 from jaxrl.schedules import in_words, is_schedule
 from jaxrl.system.console import aligned, printable
@@ -29,23 +30,19 @@ _MOST_TASKS_UNASKED = 12
 _BUDGETS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 
-class Table(NamedTuple):
-    title: str
-    rows: list[list[str]]  # the first is the header
-    text_columns: int = 1  # how many leading columns hold text; the others hold numbers
-
-
 def tables_of(report: Report, with_tasks: bool) -> list[Table]:
     """Returns the report's tables.
 
     `with_tasks` adds one with a row for each task and method. Without it, that table has only the
     tasks of `_tasks_to_show`.
     """
-    tables = [_aggregates(report)]
+    tables = [_aggregates(report), *sequence_tables(report, with_turns=with_tasks)]
     if report.improvements:
-        rows = [[x, y, _with_interval(p, 2)] for (x, y), p in report.improvements.items()]
+        rows = [[x, y, with_interval(p, 2)] for (x, y), p in report.improvements.items()]
         title = "The chance that a run of X beats a run of Y on the same task"
         tables.append(Table(title, [["X", "Y", "P(X beats Y)"], *rows], 2))
+    with_diagnostics = with_tasks or bool(report.settings.diagnostics)
+    tables += learning_tables(report, _decimals(report), with_diagnostics)
     if report.deployments:
         tables.append(_deployments(report))
     tasks = list(dict.fromkeys(task for x in report.summaries for task in x.method.tasks))
@@ -69,17 +66,7 @@ def _tasks_to_show(report: Report) -> list[str]:
 
 def _decimals(report: Report) -> int:
     """Returns how many decimals show about four digits of the largest score."""
-    sizes = [np.abs(scores).max() for x in report.summaries for scores in x.scores.values()]
-    largest = max(sizes)
-    decimals = max(3 - math.floor(math.log10(largest or 1)), 1)
-    return decimals - 1 if largest < 1 else decimals  # the 0 before the point counts as a digit
-
-
-def _with_interval(estimate: Estimate | None, decimals: int) -> str:
-    if estimate is None:
-        return "-"
-    value, *ends = (f"{x:.{decimals}f}" for x in (estimate.value, *(estimate.interval or ())))
-    return f"{value} ({ends[0]} to {ends[1]})" if ends else value
+    return decimals_for(y for x in report.summaries for z in x.scores.values() for y in z)
 
 
 def _aggregates(report: Report) -> Table:
@@ -88,8 +75,8 @@ def _aggregates(report: Report) -> Table:
     leading = ["Method", "Step"] if has_steps else ["Method"]
     rows = [[*leading, "Runs", *(TITLES[name] for name in names)]]
     for x in report.summaries:
-        runs = f"{x.runs} of {x.runs + x.missing}" if x.missing else str(x.runs)
-        cells = (_with_interval(x.estimates.get(name), _decimals(report)) for name in names)
+        runs = count_of(x.runs, x.missing)
+        cells = (with_interval(x.estimates.get(name), _decimals(report)) for name in names)
         leading = [x.name, f"{x.step:,}"] if has_steps else [x.name]
         rows.append([*leading, runs, *cells])
     return Table(f"{report.heading}, with 95% stratified bootstrap intervals", rows)
@@ -108,7 +95,7 @@ def _draws(report: Report) -> Table:
         picks = {
             k for found in report.deployments for k, name in found.picks.items() if name == x.name
         }
-        score = _with_interval(x.estimates.get("iqm"), _decimals(report))
+        score = with_interval(x.estimates.get("iqm"), _decimals(report))
         rows.append([x.name, values, ", ".join(sorted(picks)), score])
     return Table("What was drawn, best first", rows, 3)
 
@@ -120,9 +107,7 @@ def _by_task(report: Report, tasks: Sequence[str]) -> Table:
             if task not in x.scores:
                 continue
             estimate = Estimate.of(statistics.mean, [x.scores[task]], statistics.CURVE_REPETITIONS)
-            rows.append(
-                [task, x.name, str(len(x.scores[task])), _with_interval(estimate, decimals)]
-            )
+            rows.append([task, x.name, str(len(x.scores[task])), with_interval(estimate, decimals)])
     return Table(f"{report.heading} on each task", rows, 2)
 
 
@@ -189,13 +174,26 @@ def summary_rows(report: Report) -> Iterator[list[Any]]:
 
 def curve_rows(report: Report) -> Iterator[list[Any]]:
     """Yields the header and the rows of curves.csv."""
-    yield ["metric", "method", "task", "step", "seconds", "value", "low", "high", "runs", "axis"]
+    yield [
+        "metric",
+        "method",
+        "task",
+        "step",
+        "seconds",
+        "value",
+        "low",
+        "high",
+        "runs",
+        "axis",
+        "updates",
+    ]
     for metric, by_method in report.bands.items():
         for method, by_task in by_method.items():
             for task, band in by_task.items():
                 columns = (band.steps, band.seconds, band.values, band.low, band.high, band.runs)
-                for point in zip(*(column.tolist() for column in columns), strict=True):
-                    yield [metric, method, task, *point, report.axis.name]
+                lists = (column.tolist() for column in (*columns, band.updates))
+                for *point, updates in zip(*lists, strict=True):
+                    yield [metric, method, task, *point, report.axis.name, updates]
 
 
 def deployment_rows(report: Report) -> Iterator[list[Any]]:

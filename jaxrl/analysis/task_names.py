@@ -7,32 +7,74 @@ import collections
 import dataclasses
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
+from jaxrl.analysis import atari_scores
 from jaxrl.analysis.runs import Method, Source, listed
+from jaxrl.config.sequences import environment_of
 from jaxrl.errors import UserError, unknown_name
 
 # The settings that change what a score means. All others belong to the method.
 TASK_SETTINGS = (
     *("env_name", "env_kwargs", "eval_env_kwargs", "max_episode_steps"),
     *("dataset", "n_trajectories", "validation_dataset", "family"),
+    *("tasks", "steps_per_task"),
 )
 # The settings that change the digest of the training data, although the dataset is the same.
 _OF_THE_SPLIT = (
     *("validation_fraction", "validation_dataset", "test_fraction", "n_trajectories"),
     *("data_seed", "env_name", "inputs", "columns", "layout"),
 )
+_LONGEST_SEQUENCE_NAME = 48
 
 
 def spelling(name: str) -> str:
     """Returns what `cheetah-run`, `cheetah_run` and `dmc_cheetah_run` have in common."""
+    if game := atari_scores.game_in(name, any_version=False):
+        return game
     if ":" in name:  # module:factory, in which each character counts
         return name
     words = re.sub(r"[-_ ]+(?=[a-z])", "_", name.lower())
     words = re.sub(r"^dm_control/(.*?)(_v0)?$|^dmc?[_/](.*)", r"\1\3", words)
     return re.sub(r"^ball_in_cup_", "cup_", words)  # as DrQ-v2 and TD-MPC2 call that domain
+
+
+def name_of(source: Source) -> str:
+    """Returns the name of the environment or the sequence that jaxrl trained on, or else ""."""
+    return (
+        " then ".join(source.turns.names) if source.turns else source.settings.get("env_name") or ""
+    )
+
+
+def _shortened(sequence: str) -> str:
+    """Cuts a long name such as "a then b then c, g=4" down to "3 tasks from a on, g=4"."""
+    names = sequence.split(" then ")
+    if len(sequence) <= _LONGEST_SEQUENCE_NAME or len(names) <= 2:
+        return sequence
+    return f"{len(names)} tasks from {names[0]} on{''.join(names[-1].partition(', ')[1:])}"
+
+
+def is_on_task(
+    source: Source, label: str, wanted: Mapping[str, Any], name: str, ignored: Collection[str]
+) -> bool:
+    """Returns whether runs begin on the task that has the settings `wanted`.
+
+    Args:
+        source: Where the runs were read. A sequence begins on its first task.
+        label: Their own name for their task, which decides if they have no settings.
+        wanted: The settings of a run that trains on the task alone.
+        name: The task's name.
+        ignored: Those of `TASK_SETTINGS` in which the runs may differ.
+    """
+    if not source.config:
+        return spelling(label) == spelling(name)
+    own = source.settings
+    if source.turns:
+        own |= environment_of(own, own["tasks"][0])
+    keys = set(TASK_SETTINGS) - {"tasks", "steps_per_task", *ignored}
+    return all((own.get(key) or None) == (wanted.get(key) or None) for key in keys)
 
 
 @dataclasses.dataclass
@@ -147,6 +189,10 @@ def _settings_of(source: Source, ignored: Collection[str], datasets: _Datasets) 
     settings = {k: stored[k] for k in TASK_SETTINGS if stored.get(k) and k not in ignored}
     for name in settings.keys() & {"dataset", "family"}:
         settings[name] = datasets.name_of(settings[name], source)
+    if "tasks" in settings:  # what the user has called them does not count
+        environments = (environment_of(stored, task) for task in stored["tasks"])
+        settings["tasks"] = [[x["env_name"], x["env_kwargs"] or {}] for x in environments]
+        settings.pop("env_kwargs", None)
     if "validation_dataset" in settings:  # its content is not recorded, and it may have moved
         settings["validation_dataset"] = PurePath(settings["validation_dataset"]).name
     if "env_kwargs" in settings and (versions := source.config.get("own_code")):
@@ -192,7 +238,9 @@ def _name(tasks: Sequence[_Task]) -> list[str]:
     for task in tasks:
         labels, settings = list(dict.fromkeys(task.labels.values())), task.settings or {}
         task.name = max(labels, key=lambda x: "-" in x)  # jaxrl's own spelling, if any has it
-        if len(labels) > 1 and settings:
+        if "tasks" in settings:
+            task.name = _shortened(task.name)
+        elif len(labels) > 1 and settings:
             others = settings.keys() - {"env_name"}
             task.name = _described(settings.get("env_name", ""), settings, others)
         namesakes[spelling(task.name)].append(task)
@@ -223,7 +271,9 @@ def _tell_apart(namesakes: Sequence[_Task]) -> str:
 
 
 def _described(name: str, settings: dict[str, Any], keys: Collection[str]) -> str:
-    values = (f"{k}={x}" for k, x in settings.items() if k in keys and f"{k}={x}" not in name)
+    # A list of tasks is too long for a name. Namesakes are then numbered.
+    shown = {k: x for k, x in settings.items() if k in keys and k != "tasks"}
+    values = (f"{k}={x}" for k, x in shown.items() if f"{k}={x}" not in name)
     return ", ".join(filter(None, (name, *values)))
 
 

@@ -47,8 +47,15 @@ class TaskRows(NamedTuple):
     counts: Array  # (tasks,), the number of rows of each
 
 
-# Either `PackedRows`, or a batch whose columns have any shapes and dtypes. A replay buffer is
-# packed. A dataset stays a batch, because the workers share its columns.
+class FramedRows(NamedTuple):
+    """A dataset whose spec has `Frames`. It holds each frame once."""
+
+    rows: Any  # a batch or `TaskRows`, whose observations are int32 `(rows, stack)` frame numbers
+    frames: Array  # uint8 (frames, frame_bytes)
+
+
+# Either `PackedRows`, or a batch whose columns have any shapes and dtypes. A buffer of
+# vectors is packed. A dataset stays a batch, because the workers share its columns.
 Rows = Any
 
 

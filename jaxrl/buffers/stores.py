@@ -11,9 +11,11 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxrl.buffers.rows import PackedRows, Rows, count_rows, gather
-from jaxrl.types import Array, Batch, NextActionBatch, Spec
+from jaxrl.buffers.rows import PackedRows, Rows, count_rows, gather, laid_out_like
+from jaxrl.types import Array, Batch, NextActionBatch, Spec, Window, WindowBatch
+from jaxrl.types.windows import real_steps
 
 Edit = Callable[[Batch], Batch]
 
@@ -45,20 +47,30 @@ class Store(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Ring:
-    """A `Store` that gives transitions back as they were written, and overwrites the oldest."""
+    """A `Store` that gives transitions back as they were written, and overwrites the oldest.
 
-    def init(self, spec: Spec, capacity: int) -> PackedRows:
+    If the spec has `frames`, a row holds frame numbers in place of its observations.
+    """
+
+    def init(self, spec: Spec, capacity: int) -> Rows:
+        if spec.frames:
+            numbers = np.zeros(spec.frames.stack, np.int32)
+            row = spec.blank_transition()._replace(observations=numbers, next_observations=numbers)
+            return jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), row)
         shape = (capacity, spec.transition_bytes // 4)
         return PackedRows(jnp.zeros(shape, jnp.float32), spec.observation_dim)
 
-    def insert(self, rows: PackedRows, new: Batch, first: Array) -> PackedRows:
-        capacity, values = count_rows(rows), PackedRows.pack(new).values
+    def insert(self, rows: Rows, new: Batch, first: Array) -> Rows:
+        capacity, values = count_rows(rows), laid_out_like(rows, new)
         # The last row is out of range, and is dropped. XLA would turn a one-row scatter into a
         # slice update, fuse that into the sampling that follows, and copy the whole buffer for it.
-        index = jnp.append((first + jnp.arange(len(values))) % capacity, capacity)
-        values = jnp.concatenate([values, values[:1]])
-        written = rows.values.at[index].set(values, mode="drop", unique_indices=True)
-        return dataclasses.replace(rows, values=written)
+        index = jnp.append((first + jnp.arange(count_rows(values))) % capacity, capacity)
+
+        def write(column: Array, x: Array) -> Array:
+            x = jnp.concatenate([x, x[:1]])
+            return column.at[index].set(x, mode="drop", unique_indices=True)
+
+        return jax.tree.map(write, rows, values)
 
     def take(self, rows: Rows, index: Array, inserted: Array, agent: Any) -> Batch:
         return self.span(rows, index, inserted, agent)[0]
@@ -84,12 +96,7 @@ class NStep(Ring):
         self, rows: Rows, index: Array, inserted: Array, agent: Any, edit: Edit = unchanged
     ) -> tuple[Batch, Array]:
         capacity, offsets = count_rows(rows), jnp.arange(self.steps)[None]
-        window = gather(rows, (index[:, None] + self.stride * offsets) % capacity)
-        window = jax.vmap(edit, in_axes=1, out_axes=1)(window)
-        # In some datasets the episode goes on after a termination, as at a goal.
-        stops = jnp.maximum(window.dones, 1 - window.masks)
-        is_written = self.stride * offsets <= newer_rows(rows, index, inserted)[:, None]
-        is_within = is_written & (stops.cumsum(1) == stops)
+        window, is_within = _ahead(rows, index, inserted, self.stride * offsets, edit)
         extra = is_within.sum(1) - 1
         last_rows = (index + self.stride * extra) % capacity
         first, last = edit(gather(rows, index)), edit(gather(rows, last_rows))
@@ -100,6 +107,34 @@ class NStep(Ring):
             masks=agent.discount**extra * last.masks,
         )
         return joined, last_rows
+
+
+def _rows_at(rows: Rows, index: Array, distances: Array, edit: Edit) -> Batch:
+    """Returns the transitions `(size, steps, ...)` that lie so many rows after each of `index`."""
+    later = gather(rows, (index[:, None] + distances) % count_rows(rows))
+    return jax.vmap(edit, in_axes=1, out_axes=1)(later)
+
+
+def _ahead(
+    rows: Rows, index: Array, inserted: Array, distances: Array, edit: Edit
+) -> tuple[Batch, Array]:
+    """Returns what `_rows_at` does, and which of those steps go on from the first unbroken."""
+    later = _rows_at(rows, index, distances, edit)
+    is_written = distances <= newer_rows(rows, index, inserted)[:, None]
+    return later, real_steps(later.dones, later.masks, is_written)
+
+
+def with_stored_window(
+    rows: Rows, index: Array, inserted: Array, steps: int, stride: int, edit: Edit = unchanged
+) -> WindowBatch:
+    """Returns the transitions at `index`, `(size,)`, each with a window of `steps` steps.
+
+    One environment's steps lie `stride` rows apart.
+    """
+    _, is_real = _ahead(rows, index, inserted, stride * jnp.arange(steps)[None], edit)
+    kept = _rows_at(rows, index, stride * (is_real.cumsum(1) - 1), edit)
+    window = Window(*kept[1:4], kept.next_observations, is_real.astype(jnp.float32))
+    return WindowBatch._make([*edit(gather(rows, index)), window, None])
 
 
 def newer_rows(rows: Rows, index: Array, inserted: Array) -> Array:

@@ -16,6 +16,7 @@ COMMANDS = {
     "study": "run a grid or a random search from one config file",
     "report": "make tables and figures from result folders",
     "evaluate": "score or film trained policies",
+    "debug": "repeat the update that made a run NaN, and name the line that did it",
     "export": "write one seed's policy into a small file",
     "record": "write a dataset from trained policies, a random one, or a replay buffer",
     "inspect": "check a dataset and summarise it",

@@ -2,8 +2,6 @@
 
 import dataclasses
 import json
-import os
-import sys
 from collections.abc import Sequence
 
 from jaxrl.cli.flags import FlagParser
@@ -24,11 +22,6 @@ def main(arguments: Sequence[str]) -> int:
     given = parser.parse(arguments)
     source, as_json = given.pop("source"), given.pop("json")
     settings = checked(EvaluateSettings, given, "flag")
-    if settings.video:  # the renderers read these variables when they are imported
-        os.environ.setdefault("MUJOCO_GL", "cgl" if sys.platform == "darwin" else "egl")
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 
     from jaxrl.policies.scoring import evaluate
 
@@ -39,7 +32,11 @@ def main(arguments: Sequence[str]) -> int:
     env_metrics = sorted({name for row in rows for name in row if name.startswith("env/")})
     heading = ["seed", "step", "return", "deviation", "length"]
     heading += [name.removeprefix("env/") for name in env_metrics]
-    show(aligned([heading, *(_cells(row, env_metrics) for row in rows)], text_columns=0))
+    table = [heading, *(_cells(row, env_metrics) for row in rows)]
+    if has_tasks := any("task" in row for row in rows):
+        tasks = ["task", *(row["task"] for row in rows)]
+        table = [[task, *cells] for task, cells in zip(tasks, table, strict=True)]
+    show(aligned(table, text_columns=int(has_tasks)))
     for row in rows:
         if "evaluation_error" in row:
             show(f"Seed {row['seed']} has no score: {row['evaluation_error']}.")

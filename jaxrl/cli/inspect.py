@@ -6,9 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl.cli.flags import FlagParser
-from jaxrl.config.commands import InspectSettings
+from jaxrl.config.commands import InspectSettings, require_pixels_for
+from jaxrl.errors import UserError
 from jaxrl.fields import checked
 from jaxrl.system.console import note, printable, show
+
+_FOR_AN_ENVIRONMENT = {"image_size", "grayscale", "camera", "proprioception"}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -25,18 +28,32 @@ def main(arguments: Sequence[str]) -> int:
     given = parser.parse(arguments)
     source, as_json = given.pop("dataset"), given.pop("json")
     flags = checked(InspectSettings, given, "flag")
+    require_pixels_for(given, flags)
+    if flags.env_name is None and (idle := given.keys() & _FOR_AN_ENVIRONMENT):
+        raise UserError(f"--{min(idle)} chooses how an environment is seen. Give --env_name too.")
 
     from jaxrl.datasets import preparation, read_dataset
 
     spec, time_limit = None, flags.max_episode_steps
     if flags.env_name is not None:
-        from jaxrl.envs import env_maker
+        from jaxrl.envs import Pixels, env_maker
 
-        make_env = env_maker(flags.env_name, flags.env_kwargs, flags.action_repeat or 1, time_limit)
+        make_env = env_maker(
+            flags.env_name,
+            flags.env_kwargs,
+            flags.action_repeat or 1,
+            time_limit,
+            pixels=Pixels.of(flags),
+        )
         spec, time_limit, _ = make_env.try_out()
-    dataset = read_dataset(source, time_limit, flags.columns, flags.layout)
+    # Images are kept as bytes even without --pixels, since no float is needed to check them.
+    pixels, stack = (True, flags.frame_stack) if flags.pixels else (None, None)
+    options = (time_limit, flags.columns, flags.layout)
+    dataset = read_dataset(source, *options, pixels=pixels, frame_stack=stack, env_spec=spec)
     for text in dataset.notes:
         note(text)
+    if dataset.frames is not None and not flags.pixels:
+        note("The sizes are those of training with --pixels. Without it, images become floats.")
     if spec:
         preparation.transitions_for(dataset, spec, note)  # only for its checks
     show(json.dumps(dataset.summary()) if as_json else as_table(dataset.summary()))
@@ -51,6 +68,8 @@ def as_table(summary: Mapping[str, Any]) -> str:
 def _cell(value: Any) -> str:
     if value is None:
         return "unknown"
+    if isinstance(value, Mapping):  # of shapes
+        return printable(", ".join(f"{key} {' × '.join(map(str, x))}" for key, x in value.items()))
     if isinstance(value, float):
         return f"{value:,.3f}"
     return f"{value:,}" if isinstance(value, int) else printable(str(value))

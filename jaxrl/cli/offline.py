@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from jaxrl.cli.train import parse, run
+from jaxrl.cli.train import carry_out, make_parser
 
 
 def main(arguments: Sequence[str]) -> int:
-    return run(parse(arguments, "offline"))
+    return carry_out(make_parser("offline").parse(arguments), "offline")

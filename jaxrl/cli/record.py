@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.cli.inspect import as_table
-from jaxrl.config.commands import RecordSettings
+from jaxrl.config.commands import ImageFlags, RecordSettings, require_pixels_for
 from jaxrl.errors import UserError
 from jaxrl.fields import checked
 from jaxrl.storage.study_record import StudyRecord
@@ -14,6 +14,7 @@ from jaxrl.system.files import user_path
 
 _FOR_TRAINED_RUNS = {"seeds", "steps", "replay", "explore", "noise", "epsilon"}
 _FOR_REPLAY = {"run", "seeds", "steps", "replay"}
+_FOR_RANDOM_ACTIONS = {field.name for field in dataclasses.fields(ImageFlags)}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -32,6 +33,11 @@ def main(arguments: Sequence[str]) -> int:
         raise UserError(f"--{min(needless)} needs a result folder. Give one as --run.")
     if settings.replay and (needless := given.keys() - _FOR_REPLAY):
         raise UserError(f"--replay plays no episodes, so --{min(needless)} would have no effect.")
+    if settings.run is not None and (needless := given.keys() & _FOR_RANDOM_ACTIONS):
+        raise UserError(
+            f"A policy sees its environment as it did in training. Leave out --{min(needless)}."
+        )
+    require_pixels_for(given, settings)
 
     from jaxrl.datasets import read_dataset
     from jaxrl.policies.recording import record
@@ -43,6 +49,6 @@ def main(arguments: Sequence[str]) -> int:
         show(f"The family of {len(study.points)} tasks is in {path}; jaxrl regress learns from it.")
         return 0
     path = record(output, settings)
-    show(as_table(read_dataset(path).summary()))
+    show(as_table(read_dataset(path, pixels=None).summary()))
     show(f"The dataset is in {path}")
     return 0

@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
     if not folders:
         if compare_flags or as_json:
             raise UserError(f"--{min(compare_flags, default='json')} goes with --compare.")
-        return train.run(train.config_of(given, "regression"))
+        return train.carry_out(given, "regression")
     family = given.pop("family", None)
     if needless := [name for name, value in given.items() if value is not None]:
         raise UserError(f"--compare trains nothing, so --{needless[0]} would have no effect.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from jaxrl.cli.flags import FlagParser
 from jaxrl.config.commands import ReportSettings
+from jaxrl.errors import UserError
 from jaxrl.fields import checked
 from jaxrl.system.console import note, printable, show
 from jaxrl.system.files import user_path
@@ -35,6 +36,8 @@ def main(arguments: Sequence[str]) -> int:
     )
     given = parser.parse(arguments)
     folders, out, as_json = given.pop("folders"), given.pop("out"), given.pop("json")
+    if (axis := given.get("axis")) in ("updates", "time"):
+        raise UserError(f"--axis chooses a kind of step. Give --against {axis} instead.")
     settings = checked(ReportSettings, given, "flag")
 
     from jaxrl.analysis import tables

@@ -38,6 +38,8 @@ def main(arguments: Sequence[str]) -> int:
     if status is not None and (folder := status or given.get("save_dir")):
         show(status_text(read_status(user_path(folder))))
         return 0
+    if source is None and "branch_from" in given:
+        source = {}  # the parent's config is enough
     if source is None:
         raise UserError("A study needs --config, as in --config resets_study_small.")
     study = load_study(source, given)

@@ -6,8 +6,10 @@ from typing import Any
 
 from jaxrl.cli.flags import ConfigFlagParser
 from jaxrl.config import DEFAULT_CONFIGS, Config, load_config
+from jaxrl.config.cost_flags import CostFlags
 from jaxrl.config.settings import Mode, Settings, fields_for
 from jaxrl.errors import UserError
+from jaxrl.fields import checked
 
 _COMMANDS = {
     "online": "train_parallel.py (jaxrl train)",
@@ -29,7 +31,14 @@ _NO_DATA = {
 
 
 def main(arguments: Sequence[str]) -> int:
-    return run(parse(arguments, "online"))
+    return carry_out(make_parser("online").parse(arguments), "online")
+
+
+def carry_out(given: dict[str, Any], mode: Mode) -> int:
+    """Trains as the parsed flags say, or with --dry_run tells the cost. Returns the exit status."""
+    flags = checked(CostFlags, {"dry_run": given.pop("dry_run", False)}, "flag")
+    config = config_of(given, mode)
+    return show_cost(config) if flags.dry_run else run(config)
 
 
 def parse(arguments: Sequence[str], mode: Mode) -> Config:
@@ -45,7 +54,7 @@ def make_parser(mode: Mode, more: Sequence[dataclasses.Field[Any]] = ()) -> Conf
         f"{_USAGE[mode]} [--config FILE] [--FLAG VALUE ...]",
         f"Train many seeds at once, {_PURPOSES.get(mode, mode)}. "
         "The same command resumes them, exactly.",
-        [*fields, *more],
+        [*fields, *dataclasses.fields(CostFlags), *more],
         elsewhere={x.name: _misplaced(f"--{x.name}", x.metadata["only"][0], mode) for x in others},
     )
     parser.add_config(DEFAULT_CONFIGS[mode])
@@ -67,6 +76,15 @@ def _misplaced(name: str, home: Mode, mode: Mode) -> str:
     """Returns the message for a flag that belongs to the command of `home`."""
     hint = " Online, --prefill takes a dataset." if (home, mode) == ("offline", "online") else ""
     return f"{name} is for {_COMMANDS[home]}.{hint}"
+
+
+def show_cost(config: Config) -> int:
+    """Prints the estimate of --dry_run, and returns the exit status."""
+    from jaxrl.launch.train import cost_of
+    from jaxrl.system.console import show
+
+    show(str(cost_of(config)))
+    return 0
 
 
 def run(config: Config) -> int:

@@ -1,18 +1,29 @@
 """The flags of the commands other than training, with their defaults, ranges and help texts."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Annotated, Literal
 
-from jaxrl.config.flag_types import LAYOUT_HELP, Layout
+from jaxrl.config.flag_types import LAYOUT_HELP, Camera, Layout
 from jaxrl.config.settings import COLUMNS_HELP, Columns, Scores, Seed, Seeds, Steps, flag
-from jaxrl.fields import Count, CountOrZero, Finite, Fraction, Kwargs, NonNegative, such_that
+from jaxrl.errors import UserError
+from jaxrl.fields import (
+    Count,
+    CountOrZero,
+    Finite,
+    Fraction,
+    Kwargs,
+    NonNegative,
+    Positive,
+    such_that,
+)
 
 Criterion = Literal["total", "action", "value", "td"]
 Normalize = Annotated[
     str | Scores,
     such_that(
-        lambda how: how in ("reference", "observed") or not isinstance(how, str),
-        "reference, observed, or a low and a high score",
+        lambda how: how in ("reference", "observed", "human") or not isinstance(how, str),
+        "reference, observed, human, or a low and a high score",
     ),
 ]
 
@@ -36,6 +47,31 @@ class EnvFlags:
 
 
 @dataclasses.dataclass(frozen=True)
+class ImageFlags:
+    """The flags that show an environment as images, where no trained run has settled that."""
+
+    pixels: bool = flag(False, "see the environment as images, as training does with --pixels")
+    image_size: Count | None = flag(
+        None, "the side of the square images; by default 84, or that of the environment's own"
+    )
+    grayscale: bool = flag(False, "make the environment's images grey")
+    camera: Camera | None = flag(
+        None, "the number or the name of the camera; by default the task's usual one"
+    )
+    frame_stack: Count = flag(3, "how many of the latest images an observation has")
+    proprioception: bool = flag(
+        False, "put the environment's own observation beside the rendered images"
+    )
+
+
+def require_pixels_for(given: Collection[str], settings: ImageFlags) -> None:
+    """Raises `UserError` if one of the `given` flags is about images, and `--pixels` is off."""
+    idle = [x.name for x in dataclasses.fields(ImageFlags)[1:] if x.name in given]
+    if idle and not settings.pixels:
+        raise UserError(f"--{idle[0]} has no effect without --pixels. Add that, or leave it out.")
+
+
+@dataclasses.dataclass(frozen=True)
 class EvaluateSettings(EnvFlags):
     """The flags of `jaxrl evaluate`."""
 
@@ -53,12 +89,13 @@ class EvaluateSettings(EnvFlags):
 
 
 @dataclasses.dataclass(frozen=True)
-class InspectSettings(EnvFlags):
+class InspectSettings(ImageFlags, EnvFlags):
     """The flags of `jaxrl inspect`."""
 
     env_name: str | None = flag(
         None, "check the dataset against this environment's spaces and time limit"
     )
+    pixels: bool = flag(False, "check the dataset as training with --pixels would")
     columns: Columns | None = flag(None, COLUMNS_HELP)
     layout: Layout = flag("detect", LAYOUT_HELP)
 
@@ -78,7 +115,7 @@ class ExportSettings:
 
 
 @dataclasses.dataclass(frozen=True)
-class RecordSettings(EnvFlags):
+class RecordSettings(ImageFlags, EnvFlags):
     """The flags of `jaxrl record`."""
 
     run: str | None = flag(None, "the result folder to record from, or a study of experts")
@@ -146,7 +183,8 @@ class ReportSettings:
         None,
         "rescale the scores so that a low one is 0 and a high one is 1. Give LOW,HIGH, as in "
         "0,1000; or reference, to use the dataset's reference scores; or observed, to use each "
-        "task's lowest and highest logged score",
+        "task's lowest and highest logged score; or human, for Atari games, where a random player "
+        "gets 0 and a human 1",
     )
     optimum: Finite | None = flag(
         None,
@@ -154,8 +192,23 @@ class ReportSettings:
         "or 0 if lower is better",
     )
     curves: tuple[str, ...] = flag((), "further metrics to plot, as in critic_loss,entropy")
-    against: Literal["steps", "time"] = flag(
-        "steps", "what the curves are plotted against: steps, or time for wall-clock time"
+    diagnostics: tuple[str, ...] = flag(
+        (),
+        "the metrics to show beside the score, as in critic/dormant,entropy; by default the usual "
+        "measures of plasticity, which only --out and --json show",
+    )
+    against: Literal["steps", "simulator", "updates", "time"] = flag(
+        "steps",
+        "the x axis of curves, areas and --reach: steps; simulator, which sets --axis; updates; or "
+        "time, for wall-clock time",
+    )
+    budget: Positive | None = flag(
+        None,
+        "where the area under the curve and --reach end, in steps, updates or seconds as --against "
+        "says. Each method is also scored there",
+    )
+    reach: tuple[Finite, ...] = flag(
+        (), "scores, as in 500,800. The report says how many runs reach each, and how soon"
     )
     smooth: Count = flag(1, "average each run's curve over this many points, for plotting only")
     names: tuple[str, ...] = flag((), "the names to show for the methods, in order, as in SAC,TD3")
@@ -168,7 +221,7 @@ class ReportSettings:
         None,
         "which steps --step and the curves count: agent, as jaxrl logs them, or simulator, which "
         "multiplies them by action_repeat and num_envs. By default agent, but simulator beside a "
-        "table of results",
+        "table of results. For updates or time, see --against",
     )
     tasks: tuple[str, ...] = flag(
         (), "the tasks to report, as in cheetah-run,walker-walk; or common, for those all share"
@@ -177,6 +230,19 @@ class ReportSettings:
         (),
         "settings in which runs may differ and still count as on the same task, as in "
         "env_kwargs,dataset",
+    )
+    scratch: tuple[str, ...] = flag(
+        (),
+        "for a sequence's forward transfer, the folders or the study in which each of its tasks "
+        "was trained from scratch, as in runs/stand,runs/walk",
+    )
+    first_and_last: Count | None = flag(
+        None,
+        "how many of a sequence's first tasks are compared with as many of its last; by default a "
+        "quarter of them",
+    )
+    last_evaluations: Count = flag(
+        1, "how many evaluations are averaged for the score at the end of a task in a sequence"
     )
 
 
@@ -188,7 +254,14 @@ class StudySettings:
         None, "how many times to draw the random sweeps, for each combination of the grids' values"
     )
     search_seed: Seed = flag(0, "the seed from which the random sweeps are drawn")
-    dry_run: bool = flag(False, "print the jobs, their runs and their memory, and train nothing")
+    dry_run: bool = flag(
+        False, "print the jobs, and the hours, memory and disk of the whole, and train nothing"
+    )
+    timed: bool | None = flag(
+        None,
+        "whether --dry_run times a few steps here, which the hours and the disk need. By default "
+        "it does, unless the jobs go to a cluster",
+    )
     executor: Literal["local", "slurm", "dask"] = flag(
         "local", "where the jobs run: local, slurm or dask; --slurm or --scheduler also chooses it"
     )

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Annotated, Any, Literal, TypeVar
 
+import pydantic
+
 from jaxrl.fields import Count, CountOrZero, Finite, such_that
 from jaxrl.streams import MAX_SEED
 
@@ -20,6 +22,8 @@ Steps = Annotated[CountOrZero, such_that(lambda n: n <= MAX_COUNTER, f"at most {
 Scores = Annotated[
     tuple[Finite, Finite], such_that(lambda pair: pair[0] < pair[1], "a low and a high return")
 ]
+# A camera's number or its name. The text "1" from a command line is the number.
+Camera = Annotated[int | str, pydantic.Field(union_mode="left_to_right")]
 Columns = dict[str, str | tuple[str, ...]]
 COLUMNS_HELP = (
     "a dataset's own names for its columns, as in "

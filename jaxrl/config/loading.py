@@ -4,14 +4,16 @@ import ast
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxrl.config import inheritance
 from jaxrl.config.changed_defaults import NewDefault
 from jaxrl.config.flag_types import MAX_COUNTER
 from jaxrl.config.replay_ratio import with_whole_ratio
+from jaxrl.config.sequences import with_sequence, with_what_follows
 from jaxrl.config.settings import DEFAULT_ENV, Settings, fields_for, mode_of
 from jaxrl.config.sweeps import Sweep, parsed, sweeps_in
 from jaxrl.errors import UserError, describe, is_environment, not_a_maker, unknown_name
@@ -62,22 +64,61 @@ class Config(NamedTuple):
 
 
 def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Config:
-    """Merges a path, packaged name or mapping with `overrides`, which win. Imports no JAX."""
+    """Merges a path, packaged name or mapping with `overrides`, which win. Imports no JAX.
+
+    With `branch_from`, both lie over the config of that folder.
+    """
     if source is None:
         # An algorithm that is named alone gets its own defaults, not those of SAC's file.
-        source = {} if "algo" in overrides else DEFAULT_CONFIGS[mode_of(overrides)]
-    values = merged_values(source, overrides)
-    sweeps = sweeps_in({key: parsed(value) for key, value in values.items()})
+        is_named = "algo" in overrides or overrides.get("branch_from") is not None
+        source = {} if is_named else DEFAULT_CONFIGS[mode_of(overrides)]
+    given = merged_values(source, {key: x for key, x in overrides.items() if "." not in key})
+    _refuse_sweeps(given, overrides)
+    branch = inheritance.branch_flags_in(given)
+    if branch.branch_from is None:
+        return config_over({}, given, overrides)
+    names = ("save_dir", "algo_label", "start_from_scratch")
+    place = Settings(**checked_values(Settings, {x: given[x] for x in names if x in given}, "flag"))
+    given["save_dir"] = place.save_dir or inheritance.default_folder(branch, place.algo_label)
+    own_folders = [] if place.start_from_scratch else [user_path(given["save_dir"])]
+    return config_over(inheritance.parent_values(branch.branch_from, own_folders), given, overrides)
+
+
+def config_over(
+    parent: Mapping[str, Any], given: Mapping[str, Any], overrides: Mapping[str, Any] = {}
+) -> Config:
+    """Returns the checked config of the `given` values, with the `parent`'s for what they lack.
+
+    Only the keys of `overrides` that have a dot are applied.
+    """
+    _refuse_sweeps(given, overrides)
+    inherited = inheritance.beneath(given, parent) if parent else {}
+    values = _with_dotted(inherited | dict(given), overrides)
+    branch = inheritance.branch_flags_in(values)
+    values |= {key: getattr(branch, key) for key in inheritance.BRANCH_KEYS if key in values}
+    return _checked(values, inherited.keys() - {key.partition(".")[0] for key in overrides})
+
+
+def _refuse_sweeps(values: Mapping[str, Any], overrides: Mapping[str, Any] = {}) -> None:
+    """Refuses a sweep, except under a key where dotted `overrides` may yet replace it."""
+    open_keys = {key.partition(".")[0] for key in overrides if "." in key}
+    sweeps = sweeps_in({key: parsed(x) for key, x in values.items() if key not in open_keys})
     if swept := [".".join(path) for path, _ in sweeps]:
         raise UserError(f"{swept[0]} is a sweep. Run this config with `jaxrl study`.")
+
+
+def _checked(values: dict[str, Any], inherited: Container[str]) -> Config:
+    _refuse_sweeps(values)
     algo = values.pop("algo", None)
     if not isinstance(algo, str):
         raise UserError("The config must set algo to a name such as 'sac', or to 'module:Class'.")
-    chosen = frozenset(key for key, value in values.items() if not isinstance(value, NewDefault))
+    given = (key for key in values if key not in inherited)
+    chosen = frozenset(key for key in given if not isinstance(values[key], NewDefault))
     flags = {name: values.pop(name) for name in SETTING_NAMES if name in values}
     if "callbacks" in flags:  # an override may have added one by its kind alone
         flags["callbacks"] = _callbacks_by_name(flags["callbacks"])
-    settings = _settings(checked_values(Settings, with_whole_ratio(flags), "setting"))
+    flags = with_sequence(with_whole_ratio(flags))
+    settings = _settings(checked_values(Settings, flags, "setting"))
     if settings.seed + settings.num_seeds - 1 > MAX_SEED:
         raise UserError(f"seed + num_seeds goes past the largest seed, {MAX_SEED}.")
     if max(settings.most_updates, settings.max_steps * settings.num_envs) > MAX_COUNTER:
@@ -113,11 +154,19 @@ def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[st
     values, overrides = _with_one_seed_form(values), _with_one_seed_form(dict(overrides))
     if "seed" in overrides or "num_seeds" in overrides:
         values.pop("seeds", None)
+    if any(_literal(overrides.get(key)) for key in ("tasks", "steps_per_task")):
+        values.pop("max_steps", None)  # it follows from them
     values |= {key: value for key, value in overrides.items() if "." not in key}
     if "callbacks" in values:
         values["callbacks"] = _callbacks_by_name(values["callbacks"])
     values = {key: _with_code_by_name(key, value) for key, value in values.items()}
+    return _with_dotted(values, overrides)
+
+
+def _with_dotted(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Applies the overrides of inner keys, such as `interventions.redo.threshold`."""
     for key in sorted(key for key in overrides if "." in key):
+        require_shallow(key, overrides[key])
         _refuse_mistyped_switch(values, key, overrides[key])
         values = _with_nested(values, key.split("."), _literal(overrides[key]))
     return {key: _with_code_by_name(key, value) for key, value in values.items()}
@@ -172,7 +221,7 @@ def _with_code_by_name(key: str, value: Any) -> Any:
     """Replaces each class or function within a config's value by its `module:name`."""
     if isinstance(value, Sweep):
         return replace(value, values=tuple(_with_code_by_name(key, x) for x in value.values))
-    if isinstance(value, Mapping) and not key.endswith("env_kwargs"):
+    if isinstance(value, Mapping) and not key.endswith(("env_kwargs", "tasks")):
         return {inner: _with_code_by_name(str(inner), x) for inner, x in value.items()}
     if key == "env_name" and is_environment(value):
         raise not_a_maker("env_name")
@@ -207,6 +256,8 @@ def _literal(value: Any) -> Any:
 
 def task_of(settings: Settings) -> str:
     """Returns a short name for the environment, dataset or family that is learned from."""
+    if settings.tasks:  # by the first alone, so that adding tasks goes on in the same folder
+        return f"sequence from {settings.tasks[0]['name']}"
     source = settings.dataset or settings.family
     return task_name(source) if source else str(settings.env_name)
 
@@ -236,6 +287,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
             raise UserError(f"Give either {first} or {second}, but not both.")
     if mode == "online" and "prefill" not in given and given & _ABOUT_DATA:
         raise UserError("n_trajectories, data_seed and columns need a --dataset, or --prefill.")
+    flags = with_what_follows(flags)
     if flags.get("env_name") is None and mode != "regression":
         flags |= {"env_name": DEFAULT_ENV} if mode == "online" else {"eval_interval": 0}
     settings = Settings(**flags)

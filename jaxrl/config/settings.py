@@ -1,13 +1,14 @@
 """`Settings`, which holds every flag of training, and what follows from them.
 
 The flags that watch, save and place a run are declared here, each with its default, its range and
-its help text. The others are in source_flags.py and learning_flags.py.
+its help text. The others are in the files beside this one whose names end in _flags.py.
 """
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from jaxrl.config.branch_flags import BranchFlags
 from jaxrl.config.changed_defaults import first_defaults
 from jaxrl.config.flag_types import COLUMNS_HELP as COLUMNS_HELP
 from jaxrl.config.flag_types import Columns as Columns
@@ -17,6 +18,8 @@ from jaxrl.config.flag_types import Seed as Seed
 from jaxrl.config.flag_types import Seeds as Seeds
 from jaxrl.config.flag_types import Steps as Steps
 from jaxrl.config.learning_flags import LearningFlags
+from jaxrl.config.pixel_flags import PixelFlags
+from jaxrl.config.sequence_flags import SequenceFlags
 from jaxrl.config.source_flags import DEFAULT_ENV as DEFAULT_ENV
 from jaxrl.config.source_flags import SourceFlags
 from jaxrl.fields import Count, CountOrZero, Kwargs, NonNegative, checked
@@ -25,7 +28,7 @@ DORMANT_THRESHOLD = 0.025
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(LearningFlags, SourceFlags):
+class Settings(BranchFlags, LearningFlags, PixelFlags, SequenceFlags, SourceFlags):
     """The flags of training. With a `dataset` or a `family` to learn from, a step is one update.
 
     A default of None is filled in from the folder, or chosen for the machine.

@@ -2,7 +2,7 @@
 
 from jaxrl._moved import moved_names
 from jaxrl.datasets.dataset import Dataset
-from jaxrl.datasets.minari_format import write_minari
+from jaxrl.datasets.minari_writing import write_minari
 from jaxrl.datasets.reading import read_dataset
 from jaxrl.types import Batch
 

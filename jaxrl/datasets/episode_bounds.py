@@ -148,7 +148,8 @@ def _with_unmarked_time_limits(table: Table, ends: np.ndarray, limit: int | None
     if observations is not None and following is not None and following.shape == observations.shape:
         for start in range(0, len(ends) - 1, _ROWS_AT_ONCE):
             stop = min(start + _ROWS_AT_ONCE, len(ends) - 1)
-            same = np.isclose(following[start:stop], observations[start + 1 : stop + 1], 1e-4, 1e-6)
+            pair = following[start:stop], observations[start + 1 : stop + 1]
+            same = np.equal(*pair) if table.bank else np.isclose(*pair, 1e-4, 1e-6)
             ends[start:stop] |= ~same.all(1)
     elif limit is not None:
         cuts = (_steps_into_episode(ends) % limit == 0) & ~ends

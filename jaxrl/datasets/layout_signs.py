@@ -73,31 +73,31 @@ def of_autoreset(table: Table) -> Evidence:
     steps = ~resets & ~ended
     if ended[resets].any() or not unpaid[resets].all() or not steps.any():
         return Evidence.NONE
-    observations = columns["observations"]
-    scale = observations[_sample(table, np.ones(table.rows, bool))].std(0, dtype=float) + 1e-12
+    observed = table.observed
+    scale = observed(_sample(table, np.ones(table.rows, bool))).std(0, dtype=float) + 1e-12
 
     def distance(first: np.ndarray, second: np.ndarray) -> float:
         return float(np.median(np.sqrt((((first - second) / scale) ** 2).mean(1))))
 
     def reached(rows: np.ndarray) -> np.ndarray:
         if "next_observations" in columns:
-            return columns["next_observations"][rows]
-        return observations[np.minimum(rows + 1, table.rows - 1)]
+            return observed(rows, "next_observations")
+        return observed(np.minimum(rows + 1, table.rows - 1))
 
     at = _sample(table, resets)
     jump, last_step, usual = (
-        distance(observations[rows], reached(rows))
-        for rows in (at, at - envs, _sample(table, steps))
+        distance(observed(rows), reached(rows)) for rows in (at, at - envs, _sample(table, steps))
     )
     is_jump = jump > _CLEARLY * max(last_step, usual)
     if "next_observations" not in columns:
         return Evidence.SOME if is_jump and len(at) > 1 else Evidence.NONE
     if last_step > _CLEARLY * jump:
         return Evidence.NONE  # the reset came within the last step, so this row is a real one
-    from_first = distance(observations[at], observations[:1])
+    first = observed(np.arange(1))
+    from_first = distance(observed(at), first)
     if from_first == 0 < jump:
         return Evidence.NONE  # these rows leave the start, where a reset would lead to it
-    leads_to_start = from_first > _CLEARLY * distance(reached(at), observations[:1])
+    leads_to_start = from_first > _CLEARLY * distance(reached(at), first)
     # One row alone may have any distances.
     looks_like_reset = len(at) > 1 and (is_jump or leads_to_start)
     is_seldom_unpaid = unpaid[~resets].mean() < 0.5 and not _may_be_chance(unpaid, resets)
@@ -150,13 +150,13 @@ def of_goal_flags(table: Table) -> Evidence:
     arrivals = terminals & np.roll(terminals, -1) & ~np.roll(terminals, 1) & ~ends & ~is_first
     if not arrivals.any():
         return Evidence.NONE
-    observations, at = table.columns["observations"], _sample(table, arrivals)
+    observed, at = table.observed, _sample(table, arrivals)
     steps, starts = _sample(table, ~terminals & ~ends), np.flatnonzero(is_first)
     start = starts[np.searchsorted(starts, at, "right") - 1]
-    usual = np.quantile(np.abs(observations[steps + 1] - observations[steps]), 0.9, axis=0)
+    usual = np.quantile(np.abs(observed(steps + 1) - observed(steps)), 0.9, axis=0)
     # The same quantile, since a median would miss the few values that a one-hot reset changes.
-    onward = np.quantile(np.abs(observations[at + 1] - observations[at]), 0.9, axis=0)
-    from_start = np.median(np.abs(observations[at + 1] - observations[start]), axis=0)
+    onward = np.quantile(np.abs(observed(at + 1) - observed(at)), 0.9, axis=0)
+    from_start = np.median(np.abs(observed(at + 1) - observed(start)), axis=0)
     # No observed value jumps, and at least one stays further from the start than a step takes it.
     goes_on = (onward <= _CLEARLY * usual).all()
     stays_away = (from_start > _CLEARLY * np.maximum(onward, usual)).any()
@@ -184,5 +184,5 @@ def _may_be_chance(marks: np.ndarray, rows: np.ndarray) -> bool:
 def _sample(table: Table, rows: np.ndarray) -> np.ndarray:
     """Returns the numbers of some of the rows that are true in `rows`, evenly spread."""
     numbers = np.flatnonzero(rows)
-    most = max(_SAMPLED_VALUES // table.columns["observations"].shape[1], 10)
+    most = max(_SAMPLED_VALUES // table.observed(np.arange(1)).shape[1], 10)
     return numbers[:: len(numbers) // most + 1]

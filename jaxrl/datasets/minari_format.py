@@ -1,26 +1,35 @@
-"""Reads and writes Minari datasets, through the minari library."""
+"""Reads Minari datasets, through the minari library."""
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import math
-import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxrl.datasets import minari_frames
 from jaxrl.datasets.dataset import StoredEnv
-from jaxrl.datasets.table import OwnNames, Table, left_out_note, refusal, require_room
+from jaxrl.datasets.framing import Framer, Framing, Pairs
+from jaxrl.datasets.table import (
+    OwnNames,
+    Table,
+    float_images_note,
+    left_out_note,
+    refusal,
+    require_room,
+)
 from jaxrl.errors import UserError, describe, unknown_name
-from jaxrl.system.files import new_folder, user_path
-from jaxrl.types import Batch
+from jaxrl.types import ObservationPart
 
 ID = re.compile(r"(?:\w[\w-]*/)*\w[\w-]*-v\d+")
-_ENV_NAME = "jaxrl_env_name"
+MAIN_FILE = "main_data.hdf5"
+ENV_NAME, ENV_FLAGS = "jaxrl_env_name", "jaxrl_env_flags"
 _TRUSTED_PACKAGES = ("gymnasium", "gymnasium_robotics", "minigrid")
 
 
@@ -49,10 +58,11 @@ def folder_of_id(dataset_id: str) -> Path:
     return path
 
 
-def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
+def read_minari(name: str, folder: Path, named: OwnNames, framing: Framing | None = None) -> Table:
     """Reads the Minari dataset whose `data` folder is `folder`."""
     import minari
     from gymnasium import spaces
+    from minari.dataset.minari_storage import is_image_space
 
     from jaxrl.spaces import observation_parts, spec_of
 
@@ -65,7 +75,7 @@ def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
     rows = max(metadata["total_steps"], metadata["total_episodes"])
     require_room(name, {"observations": (rows,)})
     _refuse_foreign_code(name, metadata)
-    _require_room_for_episodes(name, folder / "main_data.hdf5")
+    _require_room_for_episodes(name, folder / MAIN_FILE, framing)
     dataset = minari.MinariDataset(folder)
     members, actions = dict(_members(dataset.observation_space)), dataset.action_space
     texts = [path for path, space in members.items() if isinstance(space, spaces.Text)]
@@ -81,18 +91,37 @@ def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
     except UserError as error:
         raise refusal(name, str(error).rstrip(".")) from error
 
-    observation_shape = (rows, sum(part.size for part in parts))
+    notes = left_out_note("/".join(map(str, path)) for path in texts)
+    dtypes = [space.dtype for space in numeric.values()]
+    framer = framing and _framer(name, dataset, framing, parts, dtypes)
+    recorded_stack = int(metadata.get(minari_frames.STACK, 1))
+    width = framer.stack * recorded_stack if framer else sum(part.size for part in parts)
     shapes: dict[str, tuple[int, ...]] = {
-        **dict.fromkeys(("observations", "next_observations"), observation_shape),
+        **dict.fromkeys(("observations", "next_observations"), (rows, width)),
         "actions": (rows, *(spec.action_shape if spec else actions.shape or ())),
         **dict.fromkeys(("rewards", "terminals", "timeouts", "episode_starts"), (rows,)),
     }
-    require_room(name, shapes)
-    columns = {k: np.zeros(x, float if k == "rewards" else np.float32) for k, x in shapes.items()}
+    types: dict[str, Any] = {"rewards": float}
+    if framer:
+        framer.require_room(rows + metadata["total_episodes"], shapes)
+        types |= dict.fromkeys(("observations", "next_observations"), np.int32)
+    else:
+        hint = float_images_note(x.shape for x in numeric.values() if x.dtype == np.uint8)
+        require_room(name, shapes, has_float_images=bool(hint))
+        notes += hint
+    if dataset.storage.jpeg_encoding and any(map(is_image_space, numeric.values())):
+        notes.append("Minari stored its images as JPEG, so they differ from the environment's.")
+    columns = {k: np.zeros(x, types.get(k, np.float32)) for k, x in shapes.items()}
     stop = 0
     for episode in dataset.iterate_episodes():
         start, stop = stop, stop + len(episode.rewards)
-        flat = np.concatenate([part.features(episode.observations) for part in parts], axis=-1)
+        if framer:
+            flat = framer.number([_raw(part, episode) for part in parts], f"episode {episode.id}")
+            if recorded_stack > 1:
+                source = folder / MAIN_FILE, episode.id
+                flat = minari_frames.recorded_stacks(*source, flat[:, 0], framer.bank)
+        else:
+            flat = np.concatenate([part.features(episode.observations) for part in parts], axis=-1)
         fields = {
             "observations": flat[:-1],
             "next_observations": flat[1:],
@@ -115,19 +144,38 @@ def read_minari(name: str, folder: Path, named: OwnNames) -> Table:
         raise refusal(
             name, f"its episodes hold only {stop:,} of the {rows:,} steps that it declares"
         )
-    return Table(
+    table = Table(
         name,
         "Minari",
         {column: values[:stop] for column, values in columns.items()},
         keys={"terminals": "terminations", "timeouts": "truncations"},
         observation_parts=parts,
         spec=spec,
-        env_name=str(metadata.get(_ENV_NAME) or getattr(dataset.env_spec, "id", "")) or None,
+        env_name=str(metadata.get(ENV_NAME) or getattr(dataset.env_spec, "id", "")) or None,
         reference_scores=_reference_scores(metadata),
-        notes=left_out_note("/".join(map(str, path)) for path in texts),
+        notes=notes,
         evaluation_env=evaluation_env(metadata),
         has_plain_rows=True,
+        env_flags=dict(metadata.get(ENV_FLAGS, {})),
     )
+    return framer.finished(table) if framer else table
+
+
+def _framer(
+    name: str, dataset: Any, framing: Framing, parts: tuple[ObservationPart, ...], dtypes: list[Any]
+) -> Framer | None:
+    def pairs_of(place: int) -> Pairs:
+        for episode in dataset.iterate_episodes():
+            yield from itertools.pairwise(_raw(parts[place], episode))
+
+    if not (images := framing.images_among(name, parts, dtypes)):
+        return None
+    are_single = minari_frames.STACK in dataset.storage.metadata
+    return Framer(name, framing, parts, images, None if are_single else pairs_of)
+
+
+def _raw(part: ObservationPart, episode: Any) -> np.ndarray:
+    return np.asarray(part._replace(categories=None).pick(episode.observations))
 
 
 def metadata_in(folder: Path) -> dict[str, Any]:
@@ -193,94 +241,18 @@ def _refuse_foreign_code(name: str, metadata: Mapping[str, Any]) -> None:
             )
 
 
-def _require_room_for_episodes(name: str, path: Path) -> None:
+def _require_room_for_episodes(name: str, path: Path, framing: Framing | None) -> None:
     """Checks the real size of large arrays. Minari reads each whole, whatever the metadata says."""
     import h5py
 
     def check(_: str, member: Any) -> None:
         if isinstance(member, h5py.Dataset) and member.nbytes > 2**28:
-            require_room(name, {"observations": member.shape})
+            is_bytes = member.dtype == np.uint8 and member.ndim > 2
+            if framing and is_bytes:
+                require_room(name, {"observations": (len(member),)}, (1, member.nbytes))
+            else:
+                require_room(name, {"observations": member.shape}, has_float_images=is_bytes)
 
     if path.exists():
         with h5py.File(path, "r") as file:
             file.visititems(check)
-
-
-def write_minari(
-    path: str | os.PathLike[str],
-    episodes: Iterable[Batch],
-    observation_space: Any,
-    action_space: Any,
-    env_name: str | None = None,
-    env_spec: Any = None,
-    description: str = "",
-) -> Path:
-    """Writes episodes as a new Minari dataset.
-
-    Args:
-        path: The new folder, which appears only once it is complete.
-        episodes: A `Batch` of `(steps, ...)` arrays for each episode, with actions in the
-            environment's units. Only the last next observation is stored. An episode whose last
-            mask is not 0 is marked as truncated.
-        observation_space: The Gymnasium space of the observations, a Box or a Discrete.
-        action_space: The Gymnasium space of the actions. For a Dict or a Tuple, an episode's
-            actions are a dict or a tuple of arrays `(steps, ...)`.
-        env_name: The environment's name, which `read_dataset` gives back.
-        env_spec: A Gymnasium `EnvSpec`, with which Minari can make the environment again.
-        description: Text for the dataset's metadata.
-
-    Returns:
-        The absolute path of the new folder.
-
-    Raises:
-        UserError: If `path` exists or cannot be written, or there is no episode.
-    """
-    import minari
-    from minari.dataset.minari_storage import MinariStorage
-
-    path = user_path(path)
-    with new_folder(path) as folder:
-        storage = MinariStorage.new(
-            folder / "data", observation_space, action_space, env_spec, jpeg_encoding=False
-        )
-        labels = {_ENV_NAME: env_name, "description": description}
-        storage.update_metadata(
-            {"dataset_id": _id_for(path), "minari_version": minari.__version__, **labels}
-        )
-        storage.update_episodes(
-            _episode_buffer(number, episode, observation_space, action_space)
-            for number, episode in enumerate(episodes)
-        )
-        if not storage.total_episodes:
-            raise UserError("There is no episode to write.")
-    return path
-
-
-def _episode_buffer(number: int, episode: Batch, observation_space: Any, action_space: Any) -> Any:
-    from minari.data_collector import EpisodeBuffer
-
-    def within(space: Any, values: Any) -> Any:
-        if space.shape is None:  # a Dict or a Tuple, whose values have their dtypes already
-            return values
-        return np.asarray(values, space.dtype).reshape(len(values), *space.shape)
-
-    observations = np.concatenate([episode.observations, episode.next_observations[-1:]])
-    terminations: Any = np.asarray(episode.masks) == 0
-    truncations = ~terminations & (np.arange(len(terminations)) == len(terminations) - 1)
-    return EpisodeBuffer(
-        id=number,
-        observations=within(observation_space, observations),
-        actions=within(action_space, episode.actions),
-        rewards=np.asarray(episode.rewards, float),
-        terminations=terminations,
-        truncations=truncations,
-        infos={},
-    )
-
-
-def _id_for(path: Path) -> str:
-    """Returns a valid Minari id: for a folder in Minari's local store, the one that finds it."""
-    store = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
-    inside = path.relative_to(store.absolute()) if path.is_relative_to(store.absolute()) else None
-    candidates = (str(inside), path.name, re.sub(r"\W+", "_", path.name) + "-v0")
-    return next(x for x in candidates if ID.fullmatch(x))

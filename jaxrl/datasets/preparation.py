@@ -1,5 +1,6 @@
 """Turns a dataset into what an agent trains on: chosen episodes, scaled actions, statistics."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxrl.datasets.dataset import Dataset
+from jaxrl.datasets.framed_rows import part_columns
 from jaxrl.datasets.table import MOST_INFERRED_ACTIONS, refusal
 from jaxrl.types import Batch, Normalization, ObservationPart, Spec
 from jaxrl.types.actions import combination_numbers
+from jaxrl.types.frames import Frames
 
 STD_FLOOR = 1e-3  # added to each deviation, so that a constant column stays finite
 _ROUNDING = 1e-4  # the share of an action's range by which it may exceed its bounds unremarked
@@ -61,6 +64,14 @@ def own_spec(dataset: Dataset, discrete: bool, note: Callable[[str], None]) -> S
     """
     if dataset.spec:
         return dataset.spec
+    spec = _inferred_spec(dataset, discrete, note)
+    if dataset.frames is None:
+        return spec
+    stack = dataset.transitions.observations.shape[1]
+    return dataclasses.replace(spec, frames=Frames(stack, dataset.images))
+
+
+def _inferred_spec(dataset: Dataset, discrete: bool, note: Callable[[str], None]) -> Spec:
     actions = dataset.transitions.actions
     if discrete:
         _require_whole_actions(dataset, 0, MOST_INFERRED_ACTIONS)
@@ -97,7 +108,8 @@ def transitions_for(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -
 
     Returns:
         A `Batch` of `(rows, ...)` arrays. Observations are flattened as `spec` does it, and are not
-        normalised. Actions are in [-1, 1], or one-hot if they are discrete.
+        normalised; frame numbers stay as they are. Actions are in [-1, 1], or one-hot if they are
+        discrete.
 
     Raises:
         UserError: If the dataset does not fit the spaces.
@@ -106,9 +118,10 @@ def transitions_for(dataset: Dataset, spec: Spec, note: Callable[[str], None]) -
     rearrange = _rearrangement(dataset, spec)
     action_size = math.prod(spec.action_shape)
     if rearrange is None or actions.shape[1] != action_size:
+        parts = dataset.parts_in_file or dataset.observation_parts
         raise refusal(
             dataset.name,
-            f"its observations have shape {_shapes(dataset.observation_parts)} and its actions "
+            f"its observations have shape {_shapes(parts)} and its actions "
             f"{dataset.action_shape}, where {_shapes(spec.observation_parts)} and "
             f"{spec.action_shape} are needed. Check --env_name",
         )
@@ -162,6 +175,14 @@ def normalization_of(
 
 def _rearrangement(dataset: Dataset, spec: Spec) -> Callable[[np.ndarray], np.ndarray] | None:
     """Returns a map from the dataset's flat observations to the spec's, or None if none fits."""
+    if dataset.frames is not None and spec.frames and spec.frames.images:
+        part_columns(dataset, spec)  # for its checks; the frames are rearranged as they are picked
+        return lambda numbers: numbers
+    if dataset.frames is not None:  # as in `jaxrl inspect`, which only checks that floats would fit
+        as_floats = dataclasses.replace(
+            dataset, frames=None, observation_parts=dataset.parts_in_file
+        )
+        return _rearrangement(as_floats, spec) and (lambda numbers: numbers)
     ours, theirs = dataset.observation_parts, spec.observation_parts
     size = sum(part.size for part in ours)
     if size == 1 and spec.observation_dim != 1 and len(theirs) == 1 and theirs[0].categories:

@@ -1,15 +1,19 @@
 """Finds a dataset, tells its format from its content, and hands it to a reader."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from jaxrl.datasets import array_files, csv_files, episode_files, minari_format
+from jaxrl.datasets import array_files, csv_files, episode_files, image_arrays, minari_format
 from jaxrl.datasets.dataset import Dataset, StoredEnv
+from jaxrl.datasets.framing import Framing, no_images
 from jaxrl.datasets.table import OwnNames, Table, naming_damage, own_names, refusal
 from jaxrl.datasets.validation import validate
-from jaxrl.errors import unknown_name
+from jaxrl.errors import UserError, unknown_name
+from jaxrl.types import Spec
 
+_Reader = Callable[[str, Path, OwnNames], Table]
 _UNREAD_KINDS = {
     b"\x93NUMPY": "it is a single .npy array. Save the columns together, with numpy.savez",
     b"\x1f\x8b": "it is compressed with gzip. Unpack it first",
@@ -23,18 +27,29 @@ def read_dataset(
     time_limit: int | None = None,
     columns: Mapping[str, str | Sequence[str]] | None = None,
     layout: str = "detect",
+    *,
+    pixels: bool | None = False,
+    frame_stack: int | None = None,
+    env_spec: Spec | None = None,
 ) -> Dataset:
     """Reads and validates an offline dataset. The format is told from the content.
 
     Args:
-        source: An HDF5, npz or CSV file, a folder with an npz file for each episode, a Minari
-            folder, or a Minari id. An id is downloaded if Minari's local store lacks it.
+        source: An HDF5, npz or CSV file, a folder with an npz file for each episode or with
+            V-D4RL's shards, a Minari folder, or a Minari id. An id is downloaded if Minari's local
+            store lacks it.
         time_limit: The most steps in an episode. It is used only if the file does not tell time
             limits from terminations.
         columns: The file's own names for its columns, as in `{"actions": "pump"}`. In a CSV file, a
             vector may have a list of names.
         layout: How steps are laid out in rows: "plain" (one in each), "valids", "late_actions",
             "autoreset" or "goal_flags". With "detect", the notes say if it is not "plain".
+        pixels: Whether to keep images as uint8 `frames`, each once, with frame numbers as the
+            observations. With None, that is done if the observations hold images.
+        frame_stack: How many frames an observation has, with `pixels`. By default as many as in
+            the file, or as the recorded policy saw.
+        env_spec: The spec of an environment with such images. It settles where their channels
+            are, if the file leaves that open.
 
     Returns:
         The dataset, whose `transitions` are a `Batch` of `(transitions, ...)` arrays.
@@ -43,11 +58,14 @@ def read_dataset(
         UserError: If the dataset is missing, damaged, invalid, or too large for the free memory.
     """
     name, named = os.fspath(source), own_names(columns or {})
+    if frame_stack is not None and (pixels is False or frame_stack < 1):
+        raise UserError(f"frame_stack is {frame_stack}, but needs pixels=True and at least 1.")
+    framing = None if pixels is False else Framing(bool(pixels), env_spec)
     path = _locate(name)
     with naming_damage(name):
-        reader, path = _reader_for(name, path)
+        reader, path = _reader_for(name, path, framing)
         table = reader(name, path, named)
-    return validate(table, time_limit, layout)
+    return validate(table, time_limit, layout, frame_stack)
 
 
 def read_evaluation_env(name: str) -> StoredEnv | None:
@@ -70,16 +88,18 @@ def _locate(name: str) -> Path:
     raise unknown_name("dataset", name, (str(path.parent / x) for x in neighbours), hint)
 
 
-def _reader_for(name: str, path: Path) -> tuple[Callable[[str, Path, OwnNames], Table], Path]:
+def _reader_for(name: str, path: Path, framing: Framing | None) -> tuple[_Reader, Path]:
     import h5py
+
+    def images_or(reader: _Reader) -> _Reader:
+        if framing is None:
+            return reader
+        return lambda *source: image_arrays.read_images(framing, *source) or reader(*source)
 
     if path.is_dir():
         if folder := minari_format.data_folder(path):
-            return minari_format.read_minari, folder
-        if episode_files.episode_paths(path):
-            return episode_files.read_episodes, path
-        problem = "it is a folder, but not Minari's, which has data/metadata.json"
-        raise refusal(name, f"{problem}, and it holds no npz files")
+            return functools.partial(minari_format.read_minari, framing=framing), folder
+        return images_or(episode_files.read_episodes), path
     if not path.is_file():
         raise refusal(name, "it is a pipe or a device. Save it to a file first")
     with path.open("rb") as file:
@@ -87,10 +107,12 @@ def _reader_for(name: str, path: Path) -> tuple[Callable[[str, Path, OwnNames], 
     if not start:
         raise refusal(name, "it is empty")
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return array_files.read_npz, path
+        return images_or(array_files.read_npz), path
     if start.startswith(b"\x89HDF") or h5py.is_hdf5(path):
-        return array_files.read_hdf5, path
+        return images_or(functools.partial(array_files.read_hdf5, framing=framing)), path
     for signature, problem in _UNREAD_KINDS.items():
         if start.startswith(signature):
             raise refusal(name, problem)
+    if framing and framing.is_required:
+        raise no_images(name, "text")
     return csv_files.read_csv, path

@@ -6,10 +6,13 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxrl.datasets.dataset import StoredEnv
+from jaxrl.datasets.frame_bank import INDEX_BYTES, FrameBank
+from jaxrl.datasets.image_forms import has_sides
 from jaxrl.errors import UserError, describe, unknown_name
 from jaxrl.system.machine import free_bytes
 from jaxrl.types import ObservationPart, Spec
@@ -18,6 +21,8 @@ MOST_ROWS = 500_000_000
 MOST_INFERRED_ACTIONS = 10_000
 # Loading holds the columns as read, the validated transitions, and the ones chosen for training.
 COPIES_WHILE_LOADING = 3
+COPIES_OF_FRAMES = 2  # as read, and in the memory that workers share
+_LARGE_SIDE = 16  # a smaller grid of numbers may well be meant as a vector
 
 # Where a file has several spellings of one column, the earliest here is taken.
 SPELLINGS = {
@@ -65,6 +70,8 @@ class Table:
     evaluation_env: StoredEnv | None = None
     has_plain_rows: bool = False  # whether the format itself says that each row is one step
     at_goal: np.ndarray | None = None  # (rows,), terminations that end no episode
+    bank: FrameBank | None = None  # if given, observations are int32 `(rows, stack)` frame numbers
+    env_flags: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # as in `Dataset`
 
     @property
     def rows(self) -> int:
@@ -76,6 +83,11 @@ class Table:
             self.columns[column] = self.columns[column][rows]
         if self.lines is not None:
             self.lines = self.lines[rows]
+
+    def observed(self, rows: np.ndarray, column: str = "observations") -> np.ndarray:
+        """Returns a few rows' observations as float32 `(rows, values)`, even if they are frames."""
+        values = self.columns[column][rows]
+        return self.bank.values(values) if self.bank else values
 
     def key(self, column: str) -> str:
         """Returns the file's own name for a column, quoted for a message."""
@@ -162,6 +174,16 @@ def left_out_note(keys: Iterable[str]) -> list[str]:
     )
 
 
+def float_images_note(shapes: Iterable[tuple[int, ...]]) -> list[str]:
+    """Returns a note that names --pixels, if uint8 observations of these shapes are images."""
+    if not any(has_sides(shape, _LARGE_SIDE) for shape in shapes):
+        return []
+    return [
+        "Its images are flattened to float32 and held twice. With --pixels they stay uint8 images, "
+        "each held once."
+    ]
+
+
 def require_columns(name: str, found: Iterable[str], keys: list[str]) -> None:
     """Raises a `UserError` unless observations and actions are both among `found`."""
     if missing := [column for column in REQUIRED if column not in found]:
@@ -176,17 +198,36 @@ def require_columns(name: str, found: Iterable[str], keys: list[str]) -> None:
         )
 
 
-def require_room(name: str, shapes: Mapping[str, tuple[int, ...]]) -> None:
-    """Refuses columns that are too large, given only the shapes that the file declares."""
+def loading_bytes_of_frames(count: int, frame_bytes: int) -> int:
+    return count * (COPIES_OF_FRAMES * frame_bytes + INDEX_BYTES)
+
+
+def require_room(
+    name: str,
+    shapes: Mapping[str, tuple[int, ...]],
+    frames: tuple[int, int] = (0, 0),
+    has_float_images: bool = False,
+) -> None:
+    """Refuses columns that are too large, given only the shapes that the file declares.
+
+    Args:
+        name: The dataset's name.
+        shapes: The shape of each column.
+        frames: How many frames it may have, and the bytes of one.
+        has_float_images: Whether `--pixels` would take less memory.
+    """
     rows = max(shape[0] if shape else 1 for shape in shapes.values())
     if rows > MOST_ROWS:
         raise refusal(name, f"it declares {rows:,} rows, and the limit is {MOST_ROWS:,}")
-    derived = {"next_observations": shapes["observations"], "masks": (rows,), "dones": (rows,)}
+    observations = shapes.get("observations", (0,))
+    derived = {"next_observations": observations, "masks": (rows,), "dones": (rows,)}
     values = sum(math.prod(shape) for shape in {**derived, **shapes}.values())
-    needed, available = COPIES_WHILE_LOADING * 4 * values, free_bytes()
-    if needed > available:
+    needed = COPIES_WHILE_LOADING * 4 * values + loading_bytes_of_frames(*frames)
+    if needed > (available := free_bytes()):
+        pixels = "--pixels, which keeps its images as bytes, or " * has_float_images
         raise refusal(
             name,
             f"loading its {rows:,} rows takes {needed:,} bytes ({needed / 2**30:,.1f} GiB), but "
-            f"only {available / 2**30:,.1f} GiB are free. Use a part of it, or more memory",
+            f"only {available / 2**30:,.1f} GiB are free. Use {pixels}a part of it, or more "
+            "memory",
         )

@@ -1,21 +1,28 @@
 """Checks the columns that any reader has returned, and turns them into transitions."""
 
+import dataclasses
+
 import numpy as np
 
 from jaxrl.datasets.dataset import Dataset
 from jaxrl.datasets.episode_bounds import FLAGS, find_ends
+from jaxrl.datasets.frame_bank import restacked
 from jaxrl.datasets.layouts import apply_layout
 from jaxrl.datasets.table import HINTS, MOST_INFERRED_ACTIONS, VECTORS, Table, unused_note
 from jaxrl.types import Batch, ObservationPart, Spec
+from jaxrl.types.frames import Frames
 
 
-def validate(table: Table, time_limit: int | None, layout: str = "detect") -> Dataset:
+def validate(
+    table: Table, time_limit: int | None, layout: str = "detect", frame_stack: int | None = None
+) -> Dataset:
     """Checks a table and builds its dataset. The table's columns are converted in place.
 
     Args:
         table: What a reader has returned.
         time_limit: The most steps in an episode, if that is known.
         layout: How the rows are laid out, as in `read_dataset`.
+        frame_stack: How many frames an observation is to have, if the table has frames.
 
     Raises:
         UserError: If a column has a wrong shape or value, or no row makes a transition.
@@ -49,7 +56,7 @@ def validate(table: Table, time_limit: int | None, layout: str = "detect") -> Da
     dones[np.cumsum(lengths[lengths > 0]) - 1] = 1
     masks = (~terminals[kept]).astype(np.float32)
     parts = table.observation_parts or (ObservationPart((), observation_shape or (1,)),)
-    return Dataset(
+    dataset = Dataset(
         table.name,
         table.format,
         Batch(observations, actions, np.float32(rewards[kept]), masks, dones, next_observations),
@@ -63,6 +70,36 @@ def validate(table: Table, time_limit: int | None, layout: str = "detect") -> Da
         (*unused_note(table.unused), *table.notes),
         has_rewards,
         table.evaluation_env,
+        env_flags=table.env_flags,
+    )
+    return _with_frames(dataset, table, frame_stack) if table.bank else dataset
+
+
+def _with_frames(dataset: Dataset, table: Table, stack: int | None) -> Dataset:
+    assert table.bank is not None
+    rows, parts = dataset.transitions, table.bank.parts
+    stored = rows.observations.shape[1]
+    if stack and stack > stored:
+        jumps = (rows.next_observations[:-1] != rows.observations[1:]).any(1) & (
+            rows.dones[:-1] == 0
+        )
+        are_lone = (dataset.lengths == 1).mean() > 0.5 and rows.masks.mean() > 0.5
+        if jumps.any() or are_lone:
+            where = f"transition {jumps.argmax() + 1} does" if jumps.any() else "most rows do"
+            raise table.error(
+                f"{where} not go on from the one before, so earlier frames cannot be stacked. Put "
+                f"the rows in the order in which they happened, or give --frame_stack {stored}"
+            )
+    stack = stack or stored
+    spec, frames = dataset.spec, Frames(stack, table.bank.images)
+    return dataclasses.replace(
+        dataset,
+        transitions=restacked(rows, stack),
+        observation_parts=parts,
+        spec=spec and dataclasses.replace(spec, observation_parts=parts, frames=frames),
+        frames=table.bank.frames,
+        images=frames.images,
+        parts_in_file=dataset.observation_parts,
     )
 
 
@@ -107,6 +144,8 @@ def _checked(table: Table, column: str) -> np.ndarray:
     values = table.columns[column]
     if column == "offsets" or column in HINTS:
         return values.ravel()
+    if table.bank and "observations" in column:
+        return values  # frame numbers, whose frames were checked as they were read
     if values.size == 0 or (column not in VECTORS and values.size != len(values)):
         raise table.error(
             f"{table.key(column)} has shape {values.shape}. It needs one row for each step, with "

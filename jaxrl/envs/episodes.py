@@ -58,8 +58,11 @@ class Episodes:
         """Starts a step of every playing environment, given `(envs, action_dim)` actions."""
         self._send(self._playing, actions)
 
-    def receive(self) -> Batch:
+    def receive(self, cut_off: bool = False) -> Batch:
         """Waits for the step that `send` started, and begins a new episode wherever one ended.
+
+        Args:
+            cut_off: Whether to end every episode with this step, as a time limit would.
 
         Returns:
             Transitions `(envs, ...)`. The rows of stopped environments mean nothing.
@@ -70,7 +73,7 @@ class Episodes:
             self._note_crashes(steps)
             index = np.intersect1d(index, self._playing)
         following = steps.observations.copy()
-        rewards, done = steps.rewards.copy(), steps.done.copy()
+        rewards, done = steps.rewards.copy(), steps.done | cut_off
         transitions = Batch(before, self._actions, rewards, ~steps.terminated, done, following)
         self.observations[index] = following[index]
         self._returns[index] += rewards[index]

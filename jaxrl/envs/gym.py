@@ -1,17 +1,18 @@
 """Adapts Gymnasium environments."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from jaxrl.envs.action_masks import mask_of
+from jaxrl.envs.gym_pictures import GymPictures
 from jaxrl.envs.old_gym import refuse_old_spaces
 from jaxrl.envs.success import note_successes, success_metrics
 from jaxrl.envs.trial import layers_of
 from jaxrl.errors import UserError
-from jaxrl.spaces import spec_of
+from jaxrl.spaces import observation_dtypes, spec_of
 from jaxrl.types import masks
 
 
@@ -49,12 +50,17 @@ class GymAdapter:
         self._successes: dict[str, float] = {}
         self._action_dtype = env.action_space.dtype
         self.spec = spec_of(env.observation_space, _action_space_of(env))
+        self.dtypes = observation_dtypes(env.observation_space)
         if masked and self.spec.is_discrete:
             self.spec = masks.with_mask(self.spec)
         self.time_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        renders = getattr(env, "render_mode", None) == "rgb_array"
+        self._pictures = GymPictures(env) if renders else None
 
     def reset(self, seed: int) -> Any:
         self._successes = {}
+        if self._pictures:
+            self._pictures.forget()
         observation, info = self._env.reset(seed=seed)
         return self._with_mask(observation, info) if self.spec.has_action_mask else observation
 
@@ -83,9 +89,18 @@ class GymAdapter:
         }
 
     def render(self) -> tuple[np.ndarray, float]:
-        if self._env.render_mode != "rgb_array":
+        if not self._pictures:
             raise ValueError("its render_mode is not 'rgb_array'")
-        return np.asarray(self._env.render()), 1 / self._env.metadata.get("render_fps", 30)
+        return self._pictures.take(), 1 / self._env.metadata.get("render_fps", 30)
+
+    def camera(self, size: int, which: int | str | None) -> Callable[[], np.ndarray]:
+        if not self._pictures:
+            raise UserError(
+                "--pixels needs uint8 images in the observations, or an environment that renders, "
+                f"but this one's render_mode is {getattr(self._env, 'render_mode', None)!r}. Make "
+                'it with render_mode="rgb_array", in its factory or through --env_kwargs.'
+            )
+        return self._pictures.camera(size, which)
 
     def close(self) -> None:
         self._env.close()

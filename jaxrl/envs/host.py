@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.envs.frame_stack import FrameStack
 from jaxrl.envs.protocols import Adapter
+from jaxrl.envs.views import View
 
 
 class Step(NamedTuple):
     """The result of `HostEnv.step`."""
 
-    observation: np.ndarray  # (observation_dim,); at an episode's end, its last observation
+    observation: np.ndarray  # in the stored form; at an episode's end, its last observation
     reward: float
     terminated: bool  # the task ended, so there is no future to bootstrap from
     done: bool  # terminated, or cut off by a time limit
@@ -20,14 +22,16 @@ class Step(NamedTuple):
 
 
 class HostEnv:
-    """A Gymnasium or dm_control environment with flat observations and actions in [-1, 1].
+    """A Gymnasium or dm_control environment with actions in [-1, 1].
 
-    Get one by calling an `EnvMaker`.
+    Get one by calling an `EnvMaker`. Its observations are in the stored form: float32
+    `(observation_dim,)`, or with a `view`, uint8 `(stack, frame_bytes)`.
 
     Args:
         adapter: The library's environment.
         action_repeat: The number of simulator steps for which each action is held.
         time_limit: The simulator steps after which an episode is cut off, if it has not ended.
+        view: The frames to show in place of flat observations, if any.
 
     Attributes:
         spec: The environment's observations and actions.
@@ -35,11 +39,23 @@ class HostEnv:
     """
 
     def __init__(
-        self, adapter: Adapter, action_repeat: int = 1, time_limit: int | None = None
+        self,
+        adapter: Adapter,
+        action_repeat: int = 1,
+        time_limit: int | None = None,
+        view: View | None = None,
     ) -> None:
-        self.spec = adapter.spec
+        self.spec = view.spec if view else adapter.spec
         self._adapter = adapter
         self._encode = adapter.spec.observation_format.encode_one
+        self._frames = None
+        if view:
+            self._frames = frames = FrameStack(view.spec)
+
+            def stacked(raw: Any, require_finite: bool = False) -> np.ndarray:
+                return frames.add(view.show(raw), require_finite)
+
+            self._encode = stacked
         self._action_repeat = action_repeat
         self._repeats_left = range(action_repeat - 1, -1, -1)
         self._time_limit = time_limit or math.inf
@@ -54,12 +70,14 @@ class HostEnv:
             seed: Determines all of the episode's randomness.
 
         Returns:
-            The first observation, `(observation_dim,)`.
+            The first observation.
 
         Raises:
             FloatingPointError: If the observation is not finite.
         """
         self._elapsed = 0
+        if self._frames:
+            self._frames.clear()
         return self._encode(self._adapter.reset(seed), require_finite=True)
 
     def step(self, action: np.ndarray) -> Step:

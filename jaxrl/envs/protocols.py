@@ -1,5 +1,6 @@
 """The two interfaces that an environment can have: one for the host, and one for JAX."""
 
+from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -26,6 +27,19 @@ class Adapter(Protocol):
         """Returns a picture `(height, width, 3)`, and the simulated seconds that a step takes."""
 
     def close(self) -> None: ...
+
+
+class VisibleAdapter(Adapter, Protocol):
+    """An `Adapter` that can be seen with `--pixels`."""
+
+    dtypes: tuple[np.dtype, ...]  # of each of the spec's `observation_parts`
+
+    def camera(self, size: int, which: int | str | None) -> Callable[[], np.ndarray]:
+        """Returns a function that takes a uint8 picture, `size` pixels square if that can be asked.
+
+        Raises:
+            UserError: If the environment does not render, or has no such camera.
+        """
 
 
 @runtime_checkable

@@ -3,24 +3,33 @@
 import contextlib
 import dataclasses
 import functools
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxrl.envs import action_masks, control_suite, goal_trial, old_gym, speed_tasks, trial
+from jaxrl.envs import (
+    action_masks,
+    atari,
+    control_suite,
+    goal_trial,
+    old_gym,
+    scrambled,
+    speed_tasks,
+    trial,
+    views,
+)
 from jaxrl.envs.goals import Goals
 from jaxrl.envs.host import HostEnv
 from jaxrl.envs.mujoco_setup import prepare_mujoco
-from jaxrl.envs.protocols import JaxEnv
-from jaxrl.errors import UserError, describe, is_environment, not_a_maker, unknown_name
+from jaxrl.envs.names import find_factory, is_gymnasium_id
+from jaxrl.envs.pixels import Pixels
+from jaxrl.envs.protocols import JaxEnv, VisibleAdapter
+from jaxrl.errors import UserError, describe
 from jaxrl.fields import require_shallow
-from jaxrl.system.plugins import import_user_module, load_object
 from jaxrl.types import Spec
 
 if TYPE_CHECKING:
     from jaxrl.envs.jax_task import JaxTask
 
-_FORMS = "Use domain-task (cheetah-run), a Gymnasium id (Pendulum-v1) or module:factory."
 _MISTAKES_IN_CODE = (TypeError, ValueError, AttributeError, NameError, LookupError)
 
 
@@ -46,15 +55,19 @@ class EnvMaker:
         variant: The factory's arguments as text, which tell apart the makers of one job.
         masked: Whether a Gymnasium environment's action mask is added to its observations.
         goals: What hindsight needs to know about a goal environment, after `with_goals`.
+        pixels: How the environment is seen, if its observations are stacks of images.
+        keep_structure: Whether a Dict or Tuple without images reaches agents as it is.
     """
 
     name: str
-    factory: Callable[[], Any]
+    factory: Callable[..., Any]
     action_repeat: int
     time_limit: int | None
     variant: str = ""
     masked: bool = False
     goals: Goals | None = None
+    pixels: Pixels | None = None
+    keep_structure: bool = False
 
     def __call__(self) -> "HostEnv | JaxTask":
         """Returns a new environment: a `JaxTask` if it is written in JAX, or else a `HostEnv`.
@@ -68,29 +81,58 @@ class EnvMaker:
         """Returns a new environment as its own library makes it, and as training uses it."""
         prepare_mujoco()
         try:
-            original = self.factory()
+            original = self._original()
+            if isinstance(original, scrambled.Unscrambled):
+                return original.env, self._adapted(*original)
             return original, self._adapted(original)
         except UserError:
             raise
         except Exception as error:
             raise UserError(f"Cannot make environment {self.name}: {describe(error)}") from error
 
-    def _adapted(self, env: Any) -> "HostEnv | JaxTask":
+    def _original(self) -> Any:
+        env = self.factory()
+        if self.pixels and is_gymnasium_id(self.factory) and views.lacks_render_mode(env):
+            env.close()
+            return self.factory(render_mode="rgb_array")
+        return env
+
+    def _adapted(self, env: Any, scramble: scrambled.Options | None = None) -> "HostEnv | JaxTask":
+        if self.pixels and isinstance(env, atari.Console):
+            return atari.AtariEnv(env, self.action_repeat, self.time_limit, self.pixels)
         # A Gymnasium environment has a `spec` too, and may have a `time_limit`.
         if isinstance(env, JaxEnv) and isinstance(env.spec, Spec):
             from jaxrl.envs.jax_task import JaxTask
 
+            if scramble:
+                raise UserError(
+                    f"{self.name} names an environment that is written in JAX, but only Gymnasium "
+                    f"and dm_control environments can be scrambled. Leave out {scrambled.PREFIX}."
+                )
+            if self.pixels or self.keep_structure:
+                raise UserError(
+                    f"{self.name} is written in JAX, and such environments give flat vectors. "
+                    f"Leave out --{'pixels' if self.pixels else 'keep_structure'}."
+                )
             return JaxTask(env, self.action_repeat, self.time_limit)
         if hasattr(env, "action_space"):
             from jaxrl.envs.gym import GymAdapter
 
-            return HostEnv(GymAdapter(env, self.masked), self.action_repeat, self.time_limit)
+            return self._hosted(GymAdapter(env, self.masked), scramble)
         if hasattr(env, "action_spec"):  # checked last, as Gymnasium wrappers may pass it through
-            return HostEnv(control_suite.ControlAdapter(env), self.action_repeat, self.time_limit)
+            return self._hosted(control_suite.ControlAdapter(env), scramble)
         raise UserError(
             f"{self.name} returned a {type(env).__name__}. It must return a gymnasium.Env, a "
             "dm_control environment, or a JaxEnv (with spec, time_limit, reset and step)."
         )
+
+    def _hosted(self, adapter: VisibleAdapter, scramble: scrambled.Options | None) -> HostEnv:
+        if scramble:
+            if self.keep_structure:
+                raise UserError(f"{self.name} gives flat vectors. Leave out --keep_structure.")
+            return scrambled.ScrambledEnv(adapter, self.action_repeat, self.time_limit, scramble)
+        view = views.view_of(adapter, self.pixels) if self.pixels or self.keep_structure else None
+        return HostEnv(adapter, self.action_repeat, self.time_limit, view)
 
     def changed(self, kwargs: Mapping[str, Any] | None) -> "EnvMaker":
         """Returns a maker that calls the factory with some other arguments.
@@ -119,6 +161,11 @@ class EnvMaker:
         Raises:
             UserError: If this is no goal environment, or no rule agrees with it.
         """
+        if self.pixels or self.keep_structure:
+            raise UserError(
+                "--hindsight replaces goals within flat observations. Leave out "
+                f"--{'pixels' if self.pixels else 'keep_structure'}, or --hindsight."
+            )
         original, env = self._make()
         with contextlib.closing(env):
             try:
@@ -177,7 +224,8 @@ class EnvMaker:
             return Tried(env.spec, env.longest_episode, isinstance(env, HostEnv))
 
     def _caveats(self, original: Any, env: "HostEnv | JaxTask") -> Iterator[str]:
-        if caveat := speed_tasks.caveat(self.name, getattr(self.factory, "keywords", {})):
+        own_name = self.name.removeprefix(scrambled.PREFIX)
+        if caveat := speed_tasks.caveat(own_name, getattr(self.factory, "keywords", {})):
             yield caveat
         if not isinstance(env, HostEnv):
             intended = getattr(original, "intended_action_repeat", 1)
@@ -188,6 +236,10 @@ class EnvMaker:
                     "for the task's own control rate."
                 )
             return
+        if isinstance(env, atari.AtariEnv):
+            yield from env.caveats()
+            return
+        yield from views.caveats(original, env.spec, self.action_repeat)
         # The suite's tasks are known to be alike, and some take seconds to load.
         is_suite_task = ":" not in self.name and not hasattr(original, "action_space")
         wrappers = list(trial.running_statistics(original))
@@ -210,6 +262,9 @@ def env_maker(
     kwargs: Mapping[str, Any] | None = None,
     action_repeat: int = 1,
     time_limit: int | None = None,
+    *,
+    pixels: Pixels | None = None,
+    keep_structure: bool = False,
 ) -> EnvMaker:
     """Finds an environment by name, and returns a callable that makes it.
 
@@ -220,6 +275,8 @@ def env_maker(
         action_repeat: The number of simulator steps for which each action is held.
         time_limit: The simulator steps after which an episode is cut off. The environment's own
             limit still applies.
+        pixels: How the environment is seen, if observations are to be stacks of images.
+        keep_structure: Whether a Dict or Tuple observation reaches agents as it is, and not flat.
 
     Raises:
         UserError: If the name is unknown, or a count is below 1.
@@ -229,8 +286,11 @@ def env_maker(
         if count is not None and count < 1:
             raise UserError(f"{key} is {count}, but must be 1 or more.")
     prepare_mujoco()  # the user's module may import dm_control
-    factory = functools.partial(_find(name), **(kwargs or {}))
-    return EnvMaker(name, factory, action_repeat, time_limit, repr(kwargs))
+    factory = functools.partial(
+        find_factory(name, kwargs or {}, pixels is not None), **(kwargs or {})
+    )
+    make_env = EnvMaker(name, factory, action_repeat, time_limit, repr(kwargs))
+    return dataclasses.replace(make_env, pixels=pixels, keep_structure=keep_structure)
 
 
 def make_the_same(first: EnvMaker, second: EnvMaker) -> bool:
@@ -242,47 +302,8 @@ def is_built_in(make_env: EnvMaker) -> bool:
     """Returns whether the environment comes with jaxrl, dm_control or Gymnasium."""
     if ":" in make_env.name:
         return False
-    specs = getattr(make_env.factory, "args", ())
+    specs: tuple[Any, ...] = getattr(make_env.factory, "args", ())
+    if make_env.name.startswith(scrambled.PREFIX):
+        specs = getattr(specs[0], "args", ())
     entry_points = (str(x.entry_point) for x in specs if hasattr(x, "entry_point"))
     return all(x.startswith("gymnasium.") for x in entry_points)
-
-
-def _find(name: str) -> Callable[..., Any]:
-    """Returns the factory that an environment's name stands for."""
-    if is_environment(name):
-        raise not_a_maker(f"The {type(name).__name__} that was given")
-    if ":" in name:
-        module, _, member = name.partition(":")
-        if member.isidentifier():
-            factory = load_object(name)
-            if is_environment(factory):
-                raise not_a_maker(name)
-            if not callable(factory):
-                raise UserError(f"{name} must be a function or class that makes an environment.")
-            return factory
-        import_user_module(module)  # Gymnasium's own form, module:Id-v0
-        name = member
-    if name == "sokoban":
-        from jaxrl.envs.sokoban import Sokoban
-
-        return Sokoban
-    if name in speed_tasks.NAMES:
-        return functools.partial(speed_tasks.load, name)
-    library, _, task = name.partition("/")
-    if library in ("gymnax", "playground"):
-        from jaxrl.envs import jax_libraries
-
-        return jax_libraries.find(library, task)
-    if not re.search(r"-v\d+$", name) and name in control_suite.task_names():
-        return functools.partial(control_suite.load, name)
-
-    import gymnasium
-
-    if name in gymnasium.registry:
-        # Pass the spec, since a worker would not know an id that the user's script registered.
-        return functools.partial(gymnasium.make, gymnasium.spec(name))
-    known = [*gymnasium.registry, *control_suite.task_names(), *speed_tasks.NAMES, "sokoban"]
-    error = unknown_name("environment", name, known, hint=_FORMS)
-    if re.search(r"-v\d+$", name):
-        raise UserError(f"{error} If a module registers it, write module:{name}.")
-    raise error

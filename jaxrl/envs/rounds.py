@@ -16,7 +16,7 @@ class Finished(NamedTuple):
 
     actions: np.ndarray  # (steps, action_dim)
     rewards: np.ndarray  # (steps,), float64
-    terminated: bool  # false if a time limit cut it off
+    terminals: np.ndarray  # (steps,), true at a lost life, and at an end that is no time limit
     metrics: Mapping[str, float]  # the environment's own
 
 
@@ -53,9 +53,10 @@ def play_round(
     playing = np.array(list(seeds))
     steps = envs.reset(playing, np.array(list(seeds.values())))
     crashes: dict[int, Crash] = {}
-    endings: dict[int, tuple[int, bool, Mapping[str, float]]] = {}
+    endings: dict[int, tuple[int, Mapping[str, float]]] = {}
     actions: list[np.ndarray] = []  # for each step, of all environments
     rewards: list[np.ndarray] = []
+    terminals: list[np.ndarray] = []
     while True:
         if steps.crashes:
             crashes |= {env: crash for env, crash in steps.crashes.items() if env in playing}
@@ -63,7 +64,7 @@ def play_round(
         has_ended = steps.done[playing]
         if rewards and has_ended.any():  # a reset leaves `done` as the episode before set it
             for env in playing[has_ended].tolist():
-                endings[env] = len(rewards), bool(steps.terminated[env]), steps.metrics.get(env, {})
+                endings[env] = len(rewards), steps.metrics.get(env, {})
             playing = playing[~has_ended]
         if len(rewards) == most_steps:
             crashes |= dict.fromkeys(playing.tolist(), given_up(len(rewards)))
@@ -74,9 +75,10 @@ def play_round(
         envs.send(playing, actions[-1])
         steps = envs.receive()
         rewards.append(steps.rewards.copy())
-    taken, earned = np.array(actions), np.array(rewards)
-    finished = {
-        env: Finished(taken[:length, env], earned[:length, env], terminated, metrics)
-        for env, (length, terminated, metrics) in endings.items()
-    }
+        terminals.append(steps.terminated.astype(bool))
+    records, finished = (np.array(actions), np.array(rewards), np.array(terminals)), {}
+    for env, (length, metrics) in endings.items():
+        # Copies, or each episode would hold on to as many steps as the round's longest has.
+        taken, earned, ended = (x[:length, env].copy() for x in records)
+        finished[env] = Finished(taken, earned, ended, metrics)
     return Round(finished, crashes, steps.observations.copy())

@@ -7,7 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from jaxrl.envs.mujoco_setup import chosen_renderer
+from jaxrl.envs.opengl import best_backend
 from jaxrl.errors import UserError, describe
+from jaxrl.system.console import note
 from jaxrl.system.files import writing
 from jaxrl.system.plugins import import_extra
 
@@ -15,14 +18,22 @@ from jaxrl.system.plugins import import_extra
 SHORTEST_FRAME_SECONDS = 0.03
 
 
-def drop_a_missing_renderer() -> None:
-    """Sets MUJOCO_GL to "off" if the renderer that it names is missing.
+def choose_a_renderer() -> None:
+    """Sets MUJOCO_GL for a film, since an environment may call MuJoCo's own renderer.
 
-    MuJoCo could not even be imported otherwise, although the environment may not need a renderer.
-    An environment that does need one reports that when it is filmed.
+    MuJoCo cannot even be imported with a renderer that is missing, although the environment may
+    need none. So such a one is dropped. An environment that needs it reports that when filmed.
     """
+    chosen = chosen_renderer()
+    if not chosen and "mujoco" in sys.modules:  # it reads the variable on import
+        return
+    backend = chosen or best_backend()
     trial = [sys.executable, "-c", "import mujoco; from dm_control import _render"]
-    if subprocess.run(trial, capture_output=True, check=False).returncode:
+    variables = os.environ | {"MUJOCO_GL": backend}
+    if subprocess.run(trial, env=variables, capture_output=True, check=False).returncode == 0:
+        os.environ["MUJOCO_GL"] = backend
+    elif chosen:
+        note(f"MuJoCo cannot load with MUJOCO_GL={chosen}, so that is set to off.")
         os.environ["MUJOCO_GL"] = "off"
 
 
@@ -54,10 +65,8 @@ class Film:
         try:
             picture, seconds = env.render()
         except Exception as error:
-            raise UserError(
-                f"The environment cannot be filmed ({describe(error)}). MuJoCo needs a renderer: "
-                "install libegl1 and a driver, or install libosmesa6 and set MUJOCO_GL=osmesa."
-            ) from error
+            cause = error if isinstance(error, UserError) else f"It raised {describe(error)}."
+            raise UserError(f"The environment cannot be filmed. {cause}") from error
         with writing(self._path):
             self._writer = self._writer or self._open(self._path, seconds)
             self._writer.append_data(picture)

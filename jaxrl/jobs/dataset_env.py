@@ -6,13 +6,16 @@ has named. Entry points and wrappers are code that only the file names, so they 
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from jaxrl.config.settings import Settings
 from jaxrl.datasets import Dataset
 from jaxrl.datasets.dataset import StoredEnv
 from jaxrl.datasets.reading import read_evaluation_env
+from jaxrl.envs.atari import is_game
 from jaxrl.system.console import note
 from jaxrl.system.plugins import import_user_module
 
@@ -53,6 +56,26 @@ def fitting_scores(dataset: Dataset, settings: Settings) -> tuple[float, float] 
             f"{problem}.{effect if scores and not settings.reference_scores else ''}"
         )
     return None
+
+
+def mismatches(dataset: Dataset, settings: Settings) -> Iterator[str]:
+    """Yields a note for each way in which the environment is stepped or seen unlike the data."""
+    if settings.env_name is None:
+        return
+    for flag in ("action_repeat", "camera") if settings.pixels else ("action_repeat",):
+        given = getattr(settings, flag)
+        if (recorded := dataset.env_flags.get(flag, given)) != given:
+            theirs, ours = (
+                f"no --{flag}" if x is None else f"--{flag} {x}" for x in (recorded, given)
+            )
+            yield f"The data were recorded with {theirs}, but these runs have {ours}."
+    if dataset.frames is not None and is_game(settings.env_name) and settings.frame_stack > 1:
+        firsts = dataset.transitions.observations[np.r_[True, dataset.transitions.dones[:-1] == 1]]
+        if (firsts == firsts[:, :1]).all():
+            yield (
+                "The data's episodes begin with their first frame repeated, where the game shows "
+                f"black frames. So the first {settings.frame_stack - 1} stacks of each differ."
+            )
 
 
 def _registered(env_name: str, stored: StoredEnv) -> Any:

@@ -4,13 +4,14 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 
 from jaxrl.callbacks.audience import Audience
 from jaxrl.callbacks.events import Reporter
+from jaxrl.config.sequences import task_names
 from jaxrl.config.settings import Settings
 from jaxrl.envs import EnvMaker
 from jaxrl.envs.beacon import Beacon
@@ -24,6 +25,7 @@ from jaxrl.training import nans, run_axis
 from jaxrl.training.evaluators.base import Evaluator, with_normalized_scores
 from jaxrl.training.evaluators.host import HostEvaluator
 from jaxrl.training.evaluators.jax_env import JaxEvaluator
+from jaxrl.training.evaluators.sequence import SequenceEvaluator
 from jaxrl.training.fresh import stored_shapes
 from jaxrl.training.journal import Journal
 from jaxrl.training.loop import Loop
@@ -50,6 +52,7 @@ class Group:
     env_is_on_host: bool
     time_limit: int | None  # the longest of its tasks' episodes, if that is known
     data: Data | None
+    tasks: Mapping[str, EnvMaker] = dataclasses.field(default_factory=dict)  # of a sequence
 
     @property
     def width(self) -> int:
@@ -77,7 +80,14 @@ class Group:
         runs = [run for stack in self.stacks for run in stack]
         if any(references_in([x.entry for run in runs for x in run.callbacks.values()])):
             return False
-        return all(is_built_in(run.make_env) for run in runs if run.make_env)
+        makers = [*self.tasks.values(), *(run.make_env for run in runs if run.make_env)]
+        return all(map(is_built_in, makers))
+
+    def jax_tasks(self) -> dict[str, Any]:
+        """Makes each task by its name if they are written in JAX. A lone task is named ""."""
+        if self.env_is_on_host or not self.make_env:
+            return {}
+        return {name: make() for name, make in (self.tasks or {"": self.make_env}).items()}
 
     def trace_updates(self) -> Any:
         """Traces the program that makes a host stack's updates. It computes nothing."""
@@ -95,6 +105,7 @@ class Job:
     """The groups that one process trains. They differ only in their tasks' shapes and widths."""
 
     groups: list[Group]
+    make_loop: Callable[..., Loop] = Loop  # a dry run has its own
 
 
 def run_job(
@@ -134,16 +145,18 @@ def run_job(
             for group in job.groups:
                 regime = dataclasses.replace(group.regime, accelerated=accelerated)
                 group = dataclasses.replace(group, regime=regime)
-                task = group.make_env() if group.make_env and not group.env_is_on_host else None
-                evaluator = _evaluator(group, task, simulators, is_alone=len(job.groups) == 1)
-                steppers = _steppers(group, task, simulators, bool(beacon), finds_nans, cancelled)
+                tasks = group.jax_tasks()
+                evaluator = _evaluator(group, tasks, simulators, is_alone=len(job.groups) == 1)
+                # Compiling beside the steps would upset a dry run's clock.
+                ahead = bool(beacon) and job.make_loop is Loop
+                steppers = _steppers(group, tasks, simulators, ahead, finds_nans, cancelled)
                 for runs, stepper in steppers:
                     audience = Audience(runs, report, callback_errors)
                     resources.callback(audience.close)
                     journal = Journal(
                         stepper.stack, runs, evaluator, background, audience, cancelled
                     )
-                    loops.append(Loop(runs, stepper, journal, group.settings, audience))
+                    loops.append(job.make_loop(runs, stepper, journal, group.settings, audience))
             _take_turns(loops, len(loops) if accelerated else STACKS_TOGETHER_ON_A_CPU, cancelled)
         finally:
             closing = True
@@ -178,7 +191,7 @@ def _count_environments(job: Job) -> tuple[int, int]:
 
 def _steppers(
     group: Group,
-    jax_task: Any,
+    jax_tasks: Mapping[str, Any],
     simulators: Simulators,
     compile_ahead: bool,
     finds_nans: bool,
@@ -186,7 +199,7 @@ def _steppers(
 ) -> Iterator[tuple[list[Run], Stepper]]:
     """Yields each stack's runs, with a stepper for a blank stack."""
     settings, data = group.settings, group.data
-    compiled = None
+    compiled, names = None, task_names(vars(settings))
     if compile_ahead and group.updates_on_host:
         compiled = compiling.in_background(group.trace_updates, group.description)
     dataset = data.training.on_device() if data and data.training else None
@@ -203,29 +216,31 @@ def _steppers(
         )
         if group.trains_on_host:
             makers: Any = [run.make_env for run in runs]
-            options = (bool(settings.overlap), compiled, cancelled)
+            options = (bool(settings.overlap), compiled, cancelled, [group.tasks[x] for x in names])
             yield runs, host_stepper.HostStepper(stack, simulators.for_training, makers, *options)
         elif settings.mode == "online":
-            yield runs, JaxStepper(stack, jax_task, cancelled)
+            in_turn = [jax_tasks[name] for name in names or [""]]
+            yield runs, JaxStepper(stack, in_turn[0], cancelled, in_turn)
         else:
             assert data is not None  # since training is not online
             yield runs, data.stepper(stack, settings)
 
 
 def _evaluator(
-    group: Group, jax_task: Any, simulators: Simulators, is_alone: bool
+    group: Group, jax_tasks: Mapping[str, Any], simulators: Simulators, is_alone: bool
 ) -> Evaluator | None:
     """Returns the evaluator for all of a group's stacks. `is_alone` if its job has no other."""
     settings, data, spec = group.settings, group.data, group.regime.spec
     changes, episodes = settings.eval_env_kwargs, settings.eval_episodes
     if not group.make_env:
         return data.evaluator(settings) if data else None
-    evaluator: Evaluator
-    if jax_task:
-        scored: Any = group.make_env.changed(changes)() if changes else jax_task
-        evaluator = JaxEvaluator(scored, spec, episodes)
-    else:
-        evaluator = HostEvaluator(
+    makers = group.tasks or {"": group.make_env}
+    by_task: dict[str, Evaluator] = {}
+    for name, task in jax_tasks.items():
+        scored: Any = makers[name].changed(changes)() if changes else task
+        by_task[name] = JaxEvaluator(scored, spec, episodes)
+    if group.env_is_on_host:
+        on_host = HostEvaluator(
             simulators.for_evaluation,
             simulators.evaluation_processes,
             spec,
@@ -235,5 +250,9 @@ def _evaluator(
             group.time_limit,
             keeps_environments=is_alone,  # or their memory would grow with the number of tasks
         )
+        by_task = dict.fromkeys(makers, on_host)
+    evaluator = next(iter(by_task.values()))
+    if switching := group.regime.switching:
+        evaluator = SequenceEvaluator(task_names(vars(settings)), switching, makers, by_task)
     references = settings.reference_scores or (data.reference_scores if data else None)
     return with_normalized_scores(evaluator, references) if references else evaluator

@@ -5,7 +5,7 @@ import math
 import mmap
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import jax
@@ -15,6 +15,7 @@ from jaxrl.errors import UserError
 from jaxrl.system.processes import shared_memory_file
 
 _ALIGNMENT = 64  # XLA uses a host array in place only if it starts on such a boundary
+_VALUES_AT_ONCE = 2**20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,16 +31,22 @@ class SharedArrays:
 
     @classmethod
     def create(cls, tree: Any) -> Self:
-        """Copies arrays into shared memory. Images stay uint8, and all else becomes float32."""
+        """Copies arrays into shared memory, a few rows at a time.
+
+        Images stay uint8, frame numbers stay int32, and all else becomes float32.
+        """
         arrays, structure = jax.tree.flatten(tree)
         layout = []
         try:
             with open(shared_memory_file("jaxrl-dataset"), "wb") as file:
                 for array in arrays:
-                    dtype = np.dtype(np.uint8 if array.dtype == np.uint8 else np.float32)
+                    dtype = np.dtype(
+                        array.dtype if array.dtype in (np.uint8, np.int32) else np.float32
+                    )
                     file.write(bytes(-file.tell() % _ALIGNMENT))
                     layout.append((file.tell(), array.shape, dtype))
-                    file.write(np.ascontiguousarray(array, dtype).data)
+                    for piece in _pieces(array):
+                        file.write(np.ascontiguousarray(piece, dtype).data)
                 file.flush()
                 shared = cls(os.dup(file.fileno()), structure, layout)
         except OSError as error:
@@ -63,3 +70,9 @@ class SharedArrays:
     def on_device(self) -> Any:
         """Returns the pytree as JAX arrays. On a CPU they use the shared memory, with no copy."""
         return jax.device_put(self.on_host(), may_alias=True)
+
+
+def _pieces(array: Any) -> Iterator[np.ndarray]:
+    """Yields an array's rows. It needs only a shape and slices, as `PickedFrames` has."""
+    rows = max(_VALUES_AT_ONCE // max(math.prod(array.shape[1:]), 1), 1)
+    return (array[start : start + rows] for start in range(0, array.shape[0], rows))

@@ -17,6 +17,7 @@ from jaxrl.launch.value_watch import ValueWatch
 from jaxrl.storage import locks
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.system.console import quiet
+from jaxrl.training.branch_start import BranchFrom
 from jaxrl.training.run import Run
 
 # The jobs of an earlier launch stop when they see the new one, but may take this long to save.
@@ -59,6 +60,9 @@ def train_job(
                     runs += _unfinished(job, label, seed, experiment)
                 except UserError as error:
                     refusals.append(str(error))
+            for run in runs:  # before the mirror and the callbacks read the earlier rows
+                if isinstance(start := run.start, BranchFrom):
+                    start.copy_logs(run.files)
             settings, watches[label] = experiment.settings, ValueWatch(experiment)
             if settings.wandb:
                 mirrors[label] = WandbMirror(folder, seeds, settings.wandb_project, settings.exp)
@@ -87,8 +91,10 @@ def _unfinished(job: JobPlan, label: str, seed: int, experiment: Experiment) -> 
     """Returns the seed's run, or nothing if it has no steps left."""
     run = job.checked_runs.get((label, seed))
     # Another launch may have trained the seed while this job waited.
-    if run and run.saved_step == max(run.files.checkpoints.paths().values(), default=0):
-        return [run]
+    if run:
+        newest = max(run.files.checkpoints.paths().values(), default=None)
+        if newest == (run.checkpoint and run.checkpoint.step):
+            return [run]
     return unfinished_runs(experiment.with_settings(seeds=(seed,)), label)
 
 

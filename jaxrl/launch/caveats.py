@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.agents import RLPD, SAC
-from jaxrl.launch import own_code
+from jaxrl.launch import own_code, sequences
 from jaxrl.launch.experiment import Experiment
 from jaxrl.plasticity.schedules import NEVER
 from jaxrl.training.normalizers import observation_kind
@@ -22,10 +22,12 @@ def of_training(experiment: Experiment) -> Iterator[str]:
     """Yields notes on the environment, on what will not happen, and on when interventions will."""
     yield from experiment.env_caveats
     settings = experiment.settings
+    yield from sequences.caveats(settings, experiment.agent, experiment.spec)
     if settings.max_steps and not experiment.last_update:
         yield "With this --max_steps, the runs end before their first update."
         return
-    if settings.eval_interval > settings.max_steps > 0:
+    first_evaluation = min(settings.eval_interval, settings.steps_per_task or NEVER)
+    if first_evaluation > settings.max_steps > 0:
         yield "No return will be logged, since --eval_interval is above --max_steps. Lower it."
     if caveat := experiment.agent.caveat(experiment.last_update):
         yield caveat
@@ -33,16 +35,17 @@ def of_training(experiment: Experiment) -> Iterator[str]:
         yield from _of_missing_flags(experiment)
     yield from _of_goal_scaling(experiment)
     restarting = [k for k, x in curves_of(experiment.agent, experiment.plan).items() if x.restarts]
-    if restarting and not resets_of(experiment.plan):
+    if restarting and not (resets_of(experiment.plan) or settings.tasks):
         yield f"The schedule of {restarting[0]} never restarts, since these runs have no resets."
-    for name in experiment.plan.scheduled:
+    for name, (_, _, trigger) in experiment.plan.scheduled.items():
         steps = list(itertools.islice(_due_steps(experiment, name), _STEPS_SHOWN + 1))
         shown = [f"{step:,}" for step in steps[:_STEPS_SHOWN] if step < settings.max_steps]
         if shown:
             has_more = len(steps) > _STEPS_SHOWN and steps[-1] < settings.max_steps
             ending = " and so on." if has_more else "."
             noun = "steps" if len(shown) > 1 else "step"
-            yield f"{name!r} follows {noun} {'; '.join(shown)}{ending}"
+            start = f"If {trigger.condition}, " if trigger else ""
+            yield f"{start}{name!r} follows {noun} {'; '.join(shown)}{ending}"
         elif steps:
             yield f"{name!r} has no effect within --max_steps: it first follows step {steps[0]:,}."
     if experiment.plan.by_name and settings.diagnostics_interval > settings.max_steps:
@@ -85,7 +88,8 @@ def _of_goal_scaling(experiment: Experiment) -> Iterator[str]:
 
 
 def _due_steps(experiment: Experiment, name: str) -> Iterator[int]:
-    step, schedule = 0, experiment.plan.scheduled[name].schedule
+    step = max((experiment.settings.branch_step or 0) - 1, 0)
+    schedule = experiment.plan.scheduled[name].schedule
     while (step := schedule.next_after(step, experiment.regime.updates_by)) < NEVER:
         yield step
 

@@ -13,7 +13,7 @@ from jaxrl.callbacks.makers import callback_makers
 from jaxrl.config import Config
 from jaxrl.errors import UserError
 from jaxrl.jobs.compiling import replace_damaged_cache_entries
-from jaxrl.launch.assembly import train_job
+from jaxrl.launch.cost.rehearsal import carry_out
 from jaxrl.launch.job_plan import Ended, JobPlan
 from jaxrl.launch.layout import Site, local_site
 from jaxrl.launch.memory import explaining_lack_of_memory
@@ -95,7 +95,7 @@ class Inline:
         replace_damaged_cache_entries()
         try:
             with explaining_lack_of_memory():
-                train_job(job, report, should_stop)
+                carry_out(job, report, should_stop)
         except UserError as error:
             return {job: Ended(str(error))}
         return {job: Ended()}

@@ -12,6 +12,7 @@ from jaxrl.buffers.own_sampler import description_of
 from jaxrl.callbacks.makers import callback_makers
 from jaxrl.config import SETTING_NAMES, Config, task_of
 from jaxrl.config.changed_defaults import EDITION
+from jaxrl.config.sequences import BOUNDS
 from jaxrl.config.settings import Settings, fields_for, mode_of
 from jaxrl.envs import EnvMaker
 from jaxrl.errors import UserError, unknown_name
@@ -19,11 +20,12 @@ from jaxrl.hyperparameters import stages
 from jaxrl.jobs.data import Data
 from jaxrl.jobs.dataset_env import with_dataset_env
 from jaxrl.jobs.job import Group
-from jaxrl.launch import own_code
+from jaxrl.launch import own_code, sequences
 from jaxrl.launch.description import as_json, defaults_of, departures, differences
 from jaxrl.launch.inputs import Inputs, inputs_of, prepare_inputs
 from jaxrl.launch.kept_defaults import origin_config
 from jaxrl.launch.masking import told_of_mask, wants_mask
+from jaxrl.launch.observations import require_suited_observations
 from jaxrl.launch.origin import Origin
 from jaxrl.launch.runtime import other_setup
 from jaxrl.launch.suitability import (
@@ -35,10 +37,13 @@ from jaxrl.launch.suitability import (
 from jaxrl.launch.unread_schedules import require_read_schedules
 from jaxrl.plasticity import Intervention
 from jaxrl.plasticity.plans import Plan
+from jaxrl.plasticity.remodelling import record_of
 from jaxrl.plasticity.schedules import Schedule
+from jaxrl.storage.branch_record import BranchRecord
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.training import interventions
 from jaxrl.training.normalizers import asked_in
+from jaxrl.training.pasts import plan_under, with_past
 from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.types import Spec
@@ -60,8 +65,11 @@ class Experiment:
     env_is_on_host: bool
     time_limit: int | None
     env_caveats: tuple[str, ...]
+    tasks: Mapping[str, EnvMaker]  # of a sequence, by name
+    task_specs: Mapping[str, Spec]
     plan: Plan
     origin: Origin | None = None
+    branch: BranchRecord | None = None
 
     @classmethod
     def create(cls, config: Config, like: Self | None = None) -> Self:
@@ -75,6 +83,7 @@ class Experiment:
         for stage in stages(agent):
             require_suited_training(algo, stage, settings)
         plan = Plan.create(settings)
+        agent = plan.fitted(agent)
         callback_makers(settings)  # refuses misspelt callbacks and options
         sampler = description_of(settings.sampler) if settings.sampler is not None else None
         settings = dataclasses.replace(
@@ -83,16 +92,20 @@ class Experiment:
         is_alike = like and inputs_of(like.settings) == inputs_of(settings)
         if like and is_alike and _asks_for(like.agent, settings) == _asks_for(agent, settings):
             environment = (like.env_is_on_host, like.time_limit, like.env_caveats)
-            inputs = Inputs(like.make_env, like.spec, like.data, *environment)
+            sequence = (like.tasks, like.task_specs)
+            inputs = Inputs(like.make_env, like.spec, like.data, *environment, *sequence)
         else:
             inputs = prepare_inputs(algo, agent, settings)
+        sequences.require_updates_in_every_task(settings)
         require_rewards(algo, agent, inputs.data)
+        require_suited_observations(algo, agent, inputs.spec)
         if isinstance(agent, ShapedRewards):
-            rows = inputs.data and inputs.data.training
-            agent = agent.with_return_range(rows.on_host() if rows else None)
+            agent = agent.with_return_range(inputs.data.rows() if inputs.data else None)
         agent = told_of_mask(agent, settings, inputs.spec)
         experiment = cls(algo, agent, settings, *inputs, plan)
         experiment._description()  # refuses what cannot be recorded
+        if settings.tasks:
+            return dataclasses.replace(experiment, plan=plan_under(experiment.regime, plan))
         return experiment
 
     @property
@@ -126,15 +139,22 @@ class Experiment:
     def regime(self) -> Regime:
         earlier_updates = self.origin.updates if self.origin else 0
         data = self.data.description if self.data else None
-        return Regime.create(self.spec, self.settings, earlier_updates, data, self.make_env)
+        environment = (self.make_env, self.time_limit)
+        regime = Regime.create(self.spec, self.settings, earlier_updates, data, *environment)
+        return with_past(regime, self.branch)
+
+    def as_branch(self, record: BranchRecord | None) -> Self:
+        """Returns the experiment with the past that a branch's record describes, if it has one."""
+        branch = dataclasses.replace(self, branch=record)
+        return dataclasses.replace(branch, plan=plan_under(branch.regime, self.plan))
 
     @property
     def dataset_bytes(self) -> int:
-        return self.spec.transition_bytes * self.data.description["transitions"] if self.data else 0
+        return self.data.training_bytes if self.data else 0
 
     def group(self, stacks: list[list[Run]]) -> Group:
         environment = (self.make_env, self.env_is_on_host, self.time_limit)
-        return Group(stacks, self.settings, self.regime, *environment, self.data)
+        return Group(stacks, self.settings, self.regime, *environment, self.data, self.tasks)
 
     @property
     def last_update(self) -> int:
@@ -146,14 +166,14 @@ class Experiment:
 
         With `init_from`, the result has its origin, and the origin's normalisation.
         """
-        if self.make_env:
-            self.make_env.refuse_idle_arguments()
+        for make_env in filter(None, (self.make_env, *self.tasks.values())):
+            make_env.refuse_idle_arguments()
         batch = example_batch(self.regime, self.settings, self.data, self.agent)
         require_working_parts(self.agent, self.regime, batch)
-        interventions.check(self.plan, self.agent, self.regime, batch)
         explores = self.settings.mode == "online"
+        interventions.check(self.plan, self.agent, self.regime, batch, is_online=explores)
         require_read_schedules(self.agent, self.plan, self.regime, batch, explores)
-        if self.settings.init_from is None:
+        if self.settings.init_from is None or self.branch:
             return self
         origin, spec = Origin.find(self.settings, self.algo, self.agent, self.spec)
         return dataclasses.replace(self, origin=origin, spec=spec)
@@ -188,8 +208,10 @@ class Experiment:
                 theirs["env_kwargs"] = theirs["env_kwargs"] | {key: ours["env_kwargs"][key]}
         # Under another kind of training or another algorithm, further differences say nothing.
         basics = [x for x in ("training", "algo") if ours[x] != theirs[x]]
-        names = basics[:1] or list(ours)
+        names = basics[:1] or [name for name in ours if name != "tasks"]
         found = [text for name in names for text in differences(name, ours[name], theirs.get(name))]
+        if not basics:
+            found = sequences.departures_from(ours.get("tasks"), theirs["tasks"]) or found
         spec, origin = Spec.from_json(stored["spec"]), Origin.from_json(stored.get("origin"))
         # A file of the user's own environment may change harmlessly, and gets only a note.
         if self.settings.env_name == "sokoban" and same_files.get("levels") is False:
@@ -202,7 +224,8 @@ class Experiment:
                 "--start_from_scratch."
             )
         # Use the folder's statistics, since another machine might round their sums differently.
-        return dataclasses.replace(experiment, spec=spec, origin=origin)
+        experiment = dataclasses.replace(experiment, spec=spec, origin=origin)
+        return experiment.as_branch(BranchRecord.of(stored))
 
     def _different_inputs(
         self, stored: Mapping[str, Any], spec: Spec, origin: Origin | None
@@ -217,6 +240,9 @@ class Experiment:
             return [f"init_from is {settings.init_from!r} here but was {theirs!r} there"]
         if self.spec.normalized_by(None) != spec.normalized_by(None):
             return [f"the spaces of {settings.env_name or task_of(settings)} have changed"]
+        ours = self._description().get(BOUNDS, {})
+        if changed := [name for name, x in stored.get(BOUNDS, {}).items() if x != ours[name]]:
+            return [f"the action bounds of the task {changed[0]} have changed"]
         return []
 
     def record(
@@ -239,16 +265,20 @@ class Experiment:
         }
 
     def _description(self) -> dict[str, Any]:
+        bounds = {name: (x.action_low, x.action_high) for name, x in self.task_specs.items()}
         return as_json(
             {
                 "algo": self.algo,
                 "hyperparameters": self.agent.as_dict(),
+                **record_of(self.agent),
                 "settings": {
                     x.name: getattr(self.settings, x.name) for x in fields_for(self.settings.mode)
                 },
                 "spec": dataclasses.asdict(self.spec),
                 "data": self.data and self.data.description,
                 "origin": self.origin and self.origin._asdict(),
+                **({"branch": self.branch.model_dump()} if self.branch else {}),
+                **({BOUNDS: bounds} if bounds else {}),
             }
         )
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from jaxrl.agents import agent_class
 from jaxrl.config import Config
 from jaxrl.config.changed_defaults import Change, NewDefault, changes_of, edition_of
-from jaxrl.config.settings import Settings
+from jaxrl.config.inheritance import BRANCH_KEYS
+from jaxrl.config.settings import Settings, stored_settings
 from jaxrl.launch.description import as_json
 from jaxrl.plasticity import Intervention, Regularizer
 from jaxrl.plasticity.plans import INTERVENTIONS
@@ -29,7 +30,8 @@ def with_kept_defaults(
         config: The config of this launch.
         stored: The config.json of the folder to continue, or those of all a study's folders. A
             study keeps a default for its new points too, since a report pools a method's tasks.
-            Without any, the agent keeps the defaults of the folder that `init_from` names.
+            Without any, the agent keeps the defaults of the folder that `init_from` names, and a
+            branch keeps all its parent's.
 
     Returns:
         The config to train with, and a note for each value that was kept.
@@ -48,7 +50,10 @@ def with_kept_defaults(
                     notes.append(_note(what, change))
         return values
 
+    config = _as_stored_branch(_without_foreign_keys(config), stored, notes)
     algo, settings = config.algo, config.settings
+    if settings.branch_from and not stored and (parent := origin_config(settings)):
+        stored = [parent]
     origin = {} if stored else origin_config(settings)
     if not (stored or origin):
         return config, notes
@@ -83,8 +88,30 @@ def with_kept_defaults(
 
 
 def origin_config(settings: Settings) -> dict[str, Any]:
-    """Returns the config.json of `init_from`, whose networks suit its defaults. It may be {}."""
-    return ResultFolder(settings.init_from).own_config() if settings.init_from else {}
+    """Returns the config.json of the folder that the networks come from. It may be {}."""
+    source = settings.branch_from or settings.init_from
+    return ResultFolder(source).own_config() if source else {}
+
+
+def _without_foreign_keys(config: Config) -> Config:
+    """Drops the hyperparameters that a branch has inherited, but that its own agent lacks."""
+    if config.settings.branch_from is None:
+        return config
+    known = {*config.chosen, *(x.name for x in dataclasses.fields(agent_class(config.algo)))}
+    values = {key: x for key, x in config.hyperparameters.items() if key in known}
+    return config._replace(hyperparameters=values)
+
+
+def _as_stored_branch(
+    config: Config, stored: Sequence[Mapping[str, Any]], notes: list[str]
+) -> Config:
+    """Lets a command without `branch_from` go on with a branch's folder, as with any other."""
+    if config.settings.branch_from or len(stored) != 1 or not stored[0].get("branch"):
+        return config
+    theirs = stored_settings(stored[0]["settings"])
+    notes.append(f"These runs branched from {theirs.branch_from} at step {theirs.branch_step:,}.")
+    flags = {name: getattr(theirs, name) for name in BRANCH_KEYS}
+    return config._replace(settings=dataclasses.replace(config.settings, **flags))
 
 
 def _of_packaged_config(config: Config) -> list[Change]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, plural
 from jaxrl.system.machine import Machine
+from jaxrl.types import Spec
 
 T = TypeVar("T")
 
@@ -20,8 +21,10 @@ MEDIUM_UPDATE = 100_000_000
 EVEN_ENOUGH = 8
 WORKER_BYTES = 600 * 2**20
 ACCELERATED_WORKER_BYTES = 3 * 2**30  # on the host: an allowance for the driver and its libraries
-# Parameters, target, two moments, gradients, and the copy that is evaluated.
-BYTES_PER_WEIGHT = 4 * 8
+# Parameters, target, two moments and gradients, with copies to evaluate and to explain a NaN.
+BYTES_PER_WEIGHT = 4 * 12
+# Images become floats, and convolutions keep several maps of about that size for their gradients.
+BYTES_PER_IMAGE_BYTE = 4 * 4
 UNLIMITED = 2**60
 
 
@@ -42,6 +45,10 @@ class Site(NamedTuple):
         return min(self.machine.device_bytes or UNLIMITED, self.most_bytes)
 
     @property
+    def lane_host_bytes(self) -> int:
+        return self.host_bytes // (self.lanes or 1)
+
+    @property
     def process_bytes(self) -> int:
         """What an idle worker takes of the memory in which training happens."""
         return 0 if self.machine.accelerators else WORKER_BYTES
@@ -56,14 +63,30 @@ class Footprint(NamedTuple):
     dataset_bytes: int
     simulator_bytes: int = 0  # of one run's environments, if `run_bytes` includes them
     host_simulator_bytes: int = 0  # of one run's environments, if they are beside an accelerator
+    frame_bytes: int = 0  # of one run's ring of frames, if `buffer_bytes` includes it
+    host_frame_bytes: int = 0  # of one run's ring of frames, if it is beside an accelerator
 
     @classmethod
     def of(
-        cls, settings: Settings, weights: int, row_bytes: int, dataset: int, sampler: int = 0
+        cls, settings: Settings, spec: Spec, weights: int, dataset: int, rows: int, frames: int
     ) -> "Footprint":
-        buffer = settings.buffer_capacity * row_bytes + sampler
+        """Adds up a run whose buffer takes `rows` bytes, and its ring of frames `frames` more."""
+        row_bytes = spec.transition_bytes * (BYTES_PER_IMAGE_BYTE if spec.frames else 1)
         batches = max(settings.batch_size, settings.diagnostics_samples) * row_bytes
-        return cls(weights, buffer, buffer + BYTES_PER_WEIGHT * weights + batches, dataset)
+        run = rows + frames + BYTES_PER_WEIGHT * weights + batches
+        return cls(weights, rows + frames, run, dataset, frame_bytes=frames)
+
+    @property
+    def host_bytes(self) -> int:
+        """What one run takes of the host's memory, beside an accelerator."""
+        return self.host_simulator_bytes + self.host_frame_bytes
+
+    def with_frames_beside_accelerator(self) -> "Footprint":
+        size = self.frame_bytes
+        buffer, run = self.buffer_bytes - size, self.run_bytes - size
+        return self._replace(
+            buffer_bytes=buffer, run_bytes=run, frame_bytes=0, host_frame_bytes=size
+        )
 
     def with_simulators(self, size: int, is_beside_accelerator: bool) -> "Footprint":
         """Returns the footprint with `size` bytes of environments for each run."""
@@ -80,7 +103,7 @@ class PlannedStack(NamedTuple):
     runs: Sequence[Any]
     width: int
     memory: int
-    host_simulator_bytes: int = 0
+    host_bytes: int = 0  # of what is beside an accelerator
 
 
 def divided(machine: Machine, lanes: int) -> Site:
@@ -120,6 +143,8 @@ def default_width(runs: int, lanes: int, settings: Settings, site: Site, size: F
     each, work = math.ceil(runs / lanes), size.weights * settings.batch_size
     if site.machine.accelerators or each == 1:
         return each
+    if settings.pixels:  # convolutions dwarf all else, and gain nothing from a stack
+        return 1
     if each >= NARROWEST_SMALL_STACK and work <= SMALL_UPDATE:
         return _even_share(each, WIDEST_SMALL_STACK)
     if work > MEDIUM_UPDATE or settings.mode != "online":  # offline, the host has no work to share
@@ -134,9 +159,24 @@ def fitting_width(
     """Returns the default width for jobs that each hold no more runs than fit in a lane."""
     if lanes is None:  # a cluster gets one job for a GPU, or else a job for each run
         lanes = 1 if site.machine.accelerators else runs
-    room = site.lane_bytes - site.process_bytes - size.dataset_bytes
-    per_job = _even_share(math.ceil(runs / lanes), max(room // size.run_bytes, 1))
+    per_job = _even_share(math.ceil(runs / lanes), max(runs_in_a_lane(site, size), 1))
     return default_width(runs, math.ceil(runs / per_job), settings, site, size)
+
+
+def runs_in_a_lane(site: Site, size: Footprint) -> int:
+    """Returns how many runs one job has room for."""
+    fitting = (site.lane_bytes - site.process_bytes - size.dataset_bytes) // size.run_bytes
+    if size.host_frame_bytes:
+        return min(fitting, (site.lane_host_bytes - ACCELERATED_WORKER_BYTES) // size.host_bytes)
+    return fitting
+
+
+def needs_frames_on_host(runs: int, lanes: int | None, site: Site, size: Footprint) -> bool:
+    """Returns whether the runs overfill their accelerators, and more would fit that way."""
+    if not (site.machine.accelerators and size.frame_bytes):
+        return False
+    beside = runs_in_a_lane(site, size.with_frames_beside_accelerator())
+    return runs_in_a_lane(site, size) < min(math.ceil(runs / (lanes or 1)), beside)
 
 
 def with_choices_made(settings: Settings, site: Site, width: int) -> Settings:
@@ -165,8 +205,11 @@ def require_room(label: str, width: int, site: Site, size: Footprint) -> None:
         "--num_envs": simulators,
     }
     if needed <= free:
-        needed, free = width * size.host_simulator_bytes, site.host_bytes
-        shares = {"--num_envs": needed}
+        needed, free = width * size.host_bytes, site.host_bytes
+        shares = {
+            "--num_envs": size.host_simulator_bytes,
+            "--replay_buffer_size": size.host_frame_bytes,
+        }
     if needed <= free:
         return
     remedy = (
@@ -211,7 +254,8 @@ def deal(
     even = 1 if families >= EVEN_ENOUGH * lanes else lanes // math.gcd(lanes, families)
     for count in [*range(even, stacks, even), stacks]:
         shares = _dealt(kinds, count)
-        if fixed_bytes + max(map(memory_of, shares)) <= room:
+        on_host = max(sum(stack.host_bytes for stack in share) for share in shares)
+        if fixed_bytes + max(map(memory_of, shares)) <= room and on_host <= site.lane_host_bytes:
             break
     each = stacks // count
     if is_elastic and count == lanes and each < EVEN_ENOUGH:
@@ -237,7 +281,7 @@ def peak_bytes(
         peak = WORKER_BYTES + max(training, loading_bytes)
         return peak, peak
     # What is on an accelerator passes through the host, when it is loaded or saved.
-    on_host = training + sum(stack.host_simulator_bytes for stack in stacks)
+    on_host = training + sum(stack.host_bytes for stack in stacks)
     return training, ACCELERATED_WORKER_BYTES + max(on_host, loading_bytes)
 
 

@@ -1,4 +1,4 @@
-"""What simulators and samplers take of the memory, and what to say when it has run out."""
+"""What simulators and buffers take of the memory, and what to say when it has run out."""
 
 import contextlib
 import errno
@@ -47,6 +47,19 @@ def simulator_bytes(make_env: "EnvMaker") -> int:
             made, grown = made + 1, max(process.memory_info().rss - before, 0)
             if made == _MOST_MADE or grown >= _ENOUGH_BYTES or time.monotonic() > deadline:
                 return int(grown // made)
+
+
+def replay_bytes(regime: "Regime", capacity: int) -> tuple[int, int]:
+    """Returns the bytes of one run's rows with its sampler's memory, and of its ring of frames."""
+    import jax
+
+    from jaxrl.training.frame_store import first_size
+
+    spec, kept = regime.spec, sampler_bytes(regime, capacity)
+    if not (spec.frames and capacity):
+        return capacity * spec.transition_bytes + kept, 0
+    rows = _bytes_of(jax.eval_shape(lambda: regime.store().init(spec, capacity)))
+    return rows + kept, first_size(regime, capacity) * spec.frame_tree.frame_bytes
 
 
 def sampler_bytes(regime: "Regime", capacity: int) -> int:

@@ -33,8 +33,9 @@ class Monitor:
         self._max_steps: dict[RunId, int] = {}
         for job in jobs:
             for (label, seed), files in job.run_files().items():
-                self._steps[label, seed] = max(files.checkpoints.paths().values(), default=0)
-                self._max_steps[label, seed] = job.parts[label].settings.max_steps
+                settings, saved = job.parts[label].settings, files.checkpoints.paths().values()
+                self._steps[label, seed] = max(saved, default=settings.branch_step or 0)
+                self._max_steps[label, seed] = settings.max_steps
         self._latest: dict[str, dict[RunId, float]] = {name: {} for name in _HEADLINES}
         self._notes: set[str] = set()  # each is printed once, although several runs may send it
         self._steps_made = 0

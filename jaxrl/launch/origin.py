@@ -8,10 +8,13 @@ import numpy as np
 from jaxrl.agents import Agent
 from jaxrl.agents.shaping import shaping_changes
 from jaxrl.config.flag_types import MAX_COUNTER
-from jaxrl.config.settings import Settings, stored_settings
+from jaxrl.config.sequences import config_of_task
+from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError
 from jaxrl.hyperparameters import at_clock
+from jaxrl.launch.observations import form_of
 from jaxrl.schedules import Clock, with_saved_values
+from jaxrl.storage.branch_record import ParentRecord
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import under_prefix
@@ -19,7 +22,8 @@ from jaxrl.system.console import note
 from jaxrl.training.fresh import state_shapes
 from jaxrl.training.named_arrays import from_named
 from jaxrl.training.normalizers import asked_in
-from jaxrl.training.regime import Regime
+from jaxrl.training.pasts import regime_of
+from jaxrl.training.spare_heads import with_spare_heads
 from jaxrl.types import Spec
 
 _SAME_BOUND = 1e-3  # of an action's range; bounds that were taken from data are a little narrow
@@ -49,11 +53,13 @@ class Origin(NamedTuple):
             )
         if len(steps) > 1:
             raise UserError(f"The seeds in {folder.path} are at steps {steps}. Finish that run.")
-        theirs = Spec.from_json(config["spec"])
+        theirs = Spec.from_json(config_of_task(config, steps[0])["spec"])
         _require_same_spaces(folder, theirs, spec)
         arrays = checkpoints[0].arrays()
+        shapes = state_shapes(agent, spec)
+        networks = with_spare_heads(shapes, under_prefix("state", arrays))
         try:
-            from_named(state_shapes(agent, spec), under_prefix("state", arrays))
+            from_named(shapes, networks)
         except UserError as error:
             layers = config["hyperparameters"].get("hidden_dims")
             raise UserError(
@@ -90,6 +96,16 @@ class Origin(NamedTuple):
         return _usable(ResultFolder(settings.init_from or ""), seed, self.step)
 
 
+def same_bounds(theirs: Spec, ours: Spec) -> bool:
+    """Returns whether two action spaces of one shape have the same bounds, or very nearly."""
+    their_bounds, bounds = map(_bounds, (theirs, ours))
+    return not (np.abs(their_bounds - bounds) > _SAME_BOUND * (bounds[1] - bounds[0])).any()
+
+
+def _bounds(spec: Spec) -> np.ndarray:
+    return np.array([spec.action_low, spec.action_high])
+
+
 def _usable(folder: ResultFolder, seed: int, step: int | None) -> Checkpoint:
     if folder.run(seed).failure():
         raise UserError(f"Seed {seed} failed in {folder.path}. Leave it out, with --seeds.")
@@ -102,9 +118,7 @@ def _require_apart(source: ResultFolder, target: ResultFolder) -> None:
 
 
 def _updates_until(step: int, config: Mapping[str, Any]) -> int:
-    # Without its sampler, since code that another folder names must never be imported.
-    settings = stored_settings(config["settings"] | {"sampler": None})
-    regime = Regime.create(Spec.from_json(config["spec"]), settings)
+    regime = regime_of(ParentRecord.of(config), Spec.from_json(config["spec"]))
     return int((config.get("origin") or {}).get("updates", 0) + regime.updates_by(step))
 
 
@@ -127,6 +141,13 @@ def _require_same_spaces(folder: ResultFolder, theirs: Spec, ours: Spec) -> None
             f"{'with' if theirs.has_action_mask else 'without'} the environment's action mask. "
             f"Give --config.action_mask={theirs.has_action_mask}."
         )
+    forms = [form_of(x) for x in (theirs, ours)]
+    if (theirs.frames or ours.frames) and forms[0] != forms[1]:
+        raise UserError(
+            f"The networks in {folder.path} take observations of the form {forms[0]}, but these "
+            f"are {forms[1]}. Give the same --pixels, --frame_stack, --image_size, --grayscale, "
+            "--proprioception and --keep_structure."
+        )
     sizes = [(x.observation_dim, x.action_dim, x.action_choices) for x in (theirs, ours)]
     if sizes[0] != sizes[1]:
         raise UserError(
@@ -134,8 +155,8 @@ def _require_same_spaces(folder: ResultFolder, theirs: Spec, ours: Spec) -> None
             f"{theirs.action_dim} actions, but this environment has {ours.observation_dim} and "
             f"{ours.action_dim}. Check --env_name."
         )
-    their_bounds, bounds = (np.array([x.action_low, x.action_high]) for x in (theirs, ours))
-    if (np.abs(their_bounds - bounds) > _SAME_BOUND * (bounds[1] - bounds[0])).any():
+    if not same_bounds(theirs, ours):
+        their_bounds, bounds = map(_bounds, (theirs, ours))
         raise UserError(
             f"The networks in {folder.path} act within {their_bounds.tolist()}, but this "
             f"environment within {bounds.tolist()}. Train them with this --env_name."

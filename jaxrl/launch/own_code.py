@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.config import Config
+from jaxrl.envs import neorl, scrambled
 from jaxrl.errors import UserError
 from jaxrl.system.files import user_path
 from jaxrl.system.plugins import references_in
@@ -24,14 +25,21 @@ _LARGEST_FILE = 2**26
 def digests_of(config: Config) -> Digests:
     """Returns digests of the imported modules that the config names, and of files in env_kwargs."""
     settings, contents = config.settings, {}
-    parts = [settings.interventions, settings.sampler, settings.env_name, settings.goal_outcome]
-    named = [config.algo, config.hyperparameters, *parts]
+    parts = [settings.interventions, settings.sampler, settings.goal_outcome]
+    tasks = settings.tasks or ()
+    given = [settings.env_name or "", *(x["env_name"] for x in tasks)]
+    env_names = [name.removeprefix(scrambled.PREFIX) for name in given]
+    for name in set(env_names) & set(neorl.NAMES):
+        with contextlib.suppress(OSError, UserError):
+            contents[name] = neorl.source_of(name)
+    named = [config.algo, config.hyperparameters, *parts, env_names]
     for name in {reference.partition(":")[0] for reference in references_in(named)}:
         path = getattr(sys.modules.get(name), "__file__", None)
         if path and name.partition(".")[0] != "jaxrl":
             with contextlib.suppress(OSError, SyntaxError, ValueError):
                 contents[name] = _code_in(Path(path), is_script=name == "__main__").encode()
-    for value in (settings.env_kwargs or {}).values():
+    arguments = [settings.env_kwargs or {}, *(x["env_kwargs"] for x in tasks)]
+    for value in (value for kwargs in arguments for value in kwargs.values()):
         with contextlib.suppress(OSError, UserError):
             if (file := user_path(value)).is_file() and file.stat().st_size < _LARGEST_FILE:
                 contents[value] = file.read_bytes()

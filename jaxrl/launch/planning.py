@@ -3,17 +3,19 @@
 import collections
 import dataclasses
 import functools
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.config.settings import Settings
 from jaxrl.datasets.table import COPIES_WHILE_LOADING
-from jaxrl.launch import caveats, layout
+from jaxrl.errors import UserError
+from jaxrl.launch import branching, caveats, layout
 from jaxrl.launch.experiment import KEPT_BY_THE_FOLDER, Experiment
 from jaxrl.launch.job_plan import JobPlan, RunId
 from jaxrl.launch.layout import Footprint, PlannedStack, Site
-from jaxrl.launch.memory import sampler_bytes, simulator_bytes
+from jaxrl.launch.memory import replay_bytes, sampler_bytes, simulator_bytes
 from jaxrl.launch.sharing import grouped, job_key, stack_key
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.provenance import provenance
@@ -31,6 +33,14 @@ class Target:
     stored: dict[str, Any] | None  # the folder's config.json, unless the folder begins anew
     # The seeds that are left, each with its run if the launcher has verified its checkpoints.
     pending: dict[int, Run | None] = dataclasses.field(default_factory=dict)
+    # Of a branch that begins anew. `settle` reads it, unless it is a trunk of the same study.
+    parent: branching.Parent | None = None
+    new_id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex[:8])
+
+    def record(self, launch: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the folder's new config.json. Its id is known beforehand, for its branches."""
+        record = self.experiment.record(self.stored, launch, list(self.pending))
+        return record if self.stored else record | {"id": self.new_id}
 
     @property
     def settings(self) -> Settings:
@@ -39,7 +49,9 @@ class Target:
     def size(self, site: Site) -> Footprint:
         """Returns what the target's runs take of the site's memory."""
         is_beside = self.experiment.env_is_on_host and site.machine.accelerators > 0
-        return self._size_without_simulators.with_simulators(self._simulator_bytes, is_beside)
+        size = self._size_without_simulators.with_simulators(self._simulator_bytes, is_beside)
+        has_frames_beside = is_beside and self.settings.frames_on == "host"
+        return size.with_frames_beside_accelerator() if has_frames_beside else size
 
     @functools.cached_property
     def _simulator_bytes(self) -> int:
@@ -54,8 +66,11 @@ class Target:
     def _size_without_simulators(self) -> Footprint:
         agent, spec = self.experiment.agent, self.experiment.spec
         weights, dataset_bytes = count_weights(agent, spec), self.experiment.dataset_bytes
-        kept = sampler_bytes(self.experiment.regime, self.settings.buffer_capacity)
-        return Footprint.of(self.settings, weights, spec.transition_bytes, dataset_bytes, kept)
+        rows, frames = replay_bytes(self.experiment.regime, self.settings.buffer_capacity)
+        size = Footprint.of(self.settings, spec, weights, dataset_bytes, rows, frames)
+        # The copy that explains a NaN has the sampler's memory too.
+        copied = sampler_bytes(self.experiment.regime, self.settings.buffer_capacity)
+        return size._replace(run_bytes=size.run_bytes + copied)
 
     def is_shared_with_workers(self, site: Site) -> bool:
         """Whether workers get the experiment as it is, with its dataset, and not only a config."""
@@ -68,6 +83,7 @@ class LaunchPlan(NamedTuple):
     jobs: list[JobPlan]
     at_once: int  # how many jobs may be running
     memory: int  # what the running jobs may take together, in bytes
+    targets: Sequence[Target] = ()  # for a dry run
 
     def write_configs(self) -> None:
         for path, config in self.configs.items():
@@ -88,9 +104,14 @@ def settle(targets: Sequence[Target], site: Site) -> None:
     for family in families:
         for target in family:
             if target.stored:
+                branching.require_same_parent(target.settings, target.stored)
                 target.experiment = target.experiment.continuing(target.stored)
         first = next((target for target in family if target.stored), family[0])
         runs = sum(len(target.settings.all_seeds) for target in family)
+        is_open = first.settings.frames_on is None
+        if is_open and layout.needs_frames_on_host(runs, lanes, site, first.size(site)):
+            for target in family:
+                target.experiment = target.experiment.with_settings(frames_on="host")
         width = first.settings.vmap_width or width_for(first, runs, lanes, site)
         chosen = layout.with_choices_made(first.settings, site, width)
         for target in family:
@@ -99,7 +120,18 @@ def settle(targets: Sequence[Target], site: Site) -> None:
             target.experiment = target.experiment.with_settings(**unset)
             if not target.stored:  # `beginning` makes a batch, which must fit
                 layout.require_room(target.label, width, site, first.size(site))
-                target.experiment = target.experiment.beginning()
+                target.experiment = _as_any_branch(target).beginning()
+
+
+def _as_any_branch(target: Target) -> Experiment:
+    """Returns the experiment of a new folder, as a branch if it has a `branch_from`."""
+    if target.settings.branch_from is None:
+        return target.experiment
+    try:
+        target.parent = target.parent or branching.Parent.read(target.settings)
+        return branching.branched(target.experiment, target.parent)
+    except UserError as error:
+        raise UserError(f"In {target.label}: {error}" if target.label else str(error)) from error
 
 
 def width_for(target: Target, runs: int, lanes: int | None, site: Site) -> int:
@@ -110,6 +142,7 @@ def width_for(target: Target, runs: int, lanes: int | None, site: Site) -> int:
         # width does not follow the free memory.
         width = layout.default_width(runs, lanes, settings, site, size)
         buffers_fit = runs * size.buffer_bytes <= site.total_bytes
+        buffers_fit &= runs * size.host_frame_bytes <= site.host_bytes
         if buffers_fit and size.stack_bytes(width) <= site.most_bytes:
             return width
     return layout.fitting_width(runs, lanes, settings, site, size)
@@ -125,12 +158,11 @@ def make_plan(targets: Sequence[Target], site: Site) -> LaunchPlan:
     datasets = {id(x.experiment.data): x.experiment.dataset_bytes for x in _sharing(targets, site)}
     site = site._replace(total_bytes=site.total_bytes - sum(datasets.values()))
     families = grouped(unfinished, lambda target: job_key(target.experiment))
-    jobs = [job for family in families for job in _jobs(family, site, len(families))]
+    # Branches wait for their trunks, so the two do not have to share the lanes.
+    stages = grouped(families, lambda family: family[0].settings.branch_from is None)
+    jobs = [job for stage in stages for family in stage for job in _jobs(family, site, len(stage))]
     launch = provenance(site.machine.platform)
-    configs = {
-        x.experiment.folder.path: x.experiment.record(x.stored, launch, list(x.pending))
-        for x in unfinished
-    }
+    configs = {x.experiment.folder.path: x.record(launch) for x in unfinished}
     _note_caveats(targets, configs)
     # A cluster has its own queue, and leftover stacks run beside the other jobs.
     has_no_limit = not site.is_local or (site.is_elastic and len(families) == 1)
@@ -139,7 +171,7 @@ def make_plan(targets: Sequence[Target], site: Site) -> LaunchPlan:
         # Lanes go round the GPUs, and the jobs on each GPU must fit in its own memory.
         on_each = max(site.most_bytes // max(job.memory for job in jobs), 1)
         at_once = min(at_once, site.devices * on_each)
-    return LaunchPlan(configs, jobs, at_once, site.total_bytes)
+    return LaunchPlan(configs, jobs, at_once, site.total_bytes, targets)
 
 
 def _sharing(targets: Sequence[Target], site: Site) -> list[Target]:
@@ -168,7 +200,7 @@ def _stacks(targets: Sequence[Target], site: Site) -> list[PlannedStack]:
     layout.require_room(first.label, width, site, size)
     runs = [(target, seed) for target in targets for seed in target.pending]
     return [
-        PlannedStack(stack, width, width * size.run_bytes, len(stack) * size.host_simulator_bytes)
+        PlannedStack(stack, width, width * size.run_bytes, len(stack) * size.host_bytes)
         for stack in layout.stacked(runs, first.settings)
     ]
 
@@ -198,6 +230,9 @@ def _note_caveats(targets: Sequence[Target], configs: Mapping[Path, dict[str, An
         texts = [*caveats.of_own_code(target.experiment, target.stored)]
         if record := configs.get(target.experiment.folder.path):
             texts += caveats.of_resuming(target.stored, record) if target.stored else ()
+            if target.parent and not target.label:
+                texts += branching.notes_on(target.experiment, target.parent.config)
+                texts += caveats.of_resuming(target.parent.config, record)
             texts += caveats.of_training(target.experiment)
         for text in texts:
             labels_of[text].append(target.label)

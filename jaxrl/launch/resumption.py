@@ -6,6 +6,7 @@ import shlex
 from jaxrl.callbacks.makers import callback_makers
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, name_seeds
+from jaxrl.launch import branching
 from jaxrl.launch.experiment import Experiment
 from jaxrl.storage.checkpoints import Checkpoint, LostTransitions
 from jaxrl.storage.run_files import RunFiles
@@ -34,7 +35,9 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
             continue
         checkpoint, damage = _newest_usable(files, seed, settings)
         rows = files.logs.rows()
-        if rows and checkpoint is None:
+        # A branch may have been killed after it copied its parent's rows, and before it saved.
+        inherited = experiment.branch.step if experiment.branch else -1
+        if rows and checkpoint is None and rows[-1]["step"] > inherited:
             raise UserError(
                 f"{files.dir} has logs but no checkpoint, so it cannot be continued. Restore its "
                 "checkpoints, or move it away to train that seed anew."
@@ -45,7 +48,9 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
         run.callbacks = callbacks
         if checkpoint and damage:
             repairs.append((run, checkpoint, damage))
-        if checkpoint is None and experiment.origin:
+        if checkpoint is None and experiment.branch:
+            run.first_start = branching.start_of(experiment, seed)
+        elif checkpoint is None and experiment.origin:
             run.first_start = NetworksFrom(experiment.origin.checkpoint(settings, seed))
         if run.saved_step > settings.max_steps or run.is_saved_at(settings.max_steps):
             continue
@@ -62,7 +67,8 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
         run.files.checkpoints.set_aside_newer(checkpoint, damage)
     for run in runs:
         returns = run.files.returns_path
-        if run.checkpoint is None and returns.exists() and returns.stat().st_size:
+        is_copy = experiment.branch and run.files.dir.exists()
+        if run.checkpoint is None and not is_copy and returns.exists() and returns.stat().st_size:
             moved = move_into(place_aside(folder.path), returns)
             note(f"{run.name} begins anew, and its earlier returns are now in {moved}.")
     if last_success:
@@ -78,6 +84,14 @@ def unfinished_runs(experiment: Experiment, label: str = "") -> list[Run]:
             "on, remove that callback or change one of its options."
         )
     return sorted(runs, key=lambda run: run.saved_step)
+
+
+def is_pending(experiment: Experiment, seed: int) -> bool:
+    """Whether a run has steps left. Its job verifies the checkpoints, which would be slow here."""
+    files, settings = experiment.folder.run(seed), experiment.settings
+    if files.failure():
+        return settings.retry_failed
+    return not files.has_reached(settings.max_steps, settings)
 
 
 def _logs_last_success(rows: list[Row]) -> bool:

@@ -89,10 +89,23 @@ class _Queue:
 
     def has_room(self) -> bool:
         """Whether a job is waiting and may start. One job may always run."""
-        if not self.waiting or len(self.running) >= self._at_once:
+        if len(self.running) >= self._at_once or not self._put_a_ready_job_first():
             return False
         needed = self.waiting[0][0].memory + sum(job.memory for job in self.running)
         return needed <= self._memory or not self.running
+
+    def _put_a_ready_job_first(self) -> bool:
+        """Returns False if no job is waiting, or each is a branch whose trunk has a job left."""
+        if self.waiting and self.waiting[0][0].settings.branch_from is None:
+            return True
+        left = [*self.running, *(job for job, _ in self.waiting)]
+        unfinished = {config.settings.save_dir for job in left for config in job.parts.values()}
+        for entry in self.waiting:
+            if not unfinished & {config.settings.branch_from for config in entry[0].parts.values()}:
+                self.waiting.remove(entry)
+                self.waiting.appendleft(entry)
+                return True
+        return False
 
     def start_next(self) -> None:
         job, failures = self.waiting[0]

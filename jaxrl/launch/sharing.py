@@ -16,7 +16,7 @@ T = TypeVar("T")
 # The runs of one stack may differ in these settings.
 _OF_EACH_RUN = (
     *("seed", "num_seeds", "seeds", "save_dir", "algo_label", "exp"),
-    *("interventions", "resets", "reset_interval"),
+    *("interventions", "resets", "reset_interval", "branch_from", "branch_parts"),
 )
 # A run whose environments are on the host has simulators of its own, and so may have its own task.
 _OF_EACH_TASK = ("env_name", "env_kwargs", "action_repeat", "max_episode_steps")
@@ -47,7 +47,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def _has_own_task(experiment: Experiment) -> bool:
-    return experiment.env_is_on_host and not experiment.data
+    return experiment.env_is_on_host and not (experiment.data or experiment.tasks)
 
 
 def _compiled_and_set(experiment: Experiment, *ignored: str) -> Hashable:

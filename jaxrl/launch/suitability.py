@@ -17,6 +17,7 @@ from jaxrl.training import normalizers, updates
 from jaxrl.training.fresh import learner_shapes
 from jaxrl.training.regime import Regime
 from jaxrl.types import Spec, weights_in, with_next_actions, with_weights
+from jaxrl.types.windows import with_window
 
 
 def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None:
@@ -39,6 +40,8 @@ def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None
         )
     require_sensible_replay(settings)
     normalizers.require_suited(algo, agent, settings)
+    if agent.window_steps():
+        _require_suited_window(algo, agent, settings)
     if settings.n_step > 1 and "discount" not in agent.as_dict():
         raise UserError(f"{algo} has no discount, and so no use for n_step. Leave it out.")
     if settings.n_step > 1 and agent.shape_rewards(np.zeros(())) != 0:
@@ -46,6 +49,18 @@ def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None
             f"{algo} adds a constant to each reward, which n_step would count once. Leave n_step "
             "out, or set the constant (reward_bias or reward_bonus) to 0 and add it in the data."
         )
+
+
+def _require_suited_window(algo: str, agent: Agent, settings: Settings) -> None:
+    if settings.n_step > 1:
+        raise UserError(
+            f"{algo} gets the steps after each row and makes its own returns, so --n_step does not "
+            f"apply. Leave it out.{' Set --config.horizon.' if hasattr(agent, 'horizon') else ''}"
+        )
+    if agent.needs_next_actions:
+        raise UserError(f"{algo} sets needs_next_actions, but its window has those. Unset it.")
+    if agent.needs_family:
+        raise UserError(f"{algo} has window_steps, but a family's rows have no window. Return 0.")
 
 
 def require_rewards(algo: str, agent: Agent, data: Data | None) -> None:
@@ -59,12 +74,18 @@ def require_rewards(algo: str, agent: Agent, data: Data | None) -> None:
         )
 
 
+def in_agents_form(batch: Any, agent: Agent) -> Any:
+    """Gives consecutive transitions the next actions or the window that the agent asks for."""
+    if steps := agent.window_steps():
+        return with_window(batch, steps)
+    return with_next_actions(batch) if agent.needs_next_actions else batch
+
+
 def example_batch(regime: Regime, settings: Settings, data: Data | None, agent: Agent) -> Any:
     """Returns zeros in the shapes of the agent's batches. Refuses a sampler that does not work."""
     size = regime.batch_size
     batch = data.example_batch(size) if data else regime.spec.blank_batch(size)
-    if agent.needs_next_actions:
-        batch = with_next_actions(batch)
+    batch = in_agents_form(batch, agent)
     has_weights = regime.sampler.needs_feedback
     if settings.sampler is not None:
         dataset_rows = data.description["transitions"] if data else None
@@ -110,6 +131,8 @@ def require_same_kind_of_action(algo: str, agent: Agent, spec: Spec, source: str
         return
     kinds = {False: "continuous actions (a Box with finite bounds)", True: "discrete actions"}
     others = {name: cls for name, cls in AGENTS.items() if not cls.needs_family}
+    if not (spec.frames and spec.frames.images):
+        others = {name: cls for name, cls in others.items() if not cls.needs_pixels}
     able = ", ".join(name for name, cls in others.items() if cls.discrete == spec.is_discrete)
     raise UserError(
         f"{algo} needs {kinds[agent.discrete]}, but {source} has {kinds[spec.is_discrete]}. "

@@ -7,19 +7,22 @@ from typing import Any
 from jaxrl.callbacks.events import Reporter
 from jaxrl.config import Config, ConfigSource, load_config
 from jaxrl.errors import UserError, name_seeds
+from jaxrl.launch.cost.estimate import estimate
+from jaxrl.launch.cost.summary import Cost
 from jaxrl.launch.executors import Executor, config_for, local_executor, planning_for
 from jaxrl.launch.experiment import Experiment, folder_for
 from jaxrl.launch.job_plan import Ended, JobPlan
 from jaxrl.launch.kept_defaults import with_kept_defaults
 from jaxrl.launch.layout import Site
 from jaxrl.launch.planning import LaunchPlan, Target, make_plan, settle, width_for
-from jaxrl.launch.resumption import unfinished_runs
+from jaxrl.launch.resumption import is_pending, unfinished_runs
 from jaxrl.launch.scheduler import run_plan
 from jaxrl.launch.signals import Interrupted, collected_signals
 from jaxrl.storage import locks
 from jaxrl.storage.results import Results, read_results
 from jaxrl.storage.wandb_mirror import WandbMirror
 from jaxrl.system.console import note
+from jaxrl.system.processes import launch_began
 from jaxrl.training.run import Run
 
 
@@ -40,19 +43,47 @@ def train(config: ConfigSource | None = None, **overrides: Any) -> Results:
         UserError: For a mistake in the input, a full disk, or a worker that died.
         Interrupted: After a stop signal such as SIGTERM, once the runs have been saved.
     """
+    if "dry_run" in overrides:
+        raise UserError("From Python, jaxrl.estimate_cost does what --dry_run does.")
     return launch(load_config(config, overrides))
+
+
+def estimate_cost(config: ConfigSource | None = None, **overrides: Any) -> Cost:
+    """Estimates what `train` would take from a few timed steps, as `jaxrl train --dry_run` does.
+
+    It writes nothing into the result folder, and calls no callback.
+
+    Args:
+        config: As for `train`.
+        **overrides: As for `train`.
+
+    Returns:
+        The time, memory and disk of the steps that are left. Print it for a summary.
+
+    Raises:
+        UserError: For a mistake in the input, or a run that fails while it is timed.
+    """
+    return cost_of(load_config(config, overrides))
+
+
+def cost_of(config: Config) -> Cost:
+    """Does the work of `estimate_cost` for a loaded config."""
+    began = launch_began()
+    executor, experiment, stored, _ = _prepared(config)
+    folder, settings = experiment.folder, experiment.settings
+    with planning_for(executor):
+        target = _settled(experiment, stored, executor.site)
+        seeds = [x for x in settings.all_seeds if not stored or is_pending(experiment, x)]
+        target.pending = dict.fromkeys(seeds)
+        plan = make_plan([target], executor.site)
+    return estimate(plan, executor, executor.site, folder.path, began)
 
 
 def launch(config: Config, observer: Reporter | None = None) -> Results:
     """Does the work of `train` for a loaded config. An `observer` hears every event."""
     settings, folder = config.settings, folder_for(config.algo, config.settings)
-    stored = folder.config_to_continue(settings.start_from_scratch)
-    threads = settings.threads or (stored["settings"].get("threads") if stored else None)
-    executor = local_executor([config], settings.workers, threads)
-    config = config_for(executor, config)
+    executor, experiment, _, kept = _prepared(config)
     with planning_for(executor):
-        config, kept = with_kept_defaults(config, [stored] if stored else [])
-        experiment = Experiment.create(config)
         # A new folder is checked for before it is made, so that a refusal leaves none behind.
         target = None if folder.path.exists() else _settled(experiment, None, executor.site)
     with folder.locked() as lock, contextlib.ExitStack() as resources:
@@ -85,6 +116,18 @@ def launch(config: Config, observer: Reporter | None = None) -> Results:
     if signals:
         raise Interrupted(signals[0], results)
     return results
+
+
+def _prepared(config: Config) -> tuple[Executor, Experiment, dict[str, Any] | None, list[str]]:
+    """Returns the executor, the experiment, the folder's config.json and notes on its defaults."""
+    settings, folder = config.settings, folder_for(config.algo, config.settings)
+    stored = folder.config_to_continue(settings.start_from_scratch)
+    threads = settings.threads or (stored["settings"].get("threads") if stored else None)
+    executor = local_executor([config], settings.workers, threads)
+    config = config_for(executor, config)
+    with planning_for(executor):
+        config, kept = with_kept_defaults(config, [stored] if stored else [])
+        return executor, Experiment.create(config), stored, kept
 
 
 def _settled(experiment: Experiment, stored: dict[str, Any] | None, site: Site) -> Target:

@@ -15,7 +15,7 @@ from jax.interpreters import partial_eval
 from jaxrl.agents import Agent
 from jaxrl.errors import UserError
 from jaxrl.hyperparameters import Hyperparameters, schedules_in, with_traced_floats
-from jaxrl.plasticity import Intervention
+from jaxrl.plasticity import Intervention, StatefulIntervention
 from jaxrl.plasticity.plans import Plan
 from jaxrl.training import learner as one_run
 from jaxrl.training import normalizers, updates
@@ -69,7 +69,11 @@ def _training(
         results.append(one_run.policy_actions(run, observations, step, regime))
     for part in parts.values():
         if isinstance(part, Intervention):
-            results.append(part.apply(state, state, part.context(agent, state, key, batch)))
+            context = part.context(agent, state, key, batch).at(step, step)
+            if isinstance(part, StatefulIntervention):  # whose floats may reach only its memory
+                results.append(part.intervene(state, state, part.init(state, context), context))
+            else:
+                results.append(part.apply(state, state, context))
     return results
 
 

@@ -146,10 +146,10 @@ class ValueWatch:
 
     def _measure(self, divisor: float) -> Yardstick:
         agent, data = self._experiment.agent, self._experiment.data
-        rows = data and data.training
+        rows = data and data.rows()
         assert rows  # a job holds its experiments' arrays
         discount, make_env = self._hyperparameters["discount"], self._experiment.make_env
-        yardstick = Yardstick.create(rows.on_host(), agent, discount, divisor)
+        yardstick = Yardstick.create(rows, agent, discount, divisor)
         if not (make_env and make_env.goals):
             return yardstick
         # Hindsight pays for goals, whether or not the data ever reached theirs.

@@ -108,11 +108,11 @@ def _work(beacon: Beacon, remote_directory: str | None, connection: Connection) 
         prepare_mujoco()
         try:
             job = connection.recv()
-            from jaxrl.launch.assembly import train_job
+            from jaxrl.launch.cost.rehearsal import carry_out
 
             report = print_event if remote_directory else connection.send
             with explaining_lack_of_memory():
-                train_job(job, report, lambda: bool(signals), beacon)
+                carry_out(job, report, lambda: bool(signals), beacon)
             ended = Ended()
         except UserError as error:
             ended = Ended(str(error))

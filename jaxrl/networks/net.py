@@ -11,9 +11,11 @@ import optax
 from flax import struct
 
 from jaxrl.errors import unknown_name
+from jaxrl.networks.frozen_heads import with_frozen_of
 from jaxrl.networks.gradient_norms import gradient_norm
 from jaxrl.networks.optimizers import with_births
 from jaxrl.networks.projection import Projection, projected_where_edited
+from jaxrl.networks.recipes import Recipe, record_recipe
 from jaxrl.streams import named_key
 from jaxrl.types import Array, Metrics
 
@@ -91,7 +93,7 @@ class Net(struct.PyTreeNode):
             variables = module.init(key, *inputs)
         params = variables["params"] if projection is None else projection(variables["params"])
         constants = {name: x for name, x in variables.items() if name not in _NOT_CONSTANT}
-        return cls(
+        net = cls(
             module,
             params,
             optimizer.init(params),
@@ -101,6 +103,8 @@ class Net(struct.PyTreeNode):
             jax.random.key_data(named_key(key, "dropout")) if nn.Dropout in layers else None,
             projection=projection,
         )
+        record_recipe(Recipe(net, optimizer, inputs))
+        return net
 
     @property
     def has_modes(self) -> bool:
@@ -158,10 +162,13 @@ class Net(struct.PyTreeNode):
         return self.replace(statistics=changed["batch_stats"])
 
     def _apply(self, params: Any, inputs: tuple[Array, ...], **options: Any) -> Any:
-        statistics = {} if self.statistics is None else {"batch_stats": self.statistics}
-        return self.module.apply(
-            {"params": params, **statistics, **(self.constants or {})}, *inputs, **options
-        )
+        return self.module.apply(variables_of(self, params), *inputs, **options)
+
+
+def variables_of(net: Net, params: Any) -> dict[str, Any]:
+    """Returns the collections that the net's module takes, with these weights."""
+    statistics = {} if net.statistics is None else {"batch_stats": net.statistics}
+    return {"params": params, **statistics, **(net.constants or {})}
 
 
 State = dict[str, Net]  # all of an agent's networks, by name
@@ -213,6 +220,7 @@ def descend(
     params = optax.apply_updates(net.params, updates)
     if net.projection is not None:
         params = net.projection(params)
+    params = with_frozen_of(net.params, params)
     net = net.replace(params=params, opt_state=opt_state, statistics=statistics)
     if net.gradients is not None:
         net = net.replace(gradients=grads)
@@ -232,6 +240,9 @@ class _WithinLoss:
     params: Any
     calls: int = 0
     statistics: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.net.module, name)
 
     def apply(self, variables: Any, *inputs: Array, **options: Any) -> Any:
         if options:  # the caller has passed its own `rngs` or `mutable`

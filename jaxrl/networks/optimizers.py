@@ -108,7 +108,10 @@ def _maker(name: str) -> Callable[..., optax.GradientTransformation]:
 
 
 def make_optimizer(
-    choice: Choice, learning_rate: Array, weight_decay: Array | None = None
+    choice: Choice,
+    learning_rate: Array,
+    weight_decay: Array | None = None,
+    decays_biases: bool = True,
 ) -> optax.GradientTransformation:
     """Builds an optimiser by name.
 
@@ -117,6 +120,7 @@ def make_optimizer(
         learning_rate: A scalar, which may be traced.
         weight_decay: The strength of decoupled weight decay, which turns Adam into AdamW. Scalar
             weights, such as the log temperature, do not decay.
+        decays_biases: Whether arrays with one axis, such as biases, decay too.
 
     Raises:
         UserError: If the name or an option is unknown, or the optimiser rejects a value.
@@ -134,6 +138,7 @@ def make_optimizer(
         return optimizer
 
     def decay(update: Array, weights: Array) -> Array:
-        return update - learning_rate * weight_decay * weights if weights.ndim else update
+        decays = weights.ndim >= (1 if decays_biases else 2)
+        return update - learning_rate * weight_decay * weights if decays else update
 
     return optax.chain(optimizer, optax.stateless(lambda *trees: jax.tree.map(decay, *trees)))

@@ -24,12 +24,14 @@ def bfloat16_matmuls() -> Iterator[None]:
 def _round_dense(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
     layer = context.module
     is_plain_dense = type(layer) is nn.Dense and layer.dtype is None and layer.dot_general is None
-    if not (is_plain_dense and args and layer.has_variable("params", "kernel")):
-        return method(*args, **kwargs)
-    outputs = _matmul(jnp.float32(args[0]), layer.get_variable("params", "kernel"))
-    if layer.use_bias:
-        outputs += jnp.broadcast_to(layer.get_variable("params", "bias"), outputs.shape)
-    return outputs
+    if is_plain_dense and args and layer.has_variable("params", "kernel"):
+        # The layer itself is still called, since other interceptors may wait for that.
+        object.__setattr__(layer, "dot_general", _dot_general)
+    return method(*args, **kwargs)
+
+
+def _dot_general(inputs: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    return _matmul(jnp.float32(inputs), kernel)
 
 
 def _product(subscripts: str, *operands: Array) -> Array:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxrl.networks.frozen_heads import with_frozen_of
 from jaxrl.types import Array
 
 Projection = Callable[[Any], Any]  # from a net's weights to weights of the same structure
@@ -71,7 +72,9 @@ def projected_where_edited(projection: Projection, before: Any, after: Any) -> A
     Returns:
         `after`, with its edited layers projected.
     """
-    return None if after is None else _where_edited(before, after, projection(after))
+    if after is None:
+        return None
+    return with_frozen_of(after, _where_edited(before, after, projection(after)))
 
 
 def _where_edited(before: Any, after: Any, projected: Any) -> Any:

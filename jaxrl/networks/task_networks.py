@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.networks.layers import dense
+from jaxrl.networks.tree_inputs import TreeInputs
 from jaxrl.types import Array
 
 EmbeddingInit = Literal["uniform", "orthogonal", "uniform_kernels"]
@@ -133,3 +134,45 @@ class TaskNetwork(nn.Module):
             self.param(f"{name}_second_kernel", orthogonal, (self.width, outputs)),
             self.param(f"{name}_second_bias", nn.initializers.zeros, (1, outputs)),
         )
+
+
+class TaskAndState(nn.Module):
+    """Maps a regressor's tree of observations to vectors `(..., task_dim + state_dim)`.
+
+    The tree is a dict of the task's parameters, each `(...)`, and of "observation".
+
+    Attributes:
+        to_state: The way from the environment's own tree to a vector.
+    """
+
+    to_state: TreeInputs
+
+    @nn.compact
+    def __call__(self, observations: dict[str, Any]) -> Array:
+        task = [x[..., None] for name, x in sorted(observations.items()) if name != "observation"]
+        return jnp.concatenate([*task, *self.to_state(observations["observation"])], -1)
+
+
+class TreeTaskNetwork(nn.Module):
+    """A `TaskNetwork` behind one encoder, which all tasks share and no hypernetwork generates.
+
+    Attributes:
+        shared: The encoder.
+        heads: The network from a task's parameters to its `Solution`.
+    """
+
+    shared: TaskAndState
+    heads: TaskNetwork
+
+    @property
+    def task_dim(self) -> int:
+        return self.heads.task_dim
+
+    def __call__(self, tasks: Array, example: Any = None) -> Solution:
+        """Returns the `Solution` for `(tasks, task_dim)`. An `example` initialises the encoder."""
+        if example is not None:
+            self.encode(example)
+        return self.heads(tasks)
+
+    def encode(self, observations: dict[str, Any]) -> Array:
+        return self.shared(observations)

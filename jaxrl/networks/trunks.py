@@ -5,6 +5,7 @@ are active only within a loss.
 """
 
 import dataclasses
+import functools
 import inspect
 import math
 from typing import Annotated, Any, Literal, Self
@@ -23,11 +24,14 @@ from jaxrl.fields import (
     such_that,
 )
 from jaxrl.networks.batch_normalized import FlashNet, XQCNet
+from jaxrl.networks.encoders import PerLayer, per_layer
 from jaxrl.networks.hyperspherical import SimbaV2Net
 from jaxrl.networks.layers import Blocks, Layer, dense, fan_in_dense, xavier_dense
 from jaxrl.networks.normalization import BatchRenorm, RunningNorm
+from jaxrl.networks.tree_inputs import TreeInputs
+from jaxrl.networks.trees import Parts
 from jaxrl.system.plugins import find_class
-from jaxrl.types import Array
+from jaxrl.types import Array, Spec
 
 Rate = Annotated[float, such_that(lambda x: 0 <= x < 1, "0 or more, and below 1")]
 Grid = Annotated[
@@ -36,7 +40,12 @@ Grid = Annotated[
 ]
 
 
-_LAYERS: dict[str, Layer] = {"orthogonal": dense, "xavier": xavier_dense, "fan_in": fan_in_dense}
+_LAYERS: dict[str, Layer] = {
+    "orthogonal": dense,
+    "unit_orthogonal": functools.partial(dense, gain=1.0),
+    "xavier": xavier_dense,
+    "fan_in": fan_in_dense,
+}
 
 
 class MLP(nn.Module):
@@ -51,8 +60,9 @@ class MLP(nn.Module):
         norm: "layer" or "layer_after" for layer normalisation before or after the activation,
             "batch" for batch renormalisation after it and of the inputs, or None.
         renorm_warmup: For how many of the net's updates "batch" is plain batch normalisation.
-        initializer: How kernels start: "orthogonal" with a gain of √2, "xavier" uniform, or
-            "fan_in", which is uniform in ±1 / √inputs and starts the biases at 0.1, not at 0.
+        initializer: How kernels start: "orthogonal" with a gain of √2, "unit_orthogonal" with a
+            gain of 1, "xavier" uniform, or "fan_in", which is uniform in ±1 / √inputs and starts
+            the biases at 0.1, not at 0.
     """
 
     hidden_dims: tuple[Count, ...]
@@ -60,7 +70,7 @@ class MLP(nn.Module):
     dropout: Rate = 0.0
     norm: Literal["layer", "layer_after", "batch"] | None = None
     renorm_warmup: CountOrZero = BatchRenorm.warmup
-    initializer: Literal["orthogonal", "xavier", "fan_in"] = dataclasses.field(
+    initializer: Literal["orthogonal", "unit_orthogonal", "xavier", "fan_in"] = dataclasses.field(
         default="orthogonal", kw_only=True
     )
 
@@ -136,8 +146,9 @@ class ConvNet(nn.Module):
         hidden_dims: The widths of the MLP.
         grid_shape: The grid's height and width, with or without an axis of channels.
         channels: The number of output channels of each convolution.
-        kernel_size: The side of the square kernels.
-        strides: The stride of every convolution.
+        kernel_size: One side for all kernels, or a tuple with an entry for each convolution. An
+            entry is a side, or a height and a width.
+        strides: The strides, in the same form.
         padding: "SAME" pads the grid with zeros, and "VALID" does not.
         channels_first: Whether the channels are the grid's first axis, and not its last.
         scale: The factor by which the grid's values are multiplied, such as 1/255 for pixels.
@@ -146,8 +157,8 @@ class ConvNet(nn.Module):
     hidden_dims: tuple[Count, ...]
     grid_shape: Grid
     channels: tuple[Count, ...] = (32, 32)
-    kernel_size: Count = 3
-    strides: Count = 1
+    kernel_size: PerLayer = 3
+    strides: PerLayer = 1
     padding: Literal["SAME", "VALID"] = "SAME"
     channels_first: bool = False
     scale: Positive = 1.0
@@ -157,10 +168,12 @@ class ConvNet(nn.Module):
         grid, others = jnp.split(x, [math.prod(self.grid_shape)], axis=-1)
         grid = self.scale * grid.reshape(-1, *(*self.grid_shape, 1)[:3])
         grid = jnp.moveaxis(grid, 1, -1) if self.channels_first else grid
-        for index, channels in enumerate(self.channels):
-            kernel, he_normal = (self.kernel_size,) * 2, nn.initializers.he_normal()
-            options: Any = {"kernel_init": he_normal, "name": f"conv_{index}"}
-            grid = nn.relu(nn.Conv(channels, kernel, self.strides, self.padding, **options)(grid))
+        sizes = per_layer(self.kernel_size, len(self.channels), "kernel_size")
+        strides = per_layer(self.strides, len(self.channels), "strides")
+        for index, (channels, size) in enumerate(zip(self.channels, sizes, strict=True)):
+            kernel = (size, size) if isinstance(size, int) else size
+            options: Any = {"kernel_init": nn.initializers.he_normal(), "name": f"conv_{index}"}
+            grid = nn.relu(nn.Conv(channels, kernel, strides[index], self.padding, **options)(grid))
         if not grid.size:
             raise UserError(
                 f"The convolutions shrink a grid of {self.grid_shape} to nothing. Use fewer of "
@@ -197,15 +210,22 @@ class Trunk:
         module: The class of a flax module from `(..., features)` to `(..., width)`.
         options: The arguments with which that class is instantiated.
         standardize: Whether observations are first standardised by their running mean and variance.
+        tree: How a tree of observations reaches the module, or None if they are vectors.
     """
 
     module: type[nn.Module]
     options: dict[str, Any] = dataclasses.field(hash=False)
     standardize: bool = False
+    tree: TreeInputs | None = None
 
     @classmethod
     def create(
-        cls, choice: Choice, hidden_dims: tuple[int, ...], grid_shape: tuple[int, ...] = ()
+        cls,
+        choice: Choice,
+        hidden_dims: tuple[int, ...],
+        grid_shape: tuple[int, ...] = (),
+        *,
+        spec: Spec | None = None,
     ) -> Self:
         """Builds the trunk that a config has chosen, and checks its options.
 
@@ -214,6 +234,8 @@ class Trunk:
                 with one of those names under "kind".
             hidden_dims: The default for the module's field `hidden_dims`, if it has one.
             grid_shape: The default for the module's field `grid_shape`, if it has one.
+            spec: The environment's spec. If it has frames, the trunk takes trees of observations,
+                and the option "encoder" chooses the layers for their images.
 
         Returns:
             The trunk.
@@ -224,6 +246,14 @@ class Trunk:
         kind, options = kind_and_options(choice, "mlp")
         module = find_class("network", kind, TRUNKS, nn.Module)
         shared = {"standardize": options.pop("standardize", False)}
+        shared = checked_values(_SharedOptions, shared, "option")
+        encoder = None if "encoder" in module.__dataclass_fields__ else options.pop("encoder", None)
+        tree = TreeInputs.create(spec, kind, module, encoder)
+        if tree and shared["standardize"]:
+            raise UserError(
+                f"The network {kind} has the option standardize, which is for vectors, and not for "
+                "--pixels or --keep_structure. Set it to False, in each of the agent's networks."
+            )
         known = {"hidden_dims": hidden_dims, "grid_shape": grid_shape}
         options = {k: x for k, x in known.items() if k in module.__dataclass_fields__} | options
         options = checked_values(module, options, f"option of the network {kind}")
@@ -231,23 +261,31 @@ class Trunk:
             module(**options, name="trunk", parent=None)
         except TypeError as error:
             raise UserError(f"The network {kind} cannot be made from {options}: {error}") from error
-        return cls(module, options, **checked_values(_SharedOptions, shared, "option"))
+        return cls(module, options, tree=tree, **shared)
 
-    def __call__(self, observations: Array, *others: Array) -> Array:
+    @property
+    def parts(self) -> Parts:
+        """The parts of a tree of observations, or none if they are vectors."""
+        return self.tree.parts if self.tree else ()
+
+    def __call__(self, observations: Any, *others: Array) -> Array:
         """Concatenates the inputs, and passes them through the hidden layers.
 
         Args:
-            observations: `(..., observation_dim)`.
-            *others: Further inputs, such as actions, each `(..., dim)`.
+            observations: `(..., observation_dim)`, or a tree if the spec has frames. Features
+                `(..., n)` from an encoder of the agent's own pass as they are.
+            *others: Further inputs, such as actions, each `(..., dim)`. A tree's leading axes are
+                broadcast to theirs, after its images are encoded.
 
         Returns:
             Features, `(..., width)`.
         """
         if self.standardize:
             observations = RunningNorm(name="observations")(observations)
-        inputs = jnp.concatenate([observations, *others], -1)
         module = self.module(**self.options, name="trunk")
-        return module(inputs, **_mode_flags(module))
+        if self.tree:
+            return module(*self.tree(observations, *others), **_mode_flags(module))
+        return module(jnp.concatenate([observations, *others], -1), **_mode_flags(module))
 
 
 def _mode_flags(module: nn.Module) -> dict[str, bool]:

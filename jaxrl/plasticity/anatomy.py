@@ -7,13 +7,16 @@ In shapes, `members` stands for the leading axes of an ensemble that was made wi
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.networks import State
+from jaxrl.networks.trees import rows_of
 from jaxrl.plasticity.listening import Acting, listen
 from jaxrl.plasticity.weights import Weights, weights_of
 from jaxrl.types import Array, Batch
@@ -57,11 +60,12 @@ class Anatomy(NamedTuple):
 
     hidden: tuple[HiddenLayer, ...]
     heads: tuple[str, ...]  # the paths of the layers that no other layer reads
+    mixed: tuple[str, ...] = ()  # those of the rest, whose units cannot be followed one by one
 
 
 def anatomy_of(agent: Acting, state: State, batch: Batch) -> Anatomy:
     """Finds the agent's hidden layers and heads. Only shapes matter, so inputs may be traced."""
-    example = (batch.observations[:1], batch.actions[:1])
+    example = rows_of((batch.observations, batch.actions), slice(1))
     leaves, structure = jax.tree.flatten((agent, state, *example))
     return _dissected(structure, tuple((jnp.shape(x), jnp.result_type(x)) for x in leaves))
 
@@ -81,7 +85,7 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
     if not shapes:
         return Anatomy((), ())
 
-    def arrivals() -> Weights:
+    def arrivals(outputs: Array) -> Weights:
         """Returns each receiver's response: `(outputs, sources, nudges, members, features)`."""
 
         def heard(imposed: Weights) -> Weights:
@@ -89,25 +93,35 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
             every = listen(agent, state, observations, actions, imposed)
             return {path: x[..., 0, :].reshape(-1, x.shape[-1]) for path, x in every.items()}
 
+        blanks = {path: jnp.zeros(shape) for path, shape in shapes.items()}
+        passing = _without_stopped_gradients(heard, blanks)
+
         def arriving(output: Array, source: Array, kind: Array) -> Weights:
             imposed, nudges = {}, {}
             for number, (path, shape) in enumerate(shapes.items()):
                 imposed[path] = jnp.full(shape, output)
                 nudge = (source == number) * jnp.asarray(_nudges(shape[-1]))[kind]
                 nudges[path] = jnp.broadcast_to(nudge, shape)
-            return jax.jvp(heard, (imposed,), (nudges,))[1]
+            return jax.jvp(passing, (imposed,), (nudges,))[1]
 
-        for axis in (2, 1, 0):
-            arriving = jax.vmap(arriving, [0 if x == axis else None for x in range(3)])
-        return arriving(jnp.array(_OUTPUTS), jnp.arange(len(shapes)), jnp.arange(3))
+        def from_source(source: Array) -> Weights:
+            by_kind = jax.vmap(arriving, (None, None, 0))
+            return jax.vmap(by_kind, (0, None, None))(outputs, source, jnp.arange(3))
+
+        # One source at a time, since a convolution's outputs are large.
+        by_source = jax.lax.map(from_source, jnp.arange(len(shapes)))
+        return {path: x.swapaxes(0, 1) for path, x in by_source.items()}
 
     # Compiled explicitly, since a jitted call would become part of any trace that is under way.
-    by_member = jax.device_get(jax.jit(arrivals).lower().compile()())
+    # The outputs are an argument, or XLA would work out whole feature maps while it compiles.
+    outputs = np.array(_OUTPUTS, np.float32)
+    by_member = jax.device_get(jax.jit(arrivals).lower(outputs).compile()(outputs))
     # A slope may be undefined at one probe, as that of x / |x| is at 0. The other one decides.
     by_member = {path: np.where(np.isfinite(x), x, 0) for path, x in by_member.items()}
     arrived = {path: x[..., 0, :] for path, x in by_member.items()}
     reached = {path: (x != 0).any((0, 2, 3)) for path, x in by_member.items()}
-    hidden, heads = [], []
+    hidden, heads, mixed = [], [], []
+    in_use = jax.eval_shape(lambda: listen(*example(), with_other_layers=False))
     for number, (path, shape) in enumerate(shapes.items()):
         receivers = [other for other in arrived if reached[other][number].any()]
         links, activated = [], []
@@ -124,11 +138,26 @@ def _dissected(structure: Any, layout: tuple[Any, ...]) -> Anatomy:
         readers = tuple(link for link in links if link.path in shapes)
         norms = tuple(link for link in links if link.path not in shapes)
         if not shapes.keys() & receivers:
-            heads.append(path)
+            heads += [path] if path in in_use else []
         elif len(links) == len(receivers):
             first = min(activated or readers, key=lambda link: link.path in shapes)
             hidden.append(HiddenLayer(path, shape, readers, norms, first))
-    return Anatomy(tuple(hidden), tuple(heads))
+        else:
+            mixed.append(path)
+    return Anatomy(tuple(hidden), tuple(heads), tuple(mixed))
+
+
+def _without_stopped_gradients(
+    function: Callable[[Weights], Weights], example: Weights
+) -> Callable[[Weights], Weights]:
+    """Lets nudges through `stop_gradient`, behind which an actor may well read a shared encoder."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(example)
+    equations = [
+        x.replace(primitive=jax.lax.copy_p) if x.primitive is jax.lax.stop_gradient_p else x
+        for x in traced.jaxpr.eqns
+    ]
+    run = jax.extend.core.jaxpr_as_fun(traced.replace(jaxpr=traced.jaxpr.replace(eqns=equations)))
+    return lambda x: jax.tree.unflatten(jax.tree.structure(shapes), run(*jax.tree.leaves(x)))
 
 
 def _nudges(units: int) -> np.ndarray:

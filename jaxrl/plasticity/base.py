@@ -1,7 +1,7 @@
-"""The two base classes: `Intervention` acts on a schedule, and `Regularizer` in every update."""
+"""The base classes: `Intervention` acts on a schedule, and `Regularizer` in every update."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, ClassVar, NamedTuple
+from collections.abc import Callable, Container, Iterable, Mapping
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,75 +10,24 @@ from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import such_that
 from jaxrl.hyperparameters import Hyperparameters, static
 from jaxrl.networks import State
-from jaxrl.plasticity.anatomy import HiddenLayer, anatomy_of
-from jaxrl.plasticity.listening import has_layers, listen
+from jaxrl.networks.frozen_heads import shielded
+from jaxrl.plasticity.context import Context
+from jaxrl.plasticity.listening import has_layers
+from jaxrl.plasticity.remodelling import Change
 from jaxrl.plasticity.schedules import Schedule
-from jaxrl.plasticity.weights import Selection, Weights, by_path, net_of, weights_of, with_weights
+from jaxrl.plasticity.weights import (
+    Selection,
+    Weights,
+    as_tuple,
+    by_path,
+    net_of,
+    weights_of,
+    with_weights,
+)
 from jaxrl.types import Array, Batch, Metrics
 
 # What a regularizer keeps between updates: pytrees of arrays, each under the path of its weights.
 Memory = dict[str, Any]
-
-
-class Context(NamedTuple):
-    """The inputs that an intervention or a regularizer gets besides the state.
-
-    Attributes:
-        agent: The run's agent.
-        selection: The weights that `layers` and `exclude` select. Test with `path in selection`.
-        key: A random key for this call.
-        batch: Training data, each field `(batch_size, ...)`.
-    """
-
-    agent: Any
-    selection: Selection
-    key: Array
-    batch: Batch
-
-    def weights(self, state: State) -> Weights:
-        """Collects the selected online weights.
-
-        Args:
-            state: The agent's networks.
-
-        Returns:
-            Arrays by path, as in `critic/q1/trunk/hidden_0/kernel`.
-        """
-        return {path: x for path, x in weights_of(state).items() if path in self.selection}
-
-    def hidden_layers(self, state: State) -> list[HiddenLayer]:
-        """Finds the layers of hidden units whose kernels are selected.
-
-        Args:
-            state: The agent's networks.
-
-        Returns:
-            One or more layers, each with its `path` and the layers that read its units.
-
-        Raises:
-            UserError: If no such layer is selected.
-        """
-        every = anatomy_of(self.agent, state, self.batch).hidden
-        if layers := [x for x in every if f"{x.path}/kernel" in self.selection]:
-            return layers
-        paths = ", ".join(layer.path for layer in every) or "none"
-        raise UserError(
-            f"The patterns select no layer of hidden units. The agent's hidden layers are: {paths}."
-        )
-
-    def inputs(self, state: State, rows: int | None = None) -> Weights:
-        """Runs the batch through the networks, and records what each layer receives.
-
-        Args:
-            state: The agent's networks.
-            rows: How many of the batch's first rows to use. None means all.
-
-        Returns:
-            The input of each Dense, Conv and normalisation layer by path, `(samples, features)`.
-            An ensemble that was made with `nn.vmap` adds its leading axes.
-        """
-        observations, actions = self.batch.observations[:rows], self.batch.actions[:rows]
-        return listen(self.agent, state, observations, actions)
 
 
 class Selective(Hyperparameters):
@@ -112,11 +61,11 @@ class Selective(Hyperparameters):
         Raises:
             UserError: If a pattern matches no weight, or `pretrained` names no net.
         """
-        if unknown := set(_as_tuple(agent.pretrained)) - state.keys():
+        if unknown := set(as_tuple(agent.pretrained)) - state.keys():
             raise unknown_name(f"net in {type(agent).__name__}.pretrained:", min(unknown), state)
         scalars = (k for k, net in state.items() if not (self.reaches_scalars or has_layers(net)))
-        spared = (*_as_tuple(agent.pretrained), *scalars)
-        selection = Selection(_as_tuple(self.layers), _as_tuple(self.exclude), spared)
+        spared = (*as_tuple(agent.pretrained), *scalars)
+        selection = Selection(as_tuple(self.layers), as_tuple(self.exclude), spared)
         selection.require_matches(weights_of(state))
         return selection
 
@@ -131,10 +80,13 @@ class Selective(Hyperparameters):
         """
         return Context(agent, self.selection(agent, state), key, batch)
 
+    def _change(self) -> Change | None:
+        """Returns what the networks must be given from the start, if anything."""
+        return None
 
-def _as_tuple(names: str | tuple[str, ...]) -> tuple[str, ...]:
-    """Keeps a lone name from being taken letter by letter."""
-    return (names,) if isinstance(names, str) else names
+    def _require_fit(self, state: State, selection: Selection) -> str | None:
+        """Refuses networks that it cannot work on. May return a note, which follows its name."""
+        return None
 
 
 class Intervention(Selective):
@@ -158,7 +110,7 @@ class Intervention(Selective):
         Args:
             state: The agent's networks.
             fresh: Newly initialised networks, which differ from step to step.
-            context: The selected weights, a random key and a batch.
+            context: The selected weights, the step, a random key and a batch.
 
         Returns:
             The new state, with the same nets, shapes and types, and a dict of scalars to log.
@@ -168,6 +120,52 @@ class Intervention(Selective):
     def renews_layers(self) -> bool:
         """Returns whether the selected layers start anew, so that regularizers must forget them."""
         return False
+
+    def _renewed(self, state: State, selection: Selection) -> Container[str]:
+        """Returns the paths of the weights that applying it to `state` makes anew."""
+        return selection if self.renews_layers() else ()
+
+
+class StatefulIntervention(Intervention):
+    """An `Intervention` with a memory, which each run keeps in its checkpoints.
+
+    A subclass implements `init` and `intervene`, and leaves `apply` alone.
+    """
+
+    def init(self, state: State, context: Context) -> Memory:
+        """Creates the memory, when the run starts.
+
+        Args:
+            state: The agent's networks.
+            context: The selected weights. Its key and its batch are placeholders.
+
+        Returns:
+            A dict of arrays, or of pytrees of them. An entry under the path of an array of weights
+            is renewed when another intervention resets that array fully.
+        """
+        raise NotImplementedError
+
+    def intervene(
+        self, state: State, fresh: State, memory: Memory, context: Context
+    ) -> tuple[State, Memory, Metrics]:
+        """Changes the networks and the memory. The function is jitted, so it must be pure.
+
+        Args:
+            state: The agent's networks.
+            fresh: Newly initialised networks, which differ from step to step.
+            memory: What `init` or the last call returned.
+            context: The selected weights, the step, a random key and a batch.
+
+        Returns:
+            The new state and the new memory, both with unchanged structure, shapes and types, and a
+            dict of scalars to log.
+        """
+        raise NotImplementedError
+
+    def apply(self, state: State, fresh: State, context: Context) -> tuple[State, Metrics]:
+        """Calls `intervene` with a new memory. Training itself passes the run's."""
+        state, _, metrics = self.intervene(state, fresh, self.init(state, context), context)
+        return state, metrics
 
 
 class Regularizer(Selective):
@@ -224,7 +222,7 @@ class Regularizer(Selective):
         Args:
             state: The networks that the update returned.
             memory: The regularizer's memory.
-            context: The selected weights, a random key and the update's batch.
+            context: The selected weights, the step, a random key and the update's batch.
 
         Returns:
             The new state and the new memory, both with unchanged structure and shapes.
@@ -237,7 +235,7 @@ class Regularizer(Selective):
         Args:
             state: The agent's networks.
             memory: The regularizer's memory.
-            context: The selected weights, a random key and a batch.
+            context: The selected weights, the step, a random key and a batch.
 
         Returns:
             A dict of scalars, each of which is logged as `<the regularizer's name>/<key>`.
@@ -280,12 +278,13 @@ def regularized(
         return penalty
 
     state = _with_births(state, latest(x.births(memories[k]) for k, x in regularizers.items()))
-    state, metrics = update(state | {k: state[k].replace(penalty=penalty_of(k)) for k in penalized})
+    after, metrics = update(state | {k: state[k].replace(penalty=penalty_of(k)) for k in penalized})
     if ignored := set(penalized) - heeded:
         raise UserError(
             f"A penalty on {min(ignored)} would have no effect, since the agent does not train "
             "that net with jaxrl.networks.descend. Do so, or put it under exclude."
         )
+    state = shielded(state, after)  # for an agent that steps its optimiser by itself
     return {name: net.replace(penalty=None, births=None) for name, net in state.items()}, metrics
 
 

@@ -10,7 +10,8 @@ from jaxrl.hyperparameters import static
 from jaxrl.networks import State
 from jaxrl.networks.optimizers import Decay
 from jaxrl.plasticity.anatomy import HiddenLayer
-from jaxrl.plasticity.base import Context, Memory, Regularizer, latest
+from jaxrl.plasticity.base import Memory, Regularizer, latest
+from jaxrl.plasticity.context import Context
 from jaxrl.plasticity.recycling import Spent, as_inputs, masks_of, recycle
 from jaxrl.plasticity.weights import Weights, step_counts_of, weights_of, with_weights
 from jaxrl.streams import named_key

@@ -9,14 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.networks import State
+from jaxrl.networks.frozen_heads import is_frozen
+from jaxrl.networks.trees import has_images
 from jaxrl.plasticity import measures
-from jaxrl.plasticity.anatomy import anatomy_of
+from jaxrl.plasticity.anatomy import Anatomy, anatomy_of
 from jaxrl.plasticity.listening import Acting, has_layers, listen
 from jaxrl.plasticity.weights import Weights, layer_of, net_of, weights_of
 from jaxrl.types import Array, Batch, Row
 
 # A gradient may take several trial updates to appear, since a delayed actor skips most of them.
 MOST_TRIAL_UPDATES = 64
+# With images, this many rows at most pass through the networks together. A convolution has a sample
+# for each position, and its ranks come from this many of them for each row.
+ROWS_AT_ONCE, POSITIONS_PER_ROW = 16, 32
 
 
 class Examination(NamedTuple):
@@ -25,6 +30,8 @@ class Examination(NamedTuple):
     activations: Weights  # of hidden layers, `(*members, samples, units)`
     features: Weights  # the inputs of output layers, `(*members, samples, features)`
     squares: Weights  # `(3,)`: the sums of an array's squared weights, gradients and updates
+    # Each unit's mean |activation|, `(*members, pieces, units)`, if `activations` lacks some.
+    sizes: Weights | None = None
 
 
 def examine(
@@ -39,12 +46,53 @@ def examine(
         update: `update(state, n)` returns the state after a trial of the n-th update from now.
     """
     anatomy = anatomy_of(agent, state, batch)
+    if has_images(batch.observations):
+        activations, features, sizes = _in_pieces(agent, state, batch, anatomy)
+        return Examination(activations, features, _squares(state, update), sizes)
     inputs = listen(agent, state, batch.observations, batch.actions)
     return Examination(
         {layer.path: layer.activations(inputs) for layer in anatomy.hidden},
         {path: inputs[path] for path in anatomy.heads},
         _squares(state, update),
     )
+
+
+def _in_pieces(
+    agent: Acting, state: State, batch: Batch, anatomy: Anatomy
+) -> tuple[Weights, Weights, Weights]:
+    """Returns an `Examination`'s activations, features and sizes, a few rows at a time."""
+    count = len(batch.actions)
+    rows = max(x for x in range(1, ROWS_AT_ONCE + 1) if count % x == 0)
+    # A shared encoder has no head. Its features are what it passes on to another net.
+    with_heads = {net_of(path) for path in anatomy.heads}
+    receivers = {path: path for path in anatomy.heads} | {
+        layer.path: link.path
+        for layer in anatomy.hidden
+        for link in layer.readers
+        if net_of(layer.path) not in {*with_heads, net_of(link.path)}
+    }
+
+    def thinned(samples: Array) -> Array:
+        # Not evenly spaced, which could keep to one column of the image.
+        order = np.random.default_rng(0).permutation(samples.shape[-2])
+        return samples[..., np.sort(order[: rows * POSITIONS_PER_ROW]), :]
+
+    def of_piece(piece: Any) -> tuple[Weights, Weights, Weights]:
+        inputs = listen(agent, state, *piece)
+        activations = {layer.path: layer.activations(inputs) for layer in anatomy.hidden}
+        return (
+            {path: thinned(x) for path, x in activations.items()},
+            {path: thinned(inputs[receiver]) for path, receiver in receivers.items()},
+            {path: jnp.abs(x).mean(-2, keepdims=True) for path, x in activations.items()},
+        )
+
+    def joined(pieces: Array) -> Array:
+        return jnp.moveaxis(pieces, 0, -3).reshape(*pieces.shape[1:-2], -1, pieces.shape[-1])
+
+    given = (batch.observations, batch.actions)
+    pieces = jax.tree.map(lambda x: x.reshape(-1, rows, *x.shape[1:]), given)
+    activations, features, sizes = jax.tree.map(joined, jax.lax.map(of_piece, pieces))
+    return activations, features, sizes
 
 
 def _squares(state: State, update: Callable[[State, Array], State]) -> Weights:
@@ -54,6 +102,7 @@ def _squares(state: State, update: Callable[[State, Array], State]) -> Weights:
     """
     names = [name for name, net in state.items() if has_layers(net)]
     weights = weights_of({name: state[name] for name in names})
+    weights = {path: x for path, x in weights.items() if not is_frozen(path)}
     asking = {
         name: net.replace(gradients=jax.tree.map(lambda x: x * jnp.nan, net.params))
         for name, net in state.items()
@@ -89,10 +138,11 @@ def summarize(examination: Examination, threshold: float) -> Row:
         examination: The result of `examine`.
         threshold: The share of its layer's mean |activation| at or below which a unit is dormant.
     """
-    activations, features, squares = jax.device_get(examination)
+    activations, features, squares, sizes = jax.device_get(examination)
+    sizes = activations if sizes is None else sizes
     row: Row = {}
     for name, limit in (("dormant", threshold), ("dead", 0.0)):
-        flags = {path: measures.is_dormant(x, limit).ravel() for path, x in activations.items()}
+        flags = {path: measures.is_dormant(x, limit).ravel() for path, x in sizes.items()}
         for group, members in _grouped(flags, net_of, str):
             row[f"{group}/{name}"] = float(np.concatenate(members).mean())
 

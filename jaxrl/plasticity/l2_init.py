@@ -4,7 +4,8 @@ import optax
 
 from jaxrl.fields import NonNegative
 from jaxrl.networks import State
-from jaxrl.plasticity.base import Context, Memory, Regularizer
+from jaxrl.plasticity.base import Memory, Regularizer
+from jaxrl.plasticity.context import Context
 from jaxrl.plasticity.weights import Weights
 from jaxrl.types import Array, Metrics
 

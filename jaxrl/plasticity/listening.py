@@ -12,15 +12,15 @@ from flax.core import tracers
 
 from jaxrl.networks import Net, State
 from jaxrl.networks.hyperspherical import Gain
-from jaxrl.networks.normalization import BatchNorm, BatchRenorm
+from jaxrl.networks.remodelled import apply_listening
+from jaxrl.networks.wiring import NORMS, is_linear_layer
 from jaxrl.plasticity.weights import Weights, by_path, layer_of, net_of
 from jaxrl.types import Array, Metrics
 
 # Recorded inputs and imposed outputs are stored among the parameters, because every flax transform,
 # such as nn.vmap, passes those through.
 _INPUT, _OUTPUT = "heard input", "imposed output"
-_FLAX_NORMS = (nn.LayerNorm, nn.RMSNorm, nn.BatchNorm, nn.GroupNorm, nn.InstanceNorm)
-_NORMS = (*_FLAX_NORMS, BatchNorm, BatchRenorm, Gain)
+_NORMS = (*NORMS, Gain)
 
 
 class Acting(Protocol):
@@ -32,17 +32,24 @@ class Acting(Protocol):
 
 
 def listen(
-    agent: Acting, state: State, observations: Array, actions: Array, imposed: Weights | None = None
+    agent: Acting,
+    state: State,
+    observations: Array,
+    actions: Array,
+    imposed: Weights | None = None,
+    *,
+    with_other_layers: bool = True,
 ) -> Weights:
     """Runs the agent's networks, and records the input of each Dense, Conv and normalisation.
 
     Args:
         agent: The run's agent.
         state: The agent's networks.
-        observations: `(rows, observation_dim)`.
+        observations: `(rows, observation_dim)`, or a tree.
         actions: `(rows, action_dim)`.
         imposed: Outputs `(*members, units)` by layer path, which replace those that the layers
             compute. If given, normalisation layers are skipped.
+        with_other_layers: Whether to also record those of the agent's `run_other_layers`.
 
     Returns:
         Inputs by layer path, `(*members, samples, features)`. `members` are the leading axes of an
@@ -55,12 +62,12 @@ def listen(
             if net_of(layer) == name:
                 params[*layer.split("/")[1:], _OUTPUT] = output
         variables = {**variables, "params": traverse_util.unflatten_dict(params)}
-        with nn.intercept_methods(_Tap(skips_norms=imposed is not None)):
-            outputs, kept = module.apply(variables, *inputs, mutable=["params"], **options)
+        tap, options = _Tap(skips_norms=imposed is not None), options | {"mutable": ["params"]}
+        outputs, kept = apply_listening(module, tap, variables, *inputs, **options)
         arrays = by_path(name, kept["params"])
         return outputs, {layer_of(path): x for path, x in arrays.items() if path.endswith(_INPUT)}
 
-    return _first_calls(agent, state, observations, actions, tapped)
+    return _first_calls(agent, state, observations, actions, tapped, with_other_layers)
 
 
 def sown_metrics(agent: Acting, state: State, observations: Array, actions: Array) -> Metrics:
@@ -80,16 +87,23 @@ def has_layers(net: Net) -> bool:
 
 
 def _first_calls(
-    agent: Acting, state: State, observations: Array, actions: Array, apply: Callable[..., Any]
+    agent: Acting,
+    state: State,
+    observations: Array,
+    actions: Array,
+    apply: Callable[..., Any],
+    with_other_layers: bool = False,
 ) -> Weights:
-    """Runs every net through `apply`, and returns what that recorded in each net's first call.
+    """Runs every net through `apply`, and returns what that recorded in each layer's first call.
 
     The agent's `act` and `value` go first. Nets that they leave out are called directly.
     """
-    listeners = {name: _Listener(name, net.module, apply) for name, net in state.items()}
+    listeners = {name: _Listener(name, net, apply) for name, net in state.items()}
     tapped = {name: net.replace(module=listeners[name]) for name, net in state.items()}
     agent.act(tapped, observations)
     agent.value(tapped, observations, actions)
+    if with_other_layers and hasattr(agent, "run_other_layers"):
+        agent.run_other_layers(tapped, observations, actions)
     for name, net in tapped.items():
         for inputs in ((observations, actions), (observations,)):
             if listeners[name].heard is None and has_layers(net):
@@ -100,23 +114,25 @@ def _first_calls(
 
 @dataclasses.dataclass(eq=False)
 class _Listener:
-    """Replaces a net's module, and keeps what `listening_apply` recorded in the first call."""
+    """Replaces a net's module, and keeps what `listening_apply` recorded first for each layer."""
 
     name: str
-    module: nn.Module
+    net: Net
     listening_apply: Callable[..., tuple[Any, Weights]]
     heard: Weights | None = None
     trace: Any = dataclasses.field(default_factory=tracers.current_trace)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.module, name)
+        return getattr(self.net.module, name)
 
     def apply(self, variables: Any, *inputs: Array, **options: Any) -> Any:
+        module, params = self.net.module, variables["params"]
+        is_target = params is self.net.target and params is not self.net.params
         # Values cannot leave a transform, such as jax.grad, that the agent has put around the call.
-        if "mutable" in options or tracers.current_trace() != self.trace:
-            return self.module.apply(variables, *inputs, **options)
-        outputs, heard = self.listening_apply(self.name, self.module, variables, *inputs, **options)
-        self.heard = heard if self.heard is None else self.heard
+        if is_target or "mutable" in options or tracers.current_trace() != self.trace:
+            return module.apply(variables, *inputs, **options)
+        outputs, heard = self.listening_apply(self.name, module, variables, *inputs, **options)
+        self.heard = heard | (self.heard or {})
         return outputs
 
 
@@ -148,6 +164,4 @@ class _Tap:
 
 
 def _is_linear(module: nn.Module) -> bool:
-    # Not isinstance: a transform makes a subclass whose own __call__ wraps the original layer's.
-    is_plain = type(module).__call__ in (nn.Dense.__call__, nn.Conv.__call__)
-    return is_plain and getattr(module, "feature_group_count", 1) == 1
+    return is_linear_layer(module) and getattr(module, "feature_group_count", 1) == 1

@@ -7,7 +7,14 @@ import jax.numpy as jnp
 
 from jaxrl.networks import State
 from jaxrl.plasticity.anatomy import HiddenLayer, Link
-from jaxrl.plasticity.weights import Weights, layer_of, reset_moments, weights_of, with_weights
+from jaxrl.plasticity.weights import (
+    Weights,
+    layer_of,
+    net_of,
+    reset_moments,
+    weights_of,
+    with_weights,
+)
 from jaxrl.types import Array
 
 
@@ -30,7 +37,9 @@ def recycle(
         state: The agent's networks.
         spent: The units to replace.
         fresh: New weights by path, from which the units' entries are taken.
-        targets: Whether to make the same changes in the target networks.
+        targets: Whether to make the same changes in the target networks. A target that reads the
+            units of a net without a target, such as a shared encoder, has its weights from those
+            units set to zero in any case.
         step_count: Whether to reset the optimiser's step count for the arrays that change.
 
     Returns:
@@ -50,6 +59,11 @@ def recycle(
     state = with_weights(state, recycled(weights))
     if targets:
         state = with_weights(state, recycled(weights_of(state, "target")), "target")
+    else:
+        shared = [x for x in spent if state[net_of(x.layer.path)].target is None]
+        old, cut = weights_of(state, "target"), masks_of(weights, shared)[1]
+        without = {path: jnp.where(x, 0, old[path]) for path, x in cut.items() if path in old}
+        state = with_weights(state, without, "target")
     masks = {k: redrawn.get(k, False) | zeroed.get(k, False) for k in redrawn | zeroed}
     return reset_moments(state, masks, step_count=step_count)
 

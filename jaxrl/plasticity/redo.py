@@ -6,7 +6,8 @@ from jaxrl.config.settings import DORMANT_THRESHOLD
 from jaxrl.fields import Count, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import State
-from jaxrl.plasticity.base import Context, Intervention
+from jaxrl.plasticity.base import Intervention
+from jaxrl.plasticity.context import Context
 from jaxrl.plasticity.measures import is_dormant
 from jaxrl.plasticity.recycling import Spent, recycle
 from jaxrl.plasticity.schedules import Schedule

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jaxrl.fields import Fraction
 from jaxrl.hyperparameters import static
 from jaxrl.networks import State
-from jaxrl.plasticity.base import Context, Intervention
+from jaxrl.networks.frozen_heads import is_frozen, thawed
+from jaxrl.plasticity.base import Intervention
+from jaxrl.plasticity.context import Context
 from jaxrl.plasticity.weights import Part, Weights, reset_moments, weights_of, with_weights
 from jaxrl.types import Array, Metrics
 
@@ -20,7 +22,8 @@ class Reset(Intervention):
     θ ← keep θ + (1 - keep) θ_fresh
 
     Attributes:
-        keep: The share of the old weights that remains. At 0, running statistics are reset too.
+        keep: The share of the old weights that remains. At 0, running statistics are reset too,
+            and so are the layers' frozen copies from any injection.
         moments: "reset" reinitialises the optimiser's moments for those weights; "keep" does not.
         step_count: "reset" restarts the optimiser's step count whenever the moments are reset;
             "keep" does not.
@@ -46,8 +49,15 @@ class Reset(Intervention):
         targets = {"reset": blends, "copy": {k: weights[k] for k in blends}, "keep": {}}
         changed = with_weights(with_weights(state, weights), targets[self.targets], "target")
         # Only a full reset touches these. Statistics catch up with shrunk weights by themselves.
+        part: Part
         for part in ("statistics", "constants"):
             changed = with_weights(changed, blended(part, self.keep > 0), part)
+        with_frozen: list[Part] = ["params", "statistics", "target"]
+        for part in with_frozen[:2] if self.targets == "keep" else with_frozen:
+            old, new = weights_of(state, part), weights_of(fresh, part)
+            frozen = [k for k in old if is_frozen(k) and thawed(k) in context.selection]
+            renewed = {k: jnp.where(self.keep == 0, new[k], old[k]) for k in frozen}
+            changed = with_weights(changed, renewed, part)
         if self.moments == "reset":
             masks = dict.fromkeys(weights, True)
             changed = reset_moments(changed, masks, fresh, self.step_count == "reset")

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.networks import Net, State
+from jaxrl.networks.frozen_heads import is_frozen
 from jaxrl.networks.optimizers import step_counts
 from jaxrl.types import Array
 
@@ -144,7 +145,8 @@ def step_counts_of(state: State) -> Weights:
 class Selection:
     """A set of weight paths, given by patterns. Test a path with `path in selection`.
 
-    A pattern selects everything at or under a match, and `*` matches slashes too.
+    A pattern selects everything at or under a match, and `*` matches slashes too. The frozen heads
+    of plasticity injection are never selected.
 
     Attributes:
         layers: Patterns for the paths to include.
@@ -156,13 +158,13 @@ class Selection:
     exclude: tuple[str, ...]
     spared: tuple[str, ...]
 
-    def __contains__(self, path: str) -> bool:
-        is_excluded = any(_matches(pattern, path) for pattern in self.exclude)
+    def __contains__(self, path: Any) -> bool:
+        is_excluded = is_frozen(path) or any(_matches(x, path) for x in self.exclude)
         return not is_excluded and any(self._selects(pattern, path) for pattern in self.layers)
 
     def require_matches(self, paths: Iterable[str]) -> None:
         """Raises a `UserError` if a pattern matches none of `paths`, or if nothing is selected."""
-        paths = list(paths)
+        paths = [path for path in paths if not is_frozen(path)]
         idle = self.idle_patterns(paths)
         idle += [x for x in self.exclude if not any(_matches(x, path) for path in paths)]
         if idle:
@@ -193,6 +195,11 @@ class Selection:
     def _selects(self, pattern: str, path: str) -> bool:
         is_reachable = net_of(path) not in self.spared or net_of(pattern) == net_of(path)
         return is_reachable and _matches(pattern, path)
+
+
+def as_tuple(names: str | tuple[str, ...]) -> tuple[str, ...]:
+    """Keeps a lone name from being taken letter by letter."""
+    return (names,) if isinstance(names, str) else names
 
 
 def net_of(path: str) -> str:

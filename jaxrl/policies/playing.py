@@ -3,28 +3,30 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxrl.config.commands import EnvFlags
-from jaxrl.envs import EnvMaker
+from jaxrl.datasets.image_forms import with_channels
+from jaxrl.envs import EnvMaker, env_maker
 from jaxrl.envs.host import Step
 from jaxrl.envs.jax_task import JaxTask
+from jaxrl.envs.pixels import Pixels
 from jaxrl.envs.rounds import GIVE_A_LIMIT, LONG_EPISODE, play_round
 from jaxrl.envs.vector import Borrowed, VectorEnv
 from jaxrl.errors import UserError, describe, plural
-from jaxrl.policies.loading import Policy
+from jaxrl.policies.loading import Policy, is_foreign_env
 from jaxrl.spaces import action_space_of
 from jaxrl.streams import Stream, stream_key
 from jaxrl.system.console import note
-from jaxrl.system.plugins import is_users_own
 from jaxrl.types import Batch, Spec
 
 LONGEST_EPISODE = 1_000_000
 
-# Takes a flat observation, the episode's seed and the step's number. Returns an action in [-1, 1].
+# Takes a stored observation, the episode's seed and the step's number. Gives an action in [-1, 1].
 Actor = Callable[[np.ndarray, int, int], np.ndarray]
 
 
@@ -35,6 +37,12 @@ class EnvChoice(NamedTuple):
     kwargs: Mapping[str, Any] | None
     action_repeat: int
     time_limit: int | None
+    pixels: Pixels | None = None
+    keep_structure: bool = False
+
+    def maker(self) -> EnvMaker:
+        """Returns the callable that makes this environment."""
+        return env_maker(*self[:4], pixels=self.pixels, keep_structure=self.keep_structure)
 
 
 def env_settings(flags: EnvFlags, stored: Mapping[str, Any], source: Path | None) -> EnvChoice:
@@ -48,7 +56,12 @@ def env_settings(flags: EnvFlags, stored: Mapping[str, Any], source: Path | None
     Raises:
         UserError: If there is no environment, or the stored one is code that may not be trusted.
     """
-    if flags.env_name not in (None, stored.get("env_name")):
+    # A policy needs the same kind of observation in any environment.
+    pixels = Pixels.of(SimpleNamespace(**stored)) if stored.get("pixels") else None
+    keep_structure = bool(stored.get("keep_structure"))
+    if pixels and stored.get("env_name") is None:
+        stored = {"action_repeat": stored.get("action_repeat")}  # that of its data
+    elif flags.env_name not in (None, stored.get("env_name")):
         stored = {}  # another environment's settings do not apply
     name = flags.env_name or stored.get("env_name")
     repeat = flags.action_repeat or stored.get("action_repeat")
@@ -58,12 +71,12 @@ def env_settings(flags: EnvFlags, stored: Mapping[str, Any], source: Path | None
         kwargs = (kwargs or {}) | flags.env_kwargs
     if name is None:
         raise UserError("There is no environment to play in. Give --env_name.")
-    if ":" in name and flags.env_name is None and not is_users_own(name, source):
+    if flags.env_name is None and is_foreign_env(name, source):
         raise UserError(
             f"{source} names {name!r} as its environment, with the arguments {kwargs or {}}. "
             "If you trust that, give it as --env_name."
         )
-    return EnvChoice(name, kwargs, repeat or 1, limit)
+    return EnvChoice(name, kwargs, repeat or 1, limit, pixels, keep_structure)
 
 
 def actor_of(policy: Policy, spec: Spec, explore: bool = False) -> Actor:
@@ -97,7 +110,21 @@ def actor_of(policy: Policy, spec: Spec, explore: bool = False) -> Actor:
 
 def _sizes(spec: Spec) -> str:
     action = "discrete action" if spec.is_discrete else "continuous action value"
-    return f"{plural(spec.observation_dim, 'observed value')} and {plural(spec.action_dim, action)}"
+    return f"{_observed(spec)} and {plural(spec.action_dim, action)}"
+
+
+def _observed(spec: Spec) -> str:
+    """Describes observations so fully that equal descriptions mean equal stored forms."""
+    if not spec.frames:
+        return plural(spec.observation_dim, "observed value")
+    parts = []
+    for place, part in enumerate(spec.observation_parts):
+        is_image = place in spec.frames.images
+        shape = with_channels(part.shape) if is_image else part.shape
+        kind = "images" if is_image else "values"
+        name = f" as {'/'.join(map(str, part.path))}" if part.path else ""
+        parts.append(f"{kind} {(part.size,) if part.categories else shape}{name}")
+    return f"stacks of {plural(spec.frames.stack, 'frame')} with {', '.join(parts)},"
 
 
 def play(
@@ -105,6 +132,7 @@ def play(
     episodes: Iterable[tuple[Actor, int]],
     watch: Callable[[Any], None] = lambda env: None,
     hear: Callable[[Mapping[str, float]], None] = lambda metrics: None,
+    keep_observations: bool = True,
 ) -> Iterator[Batch]:
     """Plays episodes one after another, in one environment.
 
@@ -113,9 +141,11 @@ def play(
         episodes: The actor and the seed of each episode.
         watch: Is called with the environment before each step.
         hear: Is called with the environment's own metrics after each episode.
+        keep_observations: If False, they have no columns. A long game's images fill gigabytes.
 
     Yields:
-        Each episode's transitions, `(steps, ...)`. Masks and dones are bool.
+        Each episode's transitions, `(steps, ...)`. Observations are in the stored form, and masks
+        and dones are bool.
 
     Raises:
         UserError: If an episode fails or never ends.
@@ -127,7 +157,7 @@ def play(
         for number, (actor, seed) in enumerate(episodes):
             try:
                 episode, metrics = _episode(
-                    envs, actor, seed, lambda: watch(env), steps_before_a_note
+                    envs, actor, seed, lambda: watch(env), steps_before_a_note, keep_observations
                 )
                 steps_before_a_note = None  # since episodes do end
                 hear(metrics)
@@ -144,9 +174,11 @@ def _episode(
     seed: int,
     watch: Callable[[], None],
     steps_before_a_note: int | None,
+    keep_observations: bool,
 ) -> tuple[Batch, Mapping[str, float]]:
     """Plays one episode in the only environment of `envs`. Returns it with its metrics."""
     seen: list[np.ndarray] = []
+    kept = slice(None if keep_observations else 0)
 
     def choose(observations: np.ndarray) -> np.ndarray:
         watch()
@@ -155,16 +187,16 @@ def _episode(
                 f"The first episode has lasted {len(seen):,} steps, and no time limit is known. "
                 f"{GIVE_A_LIMIT} if it never ends."
             )
-        seen.append(observations[0].copy())
-        return np.asarray(actor(seen[-1], seed, len(seen) - 1), np.float32)[None]
+        seen.append(observations[0][kept].copy())
+        return np.asarray(actor(observations[0].copy(), seed, len(seen) - 1), np.float32)[None]
 
     result = play_round(envs, {0: seed}, choose, LONGEST_EPISODE)
     if result.crashes:
         raise UserError(f"The environment {result.crashes[0].reason}.")
-    actions, rewards, terminated, metrics = result.finished[0]
-    following = np.array([*seen[1:], result.last_observations[0]])
+    actions, rewards, terminals, metrics = result.finished[0]
+    every = np.array([*seen, result.last_observations[0][kept]])
     dones = np.arange(len(seen)) == len(seen) - 1
-    return Batch(np.array(seen), actions, rewards, ~(dones & terminated), dones, following), metrics
+    return Batch(every[:-1], actions, rewards, ~terminals, dones, every[1:]), metrics
 
 
 class _SteppedFromTheHost:

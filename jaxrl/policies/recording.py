@@ -1,6 +1,7 @@
 """`jaxrl record`: a Minari dataset from trained policies, a random one, or replay buffers."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,36 +12,45 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl.config.commands import RecordSettings
-from jaxrl.datasets import write_minari
-from jaxrl.envs import env_maker
+from jaxrl.config.sequences import config_of_task, task_names
+from jaxrl.config.switching import Switching
+from jaxrl.datasets import minari_frames, write_minari
+from jaxrl.envs import Pixels
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.policies import playing
-from jaxrl.policies.loading import load_policy
+from jaxrl.policies.loading import frame_settings, load_policy
 from jaxrl.policies.playing import Actor
 from jaxrl.spaces import action_space_of
 from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
+from jaxrl.storage.tensors import Arrays
 from jaxrl.streams import Stream, stream_seed
 from jaxrl.system.console import note
+from jaxrl.training.frame_store import COLUMN as FRAMES
 from jaxrl.types import Batch, Spec, masks
 
 
 def record(output: str, settings: RecordSettings) -> Path:
     """Writes the dataset into the new folder `output`."""
     folder = result_folder(settings.run) if settings.run is not None else None
-    config = folder.existing_config() if folder else {"settings": {}}
+    config = _config_of_one_task(folder, settings) if folder else {"settings": {}}
     if folder and settings.replay:
         spec, env_spec = Spec.from_json(config["spec"]), None
         env_name = config["settings"].get("env_name")
+        repeat, camera = (config["settings"].get(x) for x in ("action_repeat", "camera"))
         episodes = _replayed(folder, settings)
     else:
-        env_settings = playing.env_settings(
-            settings, config["settings"], folder.path if folder else None
-        )
-        make_env, env_name = env_maker(*env_settings), env_settings.name
         if folder:
-            make_env = make_env.for_policy(Spec.from_json(config["spec"]))
-        spec = make_env.try_out(note).spec
+            trained = Spec.from_json(config["spec"])
+            stored = config["settings"] | frame_settings(config, trained)
+            env_settings = playing.env_settings(settings, stored, folder.path)
+            make_env = env_settings.maker().for_policy(trained)
+        else:
+            env_settings = playing.env_settings(settings, {}, None)
+            env_settings = env_settings._replace(pixels=Pixels.of(settings))
+            make_env = env_settings.maker()
+        env_name, spec = env_settings.name, make_env.try_out(note).spec
+        repeat, camera = make_env.action_repeat, make_env.pixels and make_env.pixels.camera
         env_spec = _gymnasium_spec(env_settings, masks.without_mask(spec))
         actors = itertools.cycle(_actors(folder, settings, spec))
         seeds = (
@@ -48,10 +58,19 @@ def record(output: str, settings: RecordSettings) -> Path:
             for n in range(settings.episodes)
         )
         episodes = playing.play(make_env, zip(actors, seeds, strict=False))
-    in_env_units = (_as_the_environments(episode, spec) for episode in episodes)
+    in_env_units = map(functools.partial(_as_the_environments, spec=spec), episodes)
     source = _source(folder, settings, config["algo"]) if folder else "a random policy"
     description = f"Recorded by jaxrl from {source}."
-    path = write_minari(output, in_env_units, *_spaces(spec), env_name, env_spec, description)
+    path = write_minari(
+        output,
+        in_env_units,
+        *_spaces(spec),
+        env_name,
+        env_spec,
+        description,
+        framed=spec if spec.frames else None,
+        env_flags={"action_repeat": repeat or 1, "camera": camera},
+    )
     if folder and settings.replay and not settings.seeds and len(folder.sound_seeds()) > 1:
         note(f"This dataset pools {source}. For one run's own data, give one seed as --seeds.")
     if settings.replay and len(settings.steps or ()) > 1:
@@ -59,6 +78,26 @@ def record(output: str, settings: RecordSettings) -> Path:
             "A transition that was in the buffer at several of --steps is in the dataset as often."
         )
     return path
+
+
+def _config_of_one_task(folder: ResultFolder, settings: RecordSettings) -> dict[str, Any]:
+    """Returns config.json, with the task of a sequence that the chosen checkpoints were in."""
+    config = folder.existing_config()
+    if not (switching := Switching.of(config["settings"])):
+        return config
+    stored, names, met = config["settings"], task_names(config["settings"]), set()
+    for which in _checkpoints(folder, settings):
+        last = first = folder.find_checkpoint(*which).step
+        if settings.replay:
+            held = -(-stored["replay_buffer_size"] // stored["num_envs"])
+            first = max(last - held, switching.cleared_steps(last)) + 1
+        met |= set(names[switching.position(first) : switching.position(last) + 1])
+    if len(met) > 1 and (settings.replay or not settings.env_name):
+        raise UserError(
+            f"A dataset is of one environment, but this would mix the tasks "
+            f"{', '.join(sorted(met))}. Choose --steps that have met only one."
+        )
+    return config_of_task(config, last)
 
 
 def _source(folder: ResultFolder, settings: RecordSettings, algo: str) -> str:
@@ -71,7 +110,8 @@ def _source(folder: ResultFolder, settings: RecordSettings, algo: str) -> str:
 def _as_the_environments(episode: Batch, spec: Spec) -> Batch:
     """Returns an episode with the environment's own actions, and with no action masks."""
     actions = spec.to_action_space(spec.to_env_units(episode.actions))
-    return masks.without_masks(episode, spec)._replace(actions=actions)
+    unmasked = episode if spec.frames else masks.without_masks(episode, spec)
+    return unmasked._replace(actions=actions)
 
 
 def _checkpoints(
@@ -122,11 +162,26 @@ def _replayed(folder: ResultFolder, settings: RecordSettings) -> Iterator[Batch]
         pieces = [rows for _, rows in folder.run(seed).checkpoints.replay_rows(checkpoint)]
         if not pieces:
             raise UserError(f"Seed {seed} in {folder.path} has no replay buffer to record.")
-        columns = []
+        columns, kept = [], capacity
+        if switching := Switching.of(stored):
+            steps = checkpoint.step - switching.cleared_steps(checkpoint.step)
+            kept = min(capacity, steps * envs)
         for name in Batch._fields:
-            columns.append(np.concatenate([piece[name] for piece in pieces])[-capacity:])
+            columns.append(np.concatenate([piece[name] for piece in pieces])[-kept:])
         for place in range(envs):
-            yield from _episodes(Batch(*(column[place::envs] for column in columns)))
+            for episode in _episodes(Batch(*(column[place::envs] for column in columns))):
+                yield _with_frames(episode, pieces) if FRAMES in pieces[0] else episode
+
+
+def _with_frames(episode: Batch, pieces: list[Arrays]) -> Batch:
+    """Replaces an episode's frame numbers by the stacks that they stand for in saved pieces."""
+    numbers = np.concatenate([episode.observations[:1], episode.next_observations])
+    stacks = np.zeros((*numbers.shape, pieces[0][FRAMES].shape[1]), np.uint8)
+    for piece in pieces:
+        places = numbers - min(piece["observations"].min(), piece["next_observations"].min())
+        is_here = (places >= 0) & (places < len(piece[FRAMES]))
+        stacks[is_here] = piece[FRAMES][places[is_here]]
+    return episode._replace(observations=stacks[:-1], next_observations=stacks[1:])
 
 
 def _episodes(rows: Batch) -> Iterator[Batch]:
@@ -139,7 +194,9 @@ def _episodes(rows: Batch) -> Iterator[Batch]:
 
 
 def _spaces(spec: Spec) -> tuple[spaces.Space, spaces.Space]:
-    """Returns the dataset's spaces. An observation of several parts is stored flat."""
+    """Returns the dataset's spaces. Without frames, an observation of several parts is flat."""
+    if spec.frames:
+        return minari_frames.observation_space_of(spec), action_space_of(spec)
     spec = masks.without_mask(spec)
     shape = spec.observation_parts[0].shape if _is_one_array(spec) else (spec.observation_dim,)
     return spaces.Box(-np.inf, np.inf, shape), action_space_of(spec)
@@ -152,9 +209,9 @@ def _is_one_array(spec: Spec) -> bool:
 
 def _gymnasium_spec(env_settings: playing.EnvChoice, spec: Spec) -> Any:
     """Returns the `EnvSpec` from which Minari could make this very environment, or else None."""
-    name, kwargs, repeat, limit = env_settings
+    name, kwargs, repeat, limit = env_settings[:4]
     registered = gymnasium.registry.get(name)
-    if registered is None or repeat > 1 or limit or not _is_one_array(spec):
+    if registered is None or repeat > 1 or limit or spec.frames or not _is_one_array(spec):
         return None
     is_plain = isinstance(registered.entry_point, str) and "max_episode_steps" not in (kwargs or {})
     merged = {**registered.kwargs, **(kwargs or {})}

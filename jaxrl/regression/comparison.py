@@ -18,7 +18,6 @@ from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.tensors import read_tensors
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.types import TaskBatch
 
 
 class Comparison(NamedTuple):
@@ -108,9 +107,9 @@ def _actors(
     yield "", lambda task: data.arena.actor(agent, policy.state, policy.spec, task)
 
     def adapted(task: int) -> playing.Actor:
-        rows = transitions_of(data.arena, task)
-        chosen = np.random.default_rng(task).integers(len(rows.rewards), size=(1, shots))
-        support = policy.spec.normalize_batch(TaskBatch(*(column[chosen] for column in rows)))
+        recorded = transitions_of(data.arena, task)
+        chosen = np.random.default_rng(task).integers(len(recorded.rows.rewards), size=(1, shots))
+        support = policy.spec.normalize_batch(recorded.at(chosen))
         return data.arena.actor(agent, _adapted(agent, policy.state, support), policy.spec, task)
 
     if hasattr(agent, "adapted") and shots:

@@ -1,19 +1,21 @@
 """Splits a family by task, and prepares its rollouts for the runs that learn from it."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import math
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
-from jaxrl.buffers.rows import TaskRows
+from jaxrl.buffers.rows import FramedRows, TaskRows
 from jaxrl.buffers.samplers import ByTask
 from jaxrl.config.settings import Settings
 from jaxrl.datasets import preparation
-from jaxrl.datasets.family import Family, read_rollouts
-from jaxrl.errors import UserError, unknown_name
+from jaxrl.datasets.family import Family, read_framed_rollouts, read_rollouts
+from jaxrl.errors import UserError, plural, unknown_name
 from jaxrl.jobs.data import Data
 from jaxrl.jobs.shared_arrays import SharedArrays
 from jaxrl.regression.stepper import RegressionStepper
@@ -25,9 +27,12 @@ from jaxrl.training.stack import Stack
 from jaxrl.training.steppers.base import Stepper
 from jaxrl.training.steppers.held_out import evenly_spaced
 from jaxrl.types import ObservationPart, Spec, TaskBatch
+from jaxrl.types.frames import Frames
+from jaxrl.types.windows import map_observations
 
 DEFAULT_VALIDATION_FRACTION = 0.15
 VALIDATION_ROWS = 1024  # taken from each validation task
+VALIDATION_IMAGE_ROWS = 128  # in their place, since all are encoded at once
 # The short names that --inputs accepts, and the task parameters that they stand for.
 ALIASES = {"rew": ("speed",), "dyn": ("length",), "rew_dyn": ("speed", "length")}
 
@@ -80,18 +85,17 @@ class FamilyData(Data):
         fraction = DEFAULT_VALIDATION_FRACTION if fraction is None else fraction
         split = Split.draw(len(family.tasks), fraction, settings.test_fraction, settings.data_seed)
         arena = Arena.create(folder, family, _input_names(family, settings.inputs))
-        training = [transitions_of(arena, number) for number in split.training]
-        validation = [transitions_of(arena, number) for number in split.validation]
-        rows = TaskBatch(*map(np.concatenate, zip(*training, strict=True)))
+        _require_same_view(settings, arena)
+        (rows, frames), counts = _joined([transitions_of(arena, x) for x in split.training])
         spec = _spec(arena)
         if settings.normalize_observations:
-            spec = spec.normalized_by(preparation.normalization_of(rows.observations))
-        counts = np.array([len(task.rewards) for task in training])
-        samples = [_validation_rows(task) for task in validation]
+            spec = spec.normalized_by(preparation.normalization_of(_floats(rows, frames, spec)))
+        samples = [_validation_rows(transitions_of(arena, x), spec) for x in split.validation]
         held_out = TaskBatch(*map(np.stack, zip(*samples, strict=True)))  # (tasks, rows, ...)
-        digest = hashlib.sha256(json.dumps(family.model_dump(), sort_keys=True).encode())
-        for column in (*rows, *held_out):
-            digest.update(np.ascontiguousarray(column, np.float32).data)
+        digest = hashlib.sha256(json.dumps(family.content(), sort_keys=True).encode())
+        for column in (*rows, *held_out, *([] if frames is None else [frames])):
+            dtype = np.float32 if frames is None else None
+            digest.update(np.ascontiguousarray(column, dtype).data)
         task_names = {
             part: [family.tasks[number].name for number in numbers]
             for part, numbers in split._asdict().items()
@@ -101,7 +105,12 @@ class FamilyData(Data):
             "tasks": task_names,
             "sha256": digest.hexdigest(),
         }
-        shared_rows = SharedArrays.create(TaskRows(rows, counts))
+        if frames is not None:
+            description["frames"] = len(frames)
+        by_task = TaskRows(rows, counts)
+        shared_rows = SharedArrays.create(
+            by_task if frames is None else FramedRows(by_task, frames)
+        )
         shared_held_out = SharedArrays.create(held_out)
         return cls(spec, shared_rows, shared_held_out, None, description, arena, split)
 
@@ -109,7 +118,7 @@ class FamilyData(Data):
         shape = ByTask.shape(len(self.split.training), batch_size)
         blank = self.spec.blank_transition()
         fields = (*blank[:4], blank.next_observations, blank.rewards)
-        return TaskBatch(*(np.zeros(shape + x.shape, x.dtype) for x in fields))
+        return jax.tree.map(lambda x: np.zeros(shape + x.shape, x.dtype), TaskBatch(*fields))
 
     def stepper(self, stack: Stack, settings: Settings) -> Stepper:
         assert self.held_out is not None
@@ -119,19 +128,72 @@ class FamilyData(Data):
         return ZeroShotEvaluator(self.arena, self.split.test, self.spec, settings.eval_episodes)
 
 
-def transitions_of(arena: Arena, number: int) -> TaskBatch:
-    """Returns one task's transitions `(rows, ...)`. Each observation begins with its parameters."""
-    dataset, values = read_rollouts(arena.folder, number, arena.family.tasks[number])
+class Recorded(NamedTuple):
+    """Transitions of experts. Each observation, or each frame, begins with its task's inputs."""
+
+    rows: TaskBatch  # (rows, ...); with frames, the observations are frame numbers
+    frames: np.ndarray | None = None  # uint8 (frames, frame_bytes)
+
+    def at(self, index: np.ndarray) -> TaskBatch:
+        """Returns the rows at `index`, with observations in the stored form."""
+        batch = TaskBatch(*(column[index] for column in self.rows))
+        return batch if self.frames is None else map_observations(self.frames.__getitem__, batch)
+
+
+def transitions_of(arena: Arena, number: int) -> Recorded:
+    """Reads one task's transitions."""
+    task = arena.family.tasks[number]
+    if arena.env_spec.frames:
+        numbered, frames = read_framed_rollouts(arena.folder, number, task, arena.env_spec)
+        return Recorded(numbered, arena.observed(number, frames))
+    dataset, values = read_rollouts(arena.folder, number, task)
     rows = preparation.transitions_for(dataset, arena.env_spec, note)
     first = arena.observed(number, rows.observations)
     following = arena.observed(number, rows.next_observations)
-    discounts = arena.family.tasks[number].discount * rows.masks
-    return TaskBatch(first, rows.actions, rows.rewards, discounts, following, values)
+    discounts = task.discount * rows.masks
+    return Recorded(TaskBatch(first, rows.actions, rows.rewards, discounts, following, values))
 
 
-def _validation_rows(task: TaskBatch) -> TaskBatch:
-    rows = evenly_spaced(len(task.rewards), VALIDATION_ROWS)
-    return TaskBatch(*(column[rows] for column in task))
+def _joined(tasks: list[Recorded]) -> tuple[Recorded, np.ndarray]:
+    """Returns the tasks' transitions one after another, and how many each task has."""
+    batches = []
+    frames: list[np.ndarray] = []
+    for rows, own in tasks:
+        if own is not None:
+            rows = map_observations(functools.partial(np.add, sum(map(len, frames))), rows)
+            frames.append(own)
+        batches.append(rows)
+    rows = TaskBatch(*map(np.concatenate, zip(*batches, strict=True)))
+    counts = np.array([len(x.rewards) for x in batches])
+    return Recorded(rows, np.concatenate(frames) if frames else None), counts
+
+
+def _floats(rows: TaskBatch, frames: np.ndarray | None, spec: Spec) -> np.ndarray:
+    """Returns all of each row's observation that is no image, `(rows, values)`."""
+    if frames is None:
+        return rows.observations
+    return spec.frame_tree.float_values(frames)[rows.observations[:, -1]]
+
+
+def _validation_rows(task: Recorded, spec: Spec) -> TaskBatch:
+    wanted = VALIDATION_IMAGE_ROWS if spec.frames and spec.frames.images else VALIDATION_ROWS
+    return task.at(evenly_spaced(len(task.rows.rewards), wanted))
+
+
+def _require_same_view(settings: Settings, arena: Arena) -> None:
+    """Refuses flags that ask for other observations than the experts had."""
+    pixels = arena.family.pixels
+    if settings.pixels and not pixels:
+        raise UserError(
+            f"{arena.folder} has no images. Train its experts with --pixels and record them again, "
+            "or leave out --pixels."
+        )
+    stack = pixels["frame_stack"] if pixels else 1
+    if settings.frame_stack not in (Settings.frame_stack, stack):
+        raise UserError(
+            f"A regressor sees what the experts saw, which is {plural(stack, 'frame')} at a time. "
+            "Leave out --frame_stack."
+        )
 
 
 def _input_names(family: Family, given: tuple[str, ...] | None) -> tuple[str, ...]:
@@ -155,5 +217,10 @@ def _input_names(family: Family, given: tuple[str, ...] | None) -> tuple[str, ..
 
 def _spec(arena: Arena) -> Spec:
     parts = [ObservationPart((name,), ()) for name in arena.inputs]
-    parts.append(ObservationPart(("observation",), (arena.env_spec.observation_dim,)))
-    return dataclasses.replace(arena.env_spec, observation_parts=tuple(parts))
+    own, frames = arena.env_spec.observation_parts, arena.env_spec.frames
+    if frames:
+        frames = Frames(frames.stack, tuple(len(parts) + place for place in frames.images))
+        parts += [x._replace(path=("observation", *x.path)) for x in own]
+    else:
+        parts.append(ObservationPart(("observation",), (arena.env_spec.observation_dim,)))
+    return dataclasses.replace(arena.env_spec, observation_parts=tuple(parts), frames=frames)

@@ -1,5 +1,6 @@
 """Writes a family of tasks from a study of experts, for `jaxrl record`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from jaxrl.config.commands import RecordSettings
 from jaxrl.datasets import family as layout
 from jaxrl.datasets.family import Family, Task
-from jaxrl.envs import env_maker
+from jaxrl.datasets.frame_bank import FrameBank
 from jaxrl.errors import UserError
 from jaxrl.policies import playing
 from jaxrl.policies.loading import Policy, export_policy, load_policy
@@ -20,6 +21,9 @@ from jaxrl.streams import Stream, stream_seed
 from jaxrl.system import files
 from jaxrl.system.files import user_path
 from jaxrl.types import Batch
+from jaxrl.types.windows import map_observations
+
+_ROWS_AT_ONCE = 128
 
 
 def record_family(output: str, study: Path, record: StudyRecord, settings: RecordSettings) -> Path:
@@ -55,7 +59,7 @@ def record_family(output: str, study: Path, record: StudyRecord, settings: Recor
     choices = [
         playing.env_settings(settings, x.existing_config()["settings"], study) for x in folders
     ]
-    if len({choice.name for choice in choices}) > 1:
+    if len({(x.name, x.pixels, x.keep_structure) for x in choices}) > 1:
         raise UserError(f"The points of {study} must differ in nothing but env_kwargs.")
     tasks = [_task(x, choice) for x, choice in zip(experts, choices, strict=True)]
     parameters = {name for task in tasks for name in task.parameters}
@@ -65,16 +69,19 @@ def record_family(output: str, study: Path, record: StudyRecord, settings: Recor
                 f"{min(missing)} is not a number in {point.task}, but is one in other tasks. Give "
                 "it a number in every task."
             )
-    name, _, repeat, limit = choices[0]
+    name, _, repeat, limit, pixels, keep_structure = choices[0]
     family = Family(env_name=name, action_repeat=repeat, max_episode_steps=limit, tasks=tasks)
+    family.pixels = dataclasses.asdict(pixels) if pixels else None
+    family.keep_structure = keep_structure
+    save = np.savez_compressed if pixels else np.savez
     with files.new_folder(path) as whole:
         for number, (expert, choice) in enumerate(zip(experts, choices, strict=True)):
             # A loaded policy has the env_kwargs of evaluation, but the task is that of training.
             expert.description["settings"]["env_kwargs"] = choice.kwargs
             export_policy(expert, layout.expert_path(whole, number))
-            np.savez(layout.rollouts_path(whole, number), **_rollouts(expert, choice, settings))
+            save(layout.rollouts_path(whole, number), **_rollouts(expert, choice, settings))
             family.tasks[number].sha256 = layout.checksum(layout.rollouts_path(whole, number))
-        files.write_json(whole / layout.NAME, family.model_dump())
+        files.write_json(whole / layout.NAME, family.content())
     return path
 
 
@@ -101,24 +108,42 @@ def _rollouts(
     expert: Policy, choice: playing.EnvChoice, settings: RecordSettings
 ) -> dict[str, Any]:
     """Plays the expert's episodes, and returns the columns of its task's npz file."""
-    make_env, spec = env_maker(*choice), expert.spec
+    make_env, spec = choice.maker(), expert.spec
     actor = playing.actor_of(expert, spec, settings.explore)
     actor = with_noise(actor, spec, settings.noise, settings.epsilon)
     seeds = (
         stream_seed(settings.episode_seed, Stream.RECORDING, n) for n in range(settings.episodes)
     )
     episodes = playing.play(make_env, ((actor, seed) for seed in seeds))
-    rows = Batch(*map(np.concatenate, zip(*episodes, strict=True)))
-    values = _value(expert.agent, expert.state, spec.normalize(rows.observations), rows.actions)
-    return {
-        "observations": rows.observations,
+    if spec.frames:
+        bank = FrameBank(spec.observation_parts, spec.frames.images)
+        numbered = (map_observations(bank.add, episode) for episode in episodes)
+        rows = Batch(*map(np.concatenate, zip(*numbered, strict=True)))
+        values = _values_in_pieces(expert, rows, bank.frames)
+        name, extra = "frame_numbers", {"frames": bank.frames}
+    else:
+        rows = Batch(*map(np.concatenate, zip(*episodes, strict=True)))
+        values = _value(expert.agent, expert.state, spec.normalize(rows.observations), rows.actions)
+        name, extra = "observations", {}
+    return extra | {
+        name: rows.observations,
         "actions": spec.to_env_units(rows.actions),
         "rewards": rows.rewards,
-        "next_observations": rows.next_observations,
+        f"next_{name}": rows.next_observations,
         "terminals": ~rows.masks,
         "timeouts": rows.masks & rows.dones,
         "values": expert.reward_divisor * np.asarray(values),
     }
+
+
+def _values_in_pieces(expert: Policy, rows: Batch, frames: np.ndarray) -> np.ndarray:
+    """Returns the critic's values, `(rows,)`. All pieces have one size, so they compile once."""
+    count, values = len(rows.rewards), []
+    for start in range(0, count, _ROWS_AT_ONCE):
+        piece = np.arange(start, start + _ROWS_AT_ONCE) % count
+        observations = expert.spec.normalize(frames[rows.observations[piece]])
+        values.append(_value(expert.agent, expert.state, observations, rows.actions[piece]))
+    return np.concatenate(values)[:count]
 
 
 @jax.jit

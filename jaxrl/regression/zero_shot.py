@@ -11,8 +11,10 @@ import numpy as np
 
 from jaxrl.agents import Agent
 from jaxrl.datasets.family import Family
-from jaxrl.envs import EnvMaker, env_maker
+from jaxrl.envs import EnvMaker
+from jaxrl.envs.pixels import Pixels
 from jaxrl.errors import UserError
+from jaxrl.fields import checked
 from jaxrl.networks import State
 from jaxrl.policies import playing
 from jaxrl.streams import Stream, stream_seed
@@ -58,9 +60,9 @@ class Arena:
         return np.array([self.family.tasks[number].parameters[x] for x in self.inputs], np.float32)
 
     def observed(self, number: int, observations: np.ndarray) -> np.ndarray:
-        """Prepends a task's parameters to observations: `(..., dim)` to `(..., inputs + dim)`."""
-        shape = (*observations.shape[:-1], len(self.inputs))
-        task = np.broadcast_to(self.parameters(number), shape)
+        """Prepends a task's parameters to the last axis of stored observations, or of frames."""
+        values = self.parameters(number).view(np.uint8 if self.env_spec.frames else np.float32)
+        task = np.broadcast_to(values, (*observations.shape[:-1], len(values)))
         return np.concatenate([task, observations], -1)
 
     def actor(self, agent: Agent, state: State, spec: Spec, number: int) -> playing.Actor:
@@ -69,13 +71,18 @@ class Arena:
         return lambda observation, *_: _act(agent, state, self.observed(number, observation), spec)
 
     def play(self, number: int, actor: playing.Actor, seeds: Iterable[int]) -> Iterator[Batch]:
-        """Plays one episode of a task for each seed, and yields each as `(steps, ...)` arrays."""
-        return playing.play(_maker(self.family, number), ((actor, seed) for seed in seeds))
+        """Plays one episode of a task for each seed, and yields each without observations."""
+        episodes = ((actor, seed) for seed in seeds)
+        return playing.play(_maker(self.family, number), episodes, keep_observations=False)
 
 
 def _maker(family: Family, number: int) -> EnvMaker:
     kwargs = family.tasks[number].env_kwargs
-    return env_maker(family.env_name, kwargs, family.action_repeat, family.max_episode_steps)
+    pixels = checked(Pixels, family.pixels, "pixel setting") if family.pixels else None
+    timing = family.action_repeat, family.max_episode_steps
+    return playing.EnvChoice(
+        family.env_name, kwargs, *timing, pixels, family.keep_structure
+    ).maker()
 
 
 @functools.partial(jax.jit, static_argnames="spec")

@@ -12,7 +12,7 @@ import dataclasses
 import json
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -82,6 +82,7 @@ class Replay(NamedTuple):
     capacity: int
     rows_per_segment: int
     rows_per_step: int = 1
+    first_row: int = 0  # a branch's buffer may never have held the transitions before it
 
 
 class Checkpoints:
@@ -143,10 +144,14 @@ class Checkpoints:
             if path.exists():
                 move_into(self._run_dir / "damaged", path)
 
-    def replay_rows(self, checkpoint: Checkpoint) -> Iterator[tuple[int, Arrays]]:
-        """Yields (number of the first transition, columns) for each segment, oldest first."""
+    def replay_rows(self, checkpoint: Checkpoint, oldest: int = 0) -> Iterator[tuple[int, Arrays]]:
+        """Yields (number of the first transition, columns) for each segment, oldest first.
+
+        Segments that end before transition `oldest` are not read.
+        """
         for segment in checkpoint.segments:
-            yield segment.start, self._read_segment(segment)
+            if segment.stop > oldest:
+                yield segment.start, self._read_segment(segment)
 
     def save(
         self,
@@ -158,17 +163,21 @@ class Checkpoints:
         keep: bool = False,
         owner: Mapping[str, Any] = {},
         last_row_step: int = 0,
+        keep_steps: Container[int] = (),
     ) -> Checkpoint:
-        """Writes the transitions since `previous`, then the checkpoint; then prunes old ones."""
+        """Writes the transitions since `previous`, then the checkpoint; then prunes old ones.
+
+        Those at `keep_steps` stay for good, even if they were written before that was asked.
+        """
         inserted = step * replay.rows_per_step
-        oldest = max(inserted - replay.capacity, 0)
+        oldest = max(inserted - replay.capacity, replay.first_row)
         segments = [s for s in (previous.segments if previous else ()) if s.stop > oldest]
         first_unsaved = segments[-1].stop if segments else oldest
         for start in range(first_unsaved, inserted, replay.rows_per_segment):
             stop = min(start + replay.rows_per_segment, inserted)
             checksum = write_tensors(self._segment_path(start, stop), replay.read(start, stop), {})
             segments.append(Segment(start, stop, checksum))
-        path = self._dir / f"step_{step:09d}{'_kept' if keep else ''}.safetensors"
+        path = self._path(step, keep or step in keep_steps)
         if previous and previous.step == step:
             path = previous.path
         record = {
@@ -181,6 +190,9 @@ class Checkpoints:
         write_tensors(path, arrays, record)
         self._segments_of[path] = segments
         with writing(self._dir):
+            for older, saved in self.paths().items():
+                if saved < step and saved in keep_steps:
+                    older.rename(self._path(saved, is_kept=True))
             self.prune()
         return Checkpoint(path, step, tuple(segments), tuple(unwritten_rows), owner, last_row_step)
 
@@ -198,6 +210,9 @@ class Checkpoints:
         unneeded = set(self._replay_dir.glob("*.safetensors")) - needed
         for path in [*unneeded, *self._run_dir.glob("*/.*.tmp")]:
             path.unlink()
+
+    def _path(self, step: int, is_kept: bool) -> Path:
+        return self._dir / f"step_{step:09d}{'_kept' if is_kept else ''}.safetensors"
 
     def _segment_path(self, start: int, stop: int) -> Path:
         return self._replay_dir / f"{start:09d}-{stop:09d}.safetensors"

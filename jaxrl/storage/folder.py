@@ -14,6 +14,7 @@ from jaxrl.config.settings import stored_settings
 from jaxrl.errors import UserError, describe, name_seeds
 from jaxrl.fields import problem_in
 from jaxrl.storage import locks, study_record
+from jaxrl.storage.branch_record import BranchRecord
 from jaxrl.storage.checkpoints import Checkpoint, read_checkpoint
 from jaxrl.storage.run_files import RunFiles
 from jaxrl.system import files
@@ -52,6 +53,7 @@ class _Record(pydantic.BaseModel, strict=True):
     spec: dict[str, Any]
     seeds: list[int] = pydantic.Field(min_length=1)
     origin: _Origin | None = None
+    branch: BranchRecord | None = None
     latest_launch: _Launch
     own_code: list[_CodeVersion] = []
     defaults_edition: int = 1

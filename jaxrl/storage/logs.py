@@ -14,7 +14,7 @@ import operator
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ from jaxrl.errors import plural
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.system.files import bad_line, read_text, sync, write_atomically, writing
 from jaxrl.types import Row
+
+_FIRST_SCORES = ("return", "evaluation_error")
 
 
 class History(NamedTuple):
@@ -127,6 +129,41 @@ class Logs:
         self._clock_start = time.monotonic() - (timed[-1]["seconds"] if timed else 0)
         self._phases = _phases_in(timed[-1]) if timed else {}
         return history.notes
+
+    def copy_from(self, other: "Logs", step: int, edit: Callable[[Row], Row]) -> None:
+        """Replaces these logs by another run's up to `step`. The row of `step` passes `edit`."""
+        self._write_up_to(step, other.rows(), other._timings(), edit)
+        returns = _up_to(step, other._returns())
+        write_atomically(self._returns_path, "".join(map(_return_line, returns)).encode())
+
+    def amend(self, step: int, entries: Row) -> None:
+        """Adds entries to the row of `step`, which is the last, or which is made for them."""
+
+        def with_entries(row: Row) -> Row:
+            # Where the loop would have put them: before the scores, which come last.
+            names = list(row)
+            place = next((i for i, name in enumerate(names) if name in _FIRST_SCORES), len(names))
+            return {name: row[name] for name in names[:place]} | entries | row
+
+        if entries:
+            self._write_up_to(step, self.rows(), self._timings(), with_entries)
+            self.last_row_step = step
+
+    def _write_up_to(
+        self, step: int, rows: list[Row], timings: list[Row], edit: Callable[[Row], Row]
+    ) -> None:
+        """Writes both files. The row of `step` may come or go by `edit`, and its time with it."""
+        found = next((row for row in rows if row["step"] == step), None)
+        last = edit(found or {"step": step})
+        rows, timings = _up_to(step - 1, rows), _up_to(step, timings)
+        if len(last) > 1:
+            rows.append(last)
+            if not (timings and timings[-1]["step"] == step):
+                timings.append((timings[-1] if timings else {"seconds": 0}) | {"step": step})
+        elif found:
+            timings = _up_to(step - 1, timings)
+        write_atomically(self._timing_path, "".join(map(_json_line, timings)).encode())
+        write_atomically(self.metrics_path, "".join(map(_json_line, rows)).encode())
 
     def append(self, row: Row) -> None:
         _append(self.metrics_path, _json_line(row))

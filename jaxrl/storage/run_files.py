@@ -3,7 +3,7 @@
 import contextlib
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pydantic
 
@@ -23,6 +23,33 @@ class Failure(NamedTuple):
     reason: str
     traceback: str = ""
 
+    @property
+    def divergence(self) -> dict[str, Any] | None:
+        """What was first NaN or infinite, if that is known.
+
+        It is no field, since programs may unpack a failure into three.
+        """
+        return getattr(self, "_divergence", None)
+
+
+class Diverged(Failure):
+    """A `Failure` that knows its `divergence`."""
+
+    _divergence: dict[str, Any]
+
+    @classmethod
+    def of(cls, failure: Failure, divergence: dict[str, Any]) -> Self:
+        explained = cls(*failure)
+        explained._divergence = divergence
+        return explained
+
+
+class _FailureFile(pydantic.BaseModel):
+    step: int
+    reason: str
+    traceback: str = ""
+    divergence: dict[str, Any] | None = None
+
 
 class Stop(NamedTuple):
     """The step at which a callback ended a run, and which callback that was."""
@@ -37,7 +64,6 @@ class Stop(NamedTuple):
         return bool(json.loads(json.dumps(entry)) == self.entry)
 
 
-_FAILURE = pydantic.TypeAdapter(Failure)
 _STOP = pydantic.TypeAdapter(Stop)
 
 
@@ -51,6 +77,7 @@ class RunFiles:
         self.returns_path = save_dir / f"{seed}.txt"
         self.logs = Logs(self.dir, self.returns_path)
         self._failure_path = self.dir / "failure.json"
+        self.scene_path = self.dir / "failure.safetensors"  # the inputs for `jaxrl debug`
         self._stop_path = self.dir / "stopped.json"
         self._lock_path = save_dir / f".lock_{seed}"
 
@@ -105,18 +132,20 @@ class RunFiles:
         if not self._failure_path.exists():
             return None
         with contextlib.suppress(OSError, ValueError):
-            failure = _FAILURE.validate_json(self._failure_path.read_bytes())
-            if failure.reason.strip():
-                return failure
+            saved = _FailureFile.model_validate_json(self._failure_path.read_bytes())
+            if saved.reason.strip():
+                failure = Failure(saved.step, saved.reason, saved.traceback)
+                return Diverged.of(failure, saved.divergence) if saved.divergence else failure
         return Failure(0, f"{self._failure_path} is damaged")
 
     def record_failure(self, failure: Failure) -> None:
         self.logs.sync()
-        files.write_json(self._failure_path, failure._asdict())
+        files.write_json(self._failure_path, failure._asdict() | {"divergence": failure.divergence})
 
     def clear_failure(self) -> None:
         with files.writing(self.dir):
             self._failure_path.unlink(missing_ok=True)
+            self.scene_path.unlink(missing_ok=True)
 
     def stop(self) -> Stop | None:
         """Returns the early stop that the newest checkpoint was written for, if there is one."""

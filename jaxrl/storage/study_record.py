@@ -26,6 +26,8 @@ class PointRecord(pydantic.BaseModel):
     seeds: list[int]
     max_steps: int
     errors: dict[int, str] = {}  # by seed, why its job was given up in the last launch
+    trunk: str | None = None  # the path of the point that this one branches from
+    branch_step: int | None = None
 
     @pydantic.field_validator("path")
     @classmethod

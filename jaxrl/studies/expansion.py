@@ -6,16 +6,18 @@ import itertools
 import operator
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from jaxrl.config import Config, load_config, merged_values, task_name, task_of
+from jaxrl.config import Config, merged_values, sequences, task_name, task_of
 from jaxrl.config.sweeps import Sweep, sweeps_in
 from jaxrl.errors import UserError
 from jaxrl.schedules import in_words, is_meant_as_schedule, is_schedule
+from jaxrl.studies import trunks
 
 MOST_POINTS = 10_000
-TASK_KEYS = ("env_name", "env_kwargs", "dataset", "validation_dataset", "family")
+TASK_KEYS = ("env_name", "env_kwargs", "dataset", "validation_dataset", "family", "tasks")
 _TAKES_A_DICT = re.compile(r"env_kwargs|interventions|callbacks|sampler|optimizer|\w+_network")
 _SEED_KEYS = ("seed", "seeds")
 _ABOUT_SEEDS = (*_SEED_KEYS, "num_seeds")
@@ -30,6 +32,7 @@ class Point:
     task: str
     search: str | None  # the method's name without its draw
     values: dict[str, Any]  # the swept values, by key
+    trunk: str | None = None  # the name of the point that this one branches from
 
     @property
     def name(self) -> str:
@@ -48,20 +51,37 @@ class _Cell:
 
 
 def expand(
-    values: Mapping[str, Any], overrides: Mapping[str, Any], draws: int | None, search_seed: int
+    values: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    draws: int | None,
+    search_seed: int,
+    folder: Path | None = None,
+    additions: Sequence[str] = (),
 ) -> list[Point]:
     """Returns a point for each cell of the grids, or `draws` points if it has random sweeps.
 
-    `overrides` were merged into `values` already, and win over the keys of variants too.
+    `overrides` were merged into `values` already, and win over the keys of variants too. Points
+    with a `branch_from` that have begun in `folder` no longer need their parent. `additions` are
+    the dotted overrides that add to such a parent's dicts.
     """
     if "seeds" in overrides:
         values = {key: x for key, x in values.items() if key not in ("seed", "num_seeds")}
-    cells = (
-        drawn
-        for cell in _crossed(_Cell(_with_seeds_merged(values)), overrides)
-        for drawn in _drawn(cell, overrides, draws, search_seed)
-    )
-    points = [_point(cell) for cell in itertools.islice(cells, MOST_POINTS + 1)]
+
+    def cells(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> Iterator[_Cell]:
+        for cell in _crossed(_Cell(_with_seeds_merged(config)), overrides):
+            yield from _drawn(cell, overrides, draws, search_seed)
+
+    def every_point() -> Iterator[Point]:
+        shared, of_branches = trunks.split(values)
+        branches = (
+            list(itertools.islice(cells(of_branches, {}), MOST_POINTS)) if of_branches else []
+        )
+        load = trunks.loader(folder, additions)
+        for cell in cells(shared, overrides):
+            point = _point(cell, load)
+            yield from _with_branches(point, cell, branches) if branches else [point]
+
+    points = list(itertools.islice(every_point(), MOST_POINTS + 1))
     if len(points) > MOST_POINTS:
         raise UserError(f"The study has more than {MOST_POINTS:,} points. Split it into several.")
     if draws and not any(point.search for point in points):
@@ -127,6 +147,7 @@ def _with_value(cell: _Cell, path: Sequence[str], value: Any, is_named: bool = T
     around = functools.reduce(operator.getitem, path[:-1], cell.config)
     name = ".".join(path[-2:]) if is_meant_as_schedule(around) else path[-1]
     label = text if key in ("algo", "env_name", "dataset", "family") else f"{name}={text}"
+    label = sequences.in_words(value) if key == "tasks" else label
     if path[0] in TASK_KEYS:
         return dataclasses.replace(cell, task=(*cell.task, label))
     return dataclasses.replace(cell, method=(*cell.method, label))
@@ -169,13 +190,35 @@ def _drawn(
         yield drawn
 
 
-def _point(cell: _Cell) -> Point:
+def _with_branches(trunk: Point, cell: _Cell, branches: Sequence[_Cell]) -> Iterator[Point]:
+    """Yields a trunk and then its branches, which keep its task's name whatever they change."""
+    named = [trunk.method] if cell.method or cell.draw is not None else []
+    trunk = dataclasses.replace(trunk, method=", ".join([*named, trunks.NAME]))
+    points = []
+    for branch in branches:
+        method = ", ".join([*named, *branch.method, *branch.task]) or "branch"
+        method = f"{method}, branch" if [method] == named else method
+        search = None if branch.draw is None else method
+        method = f"{method}, draw {branch.draw}" if search else method
+        try:
+            config = trunks.branch_config(trunk.config, trunk.name, branch.config)
+        except UserError as error:
+            raise UserError(f"In {method}: {error}") from error
+        values = trunk.values | dict(branch.values)
+        points.append(Point(config, method, trunk.task, search, values, trunk.name))
+    yield dataclasses.replace(
+        trunk, config=trunks.keeping(trunk.config, [x.config for x in points])
+    )
+    yield from points
+
+
+def _point(cell: _Cell, load: Callable[[Mapping[str, Any]], Config]) -> Point:
     try:
-        config = load_config(cell.config, {})
+        config = load(cell.config)
     except UserError as error:
         where = ", ".join((*cell.method, *cell.task))
         raise UserError(f"In {where}: {error}" if where else str(error)) from error
-    is_named = any("=" not in label for label in cell.task)
+    is_named = any("=" not in label or " then " in label for label in cell.task)
     task = ", ".join(cell.task if is_named else (task_of(config.settings), *cell.task))
     method = ", ".join(cell.method) or config.algo
     if cell.draw is None:

@@ -17,11 +17,13 @@ from jaxrl.launch.signals import Interrupted, collected_signals
 from jaxrl.launch.slurm import Slurm
 from jaxrl.storage import locks, study_record
 from jaxrl.storage.folder import ResultFolder
+from jaxrl.studies.cost import show_cost
 from jaxrl.studies.planning import StudyPlan, make_plan
 from jaxrl.studies.status import RunStatus, read_status
 from jaxrl.studies.study import Study, load_study
 from jaxrl.system import files
 from jaxrl.system.console import aligned, note, show
+from jaxrl.system.processes import launch_began
 
 
 def run_study(config: ConfigSource, **overrides: Any) -> list[RunStatus]:
@@ -43,7 +45,7 @@ def run_study(config: ConfigSource, **overrides: Any) -> list[RunStatus]:
 
 def launch_study(study: Study, observer: Reporter | None = None) -> list[RunStatus]:
     """Does the work of `run_study`. An `observer` hears every event of jobs on this machine."""
-    folder = study.folder
+    folder, began = study.folder, launch_began()
     if (folder / "config.json").exists():
         raise UserError(f"{folder} holds one experiment, and no study. Choose another --save_dir.")
     with contextlib.ExitStack() as resources:
@@ -60,13 +62,14 @@ def launch_study(study: Study, observer: Reporter | None = None) -> list[RunStat
             plan = make_plan(dataclasses.replace(study, points=points), executor.site)
         if study.settings.dry_run:
             show(plan_text(plan))
+            show_cost(study, plan.launch, executor, began)
             return []
         if not is_locked:
             resources.enter_context(lock)
         for path in plan.launch.configs:
             ResultFolder(path).require_unreserved()
         if study.anew:
-            _move_aside(folder, plan.launch.configs if study.is_part else None)
+            _move_aside(folder, plan.anew if study.is_part else None)
         plan.write(folder)
         (folder / LAUNCH_FILE).unlink(missing_ok=True)  # stops the jobs of a killed launch
         note(_totals(plan))
@@ -85,7 +88,20 @@ def plan_text(plan: StudyPlan) -> str:
         rows.append(
             [str(number), next(iter(job.parts)), *map(str, counts), f"{job.memory / 2**30:.2f}"]
         )
-    return f"{aligned(rows, 2)}\n{_totals(plan)}" if plan.launch.jobs else _totals(plan)
+    tables = [aligned(rows, 2)] if plan.launch.jobs else []
+    return "\n".join([*tables, *_branch_table(plan), _totals(plan)])
+
+
+def _branch_table(plan: StudyPlan) -> list[str]:
+    """Returns the table of the study's branches, if it has any."""
+    methods = {point.path: point.method for point in plan.record.points}
+    rows = [
+        [x.method, x.task, methods.get(x.trunk, x.trunk), f"{x.branch_step:,}", f"{x.max_steps:,}"]
+        for x in plan.record.points
+        if x.trunk
+    ]
+    heading = ["Branch", "Task", "Waits for", "From step", "To step"]
+    return ["", aligned([heading, *rows], 3)] if rows else []
 
 
 def _totals(plan: StudyPlan) -> str:

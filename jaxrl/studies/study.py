@@ -10,6 +10,7 @@ from jaxrl.config.commands import StudySettings
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import checked_values
+from jaxrl.studies import trunks
 from jaxrl.studies.expansion import Point, expand, folder_name
 from jaxrl.system.files import user_path
 
@@ -27,6 +28,10 @@ class Study:
     anew: bool  # move the folder's results aside
     is_part: bool  # only some of the file's variants were asked for, and only those begin anew
     workers: int | None  # 0 trains in the calling process
+    keeps_trunks: bool = False  # only some branches were asked for, so no trunk begins anew
+
+    def begins_anew(self, point: Point) -> bool:
+        return self.anew and not (self.keeps_trunks and point.trunk is None)
 
 
 def load_study(source: ConfigSource, overrides: Mapping[str, Any]) -> Study:
@@ -35,6 +40,7 @@ def load_study(source: ConfigSource, overrides: Mapping[str, Any]) -> Study:
     in_file = merged_values(source, {})
     chosen = {k: _some_variants(k, in_file[k], x) for k, x in overrides.items() if k in in_file}
     is_part = any(x is not overrides[key] for key, x in chosen.items())
+    keeps_trunks = [key for key, x in chosen.items() if x is not overrides[key]] == [trunks.KEY]
     overrides |= chosen
     values = merged_values(in_file, overrides)
     names = [field.name for field in dataclasses.fields(StudySettings)]
@@ -50,13 +56,16 @@ def load_study(source: ConfigSource, overrides: Mapping[str, Any]) -> Study:
         settings = _with_implied_executor(settings, overrides)
     name = "study" if hasattr(source, "keys") else folder_name(Path(str(source)).stem)
     path = user_path(whole.save_dir or f"runs/{name}")
-    points = expand(values, overrides, settings.draws, settings.search_seed)
+    begun_in = None if whole.start_from_scratch else path
+    additions = [key for key in overrides if key.partition(".")[0] not in {*in_file, *overrides}]
+    points = expand(values, overrides, settings.draws, settings.search_seed, begun_in, additions)
     if settings.executor != "local":
         if whole.workers:
             raise UserError("A cluster has no --workers. --jobs says how many jobs run at once.")
         if local := [name for point in points for name in point.config.script_classes]:
             raise UserError(f"A cluster's jobs cannot import {local[0]}. Put it in a module.")
-    return Study(points, settings, path, whole.start_from_scratch, is_part, whole.workers)
+    anew = whole.start_from_scratch
+    return Study(points, settings, path, anew, is_part, whole.workers, keeps_trunks)
 
 
 def _with_implied_executor(settings: StudySettings, overrides: Mapping[str, Any]) -> StudySettings:

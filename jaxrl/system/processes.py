@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
 import warnings
 import weakref
@@ -40,6 +41,7 @@ _PATIENCE_SECONDS = 10
 _pipe_ends: weakref.WeakSet[Connection] = weakref.WeakSet()
 # How many threads this process may have and still fork. A user's own program leaves it at 0.
 _harmless_threads = 0
+_command_began: float | None = None
 
 
 class Child:
@@ -135,11 +137,17 @@ def collect_garbage_seldom() -> None:
 
 def prepare_to_fork() -> None:
     """Allows this process to fork its workers. Has no effect once NumPy has been imported."""
-    global _harmless_threads
+    global _harmless_threads, _command_began
     if "numpy" not in sys.modules:
+        _command_began = time.monotonic() - time.process_time()  # Python's own start
         if not os.environ.keys() & BLAS_THREADS:  # NumPy starts threads unless it is told not to
             os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
         _harmless_threads = 1
+
+
+def launch_began() -> float:
+    """Returns `time.monotonic()` at the start of jaxrl's own process, or in a user's, now."""
+    return time.monotonic() if _command_began is None else _command_began
 
 
 def can_fork() -> bool:

@@ -18,9 +18,11 @@ from jaxrl.types import Array, Batch, Row
 
 
 @functools.partial(jax.jit, static_argnames=["regime", "samples"])
-def _examine(
+def examine(
     run: Learner, batch: Batch, step: Array, regime: Regime, samples: int
 ) -> diagnostics.Examination:
+    """Collects the arrays for one run's diagnostics, from the batch's first `samples` rows."""
+
     def update(state: State, later: Array) -> State:
         # The size of gradients depends on the batch size, so use that of training.
         rows = jax.tree.map(lambda x: x[: regime.batch_size], batch)
@@ -39,7 +41,7 @@ def diagnose(stack: Stack, settings: Settings) -> dict[int, Row]:
     batches = stack.sample(Stream.DIAGNOSTICS, max(samples, stack.regime.batch_size))
     for slot, batch in batches.items():
         try:
-            found = _examine(stack.take(slot), batch, np.int32(stack.step), stack.regime, samples)
+            found = examine(stack.take(slot), batch, np.int32(stack.step), stack.regime, samples)
         except Exception as error:  # a network that cannot be examined may still be trained
             rows[slot] = {"diagnostics_error": describe(error).splitlines()[0]}
         else:

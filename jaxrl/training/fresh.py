@@ -11,7 +11,7 @@ from jaxrl.agents import Agent
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State
 from jaxrl.plasticity import Memory, Regularizer
-from jaxrl.training import learner, normalizers, tally
+from jaxrl.training import frame_store, learner, normalizers, tally
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.schedule_table import table_of
@@ -56,6 +56,7 @@ def stored_shapes(
             "buffer": regime.store().init(regime.spec, capacity),
             "priorities": regime.sampler_memory(capacity),
             "tally": tally.empty(regime.num_envs),
+            "frames": frame_store.empty_ring(regime, capacity),
         }
 
     shapes = learner_shapes(agent, regularizers, regime.spec)

@@ -1,12 +1,13 @@
 """Applies each run's scheduled interventions to its slot, between steps.
 
 Interventions work on one run at a time and outside the update, so the runs of a stack may have
-any schedules and strengths, and none of them is compiled in.
+any schedules, triggers and strengths, and none of them is compiled in.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+import inspect
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,30 +17,75 @@ from jaxrl.errors import UserError
 from jaxrl.hyperparameters import at_clock, with_traced_floats
 from jaxrl.networks import State
 from jaxrl.networks.net import reprojected
-from jaxrl.plasticity import Intervention
+from jaxrl.plasticity import Intervention, Memory, StatefulIntervention
 from jaxrl.plasticity.anatomy import Anatomy, anatomy_of
 from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import NEVER
-from jaxrl.plasticity.weights import Selection
+from jaxrl.plasticity.triggers import Trigger
+from jaxrl.plasticity.weights import Selection, Weights, weights_of
+from jaxrl.storage.tensors import Arrays
 from jaxrl.streams import Stream, named_key, stream_key
+from jaxrl.system.console import note
 from jaxrl.training import updates
 from jaxrl.training.fresh import fresh_memories, learner_shapes, state_shapes
+from jaxrl.training.intervention_records import Records
 from jaxrl.training.learner import Learner
-from jaxrl.training.named_arrays import same_form
+from jaxrl.training.named_arrays import from_named, same_form, to_named
+from jaxrl.training.readings import TRAIN_RETURN, Readings, require_known_metric
 from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack
 from jaxrl.types import Array, Batch, Metrics, Row
 
+_STATEFUL = ("init", "intervene")
+
 
 @functools.partial(jax.jit, static_argnames="name")
 def _apply(
-    intervention: Intervention, run: Learner, fresh: State, batch: Batch, step: Array, name: str
-) -> tuple[State, Metrics]:
+    intervention: Intervention,
+    run: Learner,
+    fresh: State,
+    batch: Batch,
+    step: Array,
+    made: Array,
+    memory: Arrays,
+    name: str,
+) -> tuple[State, Memory, Metrics]:
     key = named_key(stream_key(run.seed, Stream.INTERVENTIONS, step), name)
-    context = intervention.context(run.agent, run.state, key, batch)
-    state, metrics = intervention.apply(run.state, fresh, context)
-    return reprojected(run.state, state), metrics
+    context = intervention.context(run.agent, run.state, key, batch).at(step, made)
+    if isinstance(intervention, StatefulIntervention):
+        blank = intervention.context(run.agent, run.state, key, batch)
+        before = from_named(jax.eval_shape(lambda: intervention.init(run.state, blank)), memory)
+        state, after, metrics = intervention.intervene(run.state, fresh, before, context)
+        if not same_form(before, jax.eval_shape(lambda: after)):
+            raise UserError("It must return a memory with the same keys, shapes and types.")
+    else:
+        (state, metrics), after = intervention.apply(run.state, fresh, context), {}
+    return reprojected(run.state, state), after, metrics
+
+
+def state_after(**arguments: Any) -> State:
+    """Returns the networks that one intervention leaves, given the arguments of `_apply`."""
+    state: State = inspect.unwrap(_apply)(**arguments)[0]
+    return state
+
+
+class Call(NamedTuple):
+    """All that is needed to apply one intervention again."""
+
+    run: Learner
+    inputs: dict[str, Any]  # the other arguments of `state_after`
+    name: str
+    intervention: Intervention
+    fresh: State
+
+
+class _Outcome(NamedTuple):
+    """What follows one step in one run."""
+
+    run: Learner | None  # None if no intervention acts
+    records: Records
+    row: Row
 
 
 class Interventions:
@@ -47,16 +93,40 @@ class Interventions:
 
     An intervention that follows a step is logged with that step, but changes the networks only
     when the next one begins. Checkpoints therefore hold the networks that were scored, and a run
-    that ends on a reset keeps what it has learned.
+    that ends on a reset keeps what it has learned. The same holds for memories and triggers, so a
+    resumed run makes that step's decisions again.
     """
 
     phase = "interventions"
 
-    def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
+    def __init__(
+        self,
+        stack: Stack,
+        runs: Sequence[Run],
+        snapshot_envs: Callable[[int], Arrays] = lambda slot: {},
+        on_applied: Callable[[int, Call, State], None] = lambda *_: None,
+    ) -> None:
+        """Reads returns from `snapshot_envs`. Shows `on_applied` each slot's calls and results."""
         self._stack = stack
         self._plans = [run.plan for run in runs]
-        self._outcomes: dict[int, tuple[Learner, Row]] = {}
+        self._snapshot_envs, self._on_applied = snapshot_envs, on_applied
+        self._outcomes: dict[int, _Outcome] = {}
         self._next_steps: dict[tuple[int, str], int] = {}  # by slot and intervention
+        self._records: dict[int, Records] = {}
+        # By slot and step, the records from before the latest change, which a stop may take back.
+        self._earlier: dict[int, dict[int, Records]] = {}
+
+    def admit(self, slot: int, saved: Arrays) -> None:
+        """Takes up a run that has joined the stack. What `saved` lacks is made fresh."""
+        plan = self._plans[slot]
+        self._records[slot] = records = Records.from_checkpoint(plan, saved)
+        for name, (intervention, *_) in plan.scheduled.items():
+            if isinstance(intervention, StatefulIntervention) and name not in records.memories:
+                records.memories[name] = self._fresh_memory(slot, name, self._stack.take(slot))
+
+    def snapshot(self, slot: int) -> Arrays:
+        """Returns the slot's memories and triggers, as they are before this step's turn."""
+        return self._earlier.get(slot, {}).get(self._stack.step, self._records[slot]).arrays()
 
     def next_step(self) -> int:
         """Returns the first step after the present one at which any intervention is due."""
@@ -67,56 +137,117 @@ class Interventions:
 
     def rows(self) -> dict[int, Row]:
         """Computes the interventions that follow this step, and returns what to log, by slot."""
-        return {slot: row for slot, (_, row) in self._prepare().items()}
+        return {slot: x.row for slot, x in self._prepare().items() if x.row}
 
     def apply(self) -> list[int]:
         """Puts the results of this step's interventions into the stack. Returns their slots."""
-        outcomes, self._outcomes = self._prepare(), {}
-        for slot, (run, _) in outcomes.items():
-            self._stack.put(slot, run)
-        if outcomes:
-            self._stack.follow_schedules(intervened=list(outcomes))
-        return list(outcomes)
+        outcomes, self._outcomes, changed = self._prepare(), {}, []
+        for slot, (run, records, _) in outcomes.items():
+            self._earlier[slot] = {self._stack.step: self._records[slot]}
+            self._records[slot] = records
+            if run is not None:
+                self._stack.put(slot, run)
+                changed.append(slot)
+        if changed:
+            self._stack.follow_schedules(intervened=changed)
+        return changed
 
     def _steps(self, slot: int, after: int) -> dict[str, int]:
         """Returns the first step after `after` at which each of the slot's interventions is due."""
-        for name, (_, schedule) in self._plans[slot].scheduled.items():
+        for name, (_, schedule, _) in self._plans[slot].scheduled.items():
             if self._next_steps.get((slot, name), after) <= after:
                 updates_by = self._stack.regime.updates_by
                 self._next_steps[slot, name] = schedule.next_after(after, updates_by)
         return {name: self._next_steps[slot, name] for name in self._plans[slot].scheduled}
 
-    def _prepare(self) -> dict[int, tuple[Learner, Row]]:
-        """Returns the changed run and its log row for each slot that is due, computed only once."""
+    def _prepare(self) -> dict[int, _Outcome]:
+        """Returns the outcome for each slot that is due, computed only once."""
         stack, batches = self._stack, None
+        readings = Readings(stack, self._snapshot_envs)
         for slot in stack.seeds.keys() - self._outcomes.keys():
             steps = self._steps(slot, stack.step - 1)
             if due := [name for name, step in steps.items() if step == stack.step]:
-                batches = batches or stack.sample(Stream.INTERVENTIONS, stack.regime.batch_size)
-                self._outcomes[slot] = self._outcome(slot, due, batches[slot])
+                acting, outcome = self._checked(slot, due, readings)
+                if acting:
+                    batches = batches or stack.sample(Stream.INTERVENTIONS, stack.regime.batch_size)
+                    outcome = self._applied(slot, acting, batches[slot], outcome)
+                self._outcomes[slot] = outcome
         return {slot: x for slot, x in self._outcomes.items() if slot in stack.seeds}
 
-    def _outcome(self, slot: int, due: list[str], batch: Batch) -> tuple[Learner, Row]:
-        stack = self._stack
-        row: Row = {"interventions": due}
-        run, fresh = stack.take(slot), stack.fresh_state(slot)
-        clock = stack.timetables[slot].clock(stack.step)
+    def _checked(self, slot: int, due: list[str], readings: Readings) -> tuple[list[str], _Outcome]:
+        """Checks the triggers that are due. Returns the interventions that act, and what to log."""
+        if slot not in self._records:
+            self.admit(slot, {})
+        step, acting, row = self._stack.step, [], {}
+        # A branch may begin without a buffer.
+        is_empty = self._stack.dataset is None and not self._stack.regime.kept_steps(step)
+        before = self._records[slot]
+        histories, memories = dict(before.histories), dict(before.memories)
         for name in due:
-            intervention = at_clock(self._plans[slot].scheduled[name].intervention, clock)
-            inputs = (run, fresh, batch, np.int32(stack.step), name)
-            state, metrics = _apply(with_traced_floats(intervention), *inputs)
+            intervention, _, trigger = self._plans[slot].scheduled[name]
+            if is_empty and _needs_rows(intervention, trigger):
+                continue
+            if trigger is None:
+                acting.append(name)
+            elif not trigger.is_resting(histories[name], step):
+                row[f"{name}/reading"] = reading = readings.of(slot, trigger)
+                histories[name] = trigger.after(histories[name], step, reading)
+                if step in histories[name].fired:
+                    acting.append(name)
+                    if intervention.is_marked:
+                        self._stack.timetables[slot].add_reset(step)
+        return acting, _Outcome(None, Records(histories, memories), row)
+
+    def _applied(self, slot: int, names: list[str], batch: Batch, outcome: _Outcome) -> _Outcome:
+        stack, memories = self._stack, outcome.records.memories
+        row: Row = {"interventions": names} | outcome.row
+        run, fresh = stack.take(slot), stack.fresh_state(slot)
+        step, made = np.int32(stack.step), np.int32(stack.regime.updates_by(stack.step))
+        for name in names:
+            intervention = self._present(slot, name)
+            traced = with_traced_floats(intervention)
+            inputs = {"batch": batch, "step": step, "made": made, "memory": memories.get(name, {})}
+            state, memory, metrics = _apply(traced, run, fresh, **inputs, name=name)
+            self._on_applied(slot, Call(run, inputs, name, traced, fresh), state)
+            renewed = intervention._renewed(run.state, intervention.selection(run.agent, run.state))
             run = run._replace(state=state)
-            if intervention.renews_layers() and run.memories:
-                run = _with_renewed_memories(run, intervention, stack.regime)
+            if renewed:
+                run = _with_renewed_memories(run, renewed, stack.regime)
+                for other in memories.keys() - {name}:
+                    new = self._fresh_memory(slot, other, run)
+                    memories[other] = memories[other] | _under(renewed, new, state)
+            if name in memories:
+                memories[name] = to_named(memory)
             row |= {f"{name}/{key}": x.tolist() for key, x in jax.device_get(metrics).items()}
             if intervention.is_marked:
                 row["reset"] = True
-        return run, row
+        return outcome._replace(run=run, row=row)
+
+    def _present(self, slot: int, name: str) -> Intervention:
+        """Returns an intervention with the values that its schedules have now."""
+        clock = self._stack.timetables[slot].clock(self._stack.step)
+        return at_clock(self._plans[slot].scheduled[name].intervention, clock)
+
+    def _fresh_memory(self, slot: int, name: str, run: Learner) -> Arrays:
+        parts = with_traced_floats({name: self._present(slot, name)})
+        return to_named(fresh_memories(run.agent, run.state, parts, self._stack.regime.spec)[name])
 
 
-def _with_renewed_memories(run: Learner, intervention: Intervention, regime: Regime) -> Learner:
-    """Resets what the regularizers remember about the layers that the intervention selects."""
-    selection = intervention.selection(run.agent, run.state)
+def _needs_rows(intervention: Intervention, trigger: Trigger | None) -> bool:
+    """Returns whether it decides from a batch. That of an empty buffer would be all zeros."""
+    return intervention.recycles_units or bool(trigger and trigger.metric != TRAIN_RETURN)
+
+
+def _under(selection: Container[str], arrays: Arrays, state: State) -> Arrays:
+    """Returns a memory's arrays that lie under the paths of the selected weights."""
+    paths = tuple(f"{path}/" for path in weights_of(state) if path in selection)
+    return {name: x for name, x in arrays.items() if f"{name}/".startswith(paths)}
+
+
+def _with_renewed_memories(run: Learner, selection: Container[str], regime: Regime) -> Learner:
+    """Resets what the regularizers remember about the layers in `selection`."""
+    if not run.memories:
+        return run
     memories = {}
     for name, new in fresh_memories(run.agent, run.state, run.regularizers, regime.spec).items():
         old = run.memories[name]
@@ -124,7 +255,7 @@ def _with_renewed_memories(run: Learner, intervention: Intervention, regime: Reg
     return run._replace(memories=memories)
 
 
-def check(plan: Plan, agent: Agent, regime: Regime, batch: Any) -> None:
+def check(plan: Plan, agent: Agent, regime: Regime, batch: Any, is_online: bool = True) -> None:
     """Refuses interventions that do not fit the agent. It traces them, and trains nothing."""
     if not plan.by_name:
         return
@@ -132,12 +263,19 @@ def check(plan: Plan, agent: Agent, regime: Regime, batch: Any) -> None:
     for name, intervention in plan.by_name.items():
         try:
             selection = intervention.selection(agent, state)
+            if remark := intervention._require_fit(state, selection):
+                note(f"{name} {remark}")
             if intervention.recycles_units:
-                _require_hidden_layers(selection, anatomy_of(agent, state, batch))
+                anatomy = anatomy_of(agent, state, batch)
+                _require_hidden_layers(selection, anatomy)
+                _note_mixed_channels(name, selection, anatomy, weights_of(state))
             if isinstance(intervention, Intervention):
                 run = learner_shapes(agent, {}, regime.spec)
-                inputs = (run, state, batch, np.int32(0), name)
-                after, metrics = _apply.eval_shape(with_traced_floats(intervention), *inputs)
+                after, metrics = _traced(name, with_traced_floats(intervention), run, batch, regime)
+                if trigger := plan.scheduled[name].trigger:
+                    run = learner_shapes(agent, plan.regularizers, regime.spec)
+                    run = run._replace(schedules=None)
+                    require_known_metric(trigger.metric, run, batch, regime, is_online)
             else:
                 run = learner_shapes(agent, {name: plan.regularizers[name]}, regime.spec)
                 updated, _ = updates.traced_update.eval_shape(run, batch, np.int32(0), regime)
@@ -145,6 +283,21 @@ def check(plan: Plan, agent: Agent, regime: Regime, batch: Any) -> None:
             _require_same_form(state, after, metrics)
         except UserError as error:
             raise UserError(f"In the intervention {name!r}: {error}") from error
+
+
+def _traced(
+    name: str, intervention: Intervention, run: Learner, batch: Any, regime: Regime
+) -> tuple[State, Metrics]:
+    """Returns the shapes of the networks and the metrics that an intervention gives."""
+    memory = {}
+    if isinstance(intervention, StatefulIntervention):
+        if any(vars(StatefulIntervention)[x] is getattr(type(intervention), x) for x in _STATEFUL):
+            raise UserError(f"A StatefulIntervention must have {' and '.join(_STATEFUL)}.")
+        shapes = fresh_memories.eval_shape(run.agent, run.state, {name: intervention}, regime.spec)
+        memory = to_named(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes[name]))
+    inputs = (run, run.state, batch, np.int32(0), np.int32(0), memory, name)
+    after, _, metrics = _apply.eval_shape(intervention, *inputs)
+    return after, metrics
 
 
 def _require_hidden_layers(selection: Selection, anatomy: Anatomy) -> None:
@@ -155,6 +308,18 @@ def _require_hidden_layers(selection: Selection, anatomy: Anatomy) -> None:
             f"{idle[0]!r} selects no layer of hidden units. Did you mean "
             f"{selection.nearest(idle[0], kernels)!r}? The agent's hidden layers are: "
             f"{', '.join(layer.path for layer in anatomy.hidden)}."
+        )
+
+
+def _note_mixed_channels(
+    name: str, selection: Selection, anatomy: Anatomy, weights: Weights
+) -> None:
+    """Names the selected convolutions whose channels will never be recycled."""
+    kernels = {path: f"{path}/kernel" for path in anatomy.mixed}
+    if spared := [path for path, x in kernels.items() if x in selection and weights[x].ndim >= 4]:
+        note(
+            f"{name} leaves these convolutions alone, since their channels are mixed before the "
+            f"next layer, as by a residual sum or min-max scaling: {', '.join(spared)}."
         )
 
 

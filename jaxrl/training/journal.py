@@ -100,6 +100,11 @@ class Journal:
                 self._write(self._runs[slot], row | scores.get(slot, {}))
         return True
 
+    def try_evaluation(self, cancelled: Callable[[], bool]) -> dict[int, Row] | None:
+        """Scores the present networks for a dry run, and logs nothing. None if `cancelled`."""
+        policies = self._policies(self._stack.step, {slot: {} for slot in self._stack.seeds})
+        return self._evaluator(policies, cancelled) if self._evaluator else {}
+
     def _enqueue(self, entry: _Entry) -> None:
         if entry.policies and self._background:
             entry.future = self._background.submit(self._scores, entry)

@@ -16,6 +16,7 @@ from jaxrl.networks import State, best_action
 from jaxrl.plasticity.base import Memory, Regularizer
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import normalizers, tally
+from jaxrl.training.frame_store import NumberedStep
 from jaxrl.training.normalizers import Normalizers
 from jaxrl.training.regime import Regime
 from jaxrl.types import Array, Batch, Metrics, Spec
@@ -37,6 +38,7 @@ class Learner(NamedTuple):
     priorities: Any = None  # the memory of any `Sampler`; checkpoints store it under this name
     tally: Any = None
     normalizers: Normalizers = Normalizers()
+    frames: Any = None  # the ring that the buffer's frame numbers refer to, if the spec has frames
 
     @property
     def changing(self) -> Changing:
@@ -49,10 +51,16 @@ def fresh_state(agent: Agent, seed: Array, step: Array, spec: Spec) -> State:
     return agent.init(stream_key(seed, Stream.WEIGHTS, step), spec)
 
 
-def remember(learner: Learner, transitions: Batch, step: Array, regime: Regime) -> Learner:
+def remember(
+    learner: Learner, transitions: Batch | NumberedStep, step: Array, regime: Regime
+) -> Learner:
     """Stores the step's `(envs, ...)` transitions, and counts them in the run's statistics."""
+    if isinstance(transitions, NumberedStep):
+        transitions, numbers, frames = transitions
+        learner = learner._replace(frames=learner.frames.write(numbers, frames))
     first = (step - 1) * regime.num_envs
-    index = (first + jnp.arange(regime.num_envs)) % count_rows(learner.buffer)
+    first_kept = (regime.kept_steps(step) - 1) * regime.num_envs if regime.clears_buffer else first
+    index = (first_kept + jnp.arange(regime.num_envs)) % count_rows(learner.buffer)
     return learner._replace(
         buffer=regime.store().insert(learner.buffer, transitions, first),
         priorities=regime.sampler.inserted(learner.priorities, index),
@@ -69,7 +77,7 @@ def end_step(learner: Learner, step: Array) -> Learner:
 def next_actions(learner: Learner, observations: Array, step: Array, regime: Regime) -> Array:
     """Returns the actions `(envs, action_dim)` for step `step + 1`.
 
-    They are uniformly random until the first update, unless the networks were trained before.
+    They are uniformly random in a warm-up, as `Regime.acts_at_random` says.
     """
 
     def uniform_actions() -> Array:
@@ -80,7 +88,7 @@ def next_actions(learner: Learner, observations: Array, step: Array, regime: Reg
             actions = jnp.where(legal_actions(observations, shape[1]), actions, -jnp.inf)
         return best_action(actions) if regime.spec.is_discrete else actions
 
-    warming_up = not regime.earlier_updates and step + 1 < regime.first_update_step
+    warming_up = regime.acts_at_random(step + 1)
     return jax.lax.cond(
         warming_up, uniform_actions, lambda: policy_actions(learner, observations, step, regime)
     )

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.buffers.rows import count_rows
-from jaxrl.plasticity.schedules import NEVER, next_multiple
+from jaxrl.plasticity.schedules import NEVER
 from jaxrl.training import nans, updates
 from jaxrl.training.learner import Learner
 from jaxrl.training.run_axis import over_runs
@@ -43,11 +43,11 @@ class LongSteps:
         """The first long step after the stack's present one, or `NEVER`."""
         stack, regime = self._stack, self._stack.regime
         most = 0 if stack.finds_nans else MOST_UPDATES_AT_ONCE
-        first = next_multiple(regime.first_update_step - 1, regime.steps_per_epoch)
+        first = regime.next_update_step(0)
         if stack.step < first:
             return first if regime.priming_updates + regime.updates_per_epoch > most else NEVER
         is_long = regime.updates_per_epoch > most
-        return next_multiple(stack.step, regime.steps_per_epoch) if is_long else NEVER
+        return regime.next_update_step(stack.step) if is_long else NEVER
 
     @property
     def is_next(self) -> bool:
@@ -106,15 +106,18 @@ class Bookmark:
 
 
 def _kept(run: Learner, *, inserted: Array) -> Any:
-    """Returns a copy of a run, with only the buffer's rows that these transitions overwrite."""
+    """Returns a copy of a run, with only the buffer's rows that these transitions overwrite.
+
+    Frames need no copy, since their ring keeps those of the rows that a step overwrites.
+    """
     rows = jax.tree.map(lambda x: x[inserted % count_rows(run.buffer)], run.buffer)
-    return jax.tree.map(jnp.copy, run._replace(buffer=rows))
+    return jax.tree.map(jnp.copy, run._replace(buffer=rows, frames=None))
 
 
 def _restored(run: Learner, kept: Learner, *, inserted: Array) -> Learner:
     index = inserted % count_rows(run.buffer)
     buffer = jax.tree.map(lambda x, rows: x.at[index].set(rows), run.buffer, kept.buffer)
-    return kept._replace(buffer=buffer)
+    return kept._replace(buffer=buffer, frames=run.frames)
 
 
 _keep, _restore = over_runs(_kept), over_runs(_restored, donate=[0])

@@ -9,15 +9,19 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from jaxrl.callbacks.audience import Audience
 from jaxrl.callbacks.events import Failed, Progress, Saved, Stopped
 from jaxrl.config.settings import Settings
+from jaxrl.networks import State
 from jaxrl.storage.checkpoints import owner_of
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
+from jaxrl.training import switches
 from jaxrl.training.diagnosis import diagnose
-from jaxrl.training.interventions import Interventions
+from jaxrl.training.divergence.scenes import Scene
+from jaxrl.training.divergence.watch import Watch
+from jaxrl.training.interventions import Call, Interventions
 from jaxrl.training.journal import Journal
 from jaxrl.training.long_steps import Bookmark, Unfinished
 from jaxrl.training.periodics import Every, Periodic, is_due, next_due
 from jaxrl.training.run import Run
-from jaxrl.training.steppers.base import Stepper
+from jaxrl.training.steppers.base import OnlineStepper, Stepper
 from jaxrl.types import Row
 
 # How long a stack trains before a signal is heeded, progress is shown, or another stack goes on.
@@ -42,7 +46,8 @@ class Loop:
         self._journal = journal
         self._settings = settings
         self._audience = audience
-        self._interventions = Interventions(stack, runs)
+        self._watch = Watch(stepper, runs, settings, journal.cancelled)
+        self._interventions = Interventions(stack, runs, stepper.snapshot, self._watch_intervention)
         diagnostics = functools.partial(diagnose, stack, settings)
         self._periodics: list[Periodic] = [
             Every(settings.log_interval, "logging", stack, stepper.metric_rows),
@@ -75,7 +80,8 @@ class Loop:
             self._report_progress()
             self._heed_callbacks()
         at_end = stack.step >= settings.max_steps
-        if at_end or self._is_due(settings.checkpoint_freq) or self._is_due(settings.keep_interval):
+        is_kept = self._is_due(settings.keep_interval) or stack.step in settings.keep_steps
+        if at_end or is_kept or self._is_due(settings.checkpoint_freq):
             self.save()
             self._heed_callbacks()
         if at_end:
@@ -97,8 +103,10 @@ class Loop:
         with stack.stopwatch.phase("interventions"):
             if changed := self._interventions.apply():
                 self._stepper.networks_changed(changed)
+            if stack.regime.ends_task(stack.step):
+                self._switch_task()
         try:
-            steps = self._stepper.advance(self._next_pause(), TURN_SECONDS)
+            steps = self._stepper.advance(self._watch.begin_turn(self._next_pause()), TURN_SECONDS)
             yield from stack.stopwatch.timing("training", steps)
         except Unfinished:
             assert bookmark  # since only a long step raises it
@@ -109,11 +117,22 @@ class Loop:
         stack.follow_schedules()
         return True
 
+    def _watch_intervention(self, slot: int, call: Call, state: State) -> None:
+        self._watch.after_intervention(slot, Scene("intervention", *call), state)
+
+    def _switch_task(self) -> None:
+        """Begins the next task: only with its first step, so checkpoints hold what was scored."""
+        assert isinstance(self._stepper, OnlineStepper)
+        switches.clear(self._stack, self._settings.switch_clears)
+        self._stepper.begin_next_task()
+
     def _next_pause(self) -> int:
         """Returns the first step at which anything is due, a run joins, or training ends."""
         settings = self._settings
         intervals = (settings.eval_interval, settings.checkpoint_freq, settings.keep_interval)
         steps = [next_due(self.step, interval) for interval in intervals]
+        steps.append(next_due(self.step, settings.steps_per_task or 0))
+        steps += [step for step in settings.keep_steps if step > self.step]
         steps += [periodic.next_step() for periodic in self._periodics]
         steps += [run.saved_step for run in self._not_joined.values()]
         return min(*steps, settings.max_steps)
@@ -126,7 +145,8 @@ class Loop:
         self._journal.settle(wait=False)
         if not stack.seeds:
             return
-        evaluating = self._is_due(self._settings.eval_interval)
+        interval = self._settings.eval_interval
+        evaluating = self._is_due(interval) or bool(interval and stack.regime.ends_task(self.step))
         rows: dict[int, Row] = {slot: {"step": self.step} for slot in stack.seeds if evaluating}
         for periodic in self._periodics:
             with stack.stopwatch.phase(periodic.phase):
@@ -157,7 +177,10 @@ class Loop:
             self._admit(slot, self._not_joined.pop(slot))
         self._retire_failed_runs()
         for slot in due:
-            if slot in stack.seeds and self._runs[slot].checkpoint is None:
+            run = self._runs[slot]
+            if slot in stack.seeds and run.checkpoint is None:
+                if run.start.position().logs_interventions:
+                    run.files.logs.amend(self.step, self._interventions.rows().get(slot, {}))
                 self._save(slot)
 
     def _admit(self, slot: int, run: Run) -> None:
@@ -169,6 +192,7 @@ class Loop:
         for text in losses:
             self._audience(run.note(self.step, f"{run.name}: {text}"))
         self._stack.admit(slot, run.seed, run.agent, saved, run.plan)
+        self._interventions.admit(slot, saved)
         self._stack.load_replay(slot, start.replay())
         self._journal.restore(slot, position.unwritten_rows, under_prefix("evaluating", saved))
         if not self._stepper.admit(slot, under_prefix("env", saved) or None):
@@ -186,6 +210,7 @@ class Loop:
         arrays = {
             **self._stack.snapshot(slot),
             **self._stack.scheduled_values(slot),
+            **self._interventions.snapshot(slot),
             **with_prefix("env", self._snapshot_envs(slot)),
             **with_prefix("evaluating", evaluating),
         }
@@ -199,6 +224,7 @@ class Loop:
             keep=self._is_due(self._settings.keep_interval),
             owner=owner_of(run.seed, run.agent.as_dict()),
             last_row_step=run.files.logs.last_row_step,
+            keep_steps=self._settings.keep_steps,
         )
         self._audience(Saved(run.seed, self.step, run.label, run.folder))
 
@@ -221,7 +247,7 @@ class Loop:
         return is_heard and not audience.errors
 
     def _retire_failed_runs(self) -> None:
-        for slot, failure in self._stepper.take_failures().items():
+        for slot, failure in self._watch.explained(self._stepper.take_failures()).items():
             if slot not in self._stack.seeds:  # a callback has stopped its run
                 continue
             del self._stack.seeds[slot]

@@ -9,9 +9,14 @@ import numpy as np
 from jaxrl.errors import UserError
 
 
-def to_named(tree: Any) -> dict[str, np.ndarray]:
+def named_leaves(tree: Any) -> dict[str, Any]:
     """Returns each leaf under its path, as in `critic/params/q1/value/kernel`."""
-    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def to_named(tree: Any) -> dict[str, np.ndarray]:
+    """Returns each leaf as a NumPy array, under the name that `named_leaves` gives it."""
+    return {name: np.asarray(leaf) for name, leaf in named_leaves(tree).items()}
 
 
 def from_named(template: Any, arrays: Mapping[str, np.ndarray], may_resize: bool = False) -> Any:

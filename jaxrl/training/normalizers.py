@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxrl.agents import Agent
 from jaxrl.agents.base import NORMALIZERS
+from jaxrl.buffers.rows import FramedRows
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
@@ -23,6 +24,7 @@ from jaxrl.training.regime import Regime
 from jaxrl.types import Array, Batch, Spec
 from jaxrl.types.masks import without_mask
 from jaxrl.types.observations import Normalization
+from jaxrl.types.windows import map_observations, map_rewards
 
 PREFIX = "normalizers"  # of their arrays in a checkpoint
 DIVISOR = "reward_divisor"  # its name in logs and in exported policies
@@ -121,6 +123,7 @@ def starting(agent: Agent, regime: Regime, arrays: Arrays, dataset: Any) -> Norm
     observations, returns, largest, open_returns = start
     if dataset is None or "open_returns" in saved:
         return start
+    dataset = dataset.rows if isinstance(dataset, FramedRows) else dataset
     if observations and not saved:
         observations = observations.including_dataset(np.asarray(dataset.observations))
     if returns:
@@ -202,11 +205,8 @@ def normalize(normalizers: Normalizers, spec: Spec, observations: Array) -> Arra
 def normalize_batch(normalizers: Normalizers, agent: Agent, spec: Spec, batch: Any) -> Any:
     """Returns stored transitions, with any leading axes, as the agent sees them."""
     divisor = reward_divisor(normalizers, agent)
-    return batch._replace(
-        observations=normalize(normalizers, spec, batch.observations),
-        next_observations=normalize(normalizers, spec, batch.next_observations),
-        rewards=batch.rewards if divisor is None else batch.rewards / divisor,
-    )
+    batch = map_observations(lambda x: normalize(normalizers, spec, x), batch)
+    return batch if divisor is None else map_rewards(lambda x: x / divisor, batch)
 
 
 def _other_goal(spec: Spec) -> np.ndarray | None:

@@ -31,7 +31,7 @@ def load(buffers: Rows, slot: int, first: int, columns: Arrays) -> Rows:
     count = len(columns["rewards"])
     for offset in range(0, count, piece_rows):
         piece = np.arange(offset, min(offset + piece_rows, count))
-        values = laid_out_like(buffers, Batch(**{name: x[piece] for name, x in columns.items()}))
+        values = laid_out_like(buffers, Batch._make(columns[name][piece] for name in Batch._fields))
         buffers = run_axis.put_rows(buffers, slot, (first + piece) % capacity, values, piece_rows)
         jax.block_until_ready(buffers)  # otherwise pieces would pile up ahead of the device
     return buffers

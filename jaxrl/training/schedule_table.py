@@ -27,6 +27,7 @@ class Table(NamedTuple):
     firsts: Array  # (floats, pieces): the value with which each piece begins
     lasts: Array  # (floats, pieces): the value that it approaches
     is_cosine: Array  # (floats, pieces)
+    growths: Array  # (floats, 1): as in a `Curve`
     counts_updates: Array  # (floats,): whether the row counts updates, and not steps
     began: Array  # (floats,): the run's count when the row last restarted, or 0
 
@@ -58,6 +59,7 @@ def _row(curve: Curve, pieces: int, clock: Clock) -> Table:
         firsts=values[:-1],
         lasts=np.where(ways == "constant", values[:-1], values[1:]),
         is_cosine=ways == "cosine",
+        growths=np.array([curve.growth], np.float32),
         counts_updates=np.bool_(curve.unit == "updates"),
         began=np.int32(clock.began(curve)),
     )
@@ -72,11 +74,20 @@ def looked_up(tree: T, table: Table | None, steps: Array, updates: Array) -> T:
     count = jnp.clip(count, begins[:, 0], LAST_COUNT)[:, None]
     share = (count - begins) / jnp.maximum(ends - begins, 1)
     share = jnp.where(table.is_cosine, (1 - jnp.cos(jnp.pi * share)) / 2, share)
-    first, last = table.firsts, table.lasts
+    first, last, growths = table.firsts, table.lasts, table.growths
     low, high = jnp.minimum(first, last), jnp.maximum(first, last)
     # Clipped, since rounding must not take a value out of its field's range.
     moved = jnp.clip(first + jnp.subtract(last, first) * share, low, high)
+    moved = jnp.where(growths == 0, moved, jnp.clip(_bent(first, last, share, growths), low, high))
     by_piece = jnp.where(first == last, first, moved)  # a constant may be infinite
     values = jnp.where((begins <= count) & (count < ends), by_piece, 0).sum(1)
     found: T = jax.tree.unflatten(jax.tree.structure(tree), list(values))
     return found
+
+
+def _bent(first: Array, last: Array, share: Array, growth: Array) -> Array:
+    """Returns a geometric piece's value. It is measured from the flat end, where it may be tiny."""
+    rate = jnp.maximum(jnp.abs(growth), 1e-20)  # rows that have no growth must not give NaN
+    flat, steep = jnp.where(growth < 0, last, first), jnp.where(growth < 0, first, last)
+    share = jnp.clip(jnp.where(growth < 0, 1 - share, share), 0, 1)
+    return flat + (steep - flat) * (jnp.expm1(rate * share) / jnp.expm1(rate))

@@ -2,13 +2,14 @@
 
 Within a compiled call, `at_update` and `at_step` look the values up in the learner's table. Between
 calls, `Stack.follow_schedules` writes those of a `Timetable` into the learners. Either way they
-depend only on the config and the step, so a resume needs to restore nothing.
+depend only on the config, the step and the resets that triggers have fired.
 """
 
 import bisect
+from collections.abc import Iterable
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxrl.agents import Agent
 from jaxrl.hyperparameters import schedules_in
@@ -33,10 +34,7 @@ def at_update(learner: Learner, number: Array, regime: Regime) -> Learner:
     if learner.schedules is None:
         return learner
     updates = number - regime.earlier_updates
-    # The inverse of `Regime.updates_before`: the step that this update follows.
-    epoch = jnp.maximum(updates - regime.priming_updates, 0) // max(regime.updates_per_epoch, 1)
-    epochs_without = (regime.first_update_step - 1) // regime.steps_per_epoch
-    return _after(learner, (epochs_without + epoch + 1) * regime.steps_per_epoch, updates)
+    return _after(learner, regime.step_of_update(updates), updates)
 
 
 def _after(learner: Learner, steps: Array, updates: Array) -> Learner:
@@ -57,9 +55,10 @@ def curves_of(agent: Agent, plan: Plan) -> dict[str, Curve]:
     }
 
 
-def resets_of(plan: Plan) -> list[Schedule | AtEvaluations]:
-    """Returns when each intervention is due that the log marks as a reset."""
-    return [x.schedule for x in plan.scheduled.values() if x.intervention.is_marked]
+def resets_of(plan: Plan, with_triggered: bool = True) -> list[Schedule | AtEvaluations]:
+    """Returns when each intervention is due, or is checked, that the log marks as a reset."""
+    marked = (x for x in plan.scheduled.values() if x.intervention.is_marked)
+    return [x.schedule for x in marked if with_triggered or not x.trigger]
 
 
 class Timetable:
@@ -69,13 +68,22 @@ class Timetable:
         parts: The agent and the regularizers, with their schedules.
     """
 
-    def __init__(self, agent: Agent, plan: Plan, regime: Regime) -> None:
+    def __init__(
+        self, agent: Agent, plan: Plan, regime: Regime, triggered: Iterable[int] = ()
+    ) -> None:
         self.parts = (agent, dict(plan.regularizers))
         self._regime = regime
         self._curves = curves_of(agent, plan)
         restarts = any(curve.restarts for curve in self._curves.values())
-        self._resets = resets_of(plan) if restarts else []
+        switches = [regime.switching] if regime.switching else []
+        planned = resets_of(plan, with_triggered=False)
+        self._resets: list[Any] = [*planned, *switches] if restarts else []
+        self._triggered = sorted(triggered)
         self._since_reset = range(0)  # the steps that share the reset that was last looked for
+
+    def add_reset(self, step: int) -> None:
+        """Notes that a trigger has fired a reset after `step`, the run's present one."""
+        self._triggered.append(step)
 
     def clock(self, step: int, has_intervened: bool = False) -> Clock:
         """Returns the counts after `step`. A reset that follows it counts if `has_intervened`."""
@@ -90,11 +98,12 @@ class Timetable:
         return {name: clock.read(curve) for name, curve in self._curves.items()}
 
     def _last_reset(self, step: int) -> int:
-        """Returns the last step up to `step` that a reset follows, or 0."""
+        """Returns the last step up to `step` that a reset or a switch of task follows, or 0."""
         if step not in self._since_reset:
             last = bisect.bisect_right(range(step), step, key=self._next_reset)
             self._since_reset = range(last, self._next_reset(last))
-        return self._since_reset.start
+        past = bisect.bisect_right(self._triggered, step)
+        return max(self._since_reset.start, self._triggered[past - 1] if past else 0)
 
     def _next_reset(self, step: int) -> int:
         steps = (x.next_after(step, self._regime.updates_by) for x in self._resets)

@@ -17,12 +17,15 @@ from jaxrl.storage.checkpoints import Replay
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.streams import Stream, stream_key
 from jaxrl.training import measuring, normalizers, replay_transfer, run_axis, sampling, tally
+from jaxrl.training.frame_store import FrameStore
 from jaxrl.training.fresh import Regularizers, fresh_memories, fresh_state, stored_shapes
+from jaxrl.training.intervention_records import triggered_resets
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.regime import Regime
 from jaxrl.training.schedule_table import table_of
 from jaxrl.training.scheduling import Timetable
+from jaxrl.training.spare_heads import with_spare_heads
 from jaxrl.training.stopwatch import Stopwatch
 from jaxrl.types import Array, Batch, Metrics, Row
 
@@ -34,7 +37,7 @@ _NOT_FOR_AGENTS = {
     *("train_return", "normalized_score", "overestimation", "evaluation_value", "buffer_size"),
 }
 _NONE: Regularizers = {}
-_WITHOUT_REPLAY: Any = dict.fromkeys(("buffer", "priorities", "tally", "schedules"))
+_WITHOUT_REPLAY: Any = dict.fromkeys(("buffer", "frames", "priorities", "tally", "schedules"))
 
 
 def _sample_at(
@@ -75,6 +78,7 @@ class Stack:
         self.timetables: dict[int, Timetable] = {}
         self._shapes = stored_shapes(example, regularizers, regime, capacity)
         self.learners: Learner = run_axis.blank_stack(self._shapes, width)
+        self.frame_store = FrameStore(regime, width, capacity) if self._shapes.frames else None
 
     def admit(
         self, slot: int, seed: int, agent: Agent, saved: Arrays | None, plan: Plan | None = None
@@ -82,7 +86,8 @@ class Stack:
         """Puts a run into `slot`. Whatever `saved` lacks of a `snapshot` is made fresh."""
         saved = saved or {}
         self.seeds[slot] = seed
-        self.timetables[slot] = Timetable(agent, plan or Plan(), self.regime)
+        plan = plan or Plan()
+        self.timetables[slot] = Timetable(agent, plan, self.regime, triggered_resets(plan, saved))
         agent, regularizers = self._parts_at(slot, self.step)
         self._put_table(slot)
         state = self.state_from(under_prefix("state", saved)) if saved else self.fresh_state(slot)
@@ -96,8 +101,9 @@ class Stack:
         self.put(slot, run)
         if tallied := under_prefix("tally", saved):
             self._put_field(slot, "tally", from_named(self._shapes.tally, tallied))
-        if jax.tree.leaves(self._shapes.priorities):
-            self._put_field(slot, "priorities", self._sampler_memory(saved))
+        self._put_sampler_memory(slot, saved)
+        if self.frame_store:
+            self._set_frames(self.frame_store.admit(self.learners.frames, slot))
 
     def take(self, slot: int) -> Learner:
         """Returns the run in `slot` as NumPy arrays, without its replay and its table."""
@@ -116,6 +122,10 @@ class Stack:
         seed, step = np.uint32(self.seeds[slot]), np.int32(self.step)
         agent, _ = self._parts_at(slot, self.step, has_intervened=True)  # as a reset leaves it
         return fresh_state(agent, seed, step, self.regime.spec)
+
+    def clear_sampler_memory(self, slot: int) -> None:
+        """Gives the slot's sampler the memory of an empty buffer."""
+        self._put_sampler_memory(slot, {})
 
     def follow_schedules(self, intervened: Sequence[int] = ()) -> None:
         """Gives the learners their present hyperparameters, for all that is done between steps.
@@ -146,7 +156,7 @@ class Stack:
 
     def state_from(self, saved: Arrays) -> State:
         """Returns one run's networks from their named arrays."""
-        return from_named(self._shapes.state, saved)
+        return from_named(self._shapes.state, with_spare_heads(self._shapes.state, saved))
 
     def snapshot(self, slot: int) -> Arrays:
         """Returns all that training changes in `slot` except its buffer, as named arrays."""
@@ -163,15 +173,27 @@ class Stack:
         """Returns a reader of the slot's buffer, for saving it."""
         if self.learners.buffer is None:
             return Replay(lambda start, stop: {}, capacity=0, rows_per_segment=1)
-        return replay_transfer.reader(self.learners.buffer, slot)._replace(
-            rows_per_step=self.regime.num_envs
-        )
+        rows = replay_transfer.reader(self.learners.buffer, slot)
+        if self.frame_store:
+            rows = self.frame_store.reader(self.learners.frames, slot, rows)
+        envs = self.regime.num_envs
+        return rows._replace(rows_per_step=envs, first_row=self.regime.forgotten_steps * envs)
 
     def load_replay(self, slot: int, segments: Iterable[tuple[int, Arrays]]) -> None:
         """Refills the slot's buffer from (first transition's number, columns), oldest first."""
         for first, columns in segments:
             buffer = replay_transfer.load(self.learners.buffer, slot, first, columns)
             self.learners = self.learners._replace(buffer=buffer)
+            if store := self.frame_store:
+                # The store counts only the transitions that have reached this run.
+                envs, forgotten = self.regime.num_envs, self.regime.forgotten_steps
+                first, inserted = first - forgotten * envs, (self.step - forgotten) * envs
+                self._set_frames(store.load(self.learners.frames, slot, first, columns, inserted))
+
+    def make_room_for_frames(self) -> None:
+        """Grows the rings of frames, if the next step could overfill one."""
+        if self.frame_store:
+            self._set_frames(self.frame_store.with_room(self.learners.frames))
 
     def metric_rows(self, latest_update: Metrics) -> dict[int, Row]:
         """Brings this step's `(width,)` update metrics to the host, and adds measured ones."""
@@ -181,7 +203,8 @@ class Stack:
             self.learners, step=np.int32(self.step), regime=self.regime, dataset=self.dataset
         )
         metrics: Mapping[str, np.ndarray] = jax.device_get(latest_update | measured)
-        if taken := _NOT_FOR_AGENTS & metrics.keys():
+        reserved = _NOT_FOR_AGENTS | {"task"} if self.regime.switching else _NOT_FOR_AGENTS
+        if taken := reserved & metrics.keys():
             raise UserError(
                 f"The agent's metric {min(taken)!r} has a name that the log uses. Rename it."
             )
@@ -193,7 +216,7 @@ class Stack:
         moments = np.array(self.learners.tally.moments)
         cleared = self.learners.tally._replace(moments=jax.device_put(np.zeros_like(moments)))
         self.learners = self.learners._replace(tally=cleared)
-        size = min(self.step * self.regime.num_envs, self._capacity)
+        size = min(self.regime.kept_steps(self.step) * self.regime.num_envs, self._capacity)
         return {slot: {"buffer_size": size} | tally.row_of(moments[slot]) for slot in self.seeds}
 
     def _with_schedules(self, slot: int, row: Row) -> Row:
@@ -214,6 +237,10 @@ class Stack:
         if table := table_of(timetable.parts, clock, is_offline=not self._capacity):
             self._put_field(slot, "schedules", table)
 
+    def _put_sampler_memory(self, slot: int, saved: Arrays) -> None:
+        if jax.tree.leaves(self._shapes.priorities):
+            self._put_field(slot, "priorities", self._sampler_memory(saved))
+
     def _sampler_memory(self, saved: Arrays) -> Any:
         """Returns the sampler's memory from a snapshot, or a fresh one if that holds none."""
         if not any(name.startswith("priorities") for name in saved):
@@ -221,6 +248,9 @@ class Stack:
         # A memory that follows the buffer's size grows with max_steps, by rows that are empty.
         may_resize = self.regime.sampler_capacity is None
         return from_named({"priorities": self._shapes.priorities}, saved, may_resize)["priorities"]
+
+    def _set_frames(self, rings: Any) -> None:
+        self.learners = self.learners._replace(frames=rings)
 
     def _put_field(self, slot: int, name: str, value: Any) -> None:
         stacked = run_axis.put(getattr(self.learners, name), slot, value)

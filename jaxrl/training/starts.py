@@ -1,4 +1,7 @@
-"""The ways in which a run can start: fresh, from its checkpoint, or from another run's networks."""
+"""The ways in which a run can start: fresh, from its checkpoint, or from another run's networks.
+
+branch_start.py has the fourth, which goes on from another run's checkpoint.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
@@ -8,6 +11,9 @@ from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training import normalizers
 from jaxrl.types import Row
 
+# In place of the episodes under way: the number of the one that each environment begins, `(envs,)`.
+NEXT_EPISODES = "next_episodes"
+
 
 class Position(NamedTuple):
     """How far a run has come when it starts."""
@@ -15,6 +21,7 @@ class Position(NamedTuple):
     step: int = 0
     logged_step: int = 0  # rows after this step are dropped from its logs
     unwritten_rows: tuple[Row, ...] = ()  # to be logged before it trains on
+    logs_interventions: bool = False  # whether its last row still lacks those that follow `step`
 
 
 class Start(Protocol):

@@ -15,6 +15,7 @@ from jaxrl.agents.losses import TD_ERRORS
 from jaxrl.buffers.base import Draw
 from jaxrl.errors import UserError
 from jaxrl.networks import State
+from jaxrl.networks.frozen_heads import shielded
 from jaxrl.networks.gradient_norms import with_norms_only_if
 from jaxrl.networks.net import reprojected
 from jaxrl.plasticity.base import regularized
@@ -36,7 +37,7 @@ def agent_update(
     agent, key = learner.agent, stream_key(learner.seed, Stream.UPDATE, number)
 
     def update(state: State) -> tuple[State, Metrics]:
-        return agent.update(state, batch, key, number)
+        return agent.update(state, agent.augment_batch(batch, key), key, number)
 
     with regime.matmul_precision():
         return regularized(update, agent, learner.state, learner.regularizers, learner.memories)
@@ -56,9 +57,11 @@ def update_on(
         )
     memories, key = dict(learner.memories), stream_key(learner.seed, Stream.REGULARIZERS, number)
     for name, regularizer in learner.regularizers.items():
+        before = number - regime.earlier_updates
         context = regularizer.context(learner.agent, state, named_key(key, name), batch)
+        context = context.at(regime.step_of_update(before), before + 1)
         edited, memories[name] = regularizer.after_update(state, memories[name], context)
-        state = reprojected(state, edited)
+        state = shielded(state, reprojected(state, edited))
     return learner._replace(state=state, memories=memories), metrics
 
 
@@ -80,14 +83,12 @@ class Updater:
         """Returns the rows and the batch of update `number`, given the sampler's memory."""
         regime = self._regime
         learner = at_update(self._learner, number, regime)  # n-step returns read the discount
-        key = stream_key(learner.seed, Stream.REPLAY, number)
-        available = rows_available(learner, self._stored, regime, self._dataset)
-        own_number = number - regime.earlier_updates
-        draw = regime.sampler.draw(memory, key, regime.batch_size, available, own_number)
+        key, draw = self._rows(number, memory, self._stored)
         if regime.sampler.needs_feedback and draw.weights is None:
             # Agents report their TD errors only for a batch with weights.
             draw = draw._replace(weights=jnp.ones(regime.batch_size))
-        return draw, batch_of(learner, draw, self._stored, regime, self._dataset, key)
+        upcoming = self._guess_next(number, memory) if regime.frames_on_host else None
+        return draw, batch_of(learner, draw, self._stored, regime, self._dataset, key, upcoming)
 
     def draw_ahead(self, numbers: Array) -> Any:
         """Returns a block's batches, `(updates, ...)`, or None if each update draws its own."""
@@ -105,6 +106,23 @@ class Updater:
         """Returns zeros like the metrics of `update_once`, which a loop starts with."""
         arguments = (self._learner.changing, jnp.int32(0), jnp.bool_(False), batch)
         return dict(jax.tree.map(jnp.zeros_like, self.update_once.eval_shape(*arguments)[1]))
+
+    def _rows(self, number: Array, memory: Any, stored: Array) -> tuple[Array, Draw]:
+        """Returns the key and the rows of update `number`, if the buffer holds `stored` steps."""
+        learner, regime = self._learner, self._regime
+        key = stream_key(learner.seed, Stream.REPLAY, number)
+        available = rows_available(learner, stored, regime, self._dataset)
+        own_number = number - regime.earlier_updates
+        return key, regime.sampler.draw(memory, key, regime.batch_size, available, own_number)
+
+    def _guess_next(self, number: Array, memory: Any) -> Draw | None:
+        """Returns the rows that the update after `number` will draw, unless priorities decide."""
+        regime = self._regime
+        if regime.sampler.needs_feedback:
+            return None
+        made = number + 1 - regime.earlier_updates - regime.surplus - regime.priming_updates
+        ends_epoch = (made > 0) & (made % regime.updates_per_epoch == 0)
+        return self._rows(number + 1, memory, self._stored + ends_epoch * regime.steps_per_epoch)[1]
 
     def _update_once(
         self, changing: Changing, number: Array, is_logged: Array, batch: Any

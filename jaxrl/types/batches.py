@@ -102,8 +102,8 @@ def with_next_actions(batch: Batch, next_actions: Array = None) -> NextActionBat
 
 
 def with_weights(batch: Any, weights: Array) -> Any:
-    """Returns a `Batch` or a `NextActionBatch` with importance weights `(...)`."""
-    if isinstance(batch, NextActionBatch):
+    """Returns a batch of any kind but a `TaskBatch` with importance weights `(...)`."""
+    if hasattr(batch, "weights"):
         return batch._replace(weights=weights)
     return WeightedBatch._make([*batch, weights])
 

@@ -63,7 +63,7 @@ class ObservationFormat(Protocol):
     def blank(self) -> np.ndarray:
         """Returns one stored observation of zeros, which gives the stored shape and dtype."""
 
-    def blank_for_agent(self) -> np.ndarray:
+    def blank_for_agent(self) -> Any:
         """Returns zeros with the shape and dtype that `to_agent` gives for one observation."""
 
     def encode(self, raw: Any) -> np.ndarray:
@@ -76,7 +76,8 @@ class ObservationFormat(Protocol):
     def encode_one(self, raw: Any, require_finite: bool = False) -> np.ndarray:
         """Converts exactly one raw observation to a new array in the stored form.
 
-        Every step of every host environment calls this method, so it must be quick.
+        Every step of every host environment calls this method, so it must be quick. With `Frames`,
+        the result is one frame, and the caller stacks it.
 
         Raises:
             ValueError: If the observation has the wrong size.

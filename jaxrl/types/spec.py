@@ -19,6 +19,7 @@ from jaxrl.types.actions import (
     split,
 )
 from jaxrl.types.batches import AnyBatch, Array, Batch
+from jaxrl.types.frames import Frames, FrameTree
 from jaxrl.types.observations import FloatVector, Normalization, ObservationFormat, ObservationPart
 
 # dm_control and MuJoCo write "no bound" as 1e10, and Gymnasium as the largest float32.
@@ -29,7 +30,8 @@ UNBOUNDED = 1e10
 class Spec:
     """An environment's observations and actions. Make one with `create` or `discrete`.
 
-    Agents see flat float32 vectors and act in [-1, 1]. To them, a discrete action is one-hot.
+    Agents see flat float32 vectors, unless there are `frames`, and act in [-1, 1]. To them, a
+    discrete action is one-hot.
 
     Attributes:
         observation_parts: The arrays within a raw observation, in the order of the flat vector.
@@ -42,6 +44,8 @@ class Spec:
             If they hold whole numbers, each combination of those is one discrete action.
         has_action_mask: Whether a flat observation ends in `action_dim` values that are 1 for the
             legal actions, and 0 for the others.
+        frames: If given, agents get observations as a tree of arrays, with stacks of uint8 images.
+            `observation_parts` then describes one frame.
     """
 
     # config.json holds exactly these fields, and a folder resumes only if they are equal.
@@ -53,6 +57,7 @@ class Spec:
     normalization: Normalization | None = None
     action_parts: tuple[ActionPart, ...] = ()
     has_action_mask: bool = False
+    frames: Frames | None = None
 
     @classmethod
     def create(
@@ -110,7 +115,9 @@ class Spec:
         normalization = Normalization(*map(tuple, statistics)) if statistics else None
         action_parts = tuple(map(ActionPart.from_json, stored.get("action_parts", ())))
         first, has_mask = stored.get("first_action"), bool(stored.get("has_action_mask"))
-        return cls(parts, low, high, shape, first, normalization, action_parts, has_mask)
+        framed = stored.get("frames")
+        frames = Frames(operator.index(framed[0]), tuple(framed[1])) if framed else None
+        return cls(parts, low, high, shape, first, normalization, action_parts, has_mask, frames)
 
     def normalized_by(self, normalization: Normalization | None) -> Self:
         """Returns a copy of the spec with another normalisation.
@@ -123,7 +130,15 @@ class Spec:
     @functools.cached_property
     def observation_format(self) -> ObservationFormat:
         """The object that encodes raw observations, and converts stored ones for the agent."""
+        if self.frames:
+            return self.frame_tree
         return FloatVector(self.observation_parts, self.normalization)
+
+    @functools.cached_property
+    def frame_tree(self) -> FrameTree:
+        """The `observation_format` of a spec that has `frames`."""
+        assert self.frames is not None
+        return FrameTree(self.observation_parts, self.frames, self.normalization)
 
     @property
     def is_discrete(self) -> bool:
@@ -154,7 +169,7 @@ class Spec:
 
     @functools.cached_property
     def transition_bytes(self) -> int:
-        """The bytes that one transition takes in a replay buffer."""
+        """The bytes of one transition, with both of its observations in the stored form."""
         return sum(field.nbytes for field in self._transition_with(self.observation_format.blank()))
 
     def blank_transition(self) -> Batch:
@@ -172,7 +187,17 @@ class Spec:
         Args:
             rows: The number of transitions.
         """
-        return Batch(*(np.zeros((rows, *x.shape), x.dtype) for x in self.blank_transition()))
+        stored = self.blank_stored(rows)
+        return self.normalize_batch(stored) if self.frames else stored
+
+    def blank_stored(self, rows: int) -> Batch:
+        """Returns transitions of zeros with observations in the stored form, `(rows, ...)`.
+
+        Args:
+            rows: The number of transitions.
+        """
+        one = self._transition_with(self.observation_format.blank())
+        return Batch(*(np.zeros((rows, *x.shape), x.dtype) for x in one))
 
     def flatten(self, raw: Any) -> np.ndarray:
         """Flattens observations as the environment gives them.

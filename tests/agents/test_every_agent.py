@@ -60,7 +60,9 @@ SMALL = {
     "actor_bc_weight": 0.8,
     "critic_bc_weight": 1.3,
 }
-VARIANTS = {algo: (algo, {}) for algo in AGENTS} | {
+# Those that need pixels have tests of their own, with their oracles.
+ON_VECTORS = [algo for algo, cls in AGENTS.items() if not cls.needs_pixels]
+VARIANTS = {algo: (algo, {}) for algo in ON_VECTORS} | {
     "dqn": ("dqn", {"tau": None}),
     "dqn-plain": (
         "dqn",
@@ -110,12 +112,12 @@ NORMALIZED = {
 for name, changes in NORMALIZED.items():
     VARIANTS[name] = (name.split("-")[0], changes | normalized_oracle.OPTIMIZER)
 OTHER_PARTS = {
-    *("optimizer", "weight_decay", "actor_network", "critic_network"),
+    *("optimizer", "weight_decay", "actor_network", "critic_network", "encoder"),
     *("num_critics", "num_target_critics", "value_reduction", "policy_delay"),
-    *("observation_normalizer", "reward_normalizer"),
+    *("observation_normalizer", "reward_normalizer", "random_shift"),
 }
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
-every_algo = pytest.mark.parametrize("algo", AGENTS)
+every_algo = pytest.mark.parametrize("algo", ON_VECTORS)
 
 
 def small_agent(variant):
@@ -236,13 +238,13 @@ def test_saturated_actions_give_finite_updates(variant, step):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results))
 
 
-@every_algo
+@pytest.mark.parametrize("algo", AGENTS)
 def test_the_default_config_lists_the_agents_own_fields_at_their_defaults(algo):
     config, defaults = load_config(f"{algo}_default", {}), AGENTS[algo]().as_dict()
     assert config.algo == algo
     for name, value in config.hyperparameters.items():
         is_schedule = isinstance(value, dict) and "start" in value
-        assert (value["start"] if is_schedule else value) == defaults[name], name
+        assert defaults[name] in (value, value["start"] if is_schedule else value), name
     # A changed default must stay out, or it would count as chosen, and old folders be refused.
     changed = first_defaults(AGENTS[algo]).keys()
     assert not changed & config.chosen

@@ -17,7 +17,7 @@ OBSERVATIONS = np.float32([[-1], [1]])
 ONLINE = [
     algo
     for algo, cls in AGENTS.items()
-    if not (cls.needs_dataset or cls.needs_family or cls.discrete)
+    if not (cls.needs_dataset or cls.needs_family or cls.needs_pixels or cls.discrete)
 ]
 ONLINE.remove("oac")  # its update is SAC's
 # Until its warm-up ends, a batch's share of each of the two observations is noise in every value.

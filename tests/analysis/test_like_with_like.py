@@ -206,7 +206,7 @@ def test_beside_a_table_steps_are_the_simulators(tmp_path):
         {"cheetah-run": 2},
     )
     assert "mine by action_repeat 2" in report.notes[0]
-    assert report.steps_label == "Simulator steps"
+    assert report.unit == "simulator steps"
     assert report.bands["return"]["mine"]["cheetah-run"].steps.tolist() == [200, 400]
 
     as_logged = report_of(mine, theirs, axis="agent")

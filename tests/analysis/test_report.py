@@ -313,7 +313,7 @@ def test_a_line_that_is_in_doubt_is_named(tmp_path, line):
         ("{}/sac/task/0.txt", "is a file"),
         ("{}/sac --against time", "no clock readings"),
         ("{}/sac --normalize reference", "no reference scores"),
-        ("{}/sac --normalize yes", "reference, observed, or"),
+        ("{}/sac --normalize yes", "reference, observed, human, or"),
         ("{0}/sac --out {0}/sac/task/0.txt", "Cannot write"),
     ],
 )

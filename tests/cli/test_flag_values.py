@@ -152,3 +152,10 @@ def test_any_text_gives_settings_that_can_be_recorded_or_is_refused(field, text)
     with contextlib.suppress(UserError):
         recorded = json.dumps(dataclasses.asdict(parsed(f"--{field.name}={text}")), allow_nan=False)
         assert field.name in json.loads(recorded)
+
+
+def test_a_dotted_flag_replaces_a_sweep_within_a_dict():
+    swept = {"algo": "sac", "env_kwargs": {"g": jaxrl.grid(4, 10), "m": 1}}
+    assert load_config(swept, {"env_kwargs.g": 4}).settings.env_kwargs == {"g": 4, "m": 1}
+    with pytest.raises(UserError, match=r"env_kwargs\.g is a sweep"):
+        load_config(swept, {"env_kwargs.m": 2})

@@ -1,20 +1,15 @@
-"""A format that keeps uint8 images goes wherever the float32 vector goes on the host."""
+"""What specs, shared arrays and simulators do with observations, whatever their format."""
 
 import dataclasses
 
 import gymnasium
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
 
-import jaxrl
 from jaxrl import Spec
-from jaxrl.buffers.stores import Ring
 from jaxrl.envs import env_maker
 from jaxrl.jobs.shared_arrays import SharedArrays
-from tests.support import assert_same_outcome, train, transitions
 
 SHAPE = (3, 2)
 
@@ -40,62 +35,6 @@ class Flicker(gymnasium.Env):
         return self.image
 
 
-class Image:
-    """Stores images as they are, and shows agents the vector that the usual format would."""
-
-    def blank(self):
-        return np.zeros(SHAPE, np.uint8)
-
-    def blank_for_agent(self):
-        return self.to_agent(self.blank())
-
-    def encode(self, raw):
-        return np.array(raw, np.uint8)
-
-    def encode_one(self, raw, require_finite=False):
-        return self.encode(raw)
-
-    def to_agent(self, stored):
-        return stored.reshape(*stored.shape[:-2], 6).astype(np.float32)
-
-
-def keep_images(monkeypatch):
-    """Gives every spec the `Image` format, and makes the replay buffer a batch of columns."""
-
-    def init(self, spec, capacity):
-        image = spec.observation_format.blank()
-        row = spec.blank_transition()._replace(observations=image, next_observations=image)
-        return jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), row)
-
-    def insert(self, rows, new, first):
-        index = (first + jnp.arange(len(new.rewards))) % len(rows.rewards)
-        return jax.tree.map(lambda column, x: column.at[index].set(x), rows, new)
-
-    monkeypatch.setattr(Spec, "observation_format", property(lambda spec: Image()))
-    monkeypatch.setattr(Ring, "init", init)
-    monkeypatch.setattr(Ring, "insert", insert)
-
-
-def test_images_train_resume_and_score_like_their_vectors(tmp_path, monkeypatch):
-    settings = {"env_name": f"{__name__}:Flicker", "eval_interval": 20, "num_envs": 2}
-    vectors = train(tmp_path / "vectors", max_steps=40, **settings)
-    keep_images(monkeypatch)
-    images = train(tmp_path / "images", max_steps=40, **settings)
-    for steps in (30, 40):
-        train(tmp_path / "resumed", max_steps=steps, **settings)
-
-    assert_same_outcome(tmp_path / "images", tmp_path / "resumed")
-    assert images.returns.shape == (2, 2)
-    np.testing.assert_allclose(images.returns, vectors.returns, rtol=1e-4)
-    ours, theirs = (transitions(tmp_path / name, 0) for name in ("images", "vectors"))
-    assert (ours["observations"].shape, ours["observations"].dtype) == ((80, *SHAPE), np.uint8)
-    for name, column in ours.items():
-        np.testing.assert_allclose(column.reshape(theirs[name].shape), theirs[name], atol=1e-4)
-    policy = jaxrl.load_policy(tmp_path / "images", 0)
-    assert policy(ours["observations"]).shape == (80, 1)
-    assert policy.spec.transition_bytes == 2 * 6 + 4 * 4
-
-
 def test_the_format_is_no_part_of_a_stored_spec():
     spec = Spec.create(2, [-1], [1])
     assert spec.observation_format.blank().shape == (2,)
@@ -108,6 +47,7 @@ def test_the_format_is_no_part_of_a_stored_spec():
         "normalization",
         "action_parts",
         "has_action_mask",
+        "frames",
     ]
 
 

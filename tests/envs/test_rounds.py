@@ -1,13 +1,18 @@
 """The one loop that plays whole episodes on the host."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from jaxrl import UserError
 from jaxrl.envs import env_maker
+from jaxrl.envs.host import HostEnv
 from jaxrl.envs.rounds import play_round
 from jaxrl.envs.vector import Borrowed, InProcess
 from jaxrl.policies import playing
+from jaxrl.training.evaluators.base import row_of
+from jaxrl.training.evaluators.host import HostEvaluator
 
 
 def clocks(*limits):
@@ -53,3 +58,29 @@ def test_a_stored_policys_endless_episode_is_refused(monkeypatch):
     monkeypatch.setattr(playing, "LONGEST_EPISODE", 5)
     with pytest.raises(UserError, match=r"went on for 5 steps\. Give --max_episode_steps"):
         list(playing.play(env_maker("tests.toys:Clock"), [(lambda *_: np.zeros(1), 0)]))
+
+
+class WithLives(HostEnv):
+    """A clock of five steps that pays 1 for each, and loses a life in the second."""
+
+    def __init__(self):
+        super().__init__(clocks(5)._envs[0]._adapter)
+
+    def step(self, action):
+        step = super().step(action)
+        return step._replace(reward=1.0, terminated=step.observation[0] == 2)
+
+
+def test_a_lost_life_is_masked_within_its_episode():
+    (episode,) = playing.play(WithLives, [(lambda *_: np.zeros(1), 0)])
+    assert (np.flatnonzero(~episode.masks), np.flatnonzero(episode.dones)) == ([1], [4])
+
+
+def test_a_critic_is_held_to_the_return_of_the_present_life():
+    true_values = np.array([1.5, 1, 2, 2, 2, 2])  # the second life goes on for ever
+    env = WithLives()
+    evaluator = HostEvaluator(lambda *_: Borrowed([env]), 1, env.spec, width=1, episodes=1)
+    evaluator._choose = lambda _, seen, first: np.array([[0, true_values[int(seen[0, 0])] + 3]])
+    played, _ = evaluator._play(None, {0: 0}, 0, 9, lambda: False)
+    row = row_of(SimpleNamespace(discrete=False, discount=0.5, shape_rewards=np.copy), [played[0]])
+    assert (row["return"], row["overestimation"]) == (5, pytest.approx(3))

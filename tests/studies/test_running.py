@@ -251,7 +251,8 @@ def test_tasks_share_stacks_and_a_process_and_each_run_is_its_own_tasks_run(tmp_
 
 
 def test_a_dry_run_and_a_mistake_leave_no_folder(folder, capsys):
-    assert jaxrl.run_study(BASE, save_dir=folder, tau=grid(*TAUS), dry_run=True, jobs=1) == []
+    untimed = {"dry_run": True, "timed": False, "jobs": 1}
+    assert jaxrl.run_study(BASE, save_dir=folder, tau=grid(*TAUS), **untimed) == []
     header, job, total = capsys.readouterr().out.splitlines()
     assert header.endswith("Points  Runs  Stacks  Width  Memory, GiB")
     assert job.split()[-5:] == ["2", "4", "2", "2", "0.59"]

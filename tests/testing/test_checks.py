@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.agents import DDPG
+from jaxrl.agents import DDPG, make_agent
 from jaxrl.config import load_config
 from jaxrl.testing import check_agent, check_functions
 
@@ -88,3 +88,16 @@ CALLS = itertools.count()
 def test_faults_in_training(agent, fault):
     with pytest.raises(AssertionError, match=fault):
         check_agent(agent, steps=500, hidden_dims=(4,))
+
+
+ENCODER = {"channels": (2,), "kernel_size": 1, "strides": 4}
+
+
+def test_an_agent_can_be_checked_on_images():
+    network = {"encoder": ENCODER | {"features": 8}}
+    check_agent("bc", 300, pixels=True, hidden_dims=(16,), actor_lr=3e-3, actor_network=network)
+
+
+def test_an_agent_that_needs_pixels_and_windows_gets_them():
+    sizes = {"hidden_dim": 4, "horizon": 2, "max_horizon": 2, "prediction_steps": 1}
+    check_functions(make_agent("sr_spr", {"encoder": ENCODER, **sizes}))

@@ -119,7 +119,7 @@ def test_stacks_that_are_too_large_are_narrowed_and_queued(planned):
 
 
 def test_buffers_and_networks_must_fit_together(planned):
-    half_a_gib = 2**24  # of weights
+    half_a_gib = 2**29 // 48  # of weights
     assert width(planned(TWO_GPUS, half_a_gib, **rows(0.4))) == 1
     with pytest.raises(UserError, match=r"1 run needs 1,18\d,\d+,\d+ bytes.*--replay_buffer_size"):
         planned(TWO_GPUS, half_a_gib, **rows(0.6))

@@ -66,7 +66,7 @@ def test_the_dataset_and_the_filled_rows_are_sampled_alike():
         **dict.fromkeys(("observations", "actions", "next_observations"), np.zeros((3, 1)))
     )
     buffer = PackedRows.pack(Batch(*[10 + np.arange(5.0)] * 6))
-    run = Learner(None, 0, {}, {}, {}, buffer=jax.device_put(buffer))
+    run = Learner(TD3(), 0, {}, {}, {}, buffer=jax.device_put(buffer))
     drawn = sample(run, jax.random.key(0), 2, 5000, regime, jax.device_put(dataset)).rewards
     values, counts = np.unique(drawn, return_counts=True)
     assert values.tolist() == [0, 1, 2, 10, 11]

@@ -105,7 +105,8 @@ def test_priorities_count_in_the_memory_estimate(dataset, has_prefill, rows):
         made = experiment(prefill=dataset if has_prefill else None, **changes)
         return Target("", made, None).size(SITE).run_bytes
 
-    assert 4 * rows <= run_bytes(prioritized=True) - run_bytes() < 2 * 4 * rows
+    one_copy = (run_bytes(prioritized=True) - run_bytes()) / 2  # the other explains a NaN
+    assert 4 * rows <= one_copy < 2 * 4 * rows
 
 
 def test_rlpd_says_what_it_lacks_without_its_config(dataset):

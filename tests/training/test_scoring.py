@@ -86,17 +86,15 @@ def without_display(**changes):
     return {k: x for k, x in os.environ.items() if k not in ("DISPLAY", "MUJOCO_GL")} | changes
 
 
-def film(folder, path, **environment):
+def film(folder, path, steps=30, **environment):
     command = [sys.executable, "-m", "jaxrl", "evaluate", folder, "--seeds=0", "--episodes=2"]
-    command += ["--max_episode_steps=30", "--video", path]
+    command += [f"--max_episode_steps={steps}", "--video", path]
     return subprocess.run(
         command, cwd=ROOT, env=without_display(**environment), capture_output=True, text=True
     )
 
 
 def test_a_video_shows_the_first_episode_at_its_real_speed(folder, tmp_path):
-    pytest.importorskip("imageio_ffmpeg")
-    pytest.importorskip("pygame")
     train(folder, env_name="Pendulum-v1", max_steps=0)
     done = film(folder, tmp_path / "swing.mp4")
     assert done.returncode == 0, done.stderr
@@ -106,20 +104,19 @@ def test_a_video_shows_the_first_episode_at_its_real_speed(folder, tmp_path):
     assert np.abs(frames[0] - 1.0 * frames[10]).max() > 100
 
 
-def egl_renders():
-    """Asks dm_control alone, so that a fault of ours cannot pass for a missing renderer."""
-    script = "from dm_control import suite; suite.load('reacher', 'easy').physics.render()"
-    trial = subprocess.run(
-        [sys.executable, "-c", script], env=without_display(MUJOCO_GL="egl"), capture_output=True
-    )
-    return trial.returncode == 0
+class DrawsItself(Drift):
+    render_mode = "rgb_array"
+
+    def render(self):
+        from dm_control import suite
+
+        return suite.load("point_mass", "easy").physics.render(24, 32)
 
 
-def test_mujoco_films_without_a_display(folder, tmp_path):
-    if not egl_renders():
-        pytest.skip("MuJoCo cannot render through EGL here. Install libegl1 and a driver.")
-    train(folder, env_name="reacher-easy", max_steps=0)
-    done = film(folder, tmp_path / "reach.gif")
+@pytest.mark.parametrize("name", ["reacher-easy", "tests.training.test_scoring:DrawsItself"])
+def test_mujoco_films_without_a_display(folder, tmp_path, name):
+    train(folder, env_name=name, max_steps=0)
+    done = film(folder, tmp_path / "reach.gif", steps=2)
     assert done.returncode == 0, done.stderr
     assert imageio.imread(tmp_path / "reach.gif").std() > 10
 
@@ -131,6 +128,7 @@ def test_without_a_renderer_mujoco_says_what_to_install(folder, tmp_path, render
     assert refused.returncode == 2, refused.stderr
     assert "cannot be filmed" in refused.stderr
     assert "set MUJOCO_GL=osmesa" in refused.stderr
+    assert ("cannot load with MUJOCO_GL=missing" in refused.stderr) == (renderer == "missing")
     assert not list(tmp_path.glob("*blind*"))
 
 

@@ -47,6 +47,7 @@ class Played(NamedTuple):
     actions: np.ndarray  # (steps, action_dim)
     values: np.ndarray  # the critic's: (steps,), or (steps + 1,) if a time limit cut it off
     metrics: Mapping[str, float]  # the environment's own
+    new_lives: Sequence[int] = ()  # the steps that follow a termination within the episode
 
 
 class Evaluator(Protocol):
@@ -92,8 +93,15 @@ def row_of(agent: Agent, episodes: Sequence[Played], divisor: float | None = Non
     if hasattr(agent, "discount") and not np.isnan(values[0]).all():
         shaped = [unit * np.asarray(agent.shape_rewards(x / unit)) for x in rewards]
         row["evaluation_value"] = float(np.concatenate(values).mean())
-        row["overestimation"] = overestimation(values, shaped, float(agent.discount))
+        by_life = _by_life(values, episodes), _by_life(shaped, episodes)
+        row["overestimation"] = overestimation(*by_life, float(agent.discount))
     return row | own_metrics([episode.metrics for episode in episodes])
+
+
+def _by_life(columns: Sequence[np.ndarray], episodes: Sequence[Played]) -> list[np.ndarray]:
+    """Cuts each episode's column at its lost lives, since a critic values only the present one."""
+    pairs = zip(columns, episodes, strict=True)
+    return [life for column, episode in pairs for life in np.split(column, episode.new_lives)]
 
 
 def own_metrics(by_episode: Sequence[Mapping[str, float]]) -> Row:

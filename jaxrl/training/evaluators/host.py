@@ -26,6 +26,12 @@ MOST_STEPS = 100_000
 act = over_runs(act_and_value, static=["spec"])
 
 
+def count_rounds(episodes: int, width: int, processes: int) -> int:
+    """Returns in how many rounds each slot of a stack plays its episodes."""
+    room = ENVIRONMENTS_PER_PROCESS * max(processes, 1) // width
+    return math.ceil(episodes / min(max(room, 1), episodes, MOST_COLUMNS))
+
+
 class HostEvaluator:
     """An `Evaluator` that plays several episodes of every slot side by side, in one call a step."""
 
@@ -49,8 +55,7 @@ class HostEvaluator:
         self._spec = spec
         self._episodes = episodes
         self._columns = min(episodes, MOST_COLUMNS)
-        room = ENVIRONMENTS_PER_PROCESS * max(processes, 1) // width
-        rounds = math.ceil(episodes / min(max(room, 1), self._columns))
+        rounds = count_rounds(episodes, width, processes)
         self._at_once = math.ceil(episodes / rounds)  # episodes of each slot in a round
         self._envs = make_vector_env(spec, width * self._at_once)
 
@@ -144,9 +149,10 @@ class HostEvaluator:
         # environment keeps showing that one, so only the longest episodes still lack it.
         choose(result.last_observations)
         by_env, episodes = np.stack(values, axis=1), {}
-        for env, (actions, rewards, terminated, metrics) in result.finished.items():
-            count = len(rewards) if terminated else len(rewards) + 1
-            episodes[env] = Played(rewards, actions, by_env[env, :count], metrics)
+        for env, (actions, rewards, terminals, metrics) in result.finished.items():
+            count = len(rewards) if terminals[-1] else len(rewards) + 1
+            new_lives = (np.flatnonzero(terminals[:-1]) + 1).tolist()
+            episodes[env] = Played(rewards, actions, by_env[env, :count], metrics, new_lives)
         return episodes, result.crashes
 
     def _choose(self, policies: Policies, observations: np.ndarray, first: int) -> np.ndarray:

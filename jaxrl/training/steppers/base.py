@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from jaxrl.storage.run_files import Failure
 from jaxrl.storage.tensors import Arrays
 from jaxrl.training.stack import Stack
-from jaxrl.types import Array, Row
+from jaxrl.types import Array, Metrics, Row
 
 DIVERGED = "its losses or actions are no longer finite (NaN or infinity)"
 # A quick call may have held no update, so the next one is at most this many times as long.
@@ -42,11 +42,22 @@ class Stepper(Protocol):
     def take_failures(self) -> dict[int, Failure]:
         """Returns the slots that have failed since the last call."""
 
+    def latest_metrics(self) -> Metrics:
+        """Returns the metrics `(width,)` of the last update, if the present step had one."""
+
     def metric_rows(self) -> dict[int, Row]:
         """Returns each live slot's training metrics, once `advance` has reached its `until`."""
 
     def snapshot(self, slot: int) -> Arrays:
         """Returns the state of the slot's environments, for a checkpoint."""
+
+
+@runtime_checkable
+class OnlineStepper(Stepper, Protocol):
+    """A `Stepper` whose environments can change their task."""
+
+    def begin_next_task(self) -> None:
+        """Starts each live slot's episodes anew, in the task of the step that comes next."""
 
 
 class Pace:

@@ -1,7 +1,7 @@
 """Measures any agent's losses on data that it does not train on."""
 
 import functools
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,8 @@ from jaxrl.streams import Stream, stream_key
 from jaxrl.training.learner import Learner
 from jaxrl.training.normalizers import normalize, normalize_batch, reward_divisor
 from jaxrl.training.regime import Regime
-from jaxrl.types import Array, Batch, Metrics
+from jaxrl.types import Array, Batch, Metrics, with_next_actions
+from jaxrl.types.windows import map_observations, with_window
 
 MOST_BATCHES, BATCH_SIZE = 16, 256
 
@@ -23,17 +24,38 @@ class HeldOut(NamedTuple):
 
     batches: Batch  # (batches, batch_size, ...)
     first_observations: Array  # (episodes, observation_dim)
+    frames: Array = None  # (frames, frame_bytes), if the observations are frame numbers
 
     @classmethod
-    def sample_of(cls, transitions: Batch) -> Self:
-        """Takes evenly spaced rows of `(rows, ...)`, or all if they fill the batches exactly."""
+    def sample_of(
+        cls, transitions: Batch, agent: Agent | None = None, frames: Array = None
+    ) -> Self:
+        """Takes evenly spaced rows of `(rows, ...)`, or all if they fill the batches exactly.
+
+        The batches have the next actions or the windows that `agent` asks for.
+        """
         count = len(transitions.rewards)
         batches = min(-(-count // BATCH_SIZE), MOST_BATCHES)
         size = min(count // batches, BATCH_SIZE)
         rows = evenly_spaced(count, batches * size).reshape(batches, size)
         starts = np.flatnonzero(np.r_[1, transitions.dones[:-1]])
-        starts = starts[evenly_spaced(len(starts), min(len(starts), MOST_BATCHES * BATCH_SIZE))]
-        return cls(jax.tree.map(lambda x: x[rows], transitions), transitions.observations[starts])
+        most_starts = MOST_BATCHES * BATCH_SIZE if frames is None else BATCH_SIZE  # in one call
+        starts = starts[evenly_spaced(len(starts), min(len(starts), most_starts))]
+        sample: Any
+        if agent and agent.window_steps():
+            sample = with_window(transitions, agent.window_steps(), rows)
+        else:
+            whole = (
+                with_next_actions(transitions)
+                if agent and agent.needs_next_actions
+                else transitions
+            )
+            sample = jax.tree.map(lambda x: x[rows], whole)
+        return cls(sample, transitions.observations[starts], frames)
+
+    def stored(self, observations: Array) -> Array:
+        """Returns some of the sample's observations in the stored form."""
+        return observations if self.frames is None else self.frames[observations]
 
 
 def evenly_spaced(count: int, wanted: int) -> np.ndarray:
@@ -47,7 +69,8 @@ def measure(learner: Learner, *, held_out: HeldOut, step: Array, regime: Regime)
     last_update = regime.updates_before(step + 1) - 1
 
     def on_batch(numbered: tuple[Array, Batch]) -> Metrics:
-        number, batch = numbered[0], normalize_batch(learner.normalizers, agent, spec, numbered[1])
+        number, batch = numbered[0], map_observations(held_out.stored, numbered[1])
+        batch = normalize_batch(learner.normalizers, agent, spec, batch)
         key = stream_key(learner.seed, Stream.VALIDATION, number)
         metrics = agent.update(state, batch, key, last_update)[1] | agent.measure(state, batch)
         squares = (agent.act(state, batch.observations) - batch.actions) ** 2
@@ -57,7 +80,7 @@ def measure(learner: Learner, *, held_out: HeldOut, step: Array, regime: Regime)
 
     numbers = jnp.arange(len(held_out.batches.rewards))
     metrics = jax.tree.map(lambda x: x.mean(0), jax.lax.map(on_batch, (numbers, held_out.batches)))
-    first = normalize(learner.normalizers, spec, held_out.first_observations)
+    first = normalize(learner.normalizers, spec, held_out.stored(held_out.first_observations))
     if (values := agent.value(state, first, agent.act(state, first))) is not None:
         divisor = reward_divisor(learner.normalizers, agent)
         metrics["initial_value"] = values.mean() if divisor is None else divisor * values.mean()

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.buffers.rows import PackedRows
 from jaxrl.envs import EnvMaker
 from jaxrl.envs.episodes import Episodes
 from jaxrl.envs.vector import MakeVectorEnv
@@ -22,44 +21,17 @@ from jaxrl.training.regime import Regime
 from jaxrl.training.run_axis import Flat, over_runs, stepwise
 from jaxrl.training.scheduling import at_step
 from jaxrl.training.stack import Stack
+from jaxrl.training.starts import NEXT_EPISODES
 from jaxrl.training.steppers.base import DIVERGED, episode_row
+from jaxrl.training.steppers.messages import blank_messages, by_run, join, split
 from jaxrl.types import Array, Batch, Metrics, Row
-
-
-def _join(transitions: Batch, observations: np.ndarray, width: int) -> Any:
-    """Turns `(envs, ...)` transitions, and the observations to act on next, into a device's input.
-
-    Vectors of float32 travel as one array `(width, envs_per_run, size)`, which is one transfer.
-    Other observations keep their shape and dtype, in arrays of their own.
-    """
-    # New arrays each time: on a CPU, JAX may use them in place after the call has returned.
-    if observations.ndim == 2 and observations.dtype == np.float32:
-        columns = [x.reshape(len(x), -1) for x in (*transitions, observations)]
-        rows = np.concatenate(columns, axis=1, dtype=np.float32)
-        return rows.reshape(width, -1, rows.shape[1])
-    before, *numbers, after = transitions
-    floats = [x.astype(np.float32) for x in numbers]
-    messages = Batch._make([before.copy(), *floats, after.copy()]), observations.copy()
-    return jax.tree.map(lambda x: _by_run(x, width), messages)
-
-
-def _split(messages: Any, regime: Regime) -> tuple[Batch, Array]:
-    """Returns one run's transitions and its observations to act on next, as `_join` got them."""
-    if isinstance(messages, tuple):
-        return messages
-    (size,) = regime.spec.observation_format.blank().shape
-    return PackedRows(messages[:, :-size], size).unpack(), messages[:, -size:]
-
-
-def _by_run(array: np.ndarray, width: int) -> np.ndarray:
-    return array.reshape(width, -1, *array.shape[1:])
 
 
 def _collect(
     learner: Learner, messages: Any, metrics: Metrics, *, step: Array, regime: Regime
 ) -> tuple[Learner, Array]:
     """Stores a step's transitions, and chooses the next actions."""
-    transitions, observations = _split(messages, regime)
+    transitions, observations = split(messages, regime)
     learner = at_step(learner, step, regime)
     learner = one_run.end_step(one_run.remember(learner, transitions, step, regime), step)
     return learner, _checked(one_run.next_actions(learner, observations, step, regime), metrics)
@@ -82,7 +54,7 @@ def _train(
     dataset: Batch | None,
 ) -> tuple[Learner, tuple[Array, Metrics]]:
     """Stores a step's transitions, makes its updates, and chooses the next actions."""
-    transitions, observations = _split(messages, regime)
+    transitions, observations = split(messages, regime)
     learner = one_run.remember(at_step(learner, step, regime), transitions, step, regime)
     learner, metrics = updates.learn(learner, step, step, regime, dataset, is_logged=step == until)
     learner = one_run.end_step(learner, step)
@@ -93,7 +65,7 @@ def _train(
 def _store(learner: Learner, messages: Any, *, step: Array, regime: Regime) -> Learner:
     """Does the part of `_train` that precedes the updates."""
     learner = at_step(learner, step, regime)
-    return one_run.remember(learner, _split(messages, regime)[0], step, regime)
+    return one_run.remember(learner, split(messages, regime)[0], step, regime)
 
 
 def _finish(
@@ -101,7 +73,7 @@ def _finish(
 ) -> tuple[Learner, Array]:
     """Does the part of `_train` that follows the updates."""
     learner = one_run.end_step(at_step(learner, step, regime), step)
-    actions = one_run.policy_actions(learner, _split(messages, regime)[1], step, regime)
+    actions = one_run.policy_actions(learner, split(messages, regime)[1], step, regime)
     return learner, _checked(actions, metrics)
 
 
@@ -117,7 +89,7 @@ store, finish = over_runs(_store, donate=[0], static=["regime"]), stepwise(_fini
 
 def trace(learners: Learner, regime: Regime, dataset: Any, overlap: bool) -> Any:
     """Traces the program that makes the updates, from only the shapes of its arguments."""
-    spec, counter = regime.spec, np.int32(0)
+    counter = np.int32(0)
     if regime.updates_per_epoch > long_steps.MOST_UPDATES_AT_ONCE:
         counts = dict.fromkeys(("start", "stop", "stored", "logged"), counter)
         program: Any = long_steps.learn_some
@@ -125,12 +97,8 @@ def trace(learners: Learner, regime: Regime, dataset: Any, overlap: bool) -> Any
     shared = {"step": counter, "until": counter, "regime": regime, "dataset": dataset}
     if overlap:
         return learn_ahead.trace(Flat.of(learners), **shared)
-    (width,), blank = learners.seed.shape, spec.observation_format.blank()
-    observations = np.zeros((width * regime.num_envs, *blank.shape), blank.dtype)
-    transitions = spec.blank_batch(len(observations))._replace(
-        observations=observations, next_observations=observations
-    )
-    return train.trace(Flat.of(learners), _join(transitions, observations, width), **shared)
+    (width,) = learners.seed.shape
+    return train.trace(Flat.of(learners), blank_messages(regime, width), **shared)
 
 
 class HostStepper:
@@ -151,11 +119,15 @@ class HostStepper:
         overlap: bool,
         compiling: threading.Thread | None = None,
         cancelled: Callable[[], bool] = lambda: False,
+        sequence: Sequence[EnvMaker] = (),
     ) -> None:
-        """Takes each slot's task from `makers`. The first update waits for `compiling` to end."""
+        """Takes each slot's task from `makers`, or every slot's from its place in `sequence`.
+
+        The first update waits for `compiling` to end.
+        """
         self.stack = stack
         self._long_steps = long_steps.LongSteps(stack, cancelled)
-        self._makers = makers
+        self._makers, self._sequence = makers, sequence
         self._compiling = compiling
         self._overlap = overlap
         spec, self._num_envs = stack.regime.spec, stack.regime.num_envs
@@ -166,26 +138,34 @@ class HostStepper:
         self._failures: dict[int, Failure] = {}
 
     def admit(self, slot: int, saved: Arrays | None) -> bool:
-        envs, is_exact = self._envs_of(slot), saved is None
+        envs, is_exact = self._envs_of(slot), True
         self._is_live[slot] = True
-        for place, env in enumerate(envs):
-            self._episodes.assign(env, self.stack.seeds[slot], self._makers[slot], place)
-        if saved is None:
+        self._assign(slot, self.stack.step)
+        if saved is None or NEXT_EPISODES in saved:
+            self._episodes.ended[envs] = saved[NEXT_EPISODES] if saved else 0
             self._episodes.start(envs)
         else:
             repeated = [
                 self._episodes.restore(env, under_prefix(str(place), saved))
                 for place, env in enumerate(envs)
             ]
-            if all(repeated):
+            is_exact = all(repeated)
+            if is_exact and "next_actions" in saved:  # a branch may have other networks
                 self._actions[slot] = saved["next_actions"]
                 return True
         self.networks_changed([slot])
         return is_exact
 
+    def begin_next_task(self) -> None:
+        for slot in self.stack.seeds:
+            if self._is_live[slot]:
+                self._assign(slot, self.stack.step + 1)
+                self._episodes.start(self._envs_of(slot))
+        self.networks_changed(list(self.stack.seeds))
+
     def networks_changed(self, slots: list[int]) -> None:
         stack = self.stack
-        observations = _by_run(self._episodes.observations.copy(), stack.width)
+        observations = by_run(self._episodes.observations.copy(), stack.width)
         actions = act(stack.learners, observations, step=np.int32(stack.step), regime=stack.regime)
         self._actions[slots] = np.asarray(actions)[slots]
         self._check(stack.step)
@@ -196,6 +176,7 @@ class HostStepper:
             if slot not in stack.seeds:  # a callback has stopped its run
                 self._is_live[slot] = False
                 self._episodes.stop(self._envs_of(slot))
+        stack.make_room_for_frames()
         if stack.step + 1 < regime.first_update_step:
             until = min(until, regime.first_update_step - 1)
         elif self._compiling:
@@ -218,8 +199,8 @@ class HostStepper:
                 self._episodes.send(self._actions.reshape(-1, regime.spec.action_dim))
             yield
             with watch.phase("training/simulating"):
-                transitions = self._episodes.receive()
-                messages = _join(transitions, self._episodes.observations, stack.width)
+                transitions = self._receive()
+                messages = self._messages(transitions)
             yield
             phase = "training/updating" if is_learning else "training/acting"
             with watch.phase(phase):
@@ -233,6 +214,7 @@ class HostStepper:
                         learners, messages, self._metrics, step=step, regime=regime
                     )
                 goes_on = stack.step < until and time.monotonic() < deadline
+                goes_on = goes_on and not (stack.frame_store and stack.frame_store.is_cramped)
                 if goes_on and not self._failures and self._learns_ahead(stack.step + 1):
                     learners, ahead, _ = learn_ahead(learners, step=step, **shared)
             yield
@@ -252,6 +234,9 @@ class HostStepper:
     def take_failures(self) -> dict[int, Failure]:
         failures, self._failures = self._failures, {}
         return failures
+
+    def latest_metrics(self) -> Metrics:
+        return self._metrics
 
     def metric_rows(self) -> dict[int, Row]:
         rows, episodes = self.stack.metric_rows(self._metrics), self._episodes
@@ -279,7 +264,7 @@ class HostStepper:
             yield from watch.timing("training/updating", learn(stack.step - 1))
         with watch.phase("training/simulating"):
             self._episodes.send(self._actions.reshape(-1, stack.regime.spec.action_dim))
-            messages = _join(self._episodes.receive(), self._episodes.observations, stack.width)
+            messages = self._messages(self._receive())
         if not is_ahead:
             stack.learners = store(stack.learners, messages, **shared)
             yield from watch.timing("training/updating", learn(stack.step))
@@ -289,12 +274,30 @@ class HostStepper:
             stack.learners, self._actions = learners.tree(), np.array(actions)
         self._check(stack.step)
 
+    def _assign(self, slot: int, step: int) -> None:
+        """Gives the slot's environments the task that trains `step`."""
+        position = self.stack.regime.position(step)
+        maker = self._sequence[position] if self._sequence else self._makers[slot]
+        for place, env in enumerate(self._envs_of(slot)):
+            self._episodes.assign(env, self.stack.seeds[slot], maker, place)
+
+    def _receive(self) -> Batch:
+        if self.stack.regime.ends_task(self.stack.step):
+            return self._episodes.receive(cut_off=True)
+        return self._episodes.receive()
+
+    def _messages(self, transitions: Batch) -> Any:
+        store, live = self.stack.frame_store, self._is_live
+        step = store.number(transitions, np.flatnonzero(live).tolist()) if store else transitions
+        return join(step, self._episodes.observations, self.stack.width)
+
     def _envs_of(self, slot: int) -> list[int]:
         return list(range(slot * self._num_envs, (slot + 1) * self._num_envs))
 
     def _learns_ahead(self, step: int) -> bool:
-        # At step 1 there is nothing yet to learn from ahead of the simulators.
-        return self._overlap and step > 1 and self.stack.regime.has_updates(step)
+        # An empty buffer has nothing to learn from ahead of the simulators.
+        regime = self.stack.regime
+        return self._overlap and regime.kept_steps(step) > 1 and regime.has_updates(step)
 
     def _check(self, step: int) -> None:
         """Stops the runs whose environment has crashed, or whose actions are not finite."""

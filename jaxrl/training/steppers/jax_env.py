@@ -1,7 +1,7 @@
 """Advances a stack whose environments are written in JAX, in one compiled loop."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +20,7 @@ from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.regime import Regime
 from jaxrl.training.scheduling import at_step
 from jaxrl.training.stack import Stack
+from jaxrl.training.starts import NEXT_EPISODES
 from jaxrl.training.steppers.base import Pace, episode_row, failures_at
 from jaxrl.types import Array, Batch, Metrics, Row
 
@@ -33,24 +34,32 @@ class Rollout(NamedTuple):
     failed_at: Array  # the first step at which something was not finite; 0 if there was none
 
 
-def _keys(seed: Array, stream: Stream, counters: Array) -> Array:
+def env_keys(seed: Array, stream: Stream, counters: Array) -> Array:
     """Returns a key for each environment, from its counter in `(envs,)`."""
     numbers = counters * len(counters) + jnp.arange(len(counters))
     return jax.vmap(lambda number: stream_key(seed, stream, number))(numbers)
 
 
-def _first_rollout(seed: Array, task: JaxTask, envs: int) -> Rollout:
-    index = jnp.zeros(envs, jnp.int32)
-    episode = jax.vmap(task.reset)(_keys(seed, Stream.TRAINING_EPISODES, index))
+def _first_rollout(seed: Array, task: JaxTask, envs: int, first: Array = 0) -> Rollout:
+    index = jnp.zeros(envs, jnp.int32) + first
+    episode = jax.vmap(task.reset)(env_keys(seed, Stream.TRAINING_EPISODES, index))
     return Rollout(episode, index, jnp.full(envs, jnp.nan, jnp.float32), jnp.int32(0))
 
 
-def _interact(
-    rollout: Rollout, actions: Array, seed: Array, step: Array, task: JaxTask
+def _in_task(rollout: Rollout, seed: Array, *, task: JaxTask) -> Rollout:
+    """Begins the episodes under way anew, in another task."""
+    keys = env_keys(seed, Stream.TRAINING_EPISODES, rollout.index)
+    return rollout._replace(episode=jax.vmap(task.reset)(keys))
+
+
+def interact(
+    rollout: Rollout, actions: Array, seed: Array, step: Array, task: JaxTask, regime: Regime
 ) -> tuple[Rollout, Batch]:
     """Steps each environment, resets those that end, and returns the transitions `(envs, ...)`."""
-    keys = _keys(seed, Stream.DYNAMICS, jnp.full(len(actions), step))
+    keys = env_keys(seed, Stream.DYNAMICS, jnp.full(len(actions), step))
     episode, rewards, terminated, done = jax.vmap(task.step)(rollout.episode, actions, keys)
+    if regime.switching:
+        done |= regime.ends_task(step)
     masks, ended = 1 - terminated.astype(jnp.float32), done.astype(jnp.float32)
     transitions = Batch(
         rollout.episode.observation, actions, rewards, masks, ended, episode.observation
@@ -59,7 +68,7 @@ def _interact(
 
     def begin_if_done() -> Any:
         index = rollout.index + 1
-        fresh = jax.vmap(task.reset)(_keys(seed, Stream.TRAINING_EPISODES, index))
+        fresh = jax.vmap(task.reset)(env_keys(seed, Stream.TRAINING_EPISODES, index))
         choose = functools.partial(jax.vmap(jnp.where), done)
         return jax.tree.map(choose, (fresh, index, episode.total_reward), going_on)
 
@@ -84,7 +93,7 @@ def _begin_step(
     choose = one_run.policy_actions if learning else one_run.next_actions
     taken = step - 1
     actions = choose(at_step(learner, taken, regime), rollout.episode.observation, taken, regime)
-    rollout, transitions = _interact(rollout, actions, learner.seed, step, task)
+    rollout, transitions = interact(rollout, actions, learner.seed, step, task, regime)
     learner = at_step(learner, step, regime)
     return one_run.remember(learner, transitions, step, regime), rollout, transitions
 
@@ -127,6 +136,7 @@ def _advance(
 
 
 first_rollout = jax.jit(_first_rollout, static_argnames=["task", "envs"])
+in_task = run_axis.over_runs(_in_task, static=["task"])
 advance = run_axis.over_runs(_advance, donate=[0, 1], static=["task", "regime", "learning"])
 begin_step = run_axis.over_runs(_begin_step, donate=[0, 1], static=["task", "regime"])
 end_step = run_axis.over_runs(_end_step, donate=[0, 1])
@@ -137,24 +147,40 @@ class JaxStepper:
     """A `Stepper` for JAX environments. Between pauses, only one flag per run leaves the device."""
 
     def __init__(
-        self, stack: Stack, task: JaxTask, cancelled: Callable[[], bool] = lambda: False
+        self,
+        stack: Stack,
+        task: JaxTask,
+        cancelled: Callable[[], bool] = lambda: False,
+        sequence: Sequence[JaxTask] = (),
     ) -> None:
+        """Trains in `task`, or in the tasks of `sequence` in turn."""
         self.stack = stack
         self._long_steps = LongSteps(stack, cancelled)
-        self._task = task
-        self._shapes = first_rollout.eval_shape(np.uint32(0), task, stack.regime.num_envs)
+        self._sequence = sequence or [task]
+        self._set_task(self._sequence[0])
         self._rollouts: Rollout = run_axis.blank_stack(self._shapes, stack.width)
         self._metrics: Metrics = {}
         self._pace = Pace()
 
     def admit(self, slot: int, saved: Arrays | None) -> bool:
-        if saved is None:
+        task = self._sequence[self.stack.regime.position(self.stack.step)]
+        if task != self._task:  # the stack was empty, and has skipped to this run's step
+            self._set_task(task)
+            self._rollouts = run_axis.blank_stack(self._shapes, self.stack.width)
+        if saved is None or NEXT_EPISODES in saved:
             seed, envs = np.uint32(self.stack.seeds[slot]), self.stack.regime.num_envs
-            rollout = jax.device_get(first_rollout(seed, self._task, envs))
+            first = np.int32(saved[NEXT_EPISODES] if saved else 0)
+            rollout = jax.device_get(first_rollout(seed, self._task, envs, first))
         else:
             rollout = from_named(self._shapes, saved)
         self._rollouts = run_axis.put(self._rollouts, slot, rollout)
         return True
+
+    def begin_next_task(self) -> None:
+        stack = self.stack
+        self._set_task(self._sequence[stack.regime.position(stack.step + 1)])
+        self._rollouts = in_task(self._rollouts, stack.learners.seed, task=self._task)
+        self._pace = Pace()
 
     def networks_changed(self, slots: list[int]) -> None:
         """Does nothing, since each action is chosen within the step that takes it."""
@@ -165,9 +191,10 @@ class JaxStepper:
             yield from self._make_long_step(until, seconds)
             return
         until = min(until, self._long_steps.next - 1)
-        learning = stack.step + 1 >= stack.regime.first_update_step
+        end_of_warm_up = stack.regime.after_warm_up(stack.step + 1) - 1
+        learning = end_of_warm_up == stack.step
         if not learning:
-            until = min(until, stack.regime.first_update_step - 1)
+            until, self._metrics = min(until, end_of_warm_up), {}
         elif not self._metrics:
             self._metrics, self._pace = self._blank_metrics(), Pace()
         stop = self._pace.begin(stack.step, until)
@@ -196,6 +223,13 @@ class JaxStepper:
     def take_failures(self) -> dict[int, Failure]:
         return failures_at(self._rollouts.failed_at, self.stack)
 
+    def episodes(self) -> tuple[JaxTask, Rollout]:
+        """Returns the present task, and a copy of the stack's episodes in it."""
+        return self._task, run_axis.copy(self._rollouts)
+
+    def latest_metrics(self) -> Metrics:
+        return self._metrics
+
     def metric_rows(self) -> dict[int, Row]:
         rows = self.stack.metric_rows(self._metrics)
         episodes, returns = np.array(self._rollouts.index), np.array(self._rollouts.previous_return)
@@ -205,6 +239,10 @@ class JaxStepper:
 
     def snapshot(self, slot: int) -> Arrays:
         return to_named(run_axis.take(self._rollouts, slot))
+
+    def _set_task(self, task: JaxTask) -> None:
+        self._task = task
+        self._shapes = first_rollout.eval_shape(np.uint32(0), task, self.stack.regime.num_envs)
 
     def _make_long_step(self, until: int, seconds: float) -> Iterator[None]:
         stack = self.stack

@@ -89,6 +89,9 @@ class OfflineStepper:
         failures, self._failures = self._failures, {}
         return failures
 
+    def latest_metrics(self) -> Metrics:
+        return self._metrics
+
     def metric_rows(self) -> dict[int, Row]:
         stack, metrics = self.stack, self._metrics
         if self._validation:

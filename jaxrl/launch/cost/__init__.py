@@ -1,0 +1,1 @@
+"""What `--dry_run` does: it times a few steps, and works out the time, memory and disk."""
