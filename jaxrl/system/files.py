@@ -13,7 +13,8 @@ from typing import Any
 
 from jaxrl.errors import UserError
 
-FORMAT_VERSION = 1
+# Every format so far only adds to the one before, so older files are read as they are.
+FORMAT_VERSION = 2
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 

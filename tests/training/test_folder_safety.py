@@ -16,6 +16,7 @@ from jaxrl.storage.study_record import StudyRecord
 from tests.support import assert_same_outcome, contents, cut_in_half, flip_bit, saved_step, train
 
 NEWEST = "seed_0/checkpoints/step_000000200.safetensors"
+NEWER = tensors.FORMAT_VERSION + 1
 
 
 def assert_refused(folder, message, **changes):
@@ -61,16 +62,16 @@ def test_a_newer_checkpoint_format_is_refused(folder, monkeypatch):
     train(folder, max_steps=200)
     saved = tensors.read_tensors(folder / NEWEST)
     with monkeypatch.context() as future:
-        future.setattr(tensors, "FORMAT_VERSION", 2)
+        future.setattr(tensors, "FORMAT_VERSION", NEWER)
         tensors.write_tensors(folder / NEWEST, saved.arrays, saved.record)
-    assert_refused(folder, "format version 2.*Upgrade")
+    assert_refused(folder, f"format version {NEWER}.*Upgrade")
 
 
 def test_a_newer_folder_format_is_refused(folder):
     train(folder, max_steps=10)
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"format_version": 2}))
-    assert_refused(folder, "format version 2.*Upgrade")
+    (folder / "config.json").write_text(json.dumps(config | {"format_version": NEWER}))
+    assert_refused(folder, f"format version {NEWER}.*Upgrade")
 
 
 @pytest.mark.parametrize("where", ["replay", "checkpoints"])
