@@ -8,6 +8,8 @@ import numpy as np
 from jaxrl.types import Array
 
 MAX_SEED = 2**32 - 1
+# A user's default generator may be `rbg`, which under vmap ignores all keys but the first.
+_GENERATOR = "threefry2x32"
 
 
 class Stream(enum.IntEnum):
@@ -33,6 +35,20 @@ class Stream(enum.IntEnum):
     HELD_NOISE = 14
 
 
+def root_key(seed: Array) -> Array:
+    """Returns `jax.random.key(seed)` for jaxrl's generator, whatever the user's default is."""
+    import jax
+
+    return jax.random.key(seed, impl=_GENERATOR)
+
+
+def key_from_data(data: Array) -> Array:
+    """Turns the result of `jax.random.key_data` back into keys of jaxrl's generator."""
+    import jax
+
+    return jax.random.wrap_key_data(data, impl=_GENERATOR)
+
+
 def stream_key(seed: Array, stream: Stream, counter: Array) -> Array:
     """Returns the JAX key for draw number `counter` of a seed's stream.
 
@@ -40,9 +56,7 @@ def stream_key(seed: Array, stream: Stream, counter: Array) -> Array:
     """
     import jax
 
-    # A user's default generator may be `rbg`, which under vmap ignores all keys but the first.
-    root = jax.random.key(seed, impl="threefry2x32")
-    return jax.random.fold_in(jax.random.fold_in(root, int(stream)), counter)
+    return jax.random.fold_in(jax.random.fold_in(root_key(seed), int(stream)), counter)
 
 
 def named_key(key: Array, name: str) -> Array:

@@ -11,6 +11,7 @@ from jaxrl.agents import Agent
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State
 from jaxrl.plasticity import Memory, Regularizer
+from jaxrl.streams import root_key
 from jaxrl.training import frame_store, learner, normalizers, tally
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
@@ -27,8 +28,7 @@ def fresh_memories(
     agent: Agent, state: State, regularizers: Regularizers, spec: Spec
 ) -> dict[str, Memory]:
     """Returns each regularizer's memory for new networks, by the regularizer's name."""
-    key = jax.random.key(0, impl="threefry2x32")
-    batch = spec.blank_batch(1)
+    key, batch = root_key(0), spec.blank_batch(1)
     return {k: x.init(state, x.context(agent, state, key, batch)) for k, x in regularizers.items()}
 
 

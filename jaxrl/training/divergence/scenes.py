@@ -14,6 +14,7 @@ from jaxrl.hyperparameters import Hyperparameters
 from jaxrl.networks import State
 from jaxrl.plasticity.plans import Plan
 from jaxrl.storage.tensors import read_tensors, under_prefix, with_prefix, write_tensors
+from jaxrl.streams import key_from_data
 from jaxrl.training import interventions, learner, updates
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
@@ -49,7 +50,7 @@ class Scene(NamedTuple):
         """Makes the call, and returns its results by name. It may be traced."""
         run, step = arguments["run"], arguments.get("step")
         if self.task:
-            keys = jax.random.wrap_key_data(arguments["keys"], impl="threefry2x32")
+            keys = key_from_data(arguments["keys"])
             if self.kind == "reset":
                 return {"observations": jax.vmap(self.task.reset)(keys).observation}
             inputs = (arguments["episode"], arguments["actions"], keys)
