@@ -16,7 +16,9 @@ import jaxrl.cli.offline
 from docs import generate
 from jaxrl import cli
 from jaxrl.agents import make_agent
+from jaxrl.config.changed_defaults import CHANGES
 from jaxrl.studies.study import load_study
+from jaxrl.testing import check_functions
 from tests import jax_toys
 from tests.analysis.results import write_plasticity_results, write_trained
 from tests.support import ROOT, TINY, random_columns, train
@@ -82,9 +84,31 @@ def test_the_custom_loss_passes_the_common_suite():
     exec(snippet("extending", "check_agent("), {})
 
 
-def test_the_study_expands(tmp_path):
-    (tmp_path / "study.py").write_text(snippet("studies"))
-    assert len(load_study(tmp_path / "study.py", {}).points) == 2 * 3 * 8
+def test_the_changed_loss_of_xqc_updates():
+    exec(snippet("extending", "class AgreeingXQC"), names := {})
+    small = {"hidden_dims": (8,), "critic_network": {"hidden_dims": (8,)}}
+    check_functions(names["AgreeingXQC"].from_config(small, "xqc"))
+
+
+@pytest.mark.parametrize(("page", "points"), [("studies", 2 * 3 * 8), ("branching", 2 * (1 + 5))])
+def test_the_study_expands(tmp_path, page, points):
+    (tmp_path / "study.py").write_text(snippet(page))
+    assert len(load_study(tmp_path / "study.py", {}).points) == points
+
+
+def test_the_changelog_leads_to_every_changed_default():
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    recipes = (ROOT / "docs/agents.md").read_text().partition("## Recipes")[2].partition("\n## ")[0]
+    assert [x for x in CHANGES if f"`{x.key}`" not in changelog + recipes] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    """A name such as `launch/train.py` may leave out the folders above it."""
+    folders = ("benchmarks", "configs", "docs", "examples", "jaxrl", "tests")
+    sources = [x.as_posix() for folder in folders for x in (ROOT / folder).rglob("*.py")]
+    named = re.findall(r"`((?:\w+/)+\w+\.py)`", prose_of(page))
+    assert [x for x in named if not any(path.endswith(f"/{x}") for path in sources)] == []
 
 
 def test_the_api_page_lists_exactly_what_is_public():
@@ -166,6 +190,8 @@ def test_the_short_commands_run_as_typed(tmp_path, monkeypatch, capsys):
     train("stand-in", env_name="short:Short", seeds=[42], max_steps=100_000, **rare)
     write_trained(Path("runs/atari_100k"), 1, 2, env_name="ALE/Pong-v5")
     write_plasticity_results(Path("runs"))
+    Path("results").mkdir()
+    Path("results/xqc.csv").write_text("task,seed,env_step,return\nshort:Short,0,100000,1.0\n")
     with h5py.File("data.hdf5", "w") as file:
         file.update(random_columns())
 
