@@ -84,6 +84,7 @@ def test_the_custom_loss_passes_the_common_suite():
     exec(snippet("extending", "check_agent("), {})
 
 
+@pytest.mark.slow
 def test_the_changed_loss_of_xqc_updates():
     exec(snippet("extending", "class AgreeingXQC"), names := {})
     small = {"hidden_dims": (8,), "critic_network": {"hidden_dims": (8,)}}
