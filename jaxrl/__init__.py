@@ -10,7 +10,7 @@ import lazy_loader
 
 from jaxrl import _moved
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _moved.install_import_hook()
 __getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)
