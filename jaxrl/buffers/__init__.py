@@ -1,4 +1,4 @@
-"""Replay for one run. A `Store` keeps transitions, and a `Sampler` chooses which rows to draw."""
+"""Replay for one run. A store keeps transitions, and a `Sampler` chooses which rows to draw."""
 
 from jaxrl.buffers.base import Available, Draw, Sampler
 

@@ -7,7 +7,7 @@ stays unbatched.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,35 +24,16 @@ def unchanged(transitions: Batch) -> Batch:
     return transitions
 
 
-class Store(Protocol):
-    """A static, hashable object. Its state is the pytree of rows that it is given."""
-
-    def init(self, spec: Spec, capacity: int) -> Rows:
-        """Returns `capacity` empty rows."""
-
-    def insert(self, rows: Rows, new: Batch, first: Array) -> Rows:
-        """Writes `(count, ...)` transitions, which `first` others came before."""
-
-    def take(self, rows: Rows, index: Array, inserted: Array, agent: Any) -> Batch:
-        """Returns the batch at `(size,)` rows, once `inserted` transitions have been written."""
-
-    def span(
-        self, rows: Rows, index: Array, inserted: Array, agent: Any, edit: Edit = unchanged
-    ) -> tuple[Batch, Array]:
-        """Returns the batch of `take`, and the last row that went into each of its transitions.
-
-        Every stored transition passes through `edit` first, as `(size, ...)`.
-        """
-
-
 @dataclasses.dataclass(frozen=True)
 class Ring:
-    """A `Store` that gives transitions back as they were written, and overwrites the oldest.
+    """A store that gives transitions back as they were written, and overwrites the oldest.
 
-    If the spec has `frames`, a row holds frame numbers in place of its observations.
+    A store holds no arrays: its methods take and return the rows. If the spec has `frames`, a row
+    holds frame numbers in place of its observations.
     """
 
     def init(self, spec: Spec, capacity: int) -> Rows:
+        """Returns `capacity` empty rows."""
         if spec.frames:
             numbers = np.zeros(spec.frames.stack, np.int32)
             row = spec.blank_transition()._replace(observations=numbers, next_observations=numbers)
@@ -61,6 +42,7 @@ class Ring:
         return PackedRows(jnp.zeros(shape, jnp.float32), spec.observation_dim)
 
     def insert(self, rows: Rows, new: Batch, first: Array) -> Rows:
+        """Writes `(count, ...)` transitions, after `first` earlier ones."""
         capacity, values = count_rows(rows), laid_out_like(rows, new)
         # The last row is out of range, and is dropped. XLA would turn a one-row scatter into a
         # slice update, fuse that into the sampling that follows, and copy the whole buffer for it.
@@ -72,18 +54,22 @@ class Ring:
 
         return jax.tree.map(write, rows, values)
 
-    def take(self, rows: Rows, index: Array, inserted: Array, agent: Any) -> Batch:
-        return self.span(rows, index, inserted, agent)[0]
-
     def span(
         self, rows: Rows, index: Array, inserted: Array, agent: Any, edit: Edit = unchanged
     ) -> tuple[Batch, Array]:
+        """Reads the rows `index`, `(size,)`, once `inserted` transitions have been written.
+
+        Every stored transition passes through `edit` first, as `(size, ...)`.
+
+        Returns:
+            The batch, and the last row that went into each of its transitions.
+        """
         return edit(gather(rows, index)), index
 
 
 @dataclasses.dataclass(frozen=True)
 class NStep(Ring):
-    """A `Store` that joins each drawn row with up to `steps - 1` that followed it.
+    """A store that joins each drawn row with up to `steps - 1` that followed it.
 
     A window ends with its episode, at a termination, or at the newest transition. After k steps its
     mask is γ^(k-1) m, so `r + γ mask Q(s')` is still right. γ is the agent's `discount`.
@@ -110,7 +96,7 @@ class NStep(Ring):
 
 
 def _rows_at(rows: Rows, index: Array, distances: Array, edit: Edit) -> Batch:
-    """Returns the transitions `(size, steps, ...)` that lie so many rows after each of `index`."""
+    """Returns the transitions `(size, steps, ...)` that lie `distances` rows after `index`."""
     later = gather(rows, (index[:, None] + distances) % count_rows(rows))
     return jax.vmap(edit, in_axes=1, out_axes=1)(later)
 
@@ -118,7 +104,7 @@ def _rows_at(rows: Rows, index: Array, distances: Array, edit: Edit) -> Batch:
 def _ahead(
     rows: Rows, index: Array, inserted: Array, distances: Array, edit: Edit
 ) -> tuple[Batch, Array]:
-    """Returns what `_rows_at` does, and which of those steps go on from the first unbroken."""
+    """Returns the result of `_rows_at`, and its `real_steps`, `(size, steps)`."""
     later = _rows_at(rows, index, distances, edit)
     is_written = distances <= newer_rows(rows, index, inserted)[:, None]
     return later, real_steps(later.dones, later.masks, is_written)

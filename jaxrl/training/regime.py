@@ -14,7 +14,7 @@ from jaxrl.buffers.hindsight import Hindsight
 from jaxrl.buffers.own_sampler import make_sampler
 from jaxrl.buffers.prefill import FixedShare, PrioritizedPrefill
 from jaxrl.buffers.samplers import ByAge, ByTask, Pooled, Prioritized, Uniform
-from jaxrl.buffers.stores import NStep, Ring, Store
+from jaxrl.buffers.stores import NStep, Ring
 from jaxrl.config.settings import Settings
 from jaxrl.config.switching import Switching
 from jaxrl.envs import EnvMaker
@@ -91,7 +91,7 @@ class Regime:
             switching=Switching.of(vars(settings)),
         )
 
-    def store(self, stride: int | None = None) -> Store:
+    def store(self, stride: int | None = None) -> Ring:
         """Returns the buffer's store. `stride` is the rows between one environment's steps."""
         return Ring() if self.n_step == 1 else NStep(self.n_step, stride or self.num_envs)
 
@@ -113,7 +113,7 @@ class Regime:
 
     @property
     def surplus(self) -> int:
-        """What a branch adds to its own rule's count, so that it goes on from its parent's."""
+        """The updates to add to a branch's own count, so that it continues its parent's count."""
         return self.past.surplus if self.past else 0
 
     def updates_by(self, step: int) -> int:
@@ -121,7 +121,7 @@ class Regime:
         return int(self.updates_before(step + 1) - self.earlier_updates)
 
     def step_of_update(self, updates: Array) -> Array:
-        """Inverts `updates_by`: returns the step of the update that `updates` own ones precede."""
+        """Inverts `updates_by`: returns the step of the run's own update `updates`, from 0."""
         uncounted = self.priming_updates + self.surplus
         epoch = jnp.maximum(updates - uncounted, 0) // max(self.updates_per_epoch, 1)
         epoch = (self.first_update_step - 1) // self.steps_per_epoch + epoch + 1
@@ -131,14 +131,14 @@ class Regime:
 
     @property
     def updates_follow_every_step(self) -> bool:
-        """Whether each step that is in no warm-up makes the same number of updates."""
+        """Whether every step outside a warm-up makes the same number of updates."""
         return self.steps_per_epoch == 1 and not self.priming_updates
 
     def has_updates(self, step: int) -> bool:
         return step % self.steps_per_epoch == 0 and self.after_warm_up(step) == step
 
     def after_warm_up(self, step: int) -> int:
-        """Returns the first step from `step` on that is in no warm-up, so updates may follow it."""
+        """Returns the first step from `step` on that lies outside any warm-up."""
         if (pauses := self.pauses) and pauses.is_pause(step):
             return int(pauses.cleared_steps(step) + pauses.warm_up)
         return max(step, self.first_update_step)
@@ -166,7 +166,7 @@ class Regime:
 
     @property
     def clears_buffer(self) -> bool:
-        """Whether `cleared_steps` can be above 0. If not, compiled code has nothing of it."""
+        """Whether `cleared_steps` can be above 0. If not, the compiled code leaves it out."""
         return bool(self.forgotten_steps or (self.switching and self.switching.clears_buffer))
 
     def cleared_steps(self, step: Array) -> Array:

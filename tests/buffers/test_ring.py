@@ -24,7 +24,8 @@ def insert(buffer, one, number):
 @functools.partial(jax.jit, static_argnames="size")
 def sample(buffer, inserted, key, size):
     available = Available(buffer=jax.numpy.minimum(inserted, count_rows(buffer)))
-    return Ring().take(buffer, Uniform().draw(None, key, size, available, 0).buffer, inserted, None)
+    rows = Uniform().draw(None, key, size, available, 0).buffer
+    return Ring().span(buffer, rows, inserted, None)[0]
 
 
 def transition(value):
