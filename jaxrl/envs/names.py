@@ -1,6 +1,7 @@
 """Finds the function that makes an environment, from the environment's name."""
 
 import functools
+import pkgutil
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,6 +9,11 @@ from typing import Any
 from jaxrl.envs import atari, control_suite, neorl, scrambled, speed_tasks
 from jaxrl.errors import UserError, is_environment, not_a_maker, unknown_name
 from jaxrl.system.plugins import import_extra, import_user_module, load_object
+
+# jaxrl's own environments by name. Each is imported only when it is chosen, since it may need JAX.
+ENVIRONMENTS = {
+    "sokoban": "jaxrl.envs.sokoban:Sokoban",
+}
 
 _FORMS = "Use domain-task (cheetah-run), a Gymnasium id (Pendulum-v1) or module:factory."
 
@@ -43,10 +49,8 @@ def find_factory(name: str, kwargs: Mapping[str, Any], has_pixels: bool) -> Call
             return factory
         import_user_module(module)  # Gymnasium's own form, module:Id-v0
         name = member
-    if name == "sokoban":
-        from jaxrl.envs.sokoban import Sokoban
-
-        return Sokoban
+    if name in ENVIRONMENTS:
+        return pkgutil.resolve_name(ENVIRONMENTS[name])
     if name in speed_tasks.NAMES:
         return functools.partial(speed_tasks.load, name)
     if name.startswith(neorl.PREFIX):
@@ -66,8 +70,8 @@ def find_factory(name: str, kwargs: Mapping[str, Any], has_pixels: bool) -> Call
     if name in gymnasium.registry:
         # Pass the spec, since a worker would not know an id that the user's script registered.
         return functools.partial(gymnasium.make, gymnasium.spec(name))
-    known = [*gymnasium.registry, *control_suite.task_names(), *speed_tasks.NAMES, "sokoban"]
-    known += neorl.NAMES
+    known = [*gymnasium.registry, *control_suite.task_names(), *ENVIRONMENTS]
+    known += [*speed_tasks.NAMES, *neorl.NAMES]
     if task in known:  # the prefix may be misspelt
         known.append(scrambled.PREFIX + task)
     error = unknown_name("environment", name, known, hint=_FORMS)
