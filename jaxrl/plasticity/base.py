@@ -81,11 +81,11 @@ class Selective(Hyperparameters):
         return Context(agent, self.selection(agent, state), key, batch)
 
     def _change(self) -> Change | None:
-        """Returns what the networks must be given from the start, if anything."""
+        """Returns the layers to add to the agent's networks when they are created, if any."""
         return None
 
     def _require_fit(self, state: State, selection: Selection) -> str | None:
-        """Refuses networks that it cannot work on. May return a note, which follows its name."""
+        """Raises `UserError` for unsuitable networks. May return a warning, without a subject."""
         return None
 
 
@@ -121,8 +121,11 @@ class Intervention(Selective):
         """Returns whether the selected layers start anew, so that regularizers must forget them."""
         return False
 
+    def _require_schedule(self, schedule: Schedule) -> None:
+        """Raises `UserError` if the intervention cannot act at every step of its schedule."""
+
     def _renewed(self, state: State, selection: Selection) -> Container[str]:
-        """Returns the paths of the weights that applying it to `state` makes anew."""
+        """Returns the paths of the weights that the intervention would reinitialise in `state`."""
         return selection if self.renews_layers() else ()
 
 

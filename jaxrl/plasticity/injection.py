@@ -3,8 +3,8 @@
 from collections.abc import Collection, Container
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+import optax
 
 from jaxrl.errors import UserError
 from jaxrl.fields import Count
@@ -15,6 +15,7 @@ from jaxrl.networks.remodelled import Remodelled, flat, nested
 from jaxrl.plasticity.base import Intervention
 from jaxrl.plasticity.context import Context
 from jaxrl.plasticity.remodelling import Change
+from jaxrl.plasticity.schedules import Schedule
 from jaxrl.plasticity.weights import Selection, reset_moments
 from jaxrl.types import Array, Metrics
 
@@ -50,6 +51,12 @@ class Injection(Intervention):
                 "with depth how many layers their heads have."
             )
 
+    def _require_schedule(self, schedule: Schedule) -> None:
+        if (count := len(set(schedule.at_steps))) > self.times:
+            raise UserError(
+                f"at_steps has {count} steps, but times is {self.times}. Set it to {count}."
+            )
+
     def apply(self, state: State, fresh: State, context: Context) -> tuple[State, Metrics]:
         count = 0
         for name in _nets(state, context.selection):
@@ -57,7 +64,7 @@ class Injection(Intervention):
             after = {name: _injected(net, fresh[name])}
             masks = dict.fromkeys(_head_paths(name, net), True)
             after = reset_moments(after, masks, fresh, step_count=True)
-            state = state | {name: _where(has_room, after[name], net)}
+            state = state | {name: optax.tree.where(has_room, after[name], net)}
             count += has_room
         return state, {"injected": count}
 
@@ -107,8 +114,3 @@ def _injected(net: Net, fresh: Net) -> Net:
         target=with_new_head(net.target, fresh.params),
         statistics=with_new_head(net.statistics, fresh.statistics),
     )
-
-
-def _where(condition: Array, chosen: Net, other: Net) -> Net:
-    net: Net = jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
-    return net

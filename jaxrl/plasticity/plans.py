@@ -123,9 +123,6 @@ def _schedule(
             f"at_steps has {early[0]}, but the first update is at step "
             f"{settings.first_update_step}. Change that, or start_training."
         )
-    count = len(set(schedule.at_steps))
-    if isinstance(made, Injection) and count > made.times and not is_triggered:
-        raise UserError(
-            f"at_steps has {count} steps, but times is {made.times}. Set it to {count}."
-        )
+    if not is_triggered:
+        made._require_schedule(schedule)
     return schedule
