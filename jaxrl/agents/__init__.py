@@ -26,6 +26,7 @@ from jaxrl.agents.losses import (
     mean_over_rows,
     on_joint_batch,
     soft_categorical_target,
+    squared_error,
 )
 from jaxrl.agents.maml import MAML
 from jaxrl.agents.oac import OAC
@@ -33,6 +34,7 @@ from jaxrl.agents.rebrac import ReBRAC
 from jaxrl.agents.rlpd import RLPD
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.shaping import ShapedRewards
+from jaxrl.agents.shared_encoder import SharedEncoder
 from jaxrl.agents.simba_v2 import SimbaV2
 from jaxrl.agents.sr_spr import SRSPR
 from jaxrl.agents.td3 import TD3
@@ -73,8 +75,9 @@ AGENTS: dict[str, type[Agent]] = {
     "maml": MAML,
 }
 
-__all__ = ["AGENTS", "Agent", "agent_class", "make_agent", "mean_over_rows", "static"]
-__all__ += ["ShapedRewards", "cross_entropy", "on_joint_batch", "soft_categorical_target"]
+__all__ = ["AGENTS", "Agent", "ShapedRewards", "SharedEncoder", "agent_class", "make_agent"]
+__all__ += ["cross_entropy", "mean_over_rows", "on_joint_batch", "soft_categorical_target"]
+__all__ += ["squared_error", "static"]
 __all__ += [cls.__name__ for cls in AGENTS.values()]
 __all__ += ["DDPGLearner", "SACLearner"]  # the object API, which is imported on first use
 __getattr__ = moved_names(__name__)

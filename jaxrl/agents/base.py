@@ -1,5 +1,7 @@
 """The base class of all agents: the methods that the training loop calls."""
 
+import collections
+import copy
 import dataclasses
 import inspect
 import itertools
@@ -19,6 +21,24 @@ NORMALIZERS = {
     "observation_normalizer": ("running",),
     "reward_normalizer": ("return_std", "return_bound"),
 }
+
+
+def _keep_overridden_defaults(cls: type) -> None:
+    """Gives each inherited field the default of the first base class that itself declares it.
+
+    In `class Mine(ShapedRewards, XQC)`, dataclasses would take `reward_normalizer` from
+    `ShapedRewards`, which only inherits it from `Agent`, and so would undo XQC's default.
+    """
+    bases = [base for base in cls.__mro__[1:] if dataclasses.is_dataclass(base)]
+    chosen = collections.ChainMap(*(base.__dataclass_fields__ for base in bases))
+    seen = {*vars(cls), *inspect.get_annotations(cls)}
+    for base in bases:
+        declared = inspect.get_annotations(base).keys() - seen
+        for field in dataclasses.fields(base):
+            if field.name in declared and field is not chosen[field.name]:
+                cls.__annotations__[field.name] = field.type
+                setattr(cls, field.name, copy.copy(field))
+        seen |= declared
 
 
 class Agent(Hyperparameters):
@@ -79,6 +99,7 @@ class Agent(Hyperparameters):
             is_inherited = member is cls.__dataclass_fields__[name].default
             if not (is_inherited or isinstance(member, str | dataclasses.Field | None)):
                 cls.__annotations__[name] = ClassVar[Any]  # which takes it out of the fields
+        _keep_overridden_defaults(cls)
         super().__init_subclass__()
 
     def init(self, key: Array, spec: Spec) -> State:
@@ -242,6 +263,17 @@ class Agent(Hyperparameters):
 
         Args:
             updates: How many updates the agent will have made when the run ends.
+
+        Returns:
+            A warning to show to the user, or None.
+        """
+        return None
+
+    def caveat_on_flags(self, flags: Any) -> str | None:
+        """Checks, before online training, whether the flags suit the agent.
+
+        Args:
+            flags: An object with an attribute for each flag, such as `flags.batch_size`.
 
         Returns:
             A warning to show to the user, or None.

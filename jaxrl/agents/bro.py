@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.agents.losses import mean_over_rows
-from jaxrl.agents.sac import SAC, mean_values
+from jaxrl.agents.losses import mean_over_rows, mean_values
+from jaxrl.agents.sac import SAC
 from jaxrl.fields import Choice, Count, NonNegative, Positive
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, Net, State, TanhNormal, Trunk, descend

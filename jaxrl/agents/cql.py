@@ -56,6 +56,7 @@ class CQL(ShapedRewards, SAC):
 
     entropy_per_dimension: ClassVar[float] = -1.0
     needs_dataset: ClassVar[bool] = True
+    narrow_config: ClassVar[str | None] = "cql_narrow"
 
     def actor_module(self, spec: Spec) -> nn.Module:
         return GaussianActor(

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.agents.losses import squared_error
-from jaxrl.agents.sac import SAC, mean_values
+from jaxrl.agents.losses import mean_values, squared_error
+from jaxrl.agents.sac import SAC
 from jaxrl.fields import Choice, Count, Finite, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import State

@@ -54,6 +54,7 @@ class CRR(ShapedRewards):
     min_log_std: Negative = static(-2.0)
 
     needs_dataset: ClassVar[bool] = True
+    narrow_config: ClassVar[str | None] = "crr_narrow"
 
     def caveat(self, updates: int) -> str | None:
         return own_shaping(self, CRR)

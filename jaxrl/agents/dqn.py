@@ -97,11 +97,8 @@ class DQN(Agent):
     def explore(self, state: State, observations: Array, key: Array) -> Array:
         epsilon = LONE_EPSILON if self.epsilon is None else self.epsilon
         greedy = self.act(state, observations)
-        if not self.action_mask:
-            return epsilon_greedy(greedy, epsilon, key)
-        legal = legal_actions(observations, greedy.shape[-1])
-        chances = (1 - epsilon) * greedy + epsilon * legal / legal.sum(-1, keepdims=True)
-        return best_action(jnp.log(chances) + jax.random.gumbel(key, chances.shape))
+        legal = legal_actions(observations, greedy.shape[-1]) if self.action_mask else None
+        return epsilon_greedy(greedy, epsilon, key, legal)
 
     def value(self, state: State, observations: Array, actions: Array) -> Array:
         return (state["critic"](observations) * actions).sum(-1)

@@ -9,42 +9,34 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 
-from jaxrl.agents.losses import mean_values, squared_error
 from jaxrl.agents.sac import SAC
-from jaxrl.agents.shared_encoder import (
-    encode_batch,
-    features_of,
-    misplaced_encoder,
-    update_encoder_and_critic,
-)
-from jaxrl.fields import Choice, Count, CountOrZero, Positive
+from jaxrl.agents.shared_encoder import SharedEncoder
+from jaxrl.fields import Choice, Positive
 from jaxrl.hyperparameters import static
-from jaxrl.networks import Net, State, move_targets
-from jaxrl.networks.encoders import Bottleneck, TreeEncoder
+from jaxrl.networks import Bottleneck, Net, State, TreeEncoder, move_targets
+from jaxrl.networks.trees import has_images
 from jaxrl.streams import named_key
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
-class DrQ(SAC):
+def _features(state: State, observations: Any) -> Array:
+    """Encodes observations as `(..., n)`. SAC's losses pass in features, which stay as they are."""
+    return state["encoder"](observations) if has_images(observations) else observations
+
+
+class DrQ(SharedEncoder, SAC):
     """Data-regularised Q: `SAC` on the features of randomly shifted images.
 
     The state has SAC's nets and "encoder", which has a target. Only the critics' loss trains it, at
     `critic_lr`. The losses get batches whose `observations` are features.
-
-    Attributes:
-        encoder: The network for each image: "conv", a `module:Class` or a dict of options.
-        latent_dim: To how many features the actor and the critics each narrow the encoder's.
     """
 
-    random_shift: CountOrZero = static(4)
     init_temperature: Positive = 0.1
     encoder: Choice = static(
         {"kind": "conv", "channels": (32, 64, 128, 256), "kernel_size": 3, "strides": 2}
     )
-    latent_dim: Count = static(50)
 
     entropy_per_dimension: ClassVar[float] = -1.0
-    needs_pixels: ClassVar[bool] = True
 
     def actor_module(self, spec: Spec) -> nn.Module:
         return Bottleneck(super().actor_module(spec), self.latent_dim)
@@ -64,56 +56,42 @@ class DrQ(SAC):
         return {"encoder": encoder, **self.create_nets(key, spec, encoder(observation))}
 
     def act(self, state: State, observations: Any) -> Array:
-        return super().act(state, features_of(state, observations))
+        return super().act(state, _features(state, observations))
 
     def explore(self, state: State, observations: Any, key: Array) -> Array:
-        return super().explore(state, features_of(state, observations), key)
+        return super().explore(state, _features(state, observations), key)
 
     def values_by_critic(self, state: State, observations: Any, actions: Array) -> Array:
-        return super().values_by_critic(state, features_of(state, observations), actions)
+        return super().values_by_critic(state, _features(state, observations), actions)
 
     def critic_target(self, state: State, batch: Batch, key: Array) -> Array:
         """Computes the soft TD target, `(batch_size,)`, from a batch that is not encoded yet.
 
         y = r + γ m (min Q̄(f̄(s'), a') - α log π(a'|f(s'))), with a' ~ π
         """
-        features = encode_batch(state["encoder"], batch.next_observations)
-        target_features = encode_batch(state["encoder"].apply_target, batch.next_observations)
+        features = self.encode_batch(state["encoder"], batch.next_observations)
+        target_features = self.encode_batch(state["encoder"].apply_target, batch.next_observations)
         next_actions, log_probs = state["actor"](features).sample(key)
         next_q = self.target_value(state, target_features, next_actions, key)
         return batch.rewards + self.discount * batch.masks * (next_q - state["temp"]() * log_probs)
-
-    def critic_loss(self, state: State, batch: Batch, target: Array) -> tuple[Array, Metrics]:
-        """Regresses every critic on the TD target, which it is given where SAC's gets a key.
-
-        mean Σᵢ (Qᵢ(f(s), a) - y)²
-
-        It may get a part of the batch, so it must be a mean over rows.
-        """
-        q = state["critic"](batch.observations, batch.actions)
-        loss, metrics = squared_error(q, target, batch)
-        return loss, metrics | mean_values(q)
 
     def update_policy(
         self, state: State, batch: Batch, key: Array, step: Array
     ) -> tuple[State, Metrics]:
         """Updates the actor and the temperature, on features from after the critics' step."""
-        features = encode_batch(lambda rows: features_of(state, rows), batch.observations)
+        features = self.encode_batch(lambda rows: _features(state, rows), batch.observations)
         return super().update_policy(state, batch._replace(observations=features), key, step)
 
     def update(self, state: State, batch: Batch, key: Array, step: Array) -> tuple[State, Metrics]:
         """Updates the encoder, the critics and their targets, and then the policy if it is due."""
         critic_key, actor_key = jax.random.split(key)
         target = self.critic_target(state, batch, critic_key)
-        state, _, critic = update_encoder_and_critic(self, state, batch, target)
-        state, policy = self.update_policy_if_due(
-            move_targets(state, self.tau), batch, actor_key, step
-        )
+        optimizer = self.make_optimizer(self.critic_lr)
+        state, _, critic = self.update_encoder_and_critic(state, optimizer, batch, target)
+        state = move_targets(state, self.tau)
+        state, policy = self.update_policy_if_due(state, batch, actor_key, step)
         return state, critic | policy
 
     def measure(self, state: State, batch: Batch) -> Metrics:
-        features = encode_batch(state["encoder"], batch.observations)
+        features = self.encode_batch(state["encoder"], batch.observations)
         return super().measure(state, batch._replace(observations=features))
-
-    def mistake(self) -> str | None:
-        return misplaced_encoder(self) or super().mistake()

@@ -4,16 +4,14 @@ In the equations, f is the encoder, Q̄ is a target network, and m is `batch.mas
 """
 
 import functools
-from typing import Any, ClassVar
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.base import Agent
-from jaxrl.agents.losses import mean_values, squared_error
-from jaxrl.agents.shared_encoder import encode_batch, misplaced_encoder, update_encoder_and_critic
-from jaxrl.fields import Choice, Count, CountOrZero, Fraction, NonNegative
+from jaxrl.agents.shared_encoder import SharedEncoder
+from jaxrl.fields import Choice, Count, Fraction, NonNegative
 from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, DeterministicActor, Net, State, descend, move_targets
 from jaxrl.networks.encoders import Bottleneck, TreeEncoder
@@ -25,7 +23,7 @@ _NORM_EPSILON = 1e-5  # PyTorch's
 _BOUND = 1 - 1e-6  # of noisy actions
 
 
-class DrQV2(Agent):
+class DrQV2(SharedEncoder):
     """DrQ-v2: a deterministic actor and two critics, on the features of randomly shifted images.
 
     The state has the nets "encoder", "actor" and "critic". Only the critics have targets, and only
@@ -35,8 +33,6 @@ class DrQV2(Agent):
     Attributes:
         actor_lr: The actor's learning rate.
         critic_lr: The learning rate of the critics and the encoder.
-        encoder: The network for each image: "conv", a `module:Class` or a dict of options.
-        latent_dim: To how many features the actor and the critics each narrow the encoder's.
         hidden_dims: The widths of the hidden layers, in the actor and in each critic.
         actor_network: The actor's hidden layers: a name, a `module:Class` or a dict of options.
         critic_network: Each critic's hidden layers, in the same form.
@@ -46,7 +42,6 @@ class DrQV2(Agent):
         noise_clip: The bound c at which the losses clip that noise.
     """
 
-    random_shift: CountOrZero = static(4)
     actor_lr: NonNegative = 1e-4
     critic_lr: NonNegative = 1e-4
     encoder: Choice = static(
@@ -59,7 +54,6 @@ class DrQV2(Agent):
             "center": 0.5,
         }
     )
-    latent_dim: Count = static(50)
     hidden_dims: tuple[Count, ...] = static((1024, 1024))
     actor_network: Choice = static({"kind": "mlp", "initializer": "unit_orthogonal"})
     critic_network: Choice = static({"kind": "mlp", "initializer": "unit_orthogonal"})
@@ -67,8 +61,6 @@ class DrQV2(Agent):
     tau: Fraction = 0.01
     exploration_noise: NonNegative = 1.0
     noise_clip: NonNegative = 0.3
-
-    needs_pixels: ClassVar[bool] = True
 
     def actor_module(self, spec: Spec) -> nn.Module:
         """Returns the actor's flax module, which maps features to actions."""
@@ -120,21 +112,10 @@ class DrQV2(Agent):
 
         y = r + γ m min Q̄(f(s'), a'), with a' = π(f(s')) + clip(σε, ±c)
         """
-        features = encode_batch(state["encoder"], batch.next_observations)
+        features = self.encode_batch(state["encoder"], batch.next_observations)
         next_actions = self.with_noise(state["actor"](features), key, self.noise_clip)
         next_q = state["critic"].apply_target(features, next_actions).min(0)
         return batch.rewards + self.discount * batch.masks * next_q
-
-    def critic_loss(self, state: State, batch: Batch, target: Array) -> tuple[Array, Metrics]:
-        """Regresses both critics on the TD target.
-
-        mean Σᵢ (Qᵢ(f(s), a) - y)²
-
-        It may get a part of the batch, so it must be a mean over rows.
-        """
-        q = state["critic"](batch.observations, batch.actions)
-        loss, metrics = squared_error(q, target, batch)
-        return loss, metrics | mean_values(q)
 
     def actor_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         """Moves the actor towards the actions that the critics value most.
@@ -148,13 +129,9 @@ class DrQV2(Agent):
         """Updates the encoder and the critics, then the actor on the old features, then targets."""
         critic_key, actor_key = jax.random.split(key)
         target = self.critic_target(state, batch, critic_key)
-        state, features, critic = update_encoder_and_critic(self, state, batch, target)
-        optimizer, encoded = (
-            self.make_optimizer(self.actor_lr),
-            batch._replace(observations=features),
-        )
+        optimizer = self.make_optimizer(self.critic_lr)
+        state, features, critic = self.update_encoder_and_critic(state, optimizer, batch, target)
+        optimizer = self.make_optimizer(self.actor_lr)
+        encoded = batch._replace(observations=features)
         state, actor = descend(state, "actor", optimizer, self.actor_loss, encoded, actor_key)
         return move_targets(state, self.tau), critic | actor
-
-    def mistake(self) -> str | None:
-        return misplaced_encoder(self)

@@ -47,6 +47,7 @@ class FisherBRC(ShapedRewards, SAC):
 
     entropy_per_dimension: ClassVar[float] = -1.0
     needs_dataset: ClassVar[bool] = True
+    narrow_config: ClassVar[str | None] = "fisher_brc_narrow"
     pretrained: ClassVar[tuple[str, ...]] = ("behavior", "behavior_temp")
 
     def actor_module(self, spec: Spec) -> nn.Module:

@@ -1,7 +1,4 @@
-"""FlashSAC (Kim et al., 2026, arXiv:2604.04539).
-
-In the equations, Z̄ is a target critic's distribution, α is the temperature, and m is `batch.masks`.
-"""
+"""FlashSAC (Kim et al., 2026, arXiv:2604.04539). In the equations, α is the temperature."""
 
 import math
 from typing import Literal
@@ -10,27 +7,23 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.losses import cross_entropy, on_joint_batch, soft_categorical_target
-from jaxrl.agents.sac import SAC
 from jaxrl.agents.simba_v2 import update_policy_first
+from jaxrl.agents.xqc import XQC
 from jaxrl.fields import Choice, Count, Finite, Fraction, Positive
 from jaxrl.hyperparameters import static
-from jaxrl.networks import CategoricalCritics, State, TanhNormal, UnitNorm
-from jaxrl.networks.trees import joined
+from jaxrl.networks import GaussianActor, State, TanhNormal, UnitNorm, joined
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 # The holds of the exploration noise are drawn for this many steps at a time, so they need no state.
 HOLDS_DRAWN_FOR = 1024
 
 
-class FlashSAC(SAC):
-    """FlashSAC: `SAC` with normalised residual networks, categorical critics and held noise.
+class FlashSAC(XQC):
+    """FlashSAC: `XQC`'s categorical critics, with residual networks and held exploration noise.
 
     The authors' learning rates decay. The config `flash_sac_default` has those schedules.
 
     Attributes:
-        num_atoms: The number of returns over which each critic predicts a distribution.
-        max_value: The atoms span minus this value to this value, in normalised rewards.
         target_std: The target entropy is that of a Gaussian with this standard deviation, if
             `target_entropy` is None.
         longest_hold: The most steps for which exploration keeps the same noise. 1 never holds it.
@@ -42,12 +35,9 @@ class FlashSAC(SAC):
     actor_network: Choice = static("flash")
     critic_network: Choice = static({"kind": "flash", "hidden_dims": (256, 256)})
     tau: Fraction = 0.01
-    init_temperature: Positive = 0.01
     policy_delay: Count = static(2)
     reward_normalizer: Literal["return_std", "return_bound"] | None = static("return_bound")
 
-    num_atoms: Count = static(101)
-    max_value: Positive = static(5.0)
     target_std: Positive = 0.15
     longest_hold: Count = static(16)
     hold_exponent: Finite = static(2.0)
@@ -57,9 +47,8 @@ class FlashSAC(SAC):
         """The entropy of a Gaussian whose standard deviation is `target_std`."""
         return jnp.log(2 * math.pi * math.e * self.target_std**2) / 2
 
-    def critic_module(self, spec: Spec) -> nn.Module:
-        trunk = self.trunk(self.critic_network, spec)
-        return CategoricalCritics(trunk, self.num_critics, self.num_atoms, self.max_value)
+    def actor_module(self, spec: Spec) -> nn.Module:
+        return GaussianActor(self.trunk(self.actor_network, spec), spec.action_dim)
 
     def weight_projection(self) -> UnitNorm:
         return UnitNorm(norm_layers=True)
@@ -74,17 +63,8 @@ class FlashSAC(SAC):
         return stretch * HOLDS_DRAWN_FOR + jnp.where(starts <= within, starts, 0).max()
 
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        """Averages the critics' cross-entropies to the distribution of the soft TD target.
-
-        y = r + γ m (Z̄(s', a') - α log π(a'|s')), with a' ~ π and the Z̄ of the lowest mean
-
-        (s, a) and (s', a') pass through critics and targets as one batch, to share its statistics.
-        """
-        next_actions, log_probs = state["actor"](batch.next_observations).sample(key)
-        returns, next_returns = on_joint_batch(state["critic"], batch, next_actions)
-        lowest = next_returns.lowest(self.drawn_critics(key))
-        target = soft_categorical_target(lowest, state["temp"]() * log_probs, batch, self.discount)
-        total, metrics = cross_entropy(returns, target, batch)
+        """Averages the critics' cross-entropies, which XQC sums."""
+        total, metrics = super().critic_loss(state, batch, key)
         return total / self.num_critics, metrics
 
     def actor_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:

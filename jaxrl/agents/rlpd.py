@@ -3,7 +3,7 @@
 In the equations, Q̄ is a target network, α is the temperature, and m is `batch.masks`.
 """
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 
@@ -60,3 +60,11 @@ class RLPD(ShapedRewards, SAC):
         """Averages the critics' squared TD errors, which SAC sums."""
         loss, metrics = super().critic_loss(state, batch, key)
         return loss / self.num_critics, metrics
+
+    def caveat_on_flags(self, flags: Any) -> str | None:
+        if flags.prefill_share is not None or flags.sampler is not None:
+            return None
+        return (
+            "RLPD takes half of each batch from its dataset, but these runs have no fixed share. "
+            "Give --prefill with --config rlpd_default, or with --prefill_share 0.5."
+        )

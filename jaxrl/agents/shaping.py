@@ -1,7 +1,7 @@
 """The scaling and shifting of rewards, which every offline agent with a critic shares."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -29,12 +29,15 @@ class ShapedRewards(Agent):
         normalize_rewards: Whether rewards are first multiplied by 1,000 / `return_range`.
         return_range: The best episode's return minus the worst one's, for `normalize_rewards`. If
             it is None, training measures it on the training episodes, and records it.
+        narrow_config: Class constant. The config to suggest if the critic fails on narrow data.
     """
 
     reward_scale: Finite = 1.0
     reward_bias: Finite = 0.0
     normalize_rewards: bool = static(False)
     return_range: Positive | None = None
+
+    narrow_config: ClassVar[str | None] = None
 
     def shape_rewards(self, rewards: Array) -> Array:
         scale = self.reward_scale

@@ -3,8 +3,15 @@
 from jaxrl.networks.augmentation import random_shift
 from jaxrl.networks.categorical import Categorical, CategoricalCritics
 from jaxrl.networks.convolutions import conv
-from jaxrl.networks.distributions import Normal, TanhMixture, TanhNormal, best_action, repeated
-from jaxrl.networks.encoders import ConvEncoder, TreeEncoder
+from jaxrl.networks.distributions import (
+    Normal,
+    TanhMixture,
+    TanhNormal,
+    best_action,
+    epsilon_greedy,
+    repeated,
+)
+from jaxrl.networks.encoders import Bottleneck, ConvEncoder, TreeEncoder
 from jaxrl.networks.modules import (
     ActionScores,
     Critic,
@@ -25,6 +32,7 @@ __all__ = [
     "MLP",
     "ActionScores",
     "BatchNorm",
+    "Bottleneck",
     "Categorical",
     "CategoricalCritics",
     "ConvEncoder",
@@ -47,6 +55,7 @@ __all__ = [
     "conv",
     "copy_targets",
     "descend",
+    "epsilon_greedy",
     "for_each_action",
     "joined",
     "move_targets",

@@ -205,7 +205,21 @@ def best_action(scores: Array) -> Array:
     return jax.nn.one_hot(scores.argmax(-1), scores.shape[-1])
 
 
-def epsilon_greedy(greedy: Array, epsilon: Array, key: Array) -> Array:
-    """Replaces each one-hot action `(..., action_dim)` by a random one, with chance `epsilon`."""
-    chances = (1 - epsilon) * greedy + epsilon / greedy.shape[-1]
+def epsilon_greedy(greedy: Array, epsilon: Array, key: Array, legal: Array = None) -> Array:
+    """Replaces each discrete action by a random one, with chance `epsilon`.
+
+    Args:
+        greedy: One-hot actions, `(..., action_dim)`.
+        epsilon: The scalar ε.
+        key: A random key.
+        legal: Which actions may be drawn, as bool `(..., action_dim)`. None means all.
+
+    Returns:
+        One-hot actions, `(..., action_dim)`.
+    """
+    chances = (1 - epsilon) * greedy
+    if legal is None:
+        chances += epsilon / greedy.shape[-1]
+    else:
+        chances += epsilon * legal / legal.sum(-1, keepdims=True)
     return best_action(jnp.log(chances) + jax.random.gumbel(key, chances.shape))

@@ -1,7 +1,7 @@
 """Action masks, which travel as the last values of a flat observation.
 
-So buffers, checkpoints and simulator processes carry them without knowing, and a transition's
-`next_observations` hold the mask that its target needs.
+Buffers, checkpoints and simulator processes therefore need no code for them, and a transition's
+`next_observations` hold the mask that its TD target needs.
 """
 
 import dataclasses
@@ -51,7 +51,15 @@ def as_legal(mask: Any, actions: int) -> np.ndarray:
 
 
 def legal_actions(observations: Array, actions: int) -> Array:
-    """Returns the mask at the end of flat observations, as bool `(..., actions)`."""
+    """Reads the action mask, which ends each observation of an agent with `action_mask` set.
+
+    Args:
+        observations: `(..., observation_dim)`.
+        actions: The number of discrete actions.
+
+    Returns:
+        Bool `(..., actions)`, True for the legal ones.
+    """
     return observations[..., -actions:] > 0
 
 

@@ -50,7 +50,7 @@ class WindowBatch(NamedTuple):
 
 
 def real_steps(dones: Array, masks: Array, is_written: Array) -> Array:
-    """Returns which of the consecutive rows `(..., steps)` go on from the first without a break."""
+    """Marks the written rows `(..., steps)` up to and including the first end or termination."""
     # An episode may go on after a termination, as at a lost life or at a dataset's goal.
     stops = (dones != 0) | (masks == 0)
     return is_written & (stops.cumsum(-1) == stops)
@@ -94,13 +94,21 @@ def observations_in(batch: Any) -> list[Any]:
 
 
 def map_observations(function: Callable[[Any], Any], batch: Any) -> Any:
-    """Applies `function` to each field of any kind of batch that holds observations."""
+    """Changes all observations in a batch, including those of its window, as an augmentation may.
+
+    Args:
+        function: Is called with `observations`, then `next_observations`, then any window's.
+        batch: Any kind of batch.
+
+    Returns:
+        A batch of the same kind.
+    """
     batch = batch._replace(observations=function(batch.observations))
     return _map_field("next_observations", function, batch)
 
 
 def map_rewards(function: Callable[[Array], Array], batch: Any) -> Any:
-    """Applies `function` to each field of any kind of batch that holds rewards."""
+    """Applies `function` to the rewards of any kind of batch, and to those of its window."""
     return _map_field("rewards", function, batch)
 
 

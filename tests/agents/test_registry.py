@@ -2,7 +2,7 @@ import jax
 import pytest
 
 from jaxrl import UserError
-from jaxrl.agents import SAC, make_agent
+from jaxrl.agents import BRO, SAC, CrossQ, ShapedRewards, SharedEncoder, SimbaV2, make_agent
 
 
 class Untraceable(SAC):
@@ -31,6 +31,17 @@ class Unannotated(SAC):
 def test_mistakes_are_named(algo, values, message):
     with pytest.raises(UserError, match=message):
         make_agent(algo, values)
+
+
+@pytest.mark.parametrize("mixin", [ShapedRewards, SharedEncoder])
+@pytest.mark.parametrize("base", [BRO, CrossQ, SimbaV2])
+def test_a_base_class_that_is_listed_first_leaves_the_agent_its_defaults(mixin, base):
+    mixed = type("Mixed", (mixin, base), {})
+    expected = base().as_dict() | {
+        k: x for k, x in mixin().as_dict().items() if k in mixin.__annotations__
+    }
+    for cls in (mixed, type("Child", (mixed,), {})):
+        assert cls.from_config({}, "mixed").as_dict() == expected
 
 
 def test_a_subclass_never_gets_what_was_compiled_for_another():
