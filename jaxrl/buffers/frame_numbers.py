@@ -58,7 +58,7 @@ class FrameNumbers:
         return both, is_new
 
     def restore(self, first: int, numbers: np.ndarray, frames: np.ndarray) -> int:
-        """Takes back saved transitions, which must come oldest first.
+        """Restores the numbering from saved transitions, which must come oldest first.
 
         Args:
             first: How many transitions preceded them.
@@ -66,7 +66,7 @@ class FrameNumbers:
             frames: The frames from the lowest of those numbers to the highest.
 
         Returns:
-            The `span` of the transitions that have been taken back so far.
+            The `span` of all transitions that have been restored so far.
         """
         self._note(first, numbers)
         lowest, self.count = numbers.min(), int(numbers.max()) + 1
@@ -76,7 +76,7 @@ class FrameNumbers:
         return self.count - int(self._lowest.min())
 
     def _number(self, stack: np.ndarray, earlier: np.ndarray, known: list[int]) -> list[int]:
-        """Numbers a stack that does not simply go on from the `earlier` one."""
+        """Numbers a stack that is not simply the `earlier` one with one new frame."""
         # Matching only the newest earlier frame keeps a still image from pinning an old number.
         seen = {earlier[-1].tobytes(): known[-1]} if known else {}
         numbers = []

@@ -50,7 +50,7 @@ def _fits(mask: Any, spec: Spec) -> bool:
 
 def _first_mask(env: Any, spec: Spec) -> Any:
     """Returns the mask of a reset, or else of a first step. None if there is none, or they fail."""
-    with contextlib.suppress(Exception):  # whoever goes on to play reports that
+    with contextlib.suppress(Exception):  # training reports a broken environment later
         mask = mask_of(env, *env.reset(seed=0))
         if mask is None and not spec.action_parts:
             observation, *_, info = env.step(spec.first_action)

@@ -7,7 +7,6 @@ import numpy as np
 from jaxrl.types import Spec
 from jaxrl.types.actions import nested
 from jaxrl.types.frames import FrameTree
-from jaxrl.types.observations import ObservationPart
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114])
 
@@ -58,7 +57,7 @@ class FrameStack:
     def _fitted(self, raw: Any) -> Any:
         leaves = []
         for place, part in enumerate(self._parts):
-            value = ObservationPart(part.path, part.shape).pick(raw)
+            value = part._replace(categories=None).pick(raw)  # `encode_one` makes it one-hot
             leaves.append(
                 (part.path, fitted(value, part.shape) if place in self._images else value)
             )

@@ -127,7 +127,7 @@ def _roundest_between(low: float, high: float) -> float:
 def _with_ending(
     rule: Sparse | Dense, steps: Outcomes, asked: Outcomes, ends: bool | None, name: str
 ) -> Sparse | Dense:
-    """Adds whether a goal ends the episode: as the user says, as it did, or as it is said to."""
+    """Sets `ends_episode` from the user's flag, or else real steps, or `compute_terminated`."""
     assert steps.terminated is not None
     if ends is None:
         seen = set(steps.terminated[_at_goal(rule, steps)].tolist())
@@ -180,7 +180,7 @@ def _outcomes(rule: Rule, pairs: Outcomes) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _at_goal(rule: Rule, steps: Outcomes) -> np.ndarray:
-    """Returns where a step was paid as much as at its very goal."""
+    """Marks the steps that were paid the reward for being exactly at the goal."""
     return np.isclose(steps.rewards, _outcomes(rule, steps._replace(achieved=steps.desired))[0])
 
 

@@ -1,7 +1,8 @@
 """A convolution layer that is as fast as a matmul on a CPU, also in a loop and under `vmap`.
 
 XLA's convolution is quick there on a few images, but its gradients are many times slower than
-those of a matmul. So one gives values, and the other derivatives; see docs/performance.md.
+those of a matmul. So the convolution computes the values, and a matmul the derivatives. See
+docs/performance.md.
 """
 
 import functools

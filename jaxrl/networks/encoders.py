@@ -22,6 +22,7 @@ from jaxrl.networks.layers import Layer
 from jaxrl.system.plugins import find_class
 from jaxrl.types import Array
 
+Channels = Annotated[tuple[Count, ...], such_that(bool, "one number or more")]
 # One number for all layers, or an entry for each: a number, or a height and a width.
 PerLayer = Count | tuple[Count | tuple[Count, Count], ...]
 
@@ -43,12 +44,7 @@ class ConvEncoder(nn.Module):
         flatten: Whether to return a vector. If not, the result is `(..., rows, columns, channels)`.
     """
 
-    channels: Annotated[tuple[Count, ...], such_that(bool, "one number or more")] = (
-        32,
-        64,
-        128,
-        256,
-    )
+    channels: Channels = (32, 64, 128, 256)
     kernel_size: PerLayer = 3
     strides: PerLayer = 2
     padding: Literal["SAME", "VALID"] = "SAME"

@@ -41,7 +41,7 @@ def with_frozen_of(before: Any, after: Any) -> Any:
 
 
 def shielded(before: Mapping[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-    """Returns the nets `after`, with the online frozen heads that they had `before`."""
+    """Undoes any change to the online frozen heads between two states, and returns the later."""
     return after | {
         name: after[name].replace(params=with_frozen_of(net.params, after[name].params))
         for name, net in before.items()

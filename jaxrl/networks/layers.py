@@ -18,6 +18,11 @@ Blocks = Annotated[
 ]
 
 
+def uniform(bound: float) -> Callable[..., Array]:
+    """Returns an initialiser that draws evenly from ±`bound`. Flax's own begins at 0."""
+    return lambda key, shape, dtype: jax.random.uniform(key, shape, dtype, -bound, bound)
+
+
 def dense(features: int, name: str, gain: float = math.sqrt(2), bias: float = 0.0) -> nn.Dense:
     """Returns a linear layer that starts with an orthogonal kernel and a constant bias."""
     kernel_init, bias_init = nn.initializers.orthogonal(gain), nn.initializers.constant(bias)
@@ -38,8 +43,7 @@ def fan_in_dense(features: int, name: str) -> nn.Dense:
     """Returns a layer whose kernel starts uniform in ±1 / √inputs, and its bias at 0.1."""
 
     def kernel(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-        bound = 1 / math.sqrt(shape[0])
-        return jax.random.uniform(key, shape, dtype, -bound, bound)
+        return uniform(1 / math.sqrt(shape[0]))(key, shape, dtype)
 
     bias = nn.initializers.constant(0.1)
     return nn.Dense(features, kernel_init=kernel, bias_init=bias, name=name)
@@ -52,7 +56,5 @@ class UniformDense:
     bound: float
 
     def __call__(self, features: int, name: str) -> nn.Dense:
-        def uniform(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-            return jax.random.uniform(key, shape, dtype, -self.bound, self.bound)
-
-        return nn.Dense(features, kernel_init=uniform, bias_init=uniform, name=name)
+        init = uniform(self.bound)
+        return nn.Dense(features, kernel_init=init, bias_init=init, name=name)

@@ -45,7 +45,7 @@ def adam(
             return mean / first[number] / (jnp.sqrt(square / second[number]) + eps)
 
         def direction_by_age(number: int, mean: Array, square: Array, birth: Array) -> Array:
-            # A birth that lies ahead is from before a reset of the whole array's count.
+            # If the array's count was reset after a birth, that birth no longer applies.
             age = counts[number] - jnp.where(birth < counts[number], birth, 0)
             # Written with exp, since a power for each weight is not vectorised on a CPU.
             first, second = (1 - jnp.exp(age * jnp.log(decay)) for decay in (b1, b2))

@@ -1,17 +1,18 @@
 """The network of SR-SPR and BBF, which predicts returns and its own future features."""
 
 import functools
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from jaxrl.errors import UserError
-from jaxrl.fields import Count, CountOrZero, such_that
+from jaxrl.fields import CountOrZero
 from jaxrl.networks.categorical import Categorical
 from jaxrl.networks.convolutions import conv
-from jaxrl.networks.encoders import ConvEncoder
+from jaxrl.networks.encoders import Channels, ConvEncoder
+from jaxrl.networks.layers import xavier_dense
 from jaxrl.types import Array
 
 _XAVIER = nn.initializers.xavier_uniform()
@@ -22,15 +23,11 @@ def _conv(features: int, name: str) -> nn.Conv:
     return conv(features, kernel_init=_XAVIER, name=name)
 
 
-def _dense(features: int, name: str) -> nn.Dense:
-    return nn.Dense(features, kernel_init=_XAVIER, name=name)
-
-
 def max_pool(x: Array, size: int = 3, stride: int = 2) -> Array:
     """Does what `nn.max_pool` does to `(..., rows, columns, channels)` with the padding SAME.
 
-    The gradient of flax's is a scatter, which a GPU that must be deterministic may work through
-    one element at a time. That of slices is only padded.
+    Flax's has a scatter in its gradient, which a deterministic GPU may compute one element at a
+    time. This one takes slices, whose gradient is only padding.
     """
     for axis in (x.ndim - 3, x.ndim - 2):
         pads = [(0, 0)] * x.ndim
@@ -53,7 +50,7 @@ class ImpalaEncoder(nn.Module):
         blocks: The number of residual blocks in each stage.
     """
 
-    channels: Annotated[tuple[Count, ...], such_that(bool, "one number or more")] = (64, 128, 128)
+    channels: Channels = (64, 128, 128)
     blocks: CountOrZero = 2
 
     @nn.compact
@@ -131,14 +128,16 @@ class SelfPredictiveCritic(nn.Module):
 
         # One product for all steps, since this kernel holds most of the weights.
         flat = jnp.stack([x.reshape(*x.shape[:-3], -1) for x in latents], -2)
-        projections = _dense(self.hidden_dim, "projection")(flat)
+        projections = xavier_dense(self.hidden_dim, "projection")(flat)
         own, future = projections[..., 0, :], projections[..., 1:, :]
-        predictions = None if actions is None else _dense(self.hidden_dim, "predictor")(future)
+        predictor = xavier_dense(self.hidden_dim, "predictor")
+        predictions = None if actions is None else predictor(future)
         return Outputs(self._returns(nn.relu(own)), own, predictions)
 
     def _returns(self, features: Array) -> Categorical:
         shape = (*features.shape[:-1], -1, self.num_atoms)
-        value = _dense(self.num_atoms, "value")(features).reshape(shape)
-        advantage = _dense(self.action_dim * self.num_atoms, "advantage")(features).reshape(shape)
+        value = xavier_dense(self.num_atoms, "value")(features).reshape(shape)
+        size = self.action_dim * self.num_atoms
+        advantage = xavier_dense(size, "advantage")(features).reshape(shape)
         atoms = jnp.linspace(-self.max_value, self.max_value, self.num_atoms)
         return Categorical(value + advantage - advantage.mean(-2, keepdims=True), atoms)

@@ -1,14 +1,12 @@
 """Networks from a task's parameters to that task's policy and Q-function."""
 
 import math
-from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 
-from jaxrl.networks.layers import dense
+from jaxrl.networks.layers import dense, uniform
 from jaxrl.networks.tree_inputs import TreeInputs
 from jaxrl.types import Array
 
@@ -49,13 +47,6 @@ class Solution(NamedTuple):
         return self.critic(jnp.concatenate([states, actions], -1)).squeeze(-1)
 
 
-def _uniform(bound: float) -> Callable[..., Array]:
-    def init(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
-        return jax.random.uniform(key, shape, dtype, -bound, bound)
-
-    return init
-
-
 class Embedding(nn.Module):
     """Embeds task parameters `(tasks, task_dim)` as `(tasks, widths[-1])`.
 
@@ -75,8 +66,8 @@ class Embedding(nn.Module):
             if self.initial_weights == "orthogonal":
                 return dense(width, name, gain=1.0)(x)
             bound = 1 / math.sqrt(x.shape[-1])
-            biases = _uniform(bound) if self.initial_weights == "uniform" else nn.initializers.zeros
-            return nn.Dense(width, kernel_init=_uniform(bound / 2), bias_init=biases, name=name)(x)
+            biases = uniform(bound) if self.initial_weights == "uniform" else nn.initializers.zeros
+            return nn.Dense(width, kernel_init=uniform(bound / 2), bias_init=biases, name=name)(x)
 
         for stage, width in enumerate(self.widths):
             x = linear(x, width, f"stage_{stage}")
@@ -121,7 +112,7 @@ class TaskNetwork(nn.Module):
         heads = zip(Perceptron._fields, shapes, (0.05, 0.05, 0.008, 0.008), strict=True)
         weights = []
         for part, shape, bound in heads:
-            head = nn.Dense(math.prod(shape), kernel_init=_uniform(bound), name=f"{name}_{part}")
+            head = nn.Dense(math.prod(shape), kernel_init=uniform(bound), name=f"{name}_{part}")
             weights.append(head(embedded).reshape(-1, *shape))
         return Perceptron(*weights)
 
@@ -142,7 +133,7 @@ class TaskAndState(nn.Module):
     The tree is a dict of the task's parameters, each `(...)`, and of "observation".
 
     Attributes:
-        to_state: The way from the environment's own tree to a vector.
+        to_state: Converts the environment's own tree to a vector.
     """
 
     to_state: TreeInputs

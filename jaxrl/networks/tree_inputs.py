@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxrl.errors import UserError
 from jaxrl.fields import Choice, Count, Finite, checked_values, such_that
-from jaxrl.networks.encoders import ConvEncoder, TreeEncoder, make_encoder
+from jaxrl.networks.encoders import Channels, ConvEncoder, TreeEncoder, make_encoder
 from jaxrl.networks.layers import dense
 from jaxrl.networks.trees import Parts, flattened, has_images, leading_shape
 from jaxrl.types import Array, Spec
@@ -24,7 +24,7 @@ class ImageFeatures(ConvEncoder):
         features: The width of that Dense layer. None leaves all three out.
     """
 
-    channels: Annotated[tuple[Count, ...], such_that(bool, "one number or more")] = (32, 32, 64, 64)
+    channels: Channels = (32, 32, 64, 64)
     center: Finite = 0.5
     flatten: Annotated[bool, such_that(bool, "True, since hidden layers take vectors")] = True
     features: Count | None = 64
@@ -44,7 +44,7 @@ class _Option:
 
 @dataclasses.dataclass(frozen=True)
 class TreeInputs:
-    """The way from a tree of observations to a module's arguments. Call it where `Trunk` is called.
+    """Converts a tree of observations to a module's arguments. Call it inside a flax module.
 
     Attributes:
         parts: The spec's `observation_parts`.
@@ -60,7 +60,7 @@ class TreeInputs:
     def create(
         cls, spec: Spec | None, kind: str, module: type[nn.Module], encoder: Choice | None
     ) -> Self | None:
-        """Returns the way for one network, or None if observations are vectors.
+        """Returns the converter for one network, or None if observations are vectors.
 
         Args:
             spec: The environment's spec, if it is known.
@@ -103,7 +103,7 @@ class TreeInputs:
         return (jnp.concatenate([_repeated_like(observations, (), others), *others], -1),)
 
     def _is_tree(self, observations: Any) -> bool:
-        """Tells observations without images from features that the agent has made of them."""
+        """Returns whether these are observations, and not features from the agent's own encoder."""
         if isinstance(observations, dict | tuple):
             return True
         path, shape, categories = self.parts[0]

@@ -40,7 +40,7 @@ class Layer(NamedTuple):
     is_output: bool
     is_normalized: bool  # whether a normalisation comes before any nonlinearity
     is_activated: bool  # whether a nonlinearity comes before any normalisation
-    leaves_module: bool  # whether its outputs also go elsewhere than to `readers`
+    leaves_module: bool  # whether anything other than `readers` uses its outputs
 
 
 class Wiring(NamedTuple):

@@ -26,8 +26,8 @@ class Ledger(NamedTuple):
     owed: Array  # (*members), the fraction of a replacement that is carried over
     replaced: Array  # how many units have been replaced so far
     initial_scale: Array  # the root mean square of the layer's initial kernel
-    # By the path of each array that the units have weights in, that array's step count in Adam
-    # when each unit was last replaced. None if `step_count` is "keep".
+    # Adam's step count at each unit's last replacement, for each array (by path) in which the units
+    # have weights. None if `step_count` is "keep".
     births: Weights | None = None
 
 
@@ -116,7 +116,7 @@ def _births_after(births: Weights, spent: Spent, state: State) -> Weights:
     for path, is_new in (redrawn | zeroed).items():
         if path in counts:
             before = births.get(path, 0)
-            # A count below a birth has been reset since, and then holds for the whole array again.
+            # If the array's count was reset after a birth, that birth no longer applies.
             before = jnp.where(before > counts[path], 0, before)
             after[path] = jnp.where(is_new, counts[path], before)
     return after

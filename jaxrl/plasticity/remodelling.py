@@ -89,7 +89,7 @@ def _subclass(base: Any, changes: tuple[Change, ...]) -> Any:
     members = {
         "init": init,
         "_remodelling": changes,
-        # A worker then makes this class again, once, however many agents it is sent.
+        # Pickled by its recipe, so that a worker rebuilds this class only once.
         "__reduce__": lambda self: (_rebuilt, (base, changes, vars(self))),
         "__qualname__": f"{base.__qualname__}{list(changes)}",
         "__module__": base.__module__,

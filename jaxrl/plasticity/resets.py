@@ -52,8 +52,10 @@ class Reset(Intervention):
         part: Part
         for part in ("statistics", "constants"):
             changed = with_weights(changed, blended(part, self.keep > 0), part)
-        with_frozen: list[Part] = ["params", "statistics", "target"]
-        for part in with_frozen[:2] if self.targets == "keep" else with_frozen:
+        # A full reset also clears the layers' frozen copies.
+        for part in ("params", "statistics", "target"):
+            if part == "target" and self.targets == "keep":
+                continue
             old, new = weights_of(state, part), weights_of(fresh, part)
             frozen = [k for k in old if is_frozen(k) and thawed(k) in context.selection]
             renewed = {k: jnp.where(self.keep == 0, new[k], old[k]) for k in frozen}

@@ -108,7 +108,7 @@ def reset_moments(
         touched = jnp.array([jnp.any(masks.get(path, False)) for path in by_path(name, params)])
 
         def is_like_params(tree: Any) -> bool:
-            return jax.tree.structure(tree) in [jax.tree.structure(params)]
+            return bool(jax.tree.structure(tree) == jax.tree.structure(params))
 
         def of_array(keys: Any, old: Array, new: Array) -> Array:
             mask = masks.get(_path(name, keys))
@@ -198,7 +198,7 @@ class Selection:
 
 
 def as_tuple(names: str | tuple[str, ...]) -> tuple[str, ...]:
-    """Keeps a lone name from being taken letter by letter."""
+    """Wraps a single name in a tuple, so that it is not iterated letter by letter."""
     return (names,) if isinstance(names, str) else names
 
 

@@ -38,7 +38,7 @@ _OLD_GYM = SimpleNamespace(
 
 
 class PrivateCopy:
-    """The modules of one package, imported for a single user.
+    """The modules of one package, imported afresh for one environment.
 
     Args:
         package: The package's folder.
