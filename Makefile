@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo demo-offline demo-plasticity test lint docs wheel constraints
+.PHONY: install demo demo-offline demo-plasticity test test-all lint docs wheel constraints
 
 install: .venv/.installed
 
@@ -30,6 +30,9 @@ runs/demo_offline_data: | install
 	$(BIN)/jaxrl record $@ --env_name Pendulum-v1 --episodes 200
 
 test: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+test-all: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: install
