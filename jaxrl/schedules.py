@@ -217,7 +217,8 @@ def in_words(given: Mapping[str, Any]) -> str:
     Raises:
         UserError: If the schedule has a mistake.
     """
-    curve, kind = read_schedule(given).curve, given["kind"]
+    schedule = read_schedule(given)
+    curve, kind = schedule.curve, given["kind"]
     values = [f"{x:.12g}" for x in curve.values]
     if kind == "piecewise":
         ways, counts = curve.interpolations, "+".join(map(str, curve.counts))
@@ -225,6 +226,6 @@ def in_words(given: Mapping[str, Any]) -> str:
         text = f"piecewise {way} {' to '.join(values)} at {counts} {curve.unit}"
     else:
         text = f"{kind} {values[0]} to {values[1]} in {curve.counts[1]} {curve.unit}"
-    if origin := read_schedule(given).description.get("origin"):
+    if origin := schedule.description.get("origin"):
         text += f" about {origin:.12g}"
     return f"{text} restarting" if curve.restarts else text

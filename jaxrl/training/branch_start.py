@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents import Agent
-from jaxrl.hyperparameters import at_clock, with_traced_floats
 from jaxrl.plasticity.plans import Plan
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.storage.run_files import RunFiles
@@ -96,7 +95,7 @@ class BranchFrom:
         return max(self.checkpoint.step * envs - self.capacity, self.regime.forgotten_steps * envs)
 
     def _last_row(self, row: Row) -> Row:
-        """Returns the parent's row of the branch step, without what will not follow here."""
+        """Returns the parent's row of the branch step, less interventions that the branch skips."""
 
         def is_of_an_intervention(key: str) -> bool:
             name, _, metric = key.partition("/")
@@ -112,8 +111,7 @@ class BranchFrom:
     def _learned(self, saved: Arrays) -> Arrays:
         """Returns the networks, the optimisers and the regularizers' memories."""
         step, spec, taken = self.checkpoint.step, self.regime.spec, self.taken
-        timetable = Timetable(self.agent, self.plan, self.regime)
-        agent, regularizers = with_traced_floats(at_clock(timetable.parts, timetable.clock(step)))
+        agent, regularizers = Timetable(self.agent, self.plan, self.regime).parts_at(step)
         shapes = state_shapes(agent, spec)
         state = with_spare_heads(shapes, under_prefix("state", saved)) if taken.networks else {}
         if not taken.optimizers:
@@ -146,7 +144,7 @@ def shapes_by_name(tree: Any) -> Shapes:
 
 
 def is_of_optimizer(name: str) -> bool:
-    """Returns whether one of a state's named arrays, such as `actor/opt_state/...`, is one's."""
+    """Returns whether a state's named array is an optimiser's, as `actor/opt_state/...` is."""
     return "opt_state" in name.split("/")[1:2]
 
 

@@ -45,6 +45,10 @@ class Learner(NamedTuple):
         """The fields that an update changes. A loop that carried the buffer too might copy it."""
         return {"state": self.state, "memories": self.memories, "priorities": self.priorities}
 
+    def without_replay(self) -> "Learner":
+        """Returns the run without its buffer, and without the fields that describe that."""
+        return self._replace(buffer=None, frames=None, priorities=None, tally=None)
+
 
 def fresh_state(agent: Agent, seed: Array, step: Array, spec: Spec) -> State:
     """Returns new networks: the initial ones at step 0, and others for a reset at a later step."""
@@ -110,7 +114,12 @@ def policy_actions(learner: Learner, observations: Array, step: Array, regime: R
     return jax.vmap(explore)(observations, jax.random.split(key, envs), jnp.arange(envs))
 
 
+def losses_in(metrics: Metrics) -> list[Array]:
+    """Returns the metrics that stop a run if they are not finite."""
+    return [value for name, value in metrics.items() if name.endswith("loss")]
+
+
 def is_healthy(actions: Array, metrics: Metrics) -> Array:
     """Returns whether the actions and the losses are all finite."""
-    losses = [value for name, value in metrics.items() if name.endswith("loss")]
-    return jnp.isfinite(jnp.concatenate([jnp.ravel(x) for x in (actions, *losses)])).all()
+    values = (actions, *losses_in(metrics))
+    return jnp.isfinite(jnp.concatenate([jnp.ravel(x) for x in values])).all()

@@ -6,20 +6,17 @@ end. A stop between two calls takes the whole step back, and the next launch mak
 
 import functools
 from collections.abc import Callable, Generator
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.buffers.rows import count_rows
 from jaxrl.plasticity.schedules import NEVER
 from jaxrl.training import nans, updates
-from jaxrl.training.learner import Learner
+from jaxrl.training.bookmark import Bookmark as Bookmark
 from jaxrl.training.run_axis import over_runs
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers.base import Pace
-from jaxrl.types import Array, Metrics
+from jaxrl.types import Metrics
 
 # A step with no more updates than this stays one call, as do those of all the packaged recipes.
 MOST_UPDATES_AT_ONCE = 128
@@ -66,7 +63,7 @@ class LongSteps:
         """
         stack, metrics = self._stack, {}
         start, end = (int(stack.regime.updates_before(x)) for x in (stack.step, stack.step + 1))
-        call = functools.partial(self._call, stored, end - 1 if is_logged else -1)
+        call = functools.partial(update, stack, stored=stored, logged=end - 1 if is_logged else -1)
         while start < end:
             if self._cancelled():
                 raise Unfinished
@@ -78,46 +75,14 @@ class LongSteps:
             start = stop
         return metrics
 
-    def _call(self, stored: int, logged: int, start: int, stop: int) -> Metrics:
-        stack = self._stack
-        counts = {"start": start, "stop": stop, "stored": stored, "logged": logged}
-        stack.learners, metrics = learn_some(
-            stack.learners,
-            regime=stack.regime,
-            dataset=stack.dataset,
-            **{name: np.int32(x) for name, x in counts.items()},
-        )
-        return dict(metrics)
 
-
-class Bookmark:
-    """A copy, on the device, of all that the next step changes in a stack's learners."""
-
-    def __init__(self, stack: Stack) -> None:
-        self._stack, self._step = stack, stack.step
-        envs = stack.regime.num_envs
-        self._inserted = stack.step * envs + np.arange(envs, dtype=np.int32)
-        self._kept = _keep(stack.learners, inserted=self._inserted)
-
-    def restore(self) -> None:
-        stack = self._stack
-        stack.learners = _restore(stack.learners, self._kept, inserted=self._inserted)
-        stack.step = self._step
-
-
-def _kept(run: Learner, *, inserted: Array) -> Any:
-    """Returns a copy of a run, with only the buffer's rows that these transitions overwrite.
-
-    Frames need no copy, since their ring keeps those of the rows that a step overwrites.
-    """
-    rows = jax.tree.map(lambda x: x[inserted % count_rows(run.buffer)], run.buffer)
-    return jax.tree.map(jnp.copy, run._replace(buffer=rows, frames=None))
-
-
-def _restored(run: Learner, kept: Learner, *, inserted: Array) -> Learner:
-    index = inserted % count_rows(run.buffer)
-    buffer = jax.tree.map(lambda x, rows: x.at[index].set(rows), run.buffer, kept.buffer)
-    return kept._replace(buffer=buffer, frames=run.frames)
-
-
-_keep, _restore = over_runs(_kept), over_runs(_restored, donate=[0])
+def update(stack: Stack, start: int, stop: int, stored: int, logged: int = -1) -> Metrics:
+    """Makes a stack's updates `start` to `stop - 1` in one call, with `updates.learn_some`."""
+    counts = {"start": start, "stop": stop, "stored": stored, "logged": logged}
+    stack.learners, metrics = learn_some(
+        stack.learners,
+        regime=stack.regime,
+        dataset=stack.dataset,
+        **{name: np.int32(x) for name, x in counts.items()},
+    )
+    return dict(metrics)

@@ -1,6 +1,7 @@
 """The one training loop. It names no algorithm and no environment.
 
-A `Stepper` does the training: see steppers/host.py for online training, and from there updates.py.
+`Loop.turn` has a `Stepper` train up to the next step at which anything is due. Then it logs,
+evaluates and saves. To follow the training itself, read steppers/host.py and then updates.py.
 """
 
 import functools
@@ -9,27 +10,37 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from jaxrl.callbacks.audience import Audience
 from jaxrl.callbacks.events import Failed, Progress, Saved, Stopped
 from jaxrl.config.settings import Settings
-from jaxrl.networks import State
 from jaxrl.storage.checkpoints import owner_of
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training import switches
+from jaxrl.training.bookmark import Bookmark
 from jaxrl.training.diagnosis import diagnose
-from jaxrl.training.divergence.scenes import Scene
 from jaxrl.training.divergence.watch import Watch
-from jaxrl.training.interventions import Call, Interventions
+from jaxrl.training.interventions import Interventions
 from jaxrl.training.journal import Journal
-from jaxrl.training.long_steps import Bookmark, Unfinished
+from jaxrl.training.long_steps import Unfinished
 from jaxrl.training.periodics import Every, Periodic, is_due, next_due
 from jaxrl.training.run import Run
-from jaxrl.training.steppers.base import OnlineStepper, Stepper
+from jaxrl.training.steppers.base import Stepper
 from jaxrl.types import Row
 
-# How long a stack trains before a signal is heeded, progress is shown, or another stack goes on.
+# A turn ends after about this long, so that signals, the progress bar and other stacks get theirs.
 TURN_SECONDS = 0.25
 
 
 class Loop:
-    """Trains one stack, in turns. Run `i` joins in slot `i` when the stack reaches its step."""
+    """Trains one stack in short turns.
+
+    Run `i` has slot `i`. A kill can leave runs at different steps, so each joins only when the
+    stack reaches its step.
+
+    Args:
+        runs: The stack's runs.
+        stepper: Trains the stack.
+        journal: Evaluates the runs, and writes their rows to the logs.
+        settings: Say how often each kind of work is due.
+        audience: Passes each event to the launcher and to the user's callbacks.
+    """
 
     def __init__(
         self,
@@ -47,7 +58,9 @@ class Loop:
         self._settings = settings
         self._audience = audience
         self._watch = Watch(stepper, runs, settings, journal.cancelled)
-        self._interventions = Interventions(stack, runs, stepper.snapshot, self._watch_intervention)
+        self._interventions = Interventions(
+            stack, runs, stepper.snapshot, self._watch.after_intervention
+        )
         diagnostics = functools.partial(diagnose, stack, settings)
         self._periodics: list[Periodic] = [
             Every(settings.log_interval, "logging", stack, stepper.metric_rows),
@@ -73,7 +86,8 @@ class Loop:
         self._admit_runs()
         may_go_on = self._heed_callbacks() and not self._journal.cancelled()
         if may_go_on and stack.seeds and stack.step < settings.max_steps:
-            if not (yield from self._train()):
+            has_trained = yield from self._train()
+            if not has_trained:
                 return
             self._retire_failed_runs()
             self._log_and_evaluate()
@@ -96,35 +110,32 @@ class Loop:
                 self._save(slot)
 
     def _train(self) -> Generator[None, None, bool]:
-        """Intervenes and trains. Returns False if a stop took all of that back, ready to save."""
-        stack = self._stack
-        earlier_envs = self._stepper.before_a_long_step()
-        bookmark = Bookmark(stack) if earlier_envs else None
+        """Applies the interventions that follow the present step, and then trains on.
+
+        Returns:
+            False if a stop came in the middle of a long step. The stack is then as it was before
+            this call, and so can be saved.
+        """
+        stack, stepper = self._stack, self._stepper
+        earlier_envs = stepper.before_a_long_step()
+        before = (Bookmark(stack), earlier_envs) if earlier_envs else None
         with stack.stopwatch.phase("interventions"):
             if changed := self._interventions.apply():
-                self._stepper.networks_changed(changed)
+                stepper.networks_changed(changed)
+            # A task begins only with its first step, so that checkpoints hold what was scored.
             if stack.regime.ends_task(stack.step):
-                self._switch_task()
+                switches.clear(stack, self._settings.switch_clears)
+                stepper.begin_next_task()
         try:
-            steps = self._stepper.advance(self._watch.begin_turn(self._next_pause()), TURN_SECONDS)
-            yield from stack.stopwatch.timing("training", steps)
+            until = self._watch.begin_turn(self._next_pause())
+            yield from stack.stopwatch.timing("training", stepper.advance(until, TURN_SECONDS))
         except Unfinished:
-            assert bookmark  # since only a long step raises it
-            assert earlier_envs
+            assert before  # since only a long step raises it
+            bookmark, self._snapshot_envs = before
             bookmark.restore()
-            self._snapshot_envs = earlier_envs
             return False
         stack.follow_schedules()
         return True
-
-    def _watch_intervention(self, slot: int, call: Call, state: State) -> None:
-        self._watch.after_intervention(slot, Scene("intervention", *call), state)
-
-    def _switch_task(self) -> None:
-        """Begins the next task: only with its first step, so checkpoints hold what was scored."""
-        assert isinstance(self._stepper, OnlineStepper)
-        switches.clear(self._stack, self._settings.switch_clears)
-        self._stepper.begin_next_task()
 
     def _next_pause(self) -> int:
         """Returns the first step at which anything is due, a run joins, or training ends."""
@@ -141,6 +152,7 @@ class Loop:
         return is_due(self.step, interval)
 
     def _log_and_evaluate(self) -> None:
+        """Does the periodic work that is due, and gives the journal one row for each run."""
         stack = self._stack
         self._journal.settle(wait=False)
         if not stack.seeds:
@@ -184,12 +196,13 @@ class Loop:
                 self._save(slot)
 
     def _admit(self, slot: int, run: Run) -> None:
+        """Puts a run's networks, buffer and episodes into `slot`, and rewinds its logs to match."""
         start = run.start
         position, saved = start.position(), start.arrays()
         run.files.clear_stop()
-        losses = run.files.rewind(position.logged_step)
+        lost_rows = run.files.rewind(position.logged_step)
         self._audience.admit(slot)
-        for text in losses:
+        for text in lost_rows:
             self._audience(run.note(self.step, f"{run.name}: {text}"))
         self._stack.admit(slot, run.seed, run.agent, saved, run.plan)
         self._interventions.admit(slot, saved)
@@ -232,10 +245,10 @@ class Loop:
         """Ends the runs that callbacks have asked to stop. Returns whether the others may go on."""
         stack, audience = self._stack, self._audience
         # A run stops at the step of the row that caused it, so it cannot train ahead of its scores.
-        is_heard = True
+        is_settled = True
         if audience.may_stop:
             with stack.stopwatch.phase("evaluation"):
-                is_heard = self._journal.settle()
+                is_settled = self._journal.settle()
         for slot, stop in audience.take_stops(self.step).items():
             if slot in stack.seeds:
                 run = self._runs[slot]
@@ -244,15 +257,17 @@ class Loop:
                 self._save(slot)
                 del stack.seeds[slot]
                 audience(Stopped(run.seed, stop.step, stop.callback, run.label, run.folder))
-        return is_heard and not audience.errors
+        return is_settled and not audience.errors
 
     def _retire_failed_runs(self) -> None:
+        """Takes out the runs that have diverged or lost their simulator. The others go on."""
         for slot, failure in self._watch.explained(self._stepper.take_failures()).items():
             if slot not in self._stack.seeds:  # a callback has stopped its run
                 continue
             del self._stack.seeds[slot]
             run = self._runs[slot]
-            # A stop may itself be the cause. If it is not, the next launch meets the failure again.
+            # A stop signal may itself have ended the simulator, so no failure is recorded then.
+            # The next launch meets a real one again.
             if not self._journal.settle() or self._journal.cancelled():
                 text = (
                     f"{run.name} stays at its checkpoint of step {run.saved_step:,}, since at "

@@ -1,7 +1,7 @@
 """One run's running statistics of observations and returns, and the scaling that follows from them.
 
 An agent asks for them with `observation_normalizer` and `reward_normalizer`, and never sees them.
-They are no part of its state, so interventions and diagnostics pass them by. Buffers hold raw
+They are no part of its state, so interventions and diagnostics ignore them. Buffers hold raw
 values, which are scaled when they are drawn. docs/normalizers.md gives the rules and their sources.
 """
 
@@ -16,13 +16,13 @@ from jaxrl.agents import Agent
 from jaxrl.agents.base import NORMALIZERS
 from jaxrl.buffers.rows import FramedRows
 from jaxrl.config.settings import Settings
+from jaxrl.envs.goals import GoalColumns
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.storage.tensors import Arrays, under_prefix, with_prefix
 from jaxrl.training.moments import Moments
 from jaxrl.training.named_arrays import from_named
 from jaxrl.training.regime import Regime
 from jaxrl.types import Array, Batch, Spec
-from jaxrl.types.masks import without_mask
 from jaxrl.types.observations import Normalization
 from jaxrl.types.windows import map_observations, map_rewards
 
@@ -33,7 +33,7 @@ EPSILON = 1e-8
 PRIOR_COUNT = 1e-4  # SimbaV2's. XQC's statistics start from nothing
 # Returns whose deviation is a smaller share of their size differ only by rounding.
 _LEAST_SPREAD = 1e-6
-_MISSPELT = 0.8  # the likeness to a kind from which other text counts as a slip
+_MISSPELT = 0.8  # a value that is this similar to a kind of normaliser counts as a typo
 
 
 class Normalizers(NamedTuple):
@@ -211,14 +211,12 @@ def normalize_batch(normalizers: Normalizers, agent: Agent, spec: Spec, batch: A
 
 def _other_goal(spec: Spec) -> np.ndarray | None:
     """Returns the columns' numbers with the two goals' swapped, or None if there are no goals."""
-    parts = without_mask(spec).observation_parts
-    swapped = np.arange(spec.observation_dim)
-    pieces = np.split(swapped.copy(), np.cumsum([x.size for x in parts]))
-    columns = {part.path: x for part, x in zip(parts, pieces, strict=False) if not part.categories}
-    achieved, desired = columns.get(("achieved_goal",)), columns.get(("desired_goal",))
-    if achieved is None or desired is None or len(achieved) != len(desired):
+    try:
+        goals = GoalColumns.of(spec, env_name="")
+    except UserError:
         return None
-    swapped[achieved], swapped[desired] = desired, achieved
+    swapped = np.arange(spec.observation_dim)
+    swapped[np.r_[goals.achieved, goals.desired]] = np.r_[goals.desired, goals.achieved]
     return swapped
 
 

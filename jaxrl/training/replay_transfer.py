@@ -37,9 +37,14 @@ def load(buffers: Rows, slot: int, first: int, columns: Arrays) -> Rows:
     return buffers
 
 
-def _sizes(buffers: Rows) -> tuple[int, int]:
-    """Returns the capacity of a buffer, and the number of rows in a piece."""
+def capacity_and_row_bytes(buffers: Rows) -> tuple[int, int]:
+    """Returns how many rows one run's buffer has, and the size of each."""
     arrays = jax.tree.leaves(buffers)
     width, capacity = arrays[0].shape[:2]
-    row_bytes = sum(x.nbytes for x in arrays) // (width * capacity)
+    return capacity, sum(x.nbytes for x in arrays) // (width * capacity)
+
+
+def _sizes(buffers: Rows) -> tuple[int, int]:
+    """Returns the capacity of a buffer, and the number of rows in a piece."""
+    capacity, row_bytes = capacity_and_row_bytes(buffers)
     return capacity, min(capacity, max(PIECE_BYTES // row_bytes, 1))

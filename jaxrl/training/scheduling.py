@@ -12,7 +12,8 @@ from typing import Any
 import jax
 
 from jaxrl.agents import Agent
-from jaxrl.hyperparameters import schedules_in
+from jaxrl.hyperparameters import at_clock, schedules_in, with_traced_floats
+from jaxrl.plasticity import Regularizer
 from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import NEVER, AtEvaluations, Schedule
 from jaxrl.schedules import Clock, Curve
@@ -91,6 +92,12 @@ class Timetable:
             return Clock()
         reset = self._last_reset(step if has_intervened else max(step - 1, 0))
         return Clock(step, self._regime.updates_by(step), reset, self._regime.updates_by(reset))
+
+    def parts_at(
+        self, step: int, has_intervened: bool = False
+    ) -> tuple[Agent, dict[str, Regularizer]]:
+        """Returns the agent and the regularizers, with the float32 values of `clock`'s counts."""
+        return with_traced_floats(at_clock(self.parts, self.clock(step, has_intervened)))
 
     def values(self, step: int) -> dict[str, float]:
         """Returns each schedule's value after `step`, under the name that it has in the log."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxrl.agents import Agent
 from jaxrl.errors import UserError
-from jaxrl.hyperparameters import at_clock, with_traced_floats
 from jaxrl.networks import State
 from jaxrl.plasticity.plans import Plan
 from jaxrl.schedules import SAVED_AS
@@ -88,7 +87,7 @@ class Stack:
         self.seeds[slot] = seed
         plan = plan or Plan()
         self.timetables[slot] = Timetable(agent, plan, self.regime, triggered_resets(plan, saved))
-        agent, regularizers = self._parts_at(slot, self.step)
+        agent, regularizers = self.timetables[slot].parts_at(self.step)
         self._put_table(slot)
         state = self.state_from(under_prefix("state", saved)) if saved else self.fresh_state(slot)
         memories = {}
@@ -101,7 +100,7 @@ class Stack:
         self.put(slot, run)
         if tallied := under_prefix("tally", saved):
             self._put_field(slot, "tally", from_named(self._shapes.tally, tallied))
-        self._put_sampler_memory(slot, saved)
+        self.put_sampler_memory(slot, saved)
         if self.frame_store:
             self._set_frames(self.frame_store.admit(self.learners.frames, slot))
 
@@ -120,12 +119,23 @@ class Stack:
     def fresh_state(self, slot: int) -> State:
         """Returns new networks for the run in `slot`. They differ from step to step."""
         seed, step = np.uint32(self.seeds[slot]), np.int32(self.step)
-        agent, _ = self._parts_at(slot, self.step, has_intervened=True)  # as a reset leaves it
+        agent, _ = self.timetables[slot].parts_at(
+            self.step, has_intervened=True
+        )  # as after a reset
         return fresh_state(agent, seed, step, self.regime.spec)
 
-    def clear_sampler_memory(self, slot: int) -> None:
-        """Gives the slot's sampler the memory of an empty buffer."""
-        self._put_sampler_memory(slot, {})
+    def put_sampler_memory(self, slot: int, saved: Arrays) -> None:
+        """Gives the slot's sampler its memory from a `snapshot`, or else an empty buffer's."""
+        if not jax.tree.leaves(self._shapes.priorities):
+            return
+        if any(name.startswith("priorities") for name in saved):
+            # A memory that follows the buffer's size grows with max_steps, by rows that are empty.
+            may_resize = self.regime.sampler_capacity is None
+            shapes = {"priorities": self._shapes.priorities}
+            memory = from_named(shapes, saved, may_resize)["priorities"]
+        else:
+            memory = jax.device_get(_fresh_sampler_memory(self.regime, self._capacity))
+        self._put_field(slot, "priorities", memory)
 
     def follow_schedules(self, intervened: Sequence[int] = ()) -> None:
         """Gives the learners their present hyperparameters, for all that is done between steps.
@@ -143,7 +153,7 @@ class Stack:
         self, step: int, intervened: Sequence[int] = ()
     ) -> tuple[Agent, Regularizers]:
         """Returns the stacked agents and regularizers as they are after `step`."""
-        runs = {slot: self._parts_at(slot, step, slot in intervened) for slot in self.timetables}
+        runs = {slot: x.parts_at(step, slot in intervened) for slot, x in self.timetables.items()}
         filler = next(iter(runs.values()))  # for the slots that no run has joined
         every = [runs.get(slot, filler) for slot in range(self.width)]
         agents, regularizers = jax.device_put(jax.tree.map(lambda *x: np.array(x), *every))
@@ -220,34 +230,16 @@ class Stack:
         return {slot: {"buffer_size": size} | tally.row_of(moments[slot]) for slot in self.seeds}
 
     def _with_schedules(self, slot: int, row: Row) -> Row:
-        """Adds each schedule's present value. It displaces a metric, but no column of the loop."""
+        """Adds each schedule's value. If its name is taken, a suffix tells the two apart."""
         present = self.timetables[slot].values(self.step)
         values = {f"{k}_scheduled" if k in _NOT_FOR_AGENTS else k: x for k, x in present.items()}
         return {f"{k}_metric" if k in values else k: x for k, x in row.items()} | values
-
-    def _parts_at(
-        self, slot: int, step: int, has_intervened: bool = False
-    ) -> tuple[Agent, Regularizers]:
-        timetable = self.timetables[slot]
-        return with_traced_floats(at_clock(timetable.parts, timetable.clock(step, has_intervened)))
 
     def _put_table(self, slot: int, has_intervened: bool = False) -> None:
         timetable = self.timetables[slot]
         clock = timetable.clock(self.step, has_intervened)
         if table := table_of(timetable.parts, clock, is_offline=not self._capacity):
             self._put_field(slot, "schedules", table)
-
-    def _put_sampler_memory(self, slot: int, saved: Arrays) -> None:
-        if jax.tree.leaves(self._shapes.priorities):
-            self._put_field(slot, "priorities", self._sampler_memory(saved))
-
-    def _sampler_memory(self, saved: Arrays) -> Any:
-        """Returns the sampler's memory from a snapshot, or a fresh one if that holds none."""
-        if not any(name.startswith("priorities") for name in saved):
-            return jax.device_get(_fresh_sampler_memory(self.regime, self._capacity))
-        # A memory that follows the buffer's size grows with max_steps, by rows that are empty.
-        may_resize = self.regime.sampler_capacity is None
-        return from_named({"priorities": self._shapes.priorities}, saved, may_resize)["priorities"]
 
     def _set_frames(self, rings: Any) -> None:
         self.learners = self.learners._replace(frames=rings)

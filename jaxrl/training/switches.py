@@ -25,7 +25,7 @@ def clear(stack: Stack, parts: Collection[str]) -> None:
     stack.follow_schedules(intervened=list(stack.seeds))
     for slot in stack.seeds:
         if "buffer" in parts:
-            stack.clear_sampler_memory(slot)
+            stack.put_sampler_memory(slot, {})
         run = stack.take(slot)
         if "optimizer" in parts or "temperature" in parts:
             fresh = stack.fresh_state(slot)

@@ -1,7 +1,7 @@
 """The loop of a dry run, which does each kind of work briefly and times it.
 
-It has a real stack, with the real programs. Whatever is done for the first time also traces and
-loads a program, so it is done once more for the clock.
+It has a real stack, with the real programs. The first time that any work is done, its program is
+also traced and loaded, so only a later time is measured.
 """
 
 import dataclasses
@@ -209,13 +209,7 @@ class TimedLoop(Loop):
         stack, pace = self._stack, Pace()
 
         def update(start: int, stop: int) -> None:
-            counts = {"start": start, "stop": stop, "stored": self.step, "logged": -1}
-            stack.learners, _ = long_steps.learn_some(
-                stack.learners,
-                regime=stack.regime,
-                dataset=stack.dataset,
-                **{name: np.int32(x) for name, x in counts.items()},
-            )
+            long_steps.update(stack, start, stop, stored=self.step)
             jax.block_until_ready(stack.learners.state)
 
         first = stack.regime.earlier_updates

@@ -1,7 +1,9 @@
-"""One run's updates: `learn` makes all that follow a step, and `agent_update` calls the agent.
+"""One run's updates, from drawing a batch to calling the agent.
 
-`learn` loops over `Updater.update_once`, which draws a batch and passes it to `update_on`. The
-agent's `update`, such as that in agents/sac.py, takes its gradient steps with networks/net.py.
+`learn` makes all the updates that follow a step. For each, `Updater` draws a batch and passes it to
+`update_on`, which calls the agent's `update` through `agent_update`. agents/sac.py has an example.
+
+Updates are numbered from 0, and each one's random keys follow from its number.
 """
 
 import functools
@@ -28,117 +30,6 @@ from jaxrl.types import Array, Metrics, weights_in
 
 # The batches that one run gathers ahead of its updates take at most this much memory.
 MOST_BYTES_AHEAD = 2**22
-
-
-def agent_update(
-    learner: Learner, batch: Any, number: Array, regime: Regime
-) -> tuple[State, Metrics]:
-    """Runs the agent's own update, with any penalties. `number` updates came before it."""
-    agent, key = learner.agent, stream_key(learner.seed, Stream.UPDATE, number)
-
-    def update(state: State) -> tuple[State, Metrics]:
-        return agent.update(state, agent.augment_batch(batch, key), key, number)
-
-    with regime.matmul_precision():
-        return regularized(update, agent, learner.state, learner.regularizers, learner.memories)
-
-
-def update_on(
-    learner: Learner, batch: Any, number: Array, regime: Regime
-) -> tuple[Learner, Metrics]:
-    """Updates the agent on one batch, then lets each regularizer edit the weights."""
-    learner = at_update(learner, number, regime)
-    state, metrics = agent_update(learner, batch, number, regime)
-    if weights_in(batch) is not None and TD_ERRORS not in metrics:
-        raise UserError(
-            f"{type(learner.agent).__name__} gives no TD errors for --prioritized, or for a "
-            "sampler with weights or feedback. Reduce its critic's loss with "
-            "jaxrl.agents.mean_over_rows, and return the metrics that this gives."
-        )
-    memories, key = dict(learner.memories), stream_key(learner.seed, Stream.REGULARIZERS, number)
-    for name, regularizer in learner.regularizers.items():
-        before = number - regime.earlier_updates
-        context = regularizer.context(learner.agent, state, named_key(key, name), batch)
-        context = context.at(regime.step_of_update(before), before + 1)
-        edited, memories[name] = regularizer.after_update(state, memories[name], context)
-        state = shielded(state, reprojected(state, edited))
-    return learner._replace(state=state, memories=memories), metrics
-
-
-traced_update = jax.jit(update_on, static_argnames="regime")  # for checks, which only trace it
-
-
-class Updater:
-    """Draws batches and updates one run in a compiled loop. The buffer holds `stored` steps.
-
-    The loop carries only `Learner.changing`: one that carried the buffer too might copy it.
-    """
-
-    def __init__(self, learner: Learner, stored: Array, regime: Regime, dataset: Any) -> None:
-        self._learner, self._stored, self._regime, self._dataset = learner, stored, regime, dataset
-        # Jitted so that it is traced once, although its shapes are asked for first.
-        self.update_once = jax.jit(self._update_once)
-
-    def draw(self, number: Array, memory: Any) -> tuple[Draw, Any]:
-        """Returns the rows and the batch of update `number`, given the sampler's memory."""
-        regime = self._regime
-        learner = at_update(self._learner, number, regime)  # n-step returns read the discount
-        key, draw = self._rows(number, memory, self._stored)
-        if regime.sampler.needs_feedback and draw.weights is None:
-            # Agents report their TD errors only for a batch with weights.
-            draw = draw._replace(weights=jnp.ones(regime.batch_size))
-        upcoming = self._guess_next(number, memory) if regime.frames_on_host else None
-        return draw, batch_of(learner, draw, self._stored, regime, self._dataset, key, upcoming)
-
-    def draw_ahead(self, numbers: Array) -> Any:
-        """Returns a block's batches, `(updates, ...)`, or None if each update draws its own."""
-        if _block_size(self._regime) == 1 or self._regime.sampler.needs_feedback:
-            return None
-        return jax.vmap(lambda number: self.draw(number, self._learner.priorities)[1])(numbers)
-
-    def first_carry(self) -> tuple[Changing, Metrics]:
-        """Returns what a loop over blocks of updates starts with."""
-        batches = jax.eval_shape(self.draw_ahead, jnp.zeros(1, jnp.int32))
-        example = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batches)
-        return self._learner.changing, self.blank_metrics(example)
-
-    def blank_metrics(self, batch: Any = None) -> Metrics:
-        """Returns zeros like the metrics of `update_once`, which a loop starts with."""
-        arguments = (self._learner.changing, jnp.int32(0), jnp.bool_(False), batch)
-        return dict(jax.tree.map(jnp.zeros_like, self.update_once.eval_shape(*arguments)[1]))
-
-    def _rows(self, number: Array, memory: Any, stored: Array) -> tuple[Array, Draw]:
-        """Returns the key and the rows of update `number`, if the buffer holds `stored` steps."""
-        learner, regime = self._learner, self._regime
-        key = stream_key(learner.seed, Stream.REPLAY, number)
-        available = rows_available(learner, stored, regime, self._dataset)
-        own_number = number - regime.earlier_updates
-        return key, regime.sampler.draw(memory, key, regime.batch_size, available, own_number)
-
-    def _guess_next(self, number: Array, memory: Any) -> Draw | None:
-        """Returns the rows that the update after `number` will draw, unless priorities decide."""
-        regime = self._regime
-        if regime.sampler.needs_feedback:
-            return None
-        made = number + 1 - regime.earlier_updates - regime.surplus - regime.priming_updates
-        ends_epoch = (made > 0) & (made % regime.updates_per_epoch == 0)
-        return self._rows(number + 1, memory, self._stored + ends_epoch * regime.steps_per_epoch)[1]
-
-    def _update_once(
-        self, changing: Changing, number: Array, is_logged: Array, batch: Any
-    ) -> tuple[Changing, Metrics]:
-        """Makes update `number` on `batch`, or if that is None, on a batch that it draws."""
-        learner, regime = self._learner._replace(**changing), self._regime
-        if batch is None:
-            draw, batch = self.draw(number, learner.priorities)
-        update = functools.partial(update_on, learner, batch, number, regime)
-        # An accelerator would wait for the host to read the condition, which costs it more.
-        learner, metrics = update() if regime.accelerated else with_norms_only_if(is_logged, update)
-        td_errors = metrics.pop(TD_ERRORS, None)
-        if regime.sampler.needs_feedback:
-            memory = regime.sampler.feedback(learner.priorities, draw, td_errors)
-            learner = learner._replace(priorities=memory)
-        return learner.changing, metrics
 
 
 def learn(
@@ -184,6 +75,125 @@ def learn(
     return learner._replace(**changed), metrics
 
 
+class Updater:
+    """The body of a compiled loop that draws batches and updates one run.
+
+    The loop carries only `Learner.changing`: one that carried the buffer too might copy it. It goes
+    through *blocks* of updates, whose batches are drawn together because that is quicker.
+
+    Args:
+        learner: The run, as it is before the loop.
+        stored: How many steps its buffer holds.
+        regime: The settings that are compiled in.
+        dataset: The rows of `--dataset` or `--prefill`, if any.
+    """
+
+    def __init__(self, learner: Learner, stored: Array, regime: Regime, dataset: Any) -> None:
+        self._learner, self._stored, self._regime, self._dataset = learner, stored, regime, dataset
+        # Jitted so that it is traced once, although its shapes are asked for first.
+        self.update_once = jax.jit(self._update_once)
+
+    def draw(self, number: Array, memory: Any) -> tuple[Draw, Any]:
+        """Returns the rows and the batch of update `number`, given the sampler's memory."""
+        regime = self._regime
+        learner = at_update(self._learner, number, regime)  # n-step returns read the discount
+        key, draw = self._rows(number, memory, self._stored)
+        if regime.sampler.needs_feedback and draw.weights is None:
+            # Agents report their TD errors only for a batch with weights.
+            draw = draw._replace(weights=jnp.ones(regime.batch_size))
+        upcoming = self._guess_next(number, memory) if regime.frames_on_host else None
+        return draw, batch_of(learner, draw, self._stored, regime, self._dataset, key, upcoming)
+
+    def draw_ahead(self, numbers: Array) -> Any:
+        """Returns a block's batches, `(updates, ...)`, or None if each update draws its own."""
+        if _block_size(self._regime) == 1 or self._regime.sampler.needs_feedback:
+            return None
+        return jax.vmap(lambda number: self.draw(number, self._learner.priorities)[1])(numbers)
+
+    def first_carry(self) -> tuple[Changing, Metrics]:
+        """Returns what a loop over blocks of updates starts with."""
+        batches = jax.eval_shape(self.draw_ahead, jnp.zeros(1, jnp.int32))
+        example = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batches)
+        return self._learner.changing, self.blank_metrics(example)
+
+    def blank_metrics(self, batch: Any = None) -> Metrics:
+        """Returns zeros like the metrics of `update_once`, which a loop starts with."""
+        arguments = (self._learner.changing, jnp.int32(0), jnp.bool_(False), batch)
+        return dict(jax.tree.map(jnp.zeros_like, self.update_once.eval_shape(*arguments)[1]))
+
+    def _rows(self, number: Array, memory: Any, stored: Array) -> tuple[Array, Draw]:
+        """Returns the key and the rows of update `number`, if the buffer holds `stored` steps."""
+        learner, regime = self._learner, self._regime
+        key = stream_key(learner.seed, Stream.REPLAY, number)
+        available = rows_available(learner, stored, regime, self._dataset)
+        own_number = number - regime.earlier_updates
+        return key, regime.sampler.draw(memory, key, regime.batch_size, available, own_number)
+
+    def _guess_next(self, number: Array, memory: Any) -> Draw | None:
+        """Returns the next update's rows, to fetch their frames early, unless priorities decide."""
+        regime = self._regime
+        if regime.sampler.needs_feedback:
+            return None
+        made = number + 1 - regime.earlier_updates - regime.surplus - regime.priming_updates
+        ends_epoch = (made > 0) & (made % regime.updates_per_epoch == 0)
+        return self._rows(number + 1, memory, self._stored + ends_epoch * regime.steps_per_epoch)[1]
+
+    def _update_once(
+        self, changing: Changing, number: Array, is_logged: Array, batch: Any
+    ) -> tuple[Changing, Metrics]:
+        """Makes update `number` on `batch`, or if that is None, on a batch that it draws."""
+        learner, regime = self._learner._replace(**changing), self._regime
+        if batch is None:
+            draw, batch = self.draw(number, learner.priorities)
+        update = functools.partial(update_on, learner, batch, number, regime)
+        # Only a CPU skips the unlogged gradient norms. An accelerator would have to wait for the
+        # host to read the condition, which costs more than the norms.
+        learner, metrics = update() if regime.accelerated else with_norms_only_if(is_logged, update)
+        td_errors = metrics.pop(TD_ERRORS, None)
+        if regime.sampler.needs_feedback:
+            memory = regime.sampler.feedback(learner.priorities, draw, td_errors)
+            learner = learner._replace(priorities=memory)
+        return learner.changing, metrics
+
+
+def update_on(
+    learner: Learner, batch: Any, number: Array, regime: Regime
+) -> tuple[Learner, Metrics]:
+    """Updates the agent on one batch, then lets each regularizer edit the weights."""
+    learner = at_update(learner, number, regime)
+    state, metrics = agent_update(learner, batch, number, regime)
+    if weights_in(batch) is not None and TD_ERRORS not in metrics:
+        raise UserError(
+            f"{type(learner.agent).__name__} gives no TD errors for --prioritized, or for a "
+            "sampler with weights or feedback. Reduce its critic's loss with "
+            "jaxrl.agents.mean_over_rows, and return the metrics that this gives."
+        )
+    memories, key = dict(learner.memories), stream_key(learner.seed, Stream.REGULARIZERS, number)
+    for name, regularizer in learner.regularizers.items():
+        before = number - regime.earlier_updates
+        context = regularizer.context(learner.agent, state, named_key(key, name), batch)
+        context = context.at(regime.step_of_update(before), before + 1)
+        edited, memories[name] = regularizer.after_update(state, memories[name], context)
+        state = shielded(state, reprojected(state, edited))
+    return learner._replace(state=state, memories=memories), metrics
+
+
+def agent_update(
+    learner: Learner, batch: Any, number: Array, regime: Regime
+) -> tuple[State, Metrics]:
+    """Runs the agent's own update, with any penalties. `number` updates came before it."""
+    agent, key = learner.agent, stream_key(learner.seed, Stream.UPDATE, number)
+
+    def update(state: State) -> tuple[State, Metrics]:
+        return agent.update(state, agent.augment_batch(batch, key), key, number)
+
+    with regime.matmul_precision():
+        return regularized(update, agent, learner.state, learner.regularizers, learner.memories)
+
+
+traced_update = jax.jit(update_on, static_argnames="regime")  # for checks, which only trace it
+
+
 def learn_some(
     learner: Learner,
     *,
@@ -194,7 +204,7 @@ def learn_some(
     regime: Regime,
     dataset: Any,
 ) -> tuple[Learner, Metrics]:
-    """Makes the updates `start` to `stop - 1` of a step, as `learn` would.
+    """Makes the updates `start` to `stop - 1` as `learn` would, for a step that is cut into parts.
 
     Only the metrics of update number `logged` are sure to have their gradient norms.
     """

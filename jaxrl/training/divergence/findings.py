@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from jaxrl.training.divergence.scenes import Scene
-from jaxrl.training.named_arrays import to_named
+from jaxrl.training.named_arrays import named_leaves
 from jaxrl.types import Array, Row
 
 # A net's quantities, in the order in which `descend` computes them. Two of them are metrics.
@@ -76,7 +76,7 @@ class Finding(NamedTuple):
 
 
 def is_float(array: Any) -> bool:
-    return bool(jnp.issubdtype(array.dtype, jnp.floating))
+    return bool(jnp.issubdtype(jax.typeof(array).dtype, jnp.floating))
 
 
 def not_finite(tree: Any) -> Array:
@@ -84,11 +84,16 @@ def not_finite(tree: Any) -> Array:
     return jnp.array([is_float(x) and ~jnp.isfinite(x).all() for x in jax.tree.leaves(tree)], bool)
 
 
+def fault_in(array: Any) -> str | None:
+    """Returns "NaN" or "infinite" if the array holds such a value, and None otherwise."""
+    if not is_float(array) or np.isfinite(array := np.asarray(array)).all():
+        return None
+    return "NaN" if np.isnan(array).any() else "infinite"
+
+
 def faults_in(tree: Any) -> dict[str, str]:
-    """Returns "NaN" or "infinite" for each leaf that is not finite, by its path."""
-    arrays = {path: x for path, x in to_named(tree).items() if is_float(x)}
-    faulty = {path: x for path, x in arrays.items() if not np.isfinite(x).all()}
-    return {path: "NaN" if np.isnan(x).any() else "infinite" for path, x in faulty.items()}
+    """Returns the `fault_in` each leaf that is not finite, by its path."""
+    return {path: fault for path, x in named_leaves(tree).items() if (fault := fault_in(x))}
 
 
 def is_weight(path: str) -> bool:
@@ -140,9 +145,7 @@ def _culprit(path: str, value: str, nets: set[str]) -> Culprit | None:
 
 def output_order(jaxpr: Any, outputs: Any) -> dict[str, tuple[int, ...]]:
     """Returns a key for each output of a traced function, by path, that sorts them in time."""
-    paths = [path for path, _ in jax.tree.leaves_with_path(outputs)]
-    names = (jax.tree_util.keystr(path, simple=True, separator="/") for path in paths)
-    return dict(zip(names, _places(jaxpr), strict=True))
+    return dict(zip(named_leaves(outputs), _places(jaxpr), strict=True))
 
 
 def _places(jaxpr: Any) -> list[tuple[int, ...]]:

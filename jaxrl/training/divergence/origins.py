@@ -5,6 +5,7 @@ origin along. So a NaN that a `where` discards, or the -inf of a mask, is never 
 """
 
 import os
+import traceback
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,10 @@ import numpy as np
 import optax
 from jax.extend.core import Literal
 
-from jaxrl.training.divergence.findings import is_float
+from jaxrl.training.divergence.findings import culprit_of, fault_in, is_float, output_order
+from jaxrl.training.divergence.scenes import Scene
+from jaxrl.training.named_arrays import to_named
+from jaxrl.training.regime import Regime
 
 _LIBRARIES = tuple(os.path.dirname(x.__file__ or "") + os.sep for x in (jax, flax, optax))
 _THIS_PACKAGE = os.path.dirname(__file__) + os.sep
@@ -48,6 +52,34 @@ class _Program(NamedTuple):
     consts: Sequence[Any]
 
 
+def explanation(scene: Scene, regime: Regime, outputs: Any) -> str:
+    """Says which of a scene's `outputs` was first not finite, and which line made it so."""
+    with jax.disable_jit():  # or an operation in an inner function would not know its caller
+        traced, shapes = scene.traced(regime)
+    order = output_order(traced.jaxpr, shapes)
+    if (culprit := culprit_of(scene, outputs, order)) is None:
+        return "Made alone, it gives no new NaN or infinity."
+    origin = origin_of(traced, to_named(scene.arguments), list(order).index(culprit.array))
+    if origin is None:
+        return f"It gives {culprit.text}, but only when compiled, so no one line is to blame."
+    return f"It gives {culprit.text}.\n{_account(origin)}"
+
+
+def _account(origin: Origin) -> str:
+    """Says where a value came from, after saying so for any infinity that led to it."""
+    earlier = f"{_account(origin.infinity)}\n" if origin.infinity else ""
+    value = "The NaN" if origin.value == "NaN" else "An infinity"
+    if not origin.frames:
+        return f"{earlier}{value} was in its input {origin.name.removeprefix('run/')} already."
+    part = "the gradient of the last" if origin.is_backward else "the last"
+    lines = "".join(traceback.format_list(list(origin.frames)))
+    operands = f" of {' and '.join(origin.operands)}" if origin.operands else ""
+    return (
+        f"{earlier}{value} was made by {part} of these lines:\n{lines}"
+        f"  The operation was {origin.name}{operands}."
+    )
+
+
 def origin_of(traced: Any, inputs: dict[str, Any], output: int) -> Origin | None:
     """Runs a closed jaxpr on its named inputs, and returns one output's origin, if it has one."""
     # Each operation is compiled by itself, so leave out those that the output does not need.
@@ -58,7 +90,7 @@ def origin_of(traced: Any, inputs: dict[str, Any], output: int) -> Origin | None
             needed.update(map(id, equation.invars))
             equations.append(equation)
     values = [
-        _Value(x, Origin(fault, k) if (fault := _fault(x)) else None) for k, x in inputs.items()
+        _Value(x, Origin(fault, k) if (fault := fault_in(x)) else None) for k, x in inputs.items()
     ]
     jaxpr = traced.jaxpr
     program = _Program(jaxpr.constvars, jaxpr.invars, equations[::-1], [result], traced.consts)
@@ -96,7 +128,7 @@ def _apply(equation: Any, inputs: list[_Value], callers: tuple[Frame, ...]) -> l
     results = primitive.bind(*(x.array for x in inputs), **options)
     values = []
     for result in results if primitive.multiple_results else [results]:
-        fault = _fault(result)
+        fault = fault_in(result)
         origin = _origin(equation, inputs, fault, callers) if fault else None
         values.append(_Value(result, origin))
     return values
@@ -107,7 +139,7 @@ def _origin(equation: Any, inputs: list[_Value], fault: str, callers: tuple[Fram
     if equation.primitive.name == "select_n":  # only the entries that are chosen count
         choice, *cases = inputs
         chosen = (np.where(np.asarray(choice.array) == n, x.array, 0) for n, x in enumerate(cases))
-        sources = [x for x, entries in zip(cases, chosen, strict=True) if _fault(entries)]
+        sources = [x for x, entries in zip(cases, chosen, strict=True) if fault_in(entries)]
     earlier = [x.origin for x in sources if x.origin]
     if same := [x for x in earlier if x.value == fault]:
         return same[0]
@@ -115,16 +147,10 @@ def _origin(equation: Any, inputs: list[_Value], fault: str, callers: tuple[Fram
         fault,
         equation.primitive.name,
         _frames(equation) or callers,
-        tuple(summary(x.array) for x in inputs if is_float(jax.typeof(x.array))),
+        tuple(summary(x.array) for x in inputs if is_float(x.array)),
         "transpose" in str(equation.source_info.name_stack),
         earlier[0] if earlier else None,
     )
-
-
-def _fault(array: Any) -> str | None:
-    if not is_float(jax.typeof(array)) or np.isfinite(array := np.asarray(array)).all():
-        return None
-    return "NaN" if np.isnan(array).any() else "infinite"
 
 
 def _frames(equation: Any) -> tuple[Frame, ...]:

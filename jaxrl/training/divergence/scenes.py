@@ -10,18 +10,18 @@ import numpy as np
 
 from jaxrl import types
 from jaxrl.envs.jax_task import Episode, JaxTask
-from jaxrl.hyperparameters import Hyperparameters
+from jaxrl.hyperparameters import Hyperparameters, with_traced_floats
 from jaxrl.networks import State
 from jaxrl.plasticity.plans import Plan
 from jaxrl.storage.tensors import read_tensors, under_prefix, with_prefix, write_tensors
 from jaxrl.streams import key_from_data
-from jaxrl.training import interventions, learner, updates
+from jaxrl.training import interventions, learner, run_axis, updates
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, to_named
 from jaxrl.training.regime import Regime
 from jaxrl.training.scheduling import at_step
+from jaxrl.types import Array
 
-_NOT_NEEDED: Any = dict.fromkeys(("buffer", "frames", "priorities", "tally"))
 _BATCHES = {x.__name__: x for x in vars(types).values() if hasattr(x, "_fields")}
 _BATCHES["Episode"] = Episode
 
@@ -57,7 +57,7 @@ class Scene(NamedTuple):
             episode, rewards, *_ = jax.vmap(self.task.step)(*inputs)
             return {"next_observations": episode.observation, "rewards": rewards}
         if self.kind == "update":
-            # This has `descend` leave its gradients, which an agent need not log.
+            # `descend` fills in a net's `gradients` if it has any. An agent need not log them.
             asking = {
                 name: net.replace(gradients=jax.tree.map(jnp.zeros_like, net.params))
                 for name, net in run.state.items()
@@ -96,17 +96,35 @@ class Scene(NamedTuple):
         arrays, record, _ = read_tensors(path)
         saved = under_prefix("inputs", arrays)
         inputs = _filled(record["inputs"], (saved[str(x)] for x in range(len(saved))))
-        run = from_named(without_replay(shapes), under_prefix("run", arrays))
+        run = from_named(shapes.without_replay(), under_prefix("run", arrays))
         if not (name := record["name"]):
             return cls(record["kind"], run, inputs)
-        intervention = interventions.with_traced_floats(plan.by_name[name])
+        intervention = with_traced_floats(plan.by_name[name])
         intervention = from_named(intervention, under_prefix("intervention", arrays))
         fresh = from_named(shapes.state, under_prefix("fresh", arrays))
         return cls(record["kind"], run, inputs, name, intervention, fresh)
 
 
-def without_replay(learners: Learner) -> Learner:
-    return learners._replace(**_NOT_NEEDED)
+def run_in(learners: Learner, slot: int) -> Learner:
+    """Returns one run of a stack, as a scene holds it."""
+    run: Learner = run_axis.take(learners.without_replay(), slot)
+    return run
+
+
+def _batch(run: Learner, *, number: Array, stored: Array, regime: Regime, dataset: Any) -> Any:
+    return updates.Updater(run, stored, regime, dataset).draw(number, run.priorities)[1]
+
+
+_batches = run_axis.over_runs(_batch, static=["regime"])
+
+
+def update_scene(
+    learners: Learner, slot: int, number: int, stored: int, regime: Regime, dataset: Any
+) -> Scene:
+    """Returns one run's update `number`, with the batch that it draws from `stored` steps."""
+    counts = {"number": np.int32(number), "stored": np.int32(stored)}
+    batch = run_axis.take(_batches(learners, regime=regime, dataset=dataset, **counts), slot)
+    return Scene("update", run_in(learners, slot), {"batch": batch, "number": counts["number"]})
 
 
 def _outline(tree: Any) -> Any:

@@ -5,35 +5,24 @@ because there may be no room for a second one, and is left as it was found.
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxrl.buffers.rows import Rows, unpacked
+from jaxrl.buffers.rows import unpacked
+from jaxrl.training import bookmark, run_axis, updates
 from jaxrl.training import learner as one_run
-from jaxrl.training import run_axis, updates
 from jaxrl.training.divergence import findings
 from jaxrl.training.divergence.environments import Episodes
 from jaxrl.training.divergence.findings import Culprit, Finding, faults_in, not_finite
-from jaxrl.training.divergence.scenes import Scene, without_replay
+from jaxrl.training.divergence.scenes import Scene, run_in, update_scene
 from jaxrl.training.learner import Learner
 from jaxrl.training.regime import Regime
 from jaxrl.training.scheduling import at_step
 from jaxrl.training.stack import Stack
 from jaxrl.types import Array, Batch, Metrics
-
-
-class Before(NamedTuple):
-    """A stack as it was when a span of turns began."""
-
-    step: int
-    learners: Learner  # a copy, without buffers and frames
-    places: np.ndarray  # (rows,): those in a buffer that the span may write to, in order
-    episodes: Episodes | None  # those of a JAX environment
-    rows: Rows | None  # `(width, rows, ...)`: what was there, or None if nothing was
 
 
 class Healthy(NamedTuple):
@@ -44,14 +33,6 @@ class Healthy(NamedTuple):
     slots: frozenset[int]  # those for which that holds
 
 
-def _rows_at(buffer: Rows, *, places: Array) -> Rows:
-    return jax.tree.map(lambda x: x[places], buffer)
-
-
-def _with_rows(buffer: Rows, rows: Rows, *, places: Array) -> Rows:
-    return jax.tree.map(lambda x, new: x.at[places].set(new, unique_indices=True), buffer, rows)
-
-
 def _remember(run: Learner, transitions: Batch, *, step: Array, regime: Regime) -> Any:
     run = one_run.remember(at_step(run, step, regime), transitions, step, regime)
     return run, not_finite(run.normalizers).any()
@@ -60,9 +41,8 @@ def _remember(run: Learner, transitions: Batch, *, step: Array, regime: Regime) 
 def _update(run: Learner, *, number: Array, **shared: Any) -> Any:
     # The loop of a long step, and not a lone update, which XLA might round differently.
     after, metrics = updates.learn_some(run, start=number, stop=number + 1, logged=number, **shared)
-    losses = [x for name, x in metrics.items() if name.endswith("loss")]
     is_new = not_finite((after.state, after.memories)) & ~not_finite((run.state, run.memories))
-    return after.changing, metrics, is_new.any() | not_finite(losses).any()
+    return after.changing, metrics, is_new.any() | not_finite(one_run.losses_in(metrics)).any()
 
 
 def _end_step(run: Learner, *, step: Array, regime: Regime) -> Any:
@@ -70,30 +50,35 @@ def _end_step(run: Learner, *, step: Array, regime: Regime) -> Any:
     return state, (not_finite(state) & ~not_finite(run.state)).any()
 
 
-def _batch(run: Learner, *, number: Array, stored: Array, regime: Regime, dataset: Any) -> Any:
-    return updates.Updater(run, stored, regime, dataset).draw(number, run.priorities)[1]
-
-
-rows_at, _put_rows = run_axis.over_runs(_rows_at), run_axis.over_runs(_with_rows, donate=[0])
 _remember_all = run_axis.over_runs(_remember, donate=[0], static=["regime"])
 _update_all = run_axis.over_runs(_update, static=["regime"])
 _end_steps = run_axis.over_runs(_end_step, static=["regime"])
-batches = run_axis.over_runs(_batch, static=["regime"])
 
 
 class Search:
-    """One repetition of a span. It uses up `before`.
+    """Repeats a stack's steps since a bookmark, which it uses up.
+
+    Args:
+        stack: The runs, at the end of those steps.
+        before: The bookmark.
+        episodes: Those of a JAX environment, at the bookmark.
+        last_steps: The slots to examine, each with the step up to which to do so.
 
     Attributes:
         found: What was first not finite, by slot.
         healthy: The last update before that, by slot, if the span had one.
     """
 
-    def __init__(self, stack: Stack, before: Before, last_steps: Mapping[int, int]) -> None:
-        """`last_steps` has the slots to examine, and for each the step up to which to do so."""
+    def __init__(
+        self,
+        stack: Stack,
+        before: bookmark.Bookmark,
+        episodes: Episodes | None,
+        last_steps: Mapping[int, int],
+    ) -> None:
         self._stack, self._before, self._regime = stack, before, stack.regime
         self._open = dict(last_steps)
-        self._learners, self._episodes = before.learners, before.episodes
+        self._learners, self._episodes = before.learners, episodes
         self._step = before.step
         self._updates = int(stack.regime.updates_before(before.step + 1))
         self.found: dict[int, Finding] = {}
@@ -126,14 +111,12 @@ class Search:
             return
         if (stack.step - self._before.step) * self._regime.num_envs > len(places):
             raise OverflowError("the replay buffer is too small to hold the last steps")
-        new = jax.device_get(rows_at(stack.learners.buffer, places=places))
-        old = self._before.rows or jax.tree.map(np.zeros_like, new)
-        buffer = _put_rows(stack.learners.buffer, old, places=places)
+        buffer, new = self._before.wind_back()
         self._learners = self._learners._replace(buffer=buffer, frames=stack.learners.frames)
         try:
             yield unpacked(new)
         finally:
-            buffer = _put_rows(self._learners.buffer, new, places=places)
+            buffer = bookmark.write(self._learners.buffer, new, places=places)
             stack.learners = stack.learners._replace(buffer=buffer)
 
     def _check_start(self) -> None:
@@ -184,27 +167,24 @@ class Search:
         self._note(slot, "environment", Culprit(None, field, f"{field}{place or ''}", value), call)
 
     def _learn(self, stored: int, cancelled: Callable[[], bool]) -> None:
-        shared = {"stored": np.int32(stored), "regime": self._regime}
-        update = functools.partial(_update_all, dataset=self._stack.dataset, **shared)
+        shared = {"regime": self._regime, "dataset": self._stack.dataset}
         stop = int(self._regime.updates_before(self._step + 1))
         while self._updates < stop and self._open and not cancelled():
-            number = np.int32(self._updates)
-            changing, metrics, is_bad = update(self._learners, number=number)
+            number = self._updates
+            changing, metrics, is_bad = _update_all(
+                self._learners, number=np.int32(number), stored=np.int32(stored), **shared
+            )
             self._updates += 1
+            outputs = {x: changing[x] for x in ("state", "memories")} | {"metrics": metrics}
             for slot in self._among_open(is_bad):
-                drawn = batches(
-                    self._learners, number=number, dataset=self._stack.dataset, **shared
-                )
-                outputs = {"state": changing["state"], "memories": changing["memories"]}
-                outputs = run_axis.take(outputs | {"metrics": metrics}, slot)
-                self._blame_update(slot, run_axis.take(drawn, slot), number, outputs)
+                scene = update_scene(self._learners, slot, number, stored, **shared)
+                self._blame_update(slot, scene, run_axis.take(outputs, slot))
             healthy = Healthy(self._updates, metrics, frozenset(self._open))
             self.healthy |= dict.fromkeys(healthy.slots, healthy)
             self._learners = self._learners._replace(**changing)
 
-    def _blame_update(self, slot: int, batch: Any, number: Array, outputs: Any) -> None:
-        scene = Scene("update", self._take(slot), {"batch": batch, "number": number})
-        if faults := faults_in(batch):
+    def _blame_update(self, slot: int, scene: Scene, outputs: Any) -> None:
+        if faults := faults_in(scene.inputs["batch"]):
             path, value = next(iter(faults.items()))
             self._note(slot, "batch", Culprit(None, path.partition("/")[0], path, value), scene)
             return
@@ -213,14 +193,14 @@ class Search:
         culprit = findings.culprit_of(scene, outputs, order)
         is_late = culprit and culprit.quantity in findings.AFTER_GRADIENT
         if culprit and is_late and f"{culprit.net}_gnorm" not in outputs["metrics"]:
-            # The metrics do not clear the gradient, as for a delayed actor, so look at it.
+            # No metric shows whether the gradient was finite, as for a delayed actor, so look.
             culprit = findings.culprit_of(scene, scene.called(self._regime), order) or culprit
         if culprit:
             self._note(slot, "update", culprit, scene)
 
     def _finish_step(self) -> None:
         step = np.int32(self._step)
-        state, is_bad = _end_steps(without_replay(self._learners), step=step, regime=self._regime)
+        state, is_bad = _end_steps(self._learners.without_replay(), step=step, regime=self._regime)
         for slot in self._among_open(is_bad):
             scene = Scene("after_step", self._take(slot), {"step": step})
             if culprit := findings.culprit_of(scene, {"state": run_axis.take(state, slot)}):
@@ -231,8 +211,7 @@ class Search:
         return [slot for slot in np.flatnonzero(flags).tolist() if slot in self._open]
 
     def _take(self, slot: int) -> Learner:
-        run: Learner = run_axis.take(without_replay(self._learners), slot)
-        return run
+        return run_in(self._learners, slot)
 
     def _note(self, slot: int, source: str, culprit: Culprit, scene: Scene | None = None) -> None:
         self._open.pop(slot, None)

@@ -14,7 +14,6 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrl.config.settings import Settings
@@ -24,11 +23,14 @@ from jaxrl.plasticity.schedules import NEVER
 from jaxrl.storage.run_files import Diverged, Failure
 from jaxrl.system.plugins import references_in
 from jaxrl.training import run_axis
+from jaxrl.training.bookmark import Bookmark
 from jaxrl.training.divergence import findings
 from jaxrl.training.divergence.environments import Episodes
 from jaxrl.training.divergence.findings import Culprit, Finding
-from jaxrl.training.divergence.scenes import Scene, without_replay
-from jaxrl.training.divergence.search import Before, Healthy, Search, rows_at
+from jaxrl.training.divergence.scenes import Scene, run_in
+from jaxrl.training.divergence.search import Healthy, Search
+from jaxrl.training.interventions import Call
+from jaxrl.training.replay_transfer import capacity_and_row_bytes
 from jaxrl.training.run import Run
 from jaxrl.training.steppers.base import DIVERGED, Stepper
 from jaxrl.training.steppers.host import HostStepper
@@ -58,7 +60,8 @@ class Watch:
         self._stepper, self._stack, self._runs = stepper, stepper.stack, runs
         self._overlap = bool(settings.overlap) and isinstance(stepper, HostStepper)
         self._cancelled = cancelled
-        self._before: Before | None = None  # the start of the span
+        self._before: Bookmark | None = None  # the start of the span
+        self._episodes: Episodes | None = None  # of a JAX environment, at that start
         self._last_step = 0  # that the span may reach
         self._left: list[Any] | None = None  # the `_CHANGING` fields as the last turn left them
         self._trained: frozenset[int] = frozenset()  # the slots that take part in the span
@@ -74,11 +77,13 @@ class Watch:
         self._left = None
         return min(until, self._last_step)
 
-    def after_intervention(self, slot: int, scene: Scene, state: State) -> None:
+    def after_intervention(self, slot: int, call: Call, state: State) -> None:
         """Notes whether an intervention has made `state` NaN or infinite."""
+        scene = Scene("intervention", *call)
         if slot not in self._found and (culprit := findings.culprit_of(scene, {"state": state})):
             self._note_latest_update()
-            scene = scene._replace(run=self._take(slot)._replace(state=scene.run.state))
+            run = run_in(self._stack.learners, slot)._replace(state=call.run.state)
+            scene = scene._replace(run=run)
             finding = Finding("intervention", self._stack.step, self._updates, culprit, scene)
             self._found[slot] = finding, self._healthy_row(slot, self._latest)
 
@@ -123,23 +128,16 @@ class Watch:
 
     def _begin_span(self) -> None:
         stack, envs = self._stack, self._stack.regime.num_envs
-        learners, places, rows, episodes = stack.learners, np.zeros(0, np.int32), None, None
-        self._last_step = NEVER
-        if learners.buffer is not None:
-            columns = jax.tree.leaves(learners.buffer)
-            capacity = columns[0].shape[1]
-            row_bytes = sum(x.nbytes for x in columns) // (stack.width * capacity)
+        self._last_step, count = NEVER, 0
+        if stack.learners.buffer is not None:
+            capacity, row_bytes = capacity_and_row_bytes(stack.learners.buffer)
             count = min(max(SPAN_BYTES // row_bytes, SPAN_STEPS * envs), capacity)
-            if stack.frame_store:  # whose rows are tiny, and would make a wrap seem near
+            if stack.frame_store:  # its rows are tiny, and so many would soon reach the ring's end
                 count = min(count, SPAN_STEPS * envs)
             self._last_step = stack.step + max(count // envs, SPAN_STEPS)
-            places = ((stack.step * envs + np.arange(count)) % capacity).astype(np.int32)
-            if stack.step * envs + count > capacity:
-                rows = rows_at(learners.buffer, places=places)
         if isinstance(self._stepper, JaxStepper):
-            episodes = Episodes(*self._stepper.episodes(), stack.step)
-        copy = run_axis.copy(learners._replace(buffer=None, frames=None))
-        self._before = Before(stack.step, copy, places, episodes, rows)
+            self._episodes = Episodes(*self._stepper.episodes(), stack.step)
+        self._before = Bookmark(stack, count)
         self._note_latest_update()
         self._trained = frozenset(stack.seeds)
 
@@ -158,10 +156,10 @@ class Watch:
         return "the updates were finite when they were made again"
 
     def _note_latest_update(self) -> None:
-        if self._stack.regime.has_updates(self._stack.step) and self._stepper.latest_metrics():
-            self._latest = Healthy(self._updates, self._stepper.latest_metrics(), self._trained)
+        if self._stack.regime.has_updates(self._stack.step) and self._stepper.metrics:
+            self._latest = Healthy(self._updates, self._stepper.metrics, self._trained)
 
-    def _newly_spoilt(self, before: Before, failures: dict[int, Failure]) -> dict[int, int]:
+    def _newly_spoilt(self, before: Bookmark, failures: dict[int, Failure]) -> dict[int, int]:
         """Returns the present step for each slot that trains on, but is no longer all finite."""
         stack = self._stack
         now = np.asarray(_not_finite((stack.learners.state, stack.learners.normalizers)))
@@ -174,9 +172,9 @@ class Watch:
         then = np.asarray(_not_finite((before.learners.state, before.learners.normalizers)))
         return {slot: stack.step for slot in live if (now[slot] & ~then[slot]).any()}
 
-    def _search(self, before: Before, suspects: dict[int, int], diverged: dict[int, int]) -> None:
+    def _search(self, before: Bookmark, suspects: dict[int, int], diverged: dict[int, int]) -> None:
         stack = self._stack
-        search = Search(stack, before, suspects)
+        search = Search(stack, before, self._episodes, suspects)
         search.run(self._overlap, self._cancelled)
         for slot in suspects:
             finding = search.found.get(slot)
@@ -193,12 +191,9 @@ class Watch:
         stack, saved = self._stack, self._stepper.snapshot(slot)
         observed = np.stack([saved[f"{x}/observation"] for x in range(stack.regime.num_envs)])
         inputs = {"observations": observed, "step": np.int32(stack.step)}
-        scene = Scene("explore", self._take(slot), inputs)
+        scene = Scene("explore", run_in(stack.learners, slot), inputs)
         culprit = findings.culprit_of(scene, scene.called(stack.regime))
         return culprit and Finding("explore", stack.step + 1, self._updates, culprit, scene)
-
-    def _take(self, slot: int) -> Any:
-        return run_axis.take(without_replay(self._stack.learners), slot)
 
     def _healthy_row(self, slot: int, healthy: Healthy | None) -> Row | None:
         """Returns the slot's metrics, or without any in memory, those that it last logged."""

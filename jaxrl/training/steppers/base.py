@@ -1,8 +1,7 @@
-"""The interface between the loop and the code that trains, and what all steppers share."""
+"""`Stepper`, the base class of the code that trains a stack, and what its subclasses share."""
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,16 +15,20 @@ DIVERGED = "its losses or actions are no longer finite (NaN or infinity)"
 MOST_GROWTH = 8
 
 
-class Stepper(Protocol):
-    """Advances one stack, and owns the training environments of its runs."""
+class Stepper:
+    """Advances one stack, and owns the training environments of its runs.
 
-    stack: Stack
+    A subclass implements `advance`. The other methods suit a stepper that has no environments.
 
-    def admit(self, slot: int, saved: Arrays | None) -> bool:
-        """Starts the slot's first episode, or restores a snapshot. Returns False if inexactly."""
+    Attributes:
+        stack: The runs that it trains.
+        metrics: The last update's metrics, each `(width,)`. Empty if the present step had none.
+    """
 
-    def networks_changed(self, slots: list[int]) -> None:
-        """Tells the stepper that an intervention has changed the networks in these slots."""
+    def __init__(self, stack: Stack) -> None:
+        self.stack = stack
+        self.metrics: Metrics = {}
+        self._failures: dict[int, Failure] = {}
 
     def advance(self, until: int, seconds: float) -> Iterator[None]:
         """Makes one step or more. Stops at step `until`, after about `seconds`, or on failure.
@@ -35,29 +38,38 @@ class Stepper(Protocol):
         Raises:
             Unfinished: If the job is cancelled during a long step, which is a call's only step.
         """
+        raise NotImplementedError
 
-    def before_a_long_step(self) -> Callable[[int], Arrays] | None:
-        """Returns a `snapshot` function that stays at the present step, if the next one is long."""
+    def admit(self, slot: int, saved: Arrays | None) -> bool:
+        """Starts the slot's first episodes, or restores the ones in a `snapshot`.
 
-    def take_failures(self) -> dict[int, Failure]:
-        """Returns the slots that have failed since the last call."""
-
-    def latest_metrics(self) -> Metrics:
-        """Returns the metrics `(width,)` of the last update, if the present step had one."""
-
-    def metric_rows(self) -> dict[int, Row]:
-        """Returns each live slot's training metrics, once `advance` has reached its `until`."""
+        Returns:
+            False if an environment did not repeat its saved episode, and so begins a new one.
+        """
+        return True
 
     def snapshot(self, slot: int) -> Arrays:
         """Returns the state of the slot's environments, for a checkpoint."""
+        return {}
 
+    def before_a_long_step(self) -> Callable[[int], Arrays] | None:
+        """Returns a `snapshot` function that stays at the present step, if the next one is long."""
+        return None
 
-@runtime_checkable
-class OnlineStepper(Stepper, Protocol):
-    """A `Stepper` whose environments can change their task."""
+    def networks_changed(self, slots: list[int]) -> None:
+        """Tells the stepper that an intervention has changed the networks in these slots."""
 
     def begin_next_task(self) -> None:
         """Starts each live slot's episodes anew, in the task of the step that comes next."""
+
+    def take_failures(self) -> dict[int, Failure]:
+        """Returns the slots that have failed since the last call."""
+        failures, self._failures = self._failures, {}
+        return failures
+
+    def metric_rows(self) -> dict[int, Row]:
+        """Returns each live slot's training metrics, once `advance` has reached its `until`."""
+        return self.stack.metric_rows(self.metrics)
 
 
 class Pace:

@@ -21,7 +21,7 @@ from jaxrl.training.regime import Regime
 from jaxrl.training.scheduling import at_step
 from jaxrl.training.stack import Stack
 from jaxrl.training.starts import NEXT_EPISODES
-from jaxrl.training.steppers.base import Pace, episode_row, failures_at
+from jaxrl.training.steppers.base import Pace, Stepper, episode_row, failures_at
 from jaxrl.types import Array, Batch, Metrics, Row
 
 
@@ -143,7 +143,7 @@ end_step = run_axis.over_runs(_end_step, donate=[0, 1])
 _learn = run_axis.over_runs(updates.learn, static=["regime"])
 
 
-class JaxStepper:
+class JaxStepper(Stepper):
     """A `Stepper` for JAX environments. Between pauses, only one flag per run leaves the device."""
 
     def __init__(
@@ -154,12 +154,11 @@ class JaxStepper:
         sequence: Sequence[JaxTask] = (),
     ) -> None:
         """Trains in `task`, or in the tasks of `sequence` in turn."""
-        self.stack = stack
+        super().__init__(stack)
         self._long_steps = LongSteps(stack, cancelled)
         self._sequence = sequence or [task]
         self._set_task(self._sequence[0])
         self._rollouts: Rollout = run_axis.blank_stack(self._shapes, stack.width)
-        self._metrics: Metrics = {}
         self._pace = Pace()
 
     def admit(self, slot: int, saved: Arrays | None) -> bool:
@@ -182,9 +181,6 @@ class JaxStepper:
         self._rollouts = in_task(self._rollouts, stack.learners.seed, task=self._task)
         self._pace = Pace()
 
-    def networks_changed(self, slots: list[int]) -> None:
-        """Does nothing, since each action is chosen within the step that takes it."""
-
     def advance(self, until: int, seconds: float) -> Iterator[None]:
         stack = self.stack
         if self._long_steps.is_next:
@@ -194,14 +190,14 @@ class JaxStepper:
         end_of_warm_up = stack.regime.after_warm_up(stack.step + 1) - 1
         learning = end_of_warm_up == stack.step
         if not learning:
-            until, self._metrics = min(until, end_of_warm_up), {}
-        elif not self._metrics:
-            self._metrics, self._pace = self._blank_metrics(), Pace()
+            until, self.metrics = min(until, end_of_warm_up), {}
+        elif not self.metrics:
+            self.metrics, self._pace = self._blank_metrics(), Pace()
         stop = self._pace.begin(stack.step, until)
-        stack.learners, self._rollouts, self._metrics = advance(
+        stack.learners, self._rollouts, self.metrics = advance(
             stack.learners,
             self._rollouts,
-            self._metrics,
+            self.metrics,
             start=np.int32(stack.step),
             stop=np.int32(stop),
             task=self._task,
@@ -227,11 +223,8 @@ class JaxStepper:
         """Returns the present task, and a copy of the stack's episodes in it."""
         return self._task, run_axis.copy(self._rollouts)
 
-    def latest_metrics(self) -> Metrics:
-        return self._metrics
-
     def metric_rows(self) -> dict[int, Row]:
-        rows = self.stack.metric_rows(self._metrics)
+        rows = super().metric_rows()
         episodes, returns = np.array(self._rollouts.index), np.array(self._rollouts.previous_return)
         for slot, exploration in self.stack.exploration_rows().items():
             rows[slot] |= episode_row(episodes[slot], returns[slot]) | exploration
@@ -246,16 +239,16 @@ class JaxStepper:
 
     def _make_long_step(self, until: int, seconds: float) -> Iterator[None]:
         stack = self.stack
-        if not self._metrics:  # the pace so far is that of steps without updates
+        if not self.metrics:  # the pace so far is that of steps without updates
             self._pace = Pace()
         stack.step += 1
         step = np.int32(stack.step)
         stack.learners, self._rollouts, transitions = begin_step(
             stack.learners, self._rollouts, step=step, task=self._task, regime=stack.regime
         )
-        self._metrics = yield from self._long_steps.learn(stack.step, stack.step == until, seconds)
+        self.metrics = yield from self._long_steps.learn(stack.step, stack.step == until, seconds)
         stack.learners, self._rollouts = end_step(
-            stack.learners, self._rollouts, transitions, self._metrics, step=step
+            stack.learners, self._rollouts, transitions, self.metrics, step=step
         )
 
     def _blank_metrics(self) -> Metrics:

@@ -8,8 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.plasticity import weights_of
-from jaxrl.storage.run_files import Failure
-from jaxrl.storage.tensors import Arrays
 from jaxrl.training import learner as one_run
 from jaxrl.training import nans
 from jaxrl.training.learner import Learner
@@ -18,7 +16,7 @@ from jaxrl.training.run_axis import over_runs
 from jaxrl.training.scheduling import at_step
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import held_out
-from jaxrl.training.steppers.base import Pace, failures_at
+from jaxrl.training.steppers.base import Pace, Stepper, failures_at
 from jaxrl.training.updates import Updater
 from jaxrl.types import Array, Metrics, Row
 
@@ -55,54 +53,32 @@ advance = over_runs(_advance, donate=[0], static=["regime"])
 measure_held_out = over_runs(held_out.measure, static=["regime"])
 
 
-class OfflineStepper:
+class OfflineStepper(Stepper):
     """A `Stepper` with no environment, and so with no state of its own to save."""
 
     def __init__(self, stack: Stack, validation: held_out.HeldOut | None) -> None:
-        self.stack = stack
+        super().__init__(stack)
         self._validation = validation
-        self._metrics: Metrics = {}
-        self._failures: dict[int, Failure] = {}
         self._failed_at: Array = np.zeros(stack.width, int)
         self._pace = Pace()
-
-    def admit(self, slot: int, saved: Arrays | None) -> bool:
-        return True
-
-    def networks_changed(self, slots: list[int]) -> None:
-        """Does nothing, since this stepper keeps nothing that depends on the networks."""
 
     def advance(self, until: int, seconds: float) -> Iterator[None]:
         stack = self.stack
         stop = self._pace.begin(stack.step, until)
-        self._metrics = nans.checked_updates(stack, self._update, stack.step, stop, stored=0)
+        self.metrics = nans.checked_updates(stack, self._update, stack.step, stop, stored=0)
         yield from self._pace.letting_others_go()
         self._failures = failures_at(self._failed_at, stack)
         self._pace.end(seconds)
         stack.step = stop
         stack.follow_schedules()  # for a subclass that measures the networks at once
 
-    def before_a_long_step(self) -> None:
-        """Returns None, since a step is one update."""
-
-    def take_failures(self) -> dict[int, Failure]:
-        failures, self._failures = self._failures, {}
-        return failures
-
-    def latest_metrics(self) -> Metrics:
-        return self._metrics
-
     def metric_rows(self) -> dict[int, Row]:
-        stack, metrics = self.stack, self._metrics
-        if self._validation:
-            shared = {"step": np.int32(stack.step), "regime": stack.regime}
-            metrics = metrics | measure_held_out(
-                stack.learners, held_out=self._validation, **shared
-            )
-        return stack.metric_rows(metrics)
-
-    def snapshot(self, slot: int) -> Arrays:
-        return {}
+        stack = self.stack
+        if not self._validation:
+            return super().metric_rows()
+        shared = {"step": np.int32(stack.step), "regime": stack.regime}
+        measured = measure_held_out(stack.learners, held_out=self._validation, **shared)
+        return stack.metric_rows(self.metrics | measured)
 
     def _update(self, start: int, stop: int) -> Metrics:
         stack = self.stack
