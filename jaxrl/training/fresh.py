@@ -8,12 +8,14 @@ import jax
 import numpy as np
 
 from jaxrl.agents import Agent
+from jaxrl.errors import UserError
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.networks import State
 from jaxrl.plasticity import Memory, Regularizer
 from jaxrl.streams import root_key
 from jaxrl.training import frame_store, learner, normalizers, tally
 from jaxrl.training.learner import Learner
+from jaxrl.training.named_arrays import named_leaves
 from jaxrl.training.regime import Regime
 from jaxrl.training.schedule_table import table_of
 from jaxrl.types import Spec
@@ -29,12 +31,22 @@ def fresh_memories(
 ) -> dict[str, Memory]:
     """Returns each regularizer's memory for new networks, by the regularizer's name."""
     key, batch = root_key(0), spec.blank_batch(1)
-    return {k: x.init(state, x.context(agent, state, key, batch)) for k, x in regularizers.items()}
+    made = {k: x.init(state, x.context(agent, state, key, batch)) for k, x in regularizers.items()}
+    _refuse_keys(made, "The memory", "Use context.key, which is new at every call")
+    return made
 
 
 def state_shapes(agent: Agent, spec: Spec) -> State:
     """Returns the agent's state with only a shape and a type at each leaf."""
-    return fresh_state.eval_shape(with_traced_floats(agent), np.uint32(0), np.int32(0), spec)
+    shapes = fresh_state.eval_shape(with_traced_floats(agent), np.uint32(0), np.int32(0), spec)
+    _refuse_keys(shapes, "The state", "Keep its jax.random.key_data, or use the key of `update`")
+    return shapes
+
+
+def _refuse_keys(tree: Any, what: str, remedy: str) -> None:
+    for path, leaf in named_leaves(tree).items():
+        if jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key):
+            raise UserError(f"{what} {path} is a random key, which cannot be saved. {remedy}.")
 
 
 def learner_shapes(agent: Agent, regularizers: Regularizers, spec: Spec) -> Learner:
