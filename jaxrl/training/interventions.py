@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.interpreters import partial_eval
 
 from jaxrl.agents import Agent
+from jaxrl.buffers.samplers import Pooled
 from jaxrl.errors import UserError
 from jaxrl.hyperparameters import at_clock, with_traced_floats
 from jaxrl.networks import State
@@ -21,7 +23,6 @@ from jaxrl.plasticity import Intervention, Memory, StatefulIntervention
 from jaxrl.plasticity.anatomy import Anatomy, anatomy_of
 from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import NEVER
-from jaxrl.plasticity.triggers import Trigger
 from jaxrl.plasticity.weights import Selection, Weights, weights_of
 from jaxrl.storage.tensors import Arrays
 from jaxrl.streams import Stream, named_key, stream_key
@@ -40,6 +41,12 @@ from jaxrl.types import Array, Batch, Metrics, Row
 _STATEFUL = ("init", "intervene")
 
 
+class _Results(NamedTuple):
+    state: State
+    memory: Memory
+    metrics: Metrics
+
+
 @functools.partial(jax.jit, static_argnames="name")
 def _apply(
     intervention: Intervention,
@@ -50,7 +57,7 @@ def _apply(
     made: Array,
     memory: Arrays,
     name: str,
-) -> tuple[State, Memory, Metrics]:
+) -> _Results:
     key = named_key(stream_key(run.seed, Stream.INTERVENTIONS, step), name)
     context = intervention.context(run.agent, run.state, key, batch).at(step, made)
     if isinstance(intervention, StatefulIntervention):
@@ -61,12 +68,12 @@ def _apply(
             raise UserError("It must return a memory with the same keys, shapes and types.")
     else:
         (state, metrics), after = intervention.apply(run.state, fresh, context), {}
-    return reprojected(run.state, state), after, metrics
+    return _Results(reprojected(run.state, state), after, metrics)
 
 
 def state_after(**arguments: Any) -> State:
     """Returns the networks that one intervention leaves, given the arguments of `_apply`."""
-    state: State = inspect.unwrap(_apply)(**arguments)[0]
+    state: State = inspect.unwrap(_apply)(**arguments).state
     return state
 
 
@@ -78,6 +85,20 @@ class Call(NamedTuple):
     name: str
     intervention: Intervention
     fresh: State
+
+    def results(self, **changes: Any) -> _Results:
+        """Applies the intervention, with `changes` to its inputs."""
+        inputs = self.inputs | changes
+        return _apply(self.intervention, self.run, self.fresh, name=self.name, **inputs)
+
+    def uses_batch(self, *fields: str) -> bool:
+        """Returns whether any of these fields of its results depends on the batch's values."""
+
+        def chosen(batch: Batch) -> list[Any]:
+            return [getattr(self.results(batch=batch), field) for field in fields]
+
+        jaxpr = jax.make_jaxpr(chosen)(self.inputs["batch"]).jaxpr
+        return any(partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1])
 
 
 class _Outcome(NamedTuple):
@@ -103,10 +124,17 @@ class Interventions:
         self,
         stack: Stack,
         runs: Sequence[Run],
-        snapshot_envs: Callable[[int], Arrays] = lambda slot: {},
+        snapshot_envs: Callable[[int], Arrays],
         on_applied: Callable[[int, Call, State], None] = lambda *_: None,
     ) -> None:
-        """Reads returns from `snapshot_envs`. Shows `on_applied` each slot's calls and results."""
+        """Prepares for the plans of `runs`.
+
+        Args:
+            stack: Holds the runs, each in the slot of its place in `runs`.
+            runs: The stack's runs.
+            snapshot_envs: Returns a slot's episodes, from which triggers read `train_return`.
+            on_applied: Gets the slot, the call and the new networks after each intervention.
+        """
         self._stack = stack
         self._plans = [run.plan for run in runs]
         self._snapshot_envs, self._on_applied = snapshot_envs, on_applied
@@ -176,16 +204,12 @@ class Interventions:
 
     def _checked(self, slot: int, due: list[str], readings: Readings) -> tuple[list[str], _Outcome]:
         """Checks the triggers that are due. Returns the interventions that act, and what to log."""
-        if slot not in self._records:
-            self.admit(slot, {})
         step, acting, row = self._stack.step, [], {}
-        # A branch may begin without a buffer.
-        is_empty = self._stack.dataset is None and not self._stack.regime.kept_steps(step)
         before = self._records[slot]
         histories, memories = dict(before.histories), dict(before.memories)
         for name in due:
             intervention, _, trigger = self._plans[slot].scheduled[name]
-            if is_empty and _needs_rows(intervention, trigger):
+            if self._lacks_rows and self._needs_rows(slot, name):
                 continue
             if trigger is None:
                 acting.append(name)
@@ -202,13 +226,13 @@ class Interventions:
         stack, memories = self._stack, outcome.records.memories
         row: Row = {"interventions": names} | outcome.row
         run, fresh = stack.take(slot), stack.fresh_state(slot)
-        step, made = np.int32(stack.step), np.int32(stack.regime.updates_by(stack.step))
         for name in names:
             intervention = self._present(slot, name)
-            traced = with_traced_floats(intervention)
-            inputs = {"batch": batch, "step": step, "made": made, "memory": memories.get(name, {})}
-            state, memory, metrics = _apply(traced, run, fresh, **inputs, name=name)
-            self._on_applied(slot, Call(run, inputs, name, traced, fresh), state)
+            call = self._call(slot, name, run, fresh, batch, memories)
+            state, memory, metrics = call.results()
+            if self._lacks_rows and call.uses_batch("metrics"):
+                metrics = {}
+            self._on_applied(slot, call, state)
             renewed = intervention._renewed(run.state, intervention.selection(run.agent, run.state))
             run = run._replace(state=state)
             if renewed:
@@ -223,6 +247,30 @@ class Interventions:
                 row["reset"] = True
         return outcome._replace(run=run, row=row)
 
+    def _call(
+        self, slot: int, name: str, run: Learner, fresh: State, batch: Batch, memories: Any
+    ) -> Call:
+        stack = self._stack
+        step, made = np.int32(stack.step), np.int32(stack.regime.updates_by(stack.step))
+        inputs = {"batch": batch, "step": step, "made": made, "memory": memories.get(name, {})}
+        return Call(run, inputs, name, with_traced_floats(self._present(slot, name)), fresh)
+
+    @property
+    def _lacks_rows(self) -> bool:
+        """Whether a batch would hold the zeros of an empty buffer, as a branch's may at first."""
+        stack = self._stack
+        is_empty = stack.learners.buffer is not None and not stack.regime.kept_steps(stack.step)
+        return is_empty and not isinstance(stack.regime.sampler.for_measuring(), Pooled)
+
+    def _needs_rows(self, slot: int, name: str) -> bool:
+        """Returns whether a batch decides if the intervention acts, or what it does."""
+        stack, trigger = self._stack, self._plans[slot].scheduled[name].trigger
+        if trigger and trigger.metric != TRAIN_RETURN:
+            return True
+        batch = stack.sample(Stream.INTERVENTIONS, stack.regime.batch_size)[slot]
+        inputs = (stack.take(slot), stack.fresh_state(slot), batch, self._records[slot].memories)
+        return self._call(slot, name, *inputs).uses_batch("state", "memory")
+
     def _present(self, slot: int, name: str) -> Intervention:
         """Returns an intervention with the values that its schedules have now."""
         clock = self._stack.timetables[slot].clock(self._stack.step)
@@ -231,11 +279,6 @@ class Interventions:
     def _fresh_memory(self, slot: int, name: str, run: Learner) -> Arrays:
         parts = with_traced_floats({name: self._present(slot, name)})
         return to_named(fresh_memories(run.agent, run.state, parts, self._stack.regime.spec)[name])
-
-
-def _needs_rows(intervention: Intervention, trigger: Trigger | None) -> bool:
-    """Returns whether it decides from a batch. That of an empty buffer would be all zeros."""
-    return intervention.recycles_units or bool(trigger and trigger.metric != TRAIN_RETURN)
 
 
 def _under(selection: Container[str], arrays: Arrays, state: State) -> Arrays:

@@ -8,6 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl.errors import UserError
+from jaxrl.plasticity import Intervention, with_weights
 from jaxrl.storage.checkpoints import Checkpoints
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.training.branch_start import is_of_optimizer
@@ -183,6 +184,32 @@ def test_a_regularizer_is_added_kept_and_removed(parent, tmp_path):
     assert_same_outcome(tmp_path / "a", tmp_path / "kept")
     branch(tmp_path / "a", 300, tmp_path / "removed", interventions=None)
     assert not any(name.startswith("memories/") for name in at(tmp_path / "removed", 400))
+
+
+class Halve(Intervention):
+    """Halves the weights, and logs the batch's share of steps that go on, which is never 0."""
+
+    def factor(self, batch):
+        return 0.5
+
+    def apply(self, state, fresh, context):
+        scaled = {k: self.factor(context.batch) * x for k, x in context.weights(state).items()}
+        return with_weights(state, scaled), {"masks": context.batch.masks.mean()}
+
+
+class ScaleByBatch(Halve):
+    def factor(self, batch):
+        return batch.masks.mean()
+
+
+def test_no_intervention_reads_the_zeros_of_an_empty_buffer(parent, tmp_path):
+    entries = {"halve": {"kind": Halve}, "scale": {"kind": ScaleByBatch}}
+    entries = {name: x | {"at_steps": [300, 305]} for name, x in entries.items()}
+    branch(parent, 300, tmp_path, branch_parts="networks", interventions=entries, max_steps=306)
+    first, later = rows(tmp_path)[300], rows(tmp_path)[305]
+    assert (first["interventions"], later["interventions"]) == (["halve"], ["halve", "scale"])
+    assert "halve/masks" not in first
+    assert later["halve/masks"] > 0
 
 
 def test_a_config_lies_over_the_parent_and_under_the_flags(parent, tmp_path, capsys):
