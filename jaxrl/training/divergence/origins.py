@@ -66,7 +66,7 @@ def explanation(scene: Scene, regime: Regime, outputs: Any) -> str:
 
 
 def _account(origin: Origin) -> str:
-    """Says where a value came from, after saying so for any infinity that led to it."""
+    """Explains where a NaN or an infinity came from. An infinity that caused it comes first."""
     earlier = f"{_account(origin.infinity)}\n" if origin.infinity else ""
     value = "The NaN" if origin.value == "NaN" else "An infinity"
     if not origin.frames:
