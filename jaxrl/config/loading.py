@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from jaxrl.config import inheritance
 from jaxrl.config.changed_defaults import NewDefault
 from jaxrl.config.flag_types import MAX_COUNTER
+from jaxrl.config.pixel_flags import PixelFlags, image_flags_of
 from jaxrl.config.replay_ratio import with_whole_ratio
 from jaxrl.config.sequences import with_sequence, with_what_follows
 from jaxrl.config.settings import DEFAULT_ENV, Settings, fields_for, mode_of
@@ -21,7 +22,7 @@ from jaxrl.fields import checked_values, require_shallow
 from jaxrl.schedules import EXAMPLE, UNITS
 from jaxrl.streams import MAX_SEED
 from jaxrl.system.files import user_path
-from jaxrl.system.plugins import reference_to, references_in, run_config_file
+from jaxrl.system.plugins import load_object, reference_to, references_in, run_config_file
 
 DEFAULT_CONFIGS = {
     "online": "configs/sac_default.py",
@@ -114,7 +115,10 @@ def _checked(values: dict[str, Any], inherited: Container[str]) -> Config:
         raise UserError("The config must set algo to a name such as 'sac', or to 'module:Class'.")
     given = (key for key in values if key not in inherited)
     chosen = frozenset(key for key in given if not isinstance(values[key], NewDefault))
-    flags = {name: values.pop(name) for name in SETTING_NAMES if name in values}
+    own: set[str] = set()
+    if ":" in algo and values.keys() & PixelFlags.__dataclass_fields__:
+        own = image_flags_of(load_object(algo), _literal(values.get("pixels")))
+    flags = {name: values.pop(name) for name in SETTING_NAMES if name in values.keys() - own}
     if "callbacks" in flags:  # an override may have added one by its kind alone
         flags["callbacks"] = _callbacks_by_name(flags["callbacks"])
     flags = with_sequence(with_whole_ratio(flags))

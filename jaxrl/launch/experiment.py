@@ -12,6 +12,7 @@ from jaxrl.buffers.own_sampler import description_of
 from jaxrl.callbacks.makers import callback_makers
 from jaxrl.config import SETTING_NAMES, Config, task_of
 from jaxrl.config.changed_defaults import EDITION
+from jaxrl.config.pixel_flags import image_flags_of
 from jaxrl.config.sequences import BOUNDS
 from jaxrl.config.settings import Settings, fields_for, mode_of
 from jaxrl.envs import EnvMaker
@@ -283,7 +284,11 @@ class Experiment:
         )
 
     def _defaults(self) -> dict[str, Any]:
-        return defaults_of(type(self.agent), Settings)
+        flags = {k: x for k, x in defaults_of(Settings).items() if k not in self._agents_flags()}
+        return defaults_of(type(self.agent)) | flags
+
+    def _agents_flags(self) -> set[str]:
+        return image_flags_of(type(self.agent), self.settings.pixels)
 
     def _option_defaults(self, intervention: str) -> dict[str, Any]:
         made = self.plan.by_name.get(intervention)
@@ -295,7 +300,8 @@ class Experiment:
 
     def _outcome_depends_on(self, description: Mapping[str, Any]) -> dict[str, Any]:
         settings = description["settings"]
-        fixed = {name: settings[name] for name in self.settings.fixed_names() if name in settings}
+        names = (x for x in self.settings.fixed_names() if x not in self._agents_flags())
+        fixed = {name: settings[name] for name in names if name in settings}
         kind = {"training": mode_of(settings)}
         return {**kind, "algo": description["algo"], **description["hyperparameters"], **fixed}
 

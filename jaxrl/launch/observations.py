@@ -25,7 +25,9 @@ def require_suited_observations(algo: str, agent: Agent, spec: Spec) -> None:
             f"{algo} learns only from images, but these observations have none. Add --pixels, "
             "or choose an agent for vectors, such as sac or dqn."
         )
-    if agent.random_shift and not has_images:
+    # An agent from before --pixels may have a random_shift of its own, for grids.
+    shifter = next(cls for cls in type(agent).__mro__ if "random_shift" in vars(cls))
+    if agent.random_shift and not has_images and shifter.__module__.startswith("jaxrl."):
         raise UserError("random_shift moves images, but there are none. Add --pixels, or unset it.")
     if not spec.frames:
         return
