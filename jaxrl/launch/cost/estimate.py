@@ -57,7 +57,8 @@ def estimate(plan: LaunchPlan, executor: Executor, site: Site, folder: Path, beg
     here = executor.site
     together = max(min(plan.at_once, len(plan.jobs), here.lanes or 1), 1)
     if kinds:
-        note(f"Timing a few steps of {plural(len(kinds), 'kind')} of run.")
+        counted = plural(len(kinds), "kind")
+        note(f"Timing a few steps of {counted} of run. Compiling them first may take minutes.")
     timed, launching = time_kinds(kinds, executor, together, here.total_bytes)
     evaluations = {
         key: whole_evaluation(x.timings.evaluation, x.kind.experiment, x.kind.runs)
