@@ -29,7 +29,7 @@ from jaxrl.types import Spec
 # A sampler's memory is of no use after a change to one of these.
 _OF_THE_SAMPLER = (
     *("replay_buffer_size", "prioritized", "sampler", "prefill", "n_trajectories", "data_seed"),
-    *("columns", "layout"),
+    *("columns", "layout", "priority_exponent"),
 )
 _OF_A_MEMORY = ("kind", "layers", "exclude")  # likewise, among an intervention's options
 _MOST_STEPS_LISTED = 12
