@@ -12,7 +12,7 @@ from jaxrl.launch import layout
 from jaxrl.launch.experiment import Experiment
 from jaxrl.launch.job_plan import JobPlan
 from jaxrl.launch.resumption import unfinished_runs
-from jaxrl.launch.sharing import grouped, stack_key
+from jaxrl.launch.sharing import grouped, program_key
 from jaxrl.launch.value_watch import ValueWatch
 from jaxrl.storage import locks
 from jaxrl.storage.wandb_mirror import WandbMirror
@@ -71,7 +71,7 @@ def train_job(
                 run.files.clear_failure()
             if runs:
                 parts.append((experiment, runs))
-        if kinds := grouped(parts, lambda part: (stack_key(part[0]), part[0].regime)):
+        if kinds := grouped(parts, lambda part: program_key(part[0])):
             run_job(Job([_group(kind) for kind in kinds]), mirror_and_report, should_stop, beacon)
     if refusals:
         raise UserError(" ".join(refusals))

@@ -16,7 +16,7 @@ from jaxrl.launch.experiment import KEPT_BY_THE_FOLDER, Experiment
 from jaxrl.launch.job_plan import JobPlan, RunId
 from jaxrl.launch.layout import Footprint, PlannedStack, Site
 from jaxrl.launch.memory import replay_bytes, sampler_bytes, simulator_bytes
-from jaxrl.launch.sharing import grouped, job_key, stack_key
+from jaxrl.launch.sharing import grouped, job_key, program_key, stack_key
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.provenance import provenance
 from jaxrl.system.console import note, printable
@@ -181,7 +181,7 @@ def _sharing(targets: Sequence[Target], site: Site) -> list[Target]:
 
 def _jobs(family: Sequence[Target], site: Site, families: int) -> list[JobPlan]:
     """Returns the jobs of targets that may share a process."""
-    alike = grouped(family, lambda target: (stack_key(target.experiment), target.experiment.regime))
+    alike = grouped(family, lambda target: program_key(target.experiment))
     kinds = [_stacks(targets, site) for targets in alike]
     first = family[0]
     own_dataset = 0 if _sharing(family, site) else first.experiment.dataset_bytes

@@ -28,6 +28,11 @@ def stack_key(experiment: Experiment) -> Hashable:
     return experiment.spec.normalized_by(None), goals, _compiled_and_set(experiment)
 
 
+def program_key(experiment: Experiment) -> Hashable:
+    """Returns `stack_key` with the regime, which is known only once a branch has its past."""
+    return stack_key(experiment), experiment.regime
+
+
 def job_key(experiment: Experiment) -> Hashable:
     """Returns a key that is equal for experiments whose stacks may share a process.
 
@@ -35,7 +40,7 @@ def job_key(experiment: Experiment) -> Hashable:
     """
     if _has_own_task(experiment):
         return _compiled_and_set(experiment, "vmap_width")
-    return stack_key(experiment), experiment.regime
+    return program_key(experiment)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

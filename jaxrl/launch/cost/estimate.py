@@ -23,11 +23,10 @@ from jaxrl.launch.cost.seconds import (
 )
 from jaxrl.launch.cost.summary import Cost, assumptions
 from jaxrl.launch.executors import Executor
-from jaxrl.launch.experiment import Experiment
 from jaxrl.launch.job_plan import JobPlan
 from jaxrl.launch.layout import Site
 from jaxrl.launch.planning import LaunchPlan, Target
-from jaxrl.launch.sharing import grouped, stack_key
+from jaxrl.launch.sharing import grouped, program_key
 from jaxrl.system.console import note
 
 
@@ -104,14 +103,10 @@ def _stacks_of(job: JobPlan, by_label: Mapping[str, tuple[Target, Hashable]]) ->
         target, key = by_label[label]
         seeds = config.settings.all_seeds
         parts.append([_Slot(target, seed, _start(target, seed), key) for seed in seeds])
-    for alike in grouped(parts, lambda slots: _program_of(slots[0].target.experiment)):
+    for alike in grouped(parts, lambda slots: program_key(slots[0].target.experiment)):
         slots = sorted((slot for part in alike for slot in part), key=lambda slot: slot.start)
         stacks += layout.stacked(slots, slots[0].target.settings)
     return stacks
-
-
-def _program_of(experiment: Experiment) -> Hashable:
-    return stack_key(experiment), experiment.regime
 
 
 def _folders_of(job: JobPlan) -> tuple[frozenset[str | None], frozenset[str | None]]:
@@ -152,7 +147,7 @@ def _job_seconds(
 ) -> dict[str, float]:
     # Tasks that share their programs share most of the start too.
     starts = {
-        _program_of(stack[0].target.experiment): timed[stack[0].key].starting for stack in stacks
+        program_key(stack[0].target.experiment): timed[stack[0].key].starting for stack in stacks
     }
     phases = [{"starting": sum(starts.values())}]
     for stack in stacks:
