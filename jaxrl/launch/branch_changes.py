@@ -10,6 +10,7 @@ from jaxrl.config.settings import Settings, stored_settings
 from jaxrl.errors import UserError
 from jaxrl.launch.description import as_json
 from jaxrl.launch.experiment import Experiment
+from jaxrl.launch.inputs import OF_THE_DATA, OF_THE_ENVIRONMENT
 from jaxrl.launch.origin import same_bounds
 from jaxrl.plasticity.remodelling import as_recorded
 from jaxrl.storage.branch_record import ParentRecord
@@ -22,14 +23,6 @@ from jaxrl.types import Spec
 
 Changes = dict[str, tuple[Any, Any]]  # the parent's value and the branch's, by name
 
-OF_THE_ENVIRONMENT = (
-    *("env_name", "env_kwargs", "action_repeat", "max_episode_steps", "tasks", "pixels"),
-    *("image_size", "grayscale", "camera", "frame_stack", "proprioception", "keep_structure"),
-)
-_OF_THE_DATA = (
-    *("dataset", "prefill", "columns", "layout", "n_trajectories", "data_seed"),
-    *("validation_fraction", "validation_dataset"),
-)
 _WHY_FIXED = {
     "num_envs": "the buffer's rows and the episodes under way belong to its environments",
     "normalize_observations": "its networks expect observations on that scale",
@@ -98,7 +91,7 @@ def require_possible(experiment: Experiment, parent: Mapping[str, Any], state: A
         raise _refusal(in_words(changes, [name]), f"{_WHY_FIXED[name]}. Leave it out")
     _require_same_spaces(Spec.from_json(parent["spec"]), experiment.spec, changes)
     data = experiment.data and experiment.data.description
-    if as_json({"data": data})["data"] != parent.get("data") and not changes.keys() & _OF_THE_DATA:
+    if as_json({"data": data})["data"] != parent.get("data") and not changes.keys() & OF_THE_DATA:
         raise UserError(
             f"{settings.dataset or settings.prefill} no longer gives the transitions that the "
             "parent learned from. Restore it, or give the new data another path."

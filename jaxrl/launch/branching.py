@@ -12,9 +12,10 @@ from jaxrl.config.settings import Settings, stored_settings
 from jaxrl.config.switching import Switching
 from jaxrl.errors import UserError, name_seeds
 from jaxrl.launch import own_code
-from jaxrl.launch.branch_changes import OF_THE_ENVIRONMENT, changes_from, in_words, require_possible
+from jaxrl.launch.branch_changes import changes_from, in_words, require_possible
 from jaxrl.launch.description import as_json
 from jaxrl.launch.experiment import Experiment
+from jaxrl.launch.inputs import OF_THE_ENVIRONMENT
 from jaxrl.launch.origin import Origin
 from jaxrl.storage.branch_record import BranchRecord, ParentRecord
 from jaxrl.storage.checkpoints import Checkpoint

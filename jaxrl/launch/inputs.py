@@ -20,13 +20,18 @@ from jaxrl.launch.suitability import require_same_kind_of_action
 from jaxrl.regression.data import FamilyData
 from jaxrl.types import Spec
 
+OF_THE_ENVIRONMENT = (
+    *("env_name", "env_kwargs", "action_repeat", "max_episode_steps", "tasks", "pixels"),
+    *("image_size", "grayscale", "camera", "frame_stack", "proprioception", "keep_structure"),
+)
+OF_THE_DATA = (
+    *("dataset", "prefill", "columns", "layout", "n_trajectories", "data_seed"),
+    *("validation_fraction", "validation_dataset"),
+)
 _INPUTS = (
-    *("env_name", "env_kwargs", "action_repeat", "max_episode_steps", "prefill", "dataset"),
-    *("n_trajectories", "data_seed", "validation_fraction", "validation_dataset"),
-    *("normalize_observations", "family", "inputs", "test_fraction", "eval_env_kwargs"),
-    *("columns", "layout", "dataset_env", "hindsight", "goal_outcome", "goal_ends_episode"),
-    *("pixels", "image_size", "grayscale", "camera", "frame_stack", "proprioception"),
-    *("keep_structure", "tasks"),
+    *(*OF_THE_ENVIRONMENT, *OF_THE_DATA, "eval_env_kwargs", "dataset_env"),
+    *("normalize_observations", "family", "inputs", "test_fraction"),
+    *("hindsight", "goal_outcome", "goal_ends_episode"),
 )
 
 
