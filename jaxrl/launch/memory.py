@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import psutil
 
 from jaxrl.errors import UserError, describe
+from jaxrl.streams import root_key
 from jaxrl.system.machine import process_limit
 
 if TYPE_CHECKING:  # a node that only supervises a worker imports no JAX
@@ -38,7 +39,7 @@ def simulator_bytes(make_env: "EnvMaker") -> int:
                 return int(grown // max(made, 1))
             held.callback(env.close)
             if isinstance(env, JaxTask):
-                key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
+                key = jax.eval_shape(root_key, 0)
                 episode = jax.eval_shape(env.reset, key)
                 # A step holds the state before it and the one after it.
                 return 2 * _bytes_of(episode)

@@ -10,6 +10,7 @@ from jaxrl.agents import AGENTS, Agent
 from jaxrl.errors import UserError, describe
 from jaxrl.hyperparameters import with_traced_floats
 from jaxrl.launch.suitability import in_agents_form
+from jaxrl.streams import root_key
 from jaxrl.training.fresh import state_shapes
 from jaxrl.training.normalizers import observation_kind
 from jaxrl.types import Spec
@@ -52,7 +53,7 @@ def _require_working_on_trees(algo: str, agent: Agent, spec: Spec) -> None:
     if type(agent) in AGENTS.values():
         return
     batch = in_agents_form(spec.blank_batch(_ROWS), agent)
-    key = jax.eval_shape(lambda: jax.random.key(0))
+    key = jax.eval_shape(root_key, 0)
     calls = {
         "act": (batch.observations,),
         "explore": (batch.observations, key),

@@ -17,6 +17,7 @@ from jaxrl.errors import UserError
 from jaxrl.hyperparameters import Hyperparameters, schedules_in, with_traced_floats
 from jaxrl.plasticity import Intervention, StatefulIntervention
 from jaxrl.plasticity.plans import Plan
+from jaxrl.streams import root_key
 from jaxrl.training import learner as one_run
 from jaxrl.training import normalizers, updates
 from jaxrl.training.fresh import learner_shapes
@@ -56,7 +57,7 @@ def _training(
     parts: dict[str, Any], run: Learner, batch: Any, step: Any, regime: Regime, explores: bool
 ) -> Any:
     """Calls all that can read a hyperparameter after the networks were made."""
-    agent, state, key = parts[""], run.state, jax.random.key(0)
+    agent, state, key = parts[""], run.state, root_key(0)
     run = run._replace(agent=agent, regularizers={name: parts[name] for name in run.regularizers})
     updated, metrics = updates.traced_update(run, batch, step, regime)
     observation = regime.spec.blank_transition().observations
