@@ -93,13 +93,13 @@ class Agent(Hyperparameters):
     pretrained: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        # A class that is older than the normalisers may have a method or a constant of their name.
-        for name in NORMALIZERS.keys() - inspect.get_annotations(cls).keys():
+        _keep_overridden_defaults(cls)
+        # A class that is older than these fields may have a method or a constant of their name.
+        for name in {*NORMALIZERS, "random_shift"} - inspect.get_annotations(cls).keys():
             member = getattr(cls, name, None)
             is_inherited = member is cls.__dataclass_fields__[name].default
             if not (is_inherited or isinstance(member, str | dataclasses.Field | None)):
                 cls.__annotations__[name] = ClassVar[Any]  # which takes it out of the fields
-        _keep_overridden_defaults(cls)
         super().__init_subclass__()
 
     def init(self, key: Array, spec: Spec) -> State:
@@ -203,7 +203,7 @@ class Agent(Hyperparameters):
         Returns:
             A batch of the same shapes and types.
         """
-        if not self.random_shift:
+        if callable(self.random_shift) or not self.random_shift:
             return batch
         keys = (named_key(key, f"random_shift {number}") for number in itertools.count())
         return map_observations(

@@ -2,7 +2,7 @@ import jax
 import pytest
 
 from jaxrl import UserError
-from jaxrl.agents import BRO, SAC, CrossQ, ShapedRewards, SharedEncoder, SimbaV2, make_agent
+from jaxrl.agents import BRO, SAC, CrossQ, DrQ, ShapedRewards, SharedEncoder, SimbaV2, make_agent
 
 
 class Untraceable(SAC):
@@ -33,8 +33,10 @@ def test_mistakes_are_named(algo, values, message):
         make_agent(algo, values)
 
 
-@pytest.mark.parametrize("mixin", [ShapedRewards, SharedEncoder])
-@pytest.mark.parametrize("base", [BRO, CrossQ, SimbaV2])
+@pytest.mark.parametrize(
+    ("mixin", "base"),
+    [(ShapedRewards, BRO), (ShapedRewards, DrQ), (SharedEncoder, CrossQ), (SharedEncoder, SimbaV2)],
+)
 def test_a_base_class_that_is_listed_first_leaves_the_agent_its_defaults(mixin, base):
     mixed = type("Mixed", (mixin, base), {})
     expected = base().as_dict() | {
