@@ -56,7 +56,7 @@ def main(arguments: Sequence[str]) -> int:
         pairs = zip(settings.names, report.own_names, strict=True)
         say(printable("; ".join(f"{new} is {old}" for new, old in pairs) + "."))
     if not as_json:
-        for command in _export_commands(report, settings.metric):
+        for command in _export_commands(report):
             say(printable(f"To take out a policy of the best draw: {command}"))
     if out is not None:
         from jaxrl.analysis.output import write_report
@@ -65,9 +65,9 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _export_commands(report: "Report", metric: str) -> Iterator[str]:
+def _export_commands(report: "Report") -> Iterator[str]:
     """Yields a `jaxrl export` command for each task, if the best method is a search's draw."""
-    best = report.best_first[0]
+    best, metric = report.best_first[0], report.settings.metric
     if not (best.method.search and best.scores):
         return
     for task, folder in best.method.folders.items():

@@ -17,6 +17,7 @@ from jaxrl.analysis.report import Report
 from jaxrl.analysis.returns_file import read_returns
 from jaxrl.config.commands import ReportSettings
 from jaxrl.storage.study_record import PointRecord, StudyRecord
+from tests.analysis.results import write
 from tests.support import ROOT, train
 
 
@@ -254,6 +255,15 @@ def test_searches_of_two_studies_stay_apart_and_each_length_gets_its_last_step(t
         "b/draw 0": (300, 300),
     }
     assert "scored at different steps" in found["draw 1"]["notes"][0]
+
+
+def test_a_search_without_returns_still_leads_to_its_best_policy(tmp_path, report):
+    study = write_search(tmp_path / "study", [1, 1], 1)
+    for draw, seed in np.ndindex(2, 2):
+        (study / f"{draw}/task/{seed}.txt").unlink()
+        row = {"step": 100, "validation_action_error": 2 - draw}
+        write(study / f"{draw}/task/seed_{seed}/metrics.jsonl", json.dumps(row))
+    assert f"best draw: jaxrl export {study / '1/task'} --seed=0" in report(study)
 
 
 def test_a_run_whose_job_was_given_up_counts_as_failed(tmp_path, report):
