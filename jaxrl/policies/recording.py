@@ -20,6 +20,7 @@ from jaxrl.errors import UserError, name_seeds
 from jaxrl.policies import playing
 from jaxrl.policies.loading import frame_settings, load_policy
 from jaxrl.policies.playing import Actor
+from jaxrl.policies.saved_rows import rows_in_buffer
 from jaxrl.spaces import action_space_of
 from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
@@ -83,14 +84,14 @@ def record(output: str, settings: RecordSettings) -> Path:
 def _config_of_one_task(folder: ResultFolder, settings: RecordSettings) -> dict[str, Any]:
     """Returns config.json, with the task of a sequence that the chosen checkpoints were in."""
     config = folder.existing_config()
-    if not (switching := Switching.of(config["settings"])):
+    if not (switching := Switching.of(stored := config["settings"])):
         return config
-    stored, names, met = config["settings"], task_names(config["settings"]), set()
+    names, met = task_names(stored), set()
     for which in _checkpoints(folder, settings):
-        last = first = folder.find_checkpoint(*which).step
+        checkpoint = folder.find_checkpoint(*which)
+        last = first = checkpoint.step
         if settings.replay:
-            held = -(-stored["replay_buffer_size"] // stored["num_envs"])
-            first = max(last - held, switching.cleared_steps(last)) + 1
+            first = rows_in_buffer(checkpoint, config).start // stored["num_envs"] + 1
         met |= set(names[switching.position(first) : switching.position(last) + 1])
     if len(met) > 1 and (settings.replay or not settings.env_name):
         raise UserError(
@@ -155,26 +156,23 @@ def with_noise(actor: Actor, spec: Spec, noise: float, epsilon: float) -> Actor:
 
 def _replayed(folder: ResultFolder, settings: RecordSettings) -> Iterator[Batch]:
     """Yields the episodes in each seed's buffer. The oldest and the newest may be incomplete."""
-    stored = folder.existing_config()["settings"]
-    capacity, envs = stored.get("replay_buffer_size"), stored.get("num_envs", 1)
+    config = folder.existing_config()
+    envs = config["settings"].get("num_envs", 1)
     for seed, step in _checkpoints(folder, settings):
         checkpoint = folder.find_checkpoint(seed, step)
-        pieces = [rows for _, rows in folder.run(seed).checkpoints.replay_rows(checkpoint)]
-        if not pieces:
+        if not (held := rows_in_buffer(checkpoint, config)):
             raise UserError(f"Seed {seed} in {folder.path} has no replay buffer to record.")
-        columns, kept = [], capacity
-        if switching := Switching.of(stored):
-            steps = checkpoint.step - switching.cleared_steps(checkpoint.step)
-            kept = min(capacity, steps * envs)
-        for name in Batch._fields:
-            columns.append(np.concatenate([piece[name] for piece in pieces])[-kept:])
+        pieces = [x for _, x in folder.run(seed).checkpoints.replay_rows(checkpoint, held.start)]
+        columns = [
+            np.concatenate([x[name] for x in pieces])[-len(held) :] for name in Batch._fields
+        ]
         for place in range(envs):
             for episode in _episodes(Batch(*(column[place::envs] for column in columns))):
                 yield _with_frames(episode, pieces) if FRAMES in pieces[0] else episode
 
 
 def _with_frames(episode: Batch, pieces: list[Arrays]) -> Batch:
-    """Replaces an episode's frame numbers by the stacks that they stand for in saved pieces."""
+    """Replaces an episode's frame numbers by the frames, which it looks up in the replay files."""
     numbers = np.concatenate([episode.observations[:1], episode.next_observations])
     stacks = np.zeros((*numbers.shape, pieces[0][FRAMES].shape[1]), np.uint8)
     for piece in pieces:

@@ -26,7 +26,7 @@ _OBSERVED = ("observations", "next_observations")
 class Piece(NamedTuple):
     """Consecutive stored transitions."""
 
-    first: int  # the first one's place among all the rows; negative if it is no longer among them
+    first: int  # the index of its first row in the buffer; negative if that row has left it
     rows: Batch
     frames: np.ndarray | None  # which the observations index, if the spec has frames
 
@@ -61,10 +61,11 @@ class Rows:
         )
 
 
-def buffer_rows(
-    checkpoints: Checkpoints, checkpoint: Checkpoint, config: Mapping[str, Any], spec: Spec
-) -> Rows:
-    """Returns the rows in the buffer at `checkpoint`. Replay files may hold older ones too."""
+def rows_in_buffer(checkpoint: Checkpoint, config: Mapping[str, Any]) -> range:
+    """Returns the numbers of the transitions that the run could draw at `checkpoint`.
+
+    Its replay files may also hold older ones, which were overwritten or cleared.
+    """
     settings = stored_settings(config["settings"])
     switching, step = Switching.of(config["settings"]), checkpoint.step
     inserted = step * settings.num_envs
@@ -74,18 +75,23 @@ def buffer_rows(
         (config.get("branch") or {}).get("forgotten_steps", 0) * settings.num_envs,
         checkpoint.segments[0].start if checkpoint.segments else inserted,
     )
+    return range(oldest, inserted)
+
+
+def buffer_rows(
+    checkpoints: Checkpoints, checkpoint: Checkpoint, config: Mapping[str, Any], spec: Spec
+) -> Rows:
+    """Returns the rows in the buffer at `checkpoint`."""
+    held, step = rows_in_buffer(checkpoint, config), checkpoint.step
 
     def pieces() -> Iterator[Piece]:
-        needed = tuple(x for x in checkpoint.segments if x.stop > oldest)
         try:
-            for first, columns in checkpoints.replay_rows(
-                dataclasses.replace(checkpoint, segments=needed)
-            ):
-                if FRAMES in columns:  # which begin with the lowest number in the file
+            for first, columns in checkpoints.replay_rows(checkpoint, held.start):
+                if FRAMES in columns:  # a file's first frame has the lowest number in its rows
                     lowest = min(columns[name].min() for name in _OBSERVED)
                     columns |= {name: columns[name] - lowest for name in _OBSERVED}
                 rows = Batch._make(columns[name] for name in Batch._fields)
-                yield Piece(first - oldest, rows, columns.get(FRAMES))
+                yield Piece(first - held.start, rows, columns.get(FRAMES))
         except DamagedFile as error:
             if step in checkpoints.paths().values():
                 raise
@@ -94,7 +100,7 @@ def buffer_rows(
                 "run again. Those that --keep_interval asks for are never deleted."
             ) from error
 
-    return Rows(max(inserted - oldest, 0), spec, pieces)
+    return Rows(len(held), spec, pieces)
 
 
 def dataset_rows(folder: Path, config: Mapping[str, Any], policy: Policy) -> Rows:
@@ -124,7 +130,7 @@ def _training_rows(
     problem = f"{settings.dataset} no longer gives the transitions that were trained on"
     if is_foreign:
         problem += f", or needs the time limit of {settings.env_name!r}, whose code is not run here"
-        # Without its module, which a comparison with the dataset's environment would import.
+        # Drop the module's name, or comparing with the dataset's environment would import it.
         settings = dataclasses.replace(settings, env_name=str(settings.env_name).split(":")[-1])
     for time_limit in time_limits:
         dataset = read_source(settings, time_limit, spec)
