@@ -21,10 +21,8 @@ class Difference(NamedTuple):
     mean: Estimate
 
     def as_json(self) -> dict[str, Any]:
-        return as_entries({"mean": self.mean}) | {
-            "pairs": self.pairs,
-            "shared_until": self.shared_until,
-        }
+        counts = {"pairs": self.pairs, "shared_until": self.shared_until}
+        return as_entries({"mean": self.mean}) | counts
 
     def mirrored(self) -> "Difference":
         value, ends = self.mean

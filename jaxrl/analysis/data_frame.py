@@ -19,7 +19,7 @@ from jaxrl.types import Row
 if TYPE_CHECKING:
     import pandas
 
-# These say which runs a launch was for, or how it was shown, and nothing about a run.
+# Settings that describe a launch and not a run, and so get no column.
 _OF_THE_LAUNCH = {
     *("seed", "seeds", "num_seeds", "save_dir"),
     *("start_from_scratch", "retry_failed", "tqdm", "workers"),

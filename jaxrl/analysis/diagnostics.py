@@ -25,7 +25,7 @@ class Reading(NamedTuple):
 
 
 def usual_diagnostics(methods: Sequence[Method]) -> dict[str, str]:
-    """Returns the title of each metric that is shown unasked, if it was logged."""
+    """Returns the titles, by metric, of the logged diagnostics that a report shows by default."""
     runs = (run for method in methods for _, run in method.runs())
     logged = {k for run in runs for row in run.rows for k, x in row.items() if x is not None}
     nets = [x.removesuffix("/weight_norm") for x in logged if re.fullmatch(_OF_A_NET, x)]
@@ -39,11 +39,10 @@ def usual_diagnostics(methods: Sequence[Method]) -> dict[str, str]:
 
 def latest_reading(summary: Summary, metric: str) -> Reading | None:
     """Returns a metric at the last step, up to the scored one, at which every task has it."""
-    tasks = {k: [run.series(metric) for run in runs] for k, runs in summary.method.tasks.items()}
-    steps = [set().union(*curves) for curves in tasks.values() if any(curves)]
-    shared = [step for step in set.intersection(*steps or [set()]) if step <= summary.step]
-    if not shared:
+    method = summary.method
+    steps = [{x for run in runs for x in run.series(metric)} for runs in method.tasks.values()]
+    common = set().union(*steps).intersection(*filter(None, steps))
+    if (step := max((x for x in common if x <= summary.step), default=None)) is None:
         return None
-    step = max(shared)
-    values = {task: [x[step] for x in curves if step in x] for task, curves in tasks.items()}
-    return Reading(step, Aggregates.of(values, sum(map(len, tasks.values()))))
+    runs = summary.runs + summary.missing
+    return Reading(step, Aggregates.of(method.values_at(metric, step), runs))

@@ -35,14 +35,11 @@ class Place(NamedTuple):
 
 
 def place_of(parts: Sequence[str]) -> Place | None:
-    """Reads a path such as `sweep_env_name_hop_tau_0.1`. Returns None if it names no task so."""
+    """Reads a path such as `sweep_env_name_hop_tau_0.1`. Returns None if it has no such task."""
     for index, part in reversed(list(enumerate(parts))):
         if match := _TASK.search(part):
-            rest = [
-                *parts[:index],
-                part[: match.start()] + part[match.end() :],
-                *parts[index + 1 :],
-            ]
+            rest = list(parts)
+            rest[index] = part[: match.start()] + part[match.end() :]
             words = (_SEED.sub("", x).strip("_,") for x in rest)
             return Place("/".join(filter(None, words)), match[1], any(map(_SEED.search, rest)))
     return None

@@ -74,7 +74,7 @@ def methods_at(path: Path, given: Collection[Path] = ()) -> list[Method]:
 
     Args:
         path: The folder or file.
-        given: All paths that the user gave. What lies in one of them is not left out.
+        given: All paths that the user gave. Results under them get no note about being left out.
 
     Raises:
         UserError: If there are no results, they are damaged, or their layout is in doubt.
@@ -95,10 +95,16 @@ def methods_at(path: Path, given: Collection[Path] = ()) -> list[Method]:
     methods, used = _read(path, found)
     inner = {x for x in given if path in x.parents}
     unused = (x for x in found.paths() if x not in used and inner.isdisjoint((x, *x.parents)))
-    if left_out := [str(x.relative_to(path)) for x in unused]:
-        note = f"these seem to hold runs, but are left out: {listed(left_out)}."
-        methods[0] = dataclasses.replace(methods[0], notes=(*methods[0].notes, note))
-    return methods
+    return _noting_left_out(methods, [str(x.relative_to(path)) for x in unused])
+
+
+def _noting_left_out(methods: list[Method], names: list[str]) -> list[Method]:
+    note = f"these seem to hold runs, but are left out: {listed(names)}."
+    return [methods[0].with_notes(note), *methods[1:]] if names else methods
+
+
+def _readable_files(folder: Path) -> list[Path]:
+    return [x for x in sorted(folder.glob("[!.]*")) if x.is_file() and is_readable_file(x)]
 
 
 def _search(root: Path) -> _Found:
@@ -145,8 +151,7 @@ def _read(root: Path, found: _Found) -> tuple[list[Method], set[Path]]:
     if root in found.folders:
         runs, source = run_folders.read_folder(root)
         place = folder_names.place_of([root.name])
-        task = "" if source.config or not place else place.task
-        task = name_of(source) or task
+        task = place.task if place and not source.config else name_of(source)
         return [Method(root.name, {task: runs}, {task: source})], {root}
     places = {}
     for folder in found.folders:
@@ -159,10 +164,9 @@ def _read(root: Path, found: _Found) -> tuple[list[Method], set[Path]]:
     if found.logs:
         logs = {root: found.logs[root]} if root in found.logs else found.logs
         return _from_logs(root, logs), set(logs)
-    own_files = (x for x in sorted(root.glob("[!.]*")) if x.is_file() and is_readable_file(x))
-    candidates = list(own_files)
+    candidates = _readable_files(root)
     if tables := [x for x in found.tables if x.parent == root]:
-        # A file that is no table may be a task's that has lost its header, or has another encoding.
+        # The other CSV files get a note: one may be a task's table, with a lost header or encoding.
         found.others += [x for x in candidates if x not in tables]
         return result_tables.read_tables(tables, root), set(tables)
     if found.tables and found.paths() == sorted(found.tables):  # a folder for each source
@@ -184,14 +188,9 @@ def _from_folders_of_tables(tables: list[Path]) -> list[Method]:
     """Reads each folder that has some of the tables, as if the user had given it."""
     methods = []
     for folder in sorted({x.parent for x in tables}):
-        first, *others = result_tables.read_tables(
-            [x for x in tables if x.parent == folder], folder
-        )
-        files = (x for x in sorted(folder.glob("[!.]*")) if x.is_file() and is_readable_file(x))
-        if left_out := [x.name for x in files if x not in tables]:
-            note = f"these seem to hold runs, but are left out: {listed(left_out)}."
-            first = dataclasses.replace(first, notes=(*first.notes, note))
-        methods += [first, *others]
+        found = result_tables.read_tables([x for x in tables if x.parent == folder], folder)
+        others = [x.name for x in _readable_files(folder) if x not in tables]
+        methods += _noting_left_out(found, others)
     return methods
 
 
@@ -206,7 +205,7 @@ def _from_folders(root: Path, places: dict[Path, Place]) -> list[Method]:
         method.tasks.setdefault(place.task, []).extend(runs)
     for method in methods.values():
         _require_one_method(root, method)
-    return _named(root, [_with_notes(x, *_pooled_settings(root, x)) for x in methods.values()])
+    return _named(root, [x.with_notes(*_pooled_settings(root, x)) for x in methods.values()])
 
 
 def _named(root: Path, methods: list[Method]) -> list[Method]:
@@ -218,11 +217,7 @@ def _named(root: Path, methods: list[Method]) -> list[Method]:
         f"going by its folders' names, {root.name} holds this and "
         f"{plural(len(methods) - 1, 'other method')}, on {tasks}."
     )
-    return [_with_notes(methods[0], note), *methods[1:]]
-
-
-def _with_notes(method: Method, *notes: str) -> Method:
-    return dataclasses.replace(method, notes=method.notes + notes)
+    return [methods[0].with_notes(note), *methods[1:]]
 
 
 def _require_one_method(root: Path, method: Method) -> None:
@@ -275,7 +270,7 @@ def _from_logs(root: Path, logs: dict[Path, list[Path]]) -> list[Method]:
             "An episode's step is the sum of the lengths so far, and a run's score at a step is "
             "that of its last episode that had ended by then."
         )
-        methods.append(_with_notes(method, note) if scores_training else method)
+        methods.append(method.with_notes(note) if scores_training else method)
     return _named(root, methods)
 
 

@@ -145,7 +145,7 @@ class Report:
     @functools.cached_property
     def plotted(self) -> list[summary.Summary]:
         """The methods that get curves: the `MOST_CURVES` best of the tables, and of the others."""
-        # Apart, so that published results never crowd out the runs that they are to be seen beside.
+        # Tables are ranked separately, so that published results never crowd out the user's runs.
         tables = [x.name for x in self.best_first if x.method.is_table]
         others = [x.name for x in self.best_first if not x.method.is_table]
         chosen = {*tables[:MOST_CURVES], *others[:MOST_CURVES]}
@@ -182,9 +182,7 @@ class Report:
         return {x.name: self._entry(x) for x in self.summaries}
 
     def _entry(self, method: summary.Summary) -> dict[str, Any]:
-        entry: dict[str, Any] = {}
-        for name in summary.TITLES:
-            entry[name], entry[f"{name}_ci"] = method.estimates.get(name, (None, None))
+        entry = summary.as_entries({name: method.estimates.get(name) for name in summary.TITLES})
         entry |= {"runs": method.runs, "missing_runs": method.missing, "step": method.step}
         entry |= {"axis": self.axis.name, "metric": self.settings.metric}
         sources = method.method.sources
@@ -248,7 +246,7 @@ def _require_places(methods: Sequence[Method], against: str) -> None:
 
 
 def _in_place_of_returns(methods: Sequence[Method]) -> str | None:
-    """Returns the metric to score by default, if no run has a return and some have that."""
+    """Returns the metric to score instead if no run has logged a return, or else None."""
     logged = (k for k in ("return", *_WITHOUT_RETURNS) if any(x.logs(k) for x in methods))
     first = next(logged, "return")
     return None if first == "return" else first

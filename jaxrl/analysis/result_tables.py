@@ -85,7 +85,7 @@ def read_tables(paths: Sequence[Path], folder: Path | None = None) -> list[Metho
             remarks = whole.sources[task].remarks if task in whole.sources else ()
             source = part.sources[task]
             whole.sources[task] = dataclasses.replace(source, remarks=remarks + source.remarks)
-        methods[name] = dataclasses.replace(whole, notes=whole.notes + part.notes)
+        methods[name] = whole.with_notes(*part.notes)
     if folder and len(methods) == 1:
         return [dataclasses.replace(x, name=folder.name) for x in methods.values()]
     return list(methods.values())
@@ -155,13 +155,11 @@ class _Rows:
         used = {step, seed, task, *naming, *(("metric",) if is_long else ())}
         others = [x for x in titles if x not in used and not re.fullmatch(r"unnamed_\d+", x)]
         self._possible_settings = [x for x in others if x not in _EVERY_SCORE]
-        self._values = {
-            title: values.tolist()
-            for title in others
-            if title != "step"
-            and (values := (table.floats if title in _EVERY_SCORE else table.floats_if_any)(title))
-            is not None
-        }
+        self._values: dict[str, list[float]] = {}
+        for title in others:
+            read = table.floats if title in _EVERY_SCORE else table.floats_if_any
+            if title != "step" and (values := read(title)) is not None:
+                self._values[title] = values.tolist()
         table.require_one_meaning()
         self._also_called = self._usual_names()
 
@@ -228,7 +226,7 @@ class _Rows:
         return runs, [*remarks, *self._mixed(self.groups[key])]
 
     def _curves(self, rows: list[int]) -> list[list[int]]:
-        """Splits one seed's rows of one metric into curves, one for each time that it begins."""
+        """Splits one seed's rows of one metric into curves, one for each copy of its first step."""
         steps = [self._steps[row] for row in rows]
         first = min(steps)
         count = steps.count(first)
@@ -273,7 +271,7 @@ class _Rows:
 
 
 def _scores_of(run: RunLog, scores: dict[str, str]) -> Hashable:
-    """Returns what two copies of a run share. Their row numbers and the like may differ."""
+    """Returns a run's steps and scores, by which exact copies of it are recognised."""
     return tuple(
         tuple(x for x in row.items() if not scores or x[0] == "step" or x[0] in scores)
         for row in run.rows

@@ -71,7 +71,7 @@ def read_study(folder: Path, study: StudyRecord) -> list[Method]:
 
 def _source(path: Path) -> Source:
     folder = ResultFolder(path)
-    checked = folder.own_config()  # it lacks the description of the data
+    checked = folder.own_config()  # has the defaults of newer keys, but no "data"
     config = checked and folder.existing_config() | checked
     if not config:
         return Source(path)
@@ -157,8 +157,8 @@ def _run_log(source: Source, seed: int, text: Path | None) -> RunLog:
     notes = list(history.notes)
     if not rows and text:
         rows = read_returns(text, notes.append)
-    elif text:
-        notes += _disagreement(text, rows)
+    else:
+        notes += _disagreement(files, rows)
     why = None
     if failure := files.failure():
         why = f"failed at step {failure.step:,}: {failure.reason.splitlines()[0]}"
@@ -173,22 +173,23 @@ def _require_owner(files: RunFiles, seed: int, hyperparameters: Mapping[str, Any
         try:
             saved.require_owner(seed, hyperparameters)
         except UserError:
-            # Only now is it worth reading it whole. A damaged one says nothing about the logs.
+            # `peek` verifies nothing, so read the whole file before refusing. Damage is no proof.
             with contextlib.suppress(DamagedFile):
                 read_checkpoint(saved.path).require_owner(seed, hyperparameters)
 
 
-def _disagreement(text: Path, rows: list[Row]) -> list[str]:
-    """Returns a note if `<seed>.txt` is not from these rows, as after seed folders are swapped.
+def _disagreement(files: RunFiles, rows: list[Row]) -> list[str]:
+    """Returns a note if `<seed>.txt` does not match these rows, as after seed folders are swapped.
 
-    This also shows what checkpoints cannot: a swap between tasks or settings, or with none left.
+    Unlike `_require_owner`, this finds swaps between tasks or settings, and needs no checkpoint.
     """
     logged = {row["step"]: row["return"] for row in rows if row.get("return") is not None}
-    for step, value in re.findall(rb"^(\d+) (-?\d+\.\d)\r?\n", text.read_bytes(), re.MULTILINE):
-        if abs(logged.get(int(step), float(value)) - float(value)) > _ROUNDING:
+    for row in files.logs.returns():
+        step, value = row["step"], row["return"]
+        if abs(logged.get(step, value) - value) > _ROUNDING:
             return [
-                f"its metrics.jsonl, which is scored, has a return of {logged[int(step)]:.1f} at "
-                f"logged step {int(step):,}, but {text.name} has {float(value)}. One of them is "
+                f"its metrics.jsonl, which is scored, has a return of {logged[step]:.1f} at "
+                f"logged step {step:,}, but {files.returns_path.name} has {value}. One of them is "
                 "another run's; move it back."
             ]
     return []

@@ -83,8 +83,10 @@ class Turns(NamedTuple):
 
 
 class Fork(NamedTuple):
-    parent: str  # the id of an ancestor's folder
-    step: int  # the last whose row is that ancestor's too
+    """The point at which a branch left one of its ancestors."""
+
+    parent: str  # the id of the ancestor's folder
+    step: int  # the last step that they share
 
 
 class Lineage(NamedTuple):
@@ -98,7 +100,7 @@ class Lineage(NamedTuple):
         return self.forks[0].step if self.forks else None
 
     def shared_with(self, other: "Lineage") -> int | None:
-        """Returns the last step whose rows both have from one folder, or None if there is none."""
+        """Returns the last step of the history that both share, or None if they are unrelated."""
         ours, theirs = dict(self.forks), dict(other.forks)
         steps = [min(ours[x], theirs[x]) for x in ours.keys() & theirs.keys()]
         steps += [forks[x] for x, forks in ((other.id, ours), (self.id, theirs)) if x in forks]
@@ -106,7 +108,7 @@ class Lineage(NamedTuple):
 
     @classmethod
     def joined(cls, lineages: Iterable["Lineage"]) -> "Lineage":
-        """Returns the lineage of a curve over several folders. It has forks if theirs coincide."""
+        """Combines several folders' lineages. The forks are kept only if all are at equal steps."""
         every = sorted(lineages)
         name = "+".join(x.id for x in every)
         if len({tuple(fork.step for fork in x.forks) for x in every}) > 1:
@@ -172,9 +174,20 @@ class Method:
         """Yields every run together with the name of its task."""
         return ((task, run) for task, runs in self.tasks.items() for run in runs)
 
+    def has_begun(self, task: str) -> bool:
+        return any(run.rows or run.episodes for run in self.tasks[task])
+
     def logs(self, metric: str) -> bool:
         """Returns whether any run has a finite value of the metric."""
         return any(run.series(metric) for _, run in self.runs())
+
+    def values_at(self, metric: str, step: int) -> dict[str, list[float]]:
+        """Returns the runs' finite values of a metric at one step, for each task that has any."""
+        values = collections.defaultdict(list)
+        for task, run in self.runs():
+            if step in (curve := run.series(metric)):
+                values[task].append(curve[step])
+        return dict(values)
 
     def curves(self, metric: str) -> Curves:
         series = [[run.series(metric) for run in runs] for runs in self.tasks.values()]
@@ -186,6 +199,9 @@ class Method:
         seeds = [[run.seed for run in runs] for runs in self.tasks.values()]
         return Curves(values, list(self.tasks), np.array(steps, int), seeds)
 
+    def with_notes(self, *notes: str) -> "Method":
+        return dataclasses.replace(self, notes=self.notes + notes)
+
     def with_tasks(self, names: dict[str, str]) -> "Method":
         """Returns the method with only the tasks in `names`, each under its new name there."""
         tasks = {new: self.tasks[old] for old, new in names.items()}
@@ -194,7 +210,7 @@ class Method:
 
 
 def listed(names: Iterable[str]) -> str:
-    """Joins the different names for a note, and only counts those beyond the first few."""
+    """Lists names for a message, without repeats. A long list ends in "and 12 more"."""
     every = list(dict.fromkeys(names))
     separator = "; " if any(", " in name for name in every) else ", "
     if len(every) <= _MOST_LISTED + 1:

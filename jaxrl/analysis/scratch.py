@@ -62,7 +62,7 @@ def scratch_for(
                 )
             for source, runs in fitting:
                 reference.tasks[task["name"]] = [_first_turn(x, source, sequence) for x in runs]
-                reference.sources[task["name"]] = _as_one_task(source)
+                reference.sources[task["name"]] = dataclasses.replace(source, turns=None)
                 used.append(source)
                 notes += _caveats(source, sequence, axis)
         found.append(reference)
@@ -75,10 +75,6 @@ def _first_turn(run: RunLog, source: Source, sequence: Source) -> RunLog:
     """Keeps the rows of one turn's length. A sequence is from scratch only on its first task."""
     end = min(x.turns.ends[0] for x in (source, sequence) if x.turns)
     return dataclasses.replace(run, rows=[row for row in run.rows if row["step"] <= end])
-
-
-def _as_one_task(source: Source) -> Source:
-    return dataclasses.replace(source, turns=None)
 
 
 def _caveats(source: Source, sequence: Source, axis: step_axis.Axis) -> list[str]:

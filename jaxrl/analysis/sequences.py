@@ -186,7 +186,7 @@ class SequenceScorer:
         self.scores.append(found)
 
     def _references(self, sequence: str, turns: Turns, steps: list[list[int]]) -> "_References":
-        """Scores the runs from scratch as many steps into training as each turn's evaluations."""
+        """Scores the runs from scratch at each turn's evaluations, counted from its start."""
         if not self._settings.scratch:
             needs = ", and the range of returns, as in --normalize 0,1000"
             raise NotComputable(

@@ -3,6 +3,7 @@
 Both are measured along `--against`, so in steps, in updates or in each run's own seconds.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -33,7 +34,7 @@ class Reach(NamedTuple):
     when: dict[str, np.ndarray]  # (runs,) for each task
     median: Estimate  # the point by which half of all the runs had reached it
     share: Estimate  # of the runs that have reached it, with an exact binomial interval
-    followed_to: float | None  # the earliest end of a sound run that has not reached it
+    followed_to: float | None  # where the shortest run ended that neither reached it nor failed
 
     @property
     def pooled(self) -> np.ndarray:
@@ -73,8 +74,9 @@ def _curve(run: RunLog, settings: ReportSettings, last_step: float = math.inf) -
 def areas(summaries: Sequence[Summary], settings: ReportSettings) -> dict[str, Area]:
     """Returns each method's area, by name, or nothing if the curves share no stretch.
 
-    The stretch ends at `--budget`, or else where the first of the scored runs reaches its scored
-    step. It begins where the last of the curves that span that end begins.
+    All areas cover the same stretch of the x axis. It ends at `--budget`, or else at the smallest
+    x at which any run is scored. It begins at the latest first evaluation of the runs that get
+    that far.
 
     Raises:
         UserError: If no run has been evaluated both before `--budget`, and at it or after.
@@ -123,7 +125,7 @@ def _within(curve: np.ndarray, start: float, end: float) -> tuple[float, float]:
     inner = (start < xs) & (xs <= end)
     first, last = np.interp([start, end], xs, ys)
     xs, ys = np.r_[start, xs[inner], end], np.r_[first, ys[inner], last]
-    return float(np.diff(xs) @ (ys[:-1] + ys[1:]) / 2 / (end - start)), float(last)
+    return float(np.trapezoid(ys, xs) / (end - start)), float(last)
 
 
 def reach(method: Method, score: float, settings: ReportSettings, sign: int) -> Reach:
@@ -160,9 +162,8 @@ def _median(when: statistics.Scores) -> Estimate:
 
 def notes_on(reaches: dict[str, list[Reach]]) -> Iterator[str]:
     """Yields a note for the methods whose runs may only have ended too early to reach a score."""
-    every = (x for own in reaches.values() for x in own)
     latest: dict[float, float] = {}
-    for x in every:
+    for x in itertools.chain(*reaches.values()):
         finite = x.pooled[np.isfinite(x.pooled)]
         latest[x.score] = max(latest.get(x.score, 0), finite.max(initial=0))
     short = [

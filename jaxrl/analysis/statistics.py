@@ -33,9 +33,8 @@ def median(scores: Scores) -> np.ndarray:
 
 
 def lower_median(scores: Scores) -> np.ndarray:
-    """Returns the least of all the scores that at least half of them do not exceed."""
-    pooled = np.sort(np.concatenate(scores, -1), -1)
-    return pooled[..., (pooled.shape[-1] - 1) // 2]
+    """Returns the median of all scores. Of two middle ones, it takes the lower."""
+    return np.quantile(np.concatenate(scores, -1), 0.5, axis=-1, method="lower")
 
 
 def optimality_gap(scores: Scores, optimum: float = 1.0, sign: int = 1) -> np.ndarray:

@@ -51,7 +51,7 @@ def on_one_axis(
         notes += _conversions(methods, is_asked_for=wanted is not None)
         converted = list(map(in_simulator_steps, methods))
         if len({x.max_steps for x in methods}) == 1:
-            # Their repeats alone must not get a study's methods scored at different steps.
+            # Methods that differ only in action repeat must still be scored at one step.
             length = converted[0].max_steps
             converted = [dataclasses.replace(x, max_steps=length) for x in converted]
         return converted, Axis("simulator", "simulator step"), notes
@@ -135,9 +135,7 @@ def _unequal_experience(methods: Sequence[Method]) -> Iterator[str]:
     by_task: dict[str, list[tuple[str, Source]]] = collections.defaultdict(list)
     for method in methods:
         for task, source in method.sources.items():
-            if not _counts_updates(source) and any(
-                x.rows or x.episodes for x in method.tasks[task]
-            ):
+            if method.has_begun(task) and not _counts_updates(source):
                 by_task[task].append((method.name, source))
     kinds = collections.defaultdict(list)
     for entries in by_task.values():
@@ -153,7 +151,7 @@ def _unequal_experience(methods: Sequence[Method]) -> Iterator[str]:
 
 
 def aligned(methods: Sequence[Method], wanted: int | None = None) -> list[Method]:
-    """Gives runs that log each training episode rows at steps that they and the others share.
+    """Resamples the runs that log training episodes onto steps that all runs share.
 
     A run's value at a step is that of its last episode that had ended by then.
 

@@ -54,7 +54,7 @@ def as_entries(estimates: Mapping[str, Estimate | list[Estimate] | None]) -> dic
 
 
 class Aggregates(NamedTuple):
-    """The IQM and the mean of any number that each run has. Both are None if no run has it."""
+    """The IQM and the mean of one value per run, such as an area. Both are None without values."""
 
     values: dict[str, np.ndarray]  # (runs,) for each task that has any
     missing: int  # how many runs lack it
@@ -110,8 +110,9 @@ def choose_steps(
 ) -> tuple[list[int], list[str]]:
     """Returns the step at which to score each method, and notes about that choice.
 
-    All methods share one step, unless none is `wanted` and a study gave them different `max_steps`.
-    Nor do the `ended_trunks` then decide it, since all branches are alike where their trunk ends.
+    All methods are scored at `wanted`, if it is given. Otherwise they share one step, with two
+    exceptions: a study's methods that differ in `max_steps`, and the `ended_trunks`. A trunk must
+    not pull the step back to its own end, where all of its branches still have the same score.
     """
     others = [x for x in methods if x.name not in ended_trunks]
     if wanted is None and ended_trunks and any(x.logs(metric) for x in others):
@@ -177,11 +178,7 @@ def summarize(method: Method, metric: str, step: int, optimum: float | None, sig
         optimum: The score that the optimality gap is measured from, or None for no gap.
         sign: 1 if a higher score is better, and -1 if a lower one is.
     """
-    scores = {}
-    for task, runs in method.tasks.items():
-        curves = [run.series(metric) for run in runs]
-        if values := [curve[step] for curve in curves if step in curve]:
-            scores[task] = np.array(values, float)
+    scores = {task: np.array(x, float) for task, x in method.values_at(metric, step).items()}
     notes = list(_notes_on_runs(method, metric, step))
     chosen: dict[str, statistics.Statistic] = {
         "iqm": statistics.iqm,
@@ -206,7 +203,7 @@ def summarize(method: Method, metric: str, step: int, optimum: float | None, sig
 def _notes_on_runs(method: Method, metric: str, step: int) -> Iterator[str]:
     """Yields notes on the runs that have no score, have failed or have damaged files.
 
-    Seeds and tasks of which the same is to be said share a note.
+    Seeds and tasks with the same problem share one note.
     """
     tasks_by_note = collections.defaultdict(list)
     for task, runs in method.tasks.items():

@@ -23,10 +23,6 @@ _COULD_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _LARGEST_INTEGER = 2**53  # beyond it, a float has no exact integers
 
 
-class NoHeader(UserError):
-    """A file has no line that names the columns wanted, and so may be about something else."""
-
-
 def refusal(path: Path, problem: str) -> UserError:
     """Returns the error for a file that cannot be read. `problem` has no final full stop."""
     return UserError(f"Cannot read {path}: {problem}.")
@@ -58,7 +54,8 @@ class TableFile:
 
     def floats_if_any(self, title: str) -> np.ndarray | None:
         """Returns a column as `floats` does, or None if it holds text."""
-        alone = dataclasses.replace(self)  # so that the dots of a date count as no decimal marks
+        # Read from a copy, or a date's dots would count as decimal marks for the whole file.
+        alone = dataclasses.replace(self)
         with contextlib.suppress(UserError):
             values = alone.floats(title)
             alone.require_one_meaning()
@@ -79,7 +76,7 @@ class TableFile:
         return list(values.round().astype(int).tolist())
 
     def names(self, title: str) -> list[str]:
-        """Returns a column of names. Those that differ only as typing does get one spelling."""
+        """Returns a column of names. Variants such as `SAC` and `sac.` get the commonest form."""
         cells = self.columns[title]
         if "" in cells:
             raise self._bad_cell(title, cells.index(""), "but each row needs one")
@@ -116,11 +113,11 @@ def has_header(path: Path, lacking: Lacking) -> bool:
 
 
 def read_table_file(path: Path, lacking: Lacking) -> TableFile:
-    """Reads the rows below the first line that lacks no column.
+    """Reads the rows below the header, which is the first line with all the needed columns.
 
     Raises:
-        NoHeader: If there is no such line.
-        UserError: If the file is too large, is not UTF-8, or has a row that is not whole.
+        UserError: If there is no such line, or the file is too large, is not UTF-8, or has an
+            incomplete row.
     """
     with opened(path) as file:
         header = _header(path, file, lacking)
@@ -176,14 +173,14 @@ def _header(path: Path, file: TextIO, lacking: Lacking) -> delimited.Header:
         if not missing:
             return header
         fewest = min(fewest, missing, key=len)
-    raise NoHeader(f"Cannot read {path}: it has no header with {' and '.join(fewest)}.")
+    raise refusal(path, f"it has no header with {' and '.join(fewest)}")
 
 
 def _judge_last_row(table: TableFile) -> None:
-    """Notes a last row without a line end, and drops it if it has lost a whole number's digits.
+    """Adds a note about a last row that has no line end, and drops the row if it is cut short.
 
-    Spreadsheets often write no final line end, so the row is kept unless the others speak against
-    it.
+    Spreadsheets often write no final line end. So the row is dropped only if its last cell lacks
+    the decimals that all earlier rows have.
     """
     *earlier, last = list(table.columns.values())[-1]
     where = f"line {table.lines[-1]} of {table.path.name}"

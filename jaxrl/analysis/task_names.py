@@ -31,7 +31,7 @@ _LONGEST_SEQUENCE_NAME = 48
 
 
 def spelling(name: str) -> str:
-    """Returns what `cheetah-run`, `cheetah_run` and `dmc_cheetah_run` have in common."""
+    """Normalises a task's name: `cheetah-run` and `dmc_cheetah_run` both give `cheetah_run`."""
     if game := atari_scores.game_in(name, any_version=False):
         return game
     if ":" in name:  # module:factory, in which each character counts
@@ -96,18 +96,21 @@ class _Task:
 
 
 def matched(methods: Sequence[Method], ignored: Collection[str]) -> tuple[list[Method], list[str]]:
-    """Returns the methods with equal names for equal tasks alone, and notes about that.
+    """Renames the methods' tasks, so that two share a name exactly if they are the same task.
 
     Args:
         methods: The methods, with the names that their folders and tables give the tasks.
         ignored: Those of `TASK_SETTINGS` in which runs on one task may differ.
+
+    Returns:
+        The methods, and notes on the tasks that had to be told apart.
 
     Raises:
         UserError: If `ignored` has another name.
     """
     if unknown := set(ignored) - set(TASK_SETTINGS):
         raise unknown_name("setting for --ignore", min(unknown), TASK_SETTINGS)
-    if _are_of_one_study(methods):  # in which a sweep over the amount of data makes methods
+    if _are_of_one_study(methods):  # a sweep over the amount of data compares methods, not tasks
         ignored = {*ignored, "n_trajectories"}
     entries = [(i, *entry) for i, method in enumerate(methods) for entry in method.sources.items()]
     tasks: list[_Task] = []
@@ -135,7 +138,7 @@ def matched(methods: Sequence[Method], ignored: Collection[str]) -> tuple[list[M
         if source.config:
             continue
         # A study's point has no config.json before it begins.
-        has_begun = any(run.rows or run.episodes for run in methods[position].tasks[label])
+        has_begun = methods[position].has_begun(label)
         alike = by_name[key(label)] if has_begun else by_label[label] + by_name[key(label)]
         if not (task := _partner(alike, position, label, methods[position].tasks)):
             by_name[key(label)].append(task := _Task(None))
@@ -213,7 +216,7 @@ def _without_point(text: str) -> float:
 def _partner(
     alike: Sequence[_Task], position: int, label: str, own_labels: Collection[str]
 ) -> _Task | None:
-    """Returns the one of the `alike` tasks that a method's task is, if that is clear."""
+    """Finds a method's task `label` among the `alike` tasks. Returns None if it is not clear."""
     free = [task for task in alike if position not in task.labels]  # no method has a task twice
     if namesakes := [task for task in free if task.label == label]:
         return namesakes[0]

@@ -10,6 +10,7 @@ from jaxrl.config.cost_flags import CostFlags
 from jaxrl.config.settings import Mode, Settings, fields_for
 from jaxrl.errors import UserError
 from jaxrl.fields import checked
+from jaxrl.system.console import note, show
 
 _COMMANDS = {
     "online": "train_parallel.py (jaxrl train)",
@@ -39,11 +40,6 @@ def carry_out(given: dict[str, Any], mode: Mode) -> int:
     flags = checked(CostFlags, {"dry_run": given.pop("dry_run", False)}, "flag")
     config = config_of(given, mode)
     return show_cost(config) if flags.dry_run else run(config)
-
-
-def parse(arguments: Sequence[str], mode: Mode) -> Config:
-    """Returns the config that a command line gives for this kind of training."""
-    return config_of(make_parser(mode).parse(arguments), mode)
 
 
 def make_parser(mode: Mode, more: Sequence[dataclasses.Field[Any]] = ()) -> ConfigFlagParser:
@@ -81,7 +77,6 @@ def _misplaced(name: str, home: Mode, mode: Mode) -> str:
 def show_cost(config: Config) -> int:
     """Prints the estimate of --dry_run, and returns the exit status."""
     from jaxrl.launch.train import cost_of
-    from jaxrl.system.console import show
 
     show(str(cost_of(config)))
     return 0
@@ -93,7 +88,6 @@ def run(config: Config) -> int:
     from jaxrl.launch.monitor import closing_table
     from jaxrl.launch.signals import Interrupted
     from jaxrl.launch.train import launch
-    from jaxrl.system.console import note, show
 
     try:
         results = launch(config)

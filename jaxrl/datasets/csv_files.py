@@ -30,7 +30,7 @@ from jaxrl.errors import UserError
 from jaxrl.system import delimited
 
 CELLS_AT_ONCE = 500_000
-# A column of words has none of these. With one, it may be numbers with units or with gaps.
+# A column counts as text only if no cell matches. Otherwise it may be numbers with units or gaps.
 _NUMBER_LIKE = re.compile(r"\d|^\W*(true|false|yes|no|nan|inf|infinity)\W*$", re.IGNORECASE)
 
 

@@ -58,7 +58,7 @@ def marked_ends(table: Table) -> np.ndarray:
 
 
 def tells_ends_apart(table: Table) -> bool:
-    """Returns whether the file's columns show that it stores no time limit as a termination."""
+    """Returns whether the file's columns distinguish time limits from terminations."""
     columns = table.columns
     has_both = "dones" in columns and ("terminals" in columns or "masks" in columns)
     return "timeouts" in columns or has_both

@@ -55,7 +55,7 @@ class Family(pydantic.BaseModel):
     keep_structure: bool = False
 
     def content(self) -> dict[str, Any]:
-        """Returns what family.json holds. Keys on frames would change a vector family's digest."""
+        """Returns what family.json holds. Unset image keys are left out, to keep old digests."""
         return self.model_dump(exclude={x for x in _ON_FRAMES if not getattr(self, x)})
 
     @classmethod
@@ -155,9 +155,8 @@ def read_framed_rollouts(
         column(x).astype(np.float32) for x in ("rewards", "values", "terminals")
     )
     _require_as_recorded(path, number, task)
-    return TaskBatch(
-        first, actions, rewards, task.discount * (1 - ended), following, values
-    ), frames
+    discounts = task.discount * (1 - ended)
+    return TaskBatch(first, actions, rewards, discounts, following, values), frames
 
 
 def _require_as_recorded(path: Path, number: int, task: Task) -> None:

@@ -23,7 +23,7 @@ class FrameBank:
         self.parts, self.images = parts, images
         self.tree = FrameTree(parts, Frames(1, images))
         self._numbers: dict[bytes, int] = {}  # by checksum
-        self._bytes = bytearray()  # which, unlike an array, grows without a second copy
+        self._bytes = bytearray()  # unlike an array, it grows without a second copy
 
     def add(self, frames: np.ndarray) -> np.ndarray:
         """Takes in uint8 `(..., frame_bytes)`, and returns their int32 numbers `(...)`."""

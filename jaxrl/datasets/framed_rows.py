@@ -50,13 +50,12 @@ def picked(dataset: Dataset, rows: Batch, spec: Spec) -> tuple[Batch, PickedFram
         numbers, source, columns = np.stack(both), dataset.frames, part_columns(dataset, spec)
     used, places = np.unique(numbers, return_inverse=True)
     before, after = places.reshape(numbers.shape).astype(np.int32)
-    return rows._replace(observations=before, next_observations=after), PickedFrames(
-        source, used, columns
-    )
+    frames = PickedFrames(source, used, columns)
+    return rows._replace(observations=before, next_observations=after), frames
 
 
 def float_values(frames: PickedFrames, spec: Spec) -> np.ndarray:
-    """Returns all in the frames that is no image, as float32 `(frames, values)`."""
+    """Returns the frames without their images, as float32 `(frames, values)`."""
     at_once = max(min(_ROWS_AT_ONCE, 2**22 // frames.shape[1]), 1)
     pieces = (frames[start : start + at_once] for start in range(0, frames.shape[0], at_once))
     return np.concatenate([spec.frame_tree.float_values(piece) for piece in pieces])
@@ -96,7 +95,7 @@ _Kinds = dict[tuple[Any, ...], tuple[int, ...]]
 
 
 def _kinds(parts: tuple[ObservationPart, ...], images: tuple[int, ...]) -> _Kinds:
-    """Returns by path `(height, width, channels)` for an image, and else `(values,)`."""
+    """Returns each part's shape by its path: `(height, width, channels)`, or else `(values,)`."""
     return {
         part.path: with_channels(part.shape) if place in images else (part.size,)
         for place, part in enumerate(parts)

@@ -23,12 +23,12 @@ class Framing(NamedTuple):
     """A request to read a dataset's images as frames."""
 
     is_required: bool = True  # otherwise a dataset without images is read as vectors
-    env_spec: Spec | None = None  # settles what the file leaves open
+    env_spec: Spec | None = None  # decides where the channels are, if the file does not show it
 
     def images_among(
         self, name: str, parts: Sequence[ObservationPart], dtypes: Sequence[np.dtype]
     ) -> tuple[int, ...]:
-        """Returns the places of the images. Raises `UserError` if some are required in vain."""
+        """Returns the indices of the image parts. Raises `UserError` if `--pixels` finds none."""
         pairs = list(zip(parts, dtypes, strict=True))
         images = [
             n for n, (x, dtype) in enumerate(pairs) if image_forms.holds_images(x.shape, dtype)
@@ -94,7 +94,7 @@ class Framer:
         require_room(self._name, others | {"observations": (rows, self.stack)}, frames)
 
     def require_single_beside_others(self) -> None:
-        """Refuses stacks beside other parts, for a reader that does not `number` by episode."""
+        """Refuses stacked images beside unstacked parts. Only Minari's reader can align those."""
         if self.stack > 1 and len(self._forms) < len(self._parts):
             raise refusal(
                 self._name,
@@ -116,8 +116,8 @@ class Framer:
         at_once = max(BYTES_AT_ONCE // (self.stack * self.bank.tree.frame_bytes), 1)
         for start in range(0, count, at_once):
             rows = np.arange(start, min(start + at_once, count))
-            # Agents see only the newest value of a part that is no image. The older frames get
-            # those of the rows above, so that they are the same frames as in those rows.
+            # Agents see only the newest value of a non-image part. Older frames take theirs from
+            # the rows above, so that they equal those rows' frames and are stored only once.
             above = np.maximum(rows[:, None] + np.arange(1 - self.stack, 1), 0)
             leaves = []
             for place, (part, values) in enumerate(zip(self.bank.parts, arrays, strict=True)):
@@ -161,7 +161,7 @@ class Framer:
         return form
 
     def _doubt(self, framing: Framing, problem: str) -> None:
-        """Refuses images of an unclear form, unless they are only to be checked and counted."""
+        """Refuses images whose layout is unclear. Without `--pixels`, it only adds a note."""
         if framing.is_required:
             raise refusal(self._name, problem)
         self._notes.append(f"With --pixels it would be refused: {problem}.")

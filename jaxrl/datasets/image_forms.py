@@ -48,7 +48,8 @@ class Form(NamedTuple):
         kind = {1: "grey", 3: "colour"}.get(channels, f"{channels}-channel")
         what = f"one {kind} image" if self.stack == 1 else f"a stack of {self.stack} {kind} images"
         place = ", channels first" if self.axes == "schw" and channels > 1 else ""
-        return f"{what} of {height} × {width}{place}{', newest first' * self.newest_first}"
+        order = ", newest first" if self.newest_first else ""
+        return f"{what} of {height} × {width}{place}{order}"
 
 
 def holds_images(shape: tuple[int, ...], dtype: DTypeLike) -> bool:
@@ -96,7 +97,7 @@ def form_of(
 
 
 def _possible_forms(shape: tuple[int, ...]) -> Iterator[tuple[Form, bool]]:
-    """Yields each form that fits a shape, and whether the shape alone speaks for it."""
+    """Yields each form that fits a shape, and whether it is likely without further evidence."""
     if len(shape) == 2:
         yield as_it_is(shape), True
     elif len(shape) == 3:
@@ -139,8 +140,7 @@ def _overlapping(
             before, after = form.stacks(pair)
             # Blank channels of a colour image are equal too, so frames must show something.
             shared = before[1:]
-            counts[form] += np.array_equal(shared, after[:-1]) and bool(
-                np.ptp(shared, (1, 2)).any()
-            )
+            if np.array_equal(shared, after[:-1]) and np.ptp(shared, (1, 2)).any():
+                counts[form] += 1
     best = max(counts, key=counts.__getitem__)
     return best._replace(overlaps=True) if counts[best] > least * changes else None

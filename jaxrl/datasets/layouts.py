@@ -149,7 +149,7 @@ def _redraw_episodes(table: Table, ends: np.ndarray, terminals: np.ndarray) -> N
     for name in (*FLAGS, "episode_ids", "offsets"):
         columns.pop(name, None)
     columns |= {"terminals": terminals, "episode_ids": np.cumsum(np.r_[False, ends[:-1]])}
-    if is_exact:  # and so no terminal is to be taken for a time limit
+    if is_exact:  # with this column, `find_ends` takes no terminal for a time limit
         columns["timeouts"] = np.zeros_like(ends)
 
 

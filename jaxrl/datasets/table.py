@@ -169,9 +169,8 @@ def unused_note(keys: Iterable[str]) -> list[str]:
 def left_out_note(keys: Iterable[str]) -> list[str]:
     """Returns a note that names any parts of the observations that are not numbers."""
     shown = ", ".join(map(repr, keys))
-    return (
-        [f"These are not numbers, and are left out of the observations: {shown}."] if shown else []
-    )
+    note = f"These are not numbers, and are left out of the observations: {shown}."
+    return [note] if shown else []
 
 
 def float_images_note(shapes: Iterable[tuple[int, ...]]) -> list[str]:
@@ -224,7 +223,7 @@ def require_room(
     values = sum(math.prod(shape) for shape in {**derived, **shapes}.values())
     needed = COPIES_WHILE_LOADING * 4 * values + loading_bytes_of_frames(*frames)
     if needed > (available := free_bytes()):
-        pixels = "--pixels, which keeps its images as bytes, or " * has_float_images
+        pixels = "--pixels, which keeps its images as bytes, or " if has_float_images else ""
         raise refusal(
             name,
             f"loading its {rows:,} rows takes {needed:,} bytes ({needed / 2**30:,.1f} GiB), but "

@@ -80,9 +80,8 @@ def _with_frames(dataset: Dataset, table: Table, stack: int | None) -> Dataset:
     rows, parts = dataset.transitions, table.bank.parts
     stored = rows.observations.shape[1]
     if stack and stack > stored:
-        jumps = (rows.next_observations[:-1] != rows.observations[1:]).any(1) & (
-            rows.dones[:-1] == 0
-        )
+        jumps = (rows.next_observations[:-1] != rows.observations[1:]).any(1)
+        jumps &= rows.dones[:-1] == 0
         are_lone = (dataset.lengths == 1).mean() > 0.5 and rows.masks.mean() > 0.5
         if jumps.any() or are_lone:
             where = f"transition {jumps.argmax() + 1} does" if jumps.any() else "most rows do"

@@ -18,7 +18,7 @@ from jaxrl.config.settings import stored_settings
 from jaxrl.envs import env_maker
 from jaxrl.errors import UserError, describe, name_seeds
 from jaxrl.plasticity.plans import Plan
-from jaxrl.policies.loading import agent_and_spec, is_foreign_env, refuse_code_from
+from jaxrl.policies.loading import agent_and_spec, refuse_code_from, refuse_foreign_env
 from jaxrl.storage.branch_record import BranchRecord
 from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
@@ -118,11 +118,8 @@ def _load_scene(folder: ResultFolder, config: dict[str, Any], seed: int) -> tupl
 
 def _jax_task(folder: ResultFolder, config: dict[str, Any], step: int, trusted: str | None) -> Any:
     settings = config_of_task(config, step)["settings"]
-    if (name := settings["env_name"]) != trusted and is_foreign_env(name, folder.path):
-        raise UserError(
-            f"{folder.path} names {name!r} as its environment, with the arguments "
-            f"{settings['env_kwargs'] or {}}. If you trust that, give it as --env_name."
-        )
+    if settings["env_name"] != trusted:
+        refuse_foreign_env(settings["env_name"], settings["env_kwargs"], folder.path)
     names = ("env_name", "env_kwargs", "action_repeat", "max_episode_steps")
     return env_maker(*(settings[key] for key in names))()
 
@@ -152,7 +149,7 @@ def _verdict(scene: Scene, regime: Regime, outputs: Any) -> str:
 
 
 def _account(origin: Origin) -> str:
-    """Says where a value came from, after saying so for any infinity that led to it."""
+    """Explains where a NaN or an infinity came from. An infinity that caused it comes first."""
     earlier = f"{_account(origin.infinity)}\n" if origin.infinity else ""
     value = "The NaN" if origin.value == "NaN" else "An infinity"
     if not origin.frames:
@@ -168,7 +165,7 @@ def _account(origin: Origin) -> str:
 
 @contextlib.contextmanager
 def _unheard() -> Iterator[None]:
-    """Silences the user's prints and breakpoints, which have been met once already."""
+    """Silences the user's prints and breakpoints while their code runs a second time."""
     with (
         contextlib.redirect_stdout(io.StringIO()),
         mock.patch.object(sys, "breakpointhook"),

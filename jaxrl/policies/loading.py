@@ -298,7 +298,7 @@ def _needed_to_act(agent: Agent, state: State, spec: Spec) -> State:
         net = state[name].replace(opt_state=None)
         smallest_first = without, without | {name: net.replace(target=None)}, without | {name: net}
         state = next(filter(suffices, smallest_first), state)
-    if spec.frames:  # where an encoder shares its net with heads that only training needs
+    if spec.frames:  # an encoder may share its net with heads that only training needs
         for name, field in itertools.product(state, ("params", "target")):
             weights = getattr(state[name], field)
             for module in list(weights) if isinstance(weights, Mapping) else ():
@@ -320,6 +320,15 @@ def is_foreign_env(name: str, folder: Path | None) -> bool:
     It could be any installed function, and its `env_kwargs` any arguments.
     """
     return ":" in name and not is_users_own(name, folder)
+
+
+def refuse_foreign_env(name: str, kwargs: Mapping[str, Any] | None, source: Path | None) -> None:
+    """Raises `UserError` for a foreign environment, and tells the user how to allow it."""
+    if is_foreign_env(name, source):
+        raise UserError(
+            f"{source} names {name!r} as its environment, with the arguments {kwargs or {}}. "
+            "If you trust that, give it as --env_name."
+        )
 
 
 def refuse_code_from(folder: Path, description: Mapping[str, Any], *more: Any) -> None:

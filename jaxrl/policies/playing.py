@@ -18,7 +18,7 @@ from jaxrl.envs.pixels import Pixels
 from jaxrl.envs.rounds import GIVE_A_LIMIT, LONG_EPISODE, play_round
 from jaxrl.envs.vector import Borrowed, VectorEnv
 from jaxrl.errors import UserError, describe, plural
-from jaxrl.policies.loading import Policy, is_foreign_env
+from jaxrl.policies.loading import Policy, refuse_foreign_env
 from jaxrl.spaces import action_space_of
 from jaxrl.streams import Stream, stream_key
 from jaxrl.system.console import note
@@ -71,11 +71,8 @@ def env_settings(flags: EnvFlags, stored: Mapping[str, Any], source: Path | None
         kwargs = (kwargs or {}) | flags.env_kwargs
     if name is None:
         raise UserError("There is no environment to play in. Give --env_name.")
-    if flags.env_name is None and is_foreign_env(name, source):
-        raise UserError(
-            f"{source} names {name!r} as its environment, with the arguments {kwargs or {}}. "
-            "If you trust that, give it as --env_name."
-        )
+    if flags.env_name is None:
+        refuse_foreign_env(name, kwargs, source)
     return EnvChoice(name, kwargs, repeat or 1, limit, pixels, keep_structure)
 
 
@@ -141,7 +138,8 @@ def play(
         episodes: The actor and the seed of each episode.
         watch: Is called with the environment before each step.
         hear: Is called with the environment's own metrics after each episode.
-        keep_observations: If False, they have no columns. A long game's images fill gigabytes.
+        keep_observations: If False, the observations are empty arrays. This saves gigabytes in a
+            long game with images.
 
     Yields:
         Each episode's transitions, `(steps, ...)`. Observations are in the stored form, and masks

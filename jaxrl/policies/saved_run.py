@@ -114,7 +114,7 @@ class SavedRun:
         Raises:
             UserError: If the agent has no critic, or an input has the wrong form.
         """
-        values = self._by_rows(_values, observations, actions, action_mask)
+        values = self._by_rows(critic_values, observations, actions, action_mask)
         if values is None:
             raise UserError(f"{self.config['algo']} has no critic, and so no Q-values.")
         return np.asarray(values * np.float32(self.policy.reward_divisor))
@@ -228,12 +228,12 @@ def load_run(
 
 
 @jax.jit
-def _values(agent: Any, state: Any, observations: Any, actions: Array) -> Array:
+def critic_values(agent: Any, state: Any, observations: Any, actions: Array) -> Array:
     return agent.value(state, observations, actions)
 
 
 def _agents_actions(actions: Any, spec: Spec) -> np.ndarray:
-    """Converts the environment's actions to `(..., action_dim)`, and refuses any that are none."""
+    """Converts the environment's actions to `(..., action_dim)`, and refuses invalid ones."""
     wanted = f"Actions must have the shape (..., {', '.join(map(str, spec.action_shape))})"
     wanted = wanted if spec.action_shape else "Actions must be single numbers"
     try:

@@ -86,11 +86,8 @@ def _video_paths(video: str | None, seeds: list[int], suffix: str = "") -> list[
     if video is None:
         return [None] * len(seeds)
     path = user_path(video)
-    if suffix:
-        path = path.parent / f"{path.stem}{suffix}{path.suffix}"
-    paths = [path]
-    if len(seeds) > 1:
-        paths = [path.parent / f"{path.stem}_{seed}{path.suffix}" for seed in seeds]
+    endings = [f"_{seed}" for seed in seeds] if len(seeds) > 1 else [""]
+    paths = [path.parent / f"{path.stem}{suffix}{x}{path.suffix}" for x in endings]
     for path in paths:
         require_writable(path)
     return [*paths]

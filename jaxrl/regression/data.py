@@ -32,7 +32,7 @@ from jaxrl.types.windows import map_observations
 
 DEFAULT_VALIDATION_FRACTION = 0.15
 VALIDATION_ROWS = 1024  # taken from each validation task
-VALIDATION_IMAGE_ROWS = 128  # in their place, since all are encoded at once
+VALIDATION_IMAGE_ROWS = 128  # fewer with images, since all are encoded at once
 # The short names that --inputs accepts, and the task parameters that they stand for.
 ALIASES = {"rew": ("speed",), "dyn": ("length",), "rew_dyn": ("speed", "length")}
 
@@ -169,7 +169,7 @@ def _joined(tasks: list[Recorded]) -> tuple[Recorded, np.ndarray]:
 
 
 def _floats(rows: TaskBatch, frames: np.ndarray | None, spec: Spec) -> np.ndarray:
-    """Returns all of each row's observation that is no image, `(rows, values)`."""
+    """Returns the observations without their images, `(rows, values)`."""
     if frames is None:
         return rows.observations
     return spec.frame_tree.float_values(frames)[rows.observations[:, -1]]

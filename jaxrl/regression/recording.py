@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrl.config.commands import RecordSettings
@@ -15,6 +14,7 @@ from jaxrl.errors import UserError
 from jaxrl.policies import playing
 from jaxrl.policies.loading import Policy, export_policy, load_policy
 from jaxrl.policies.recording import with_noise
+from jaxrl.policies.saved_run import critic_values
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.study_record import StudyRecord
 from jaxrl.streams import Stream, stream_seed
@@ -123,7 +123,8 @@ def _rollouts(
         name, extra = "frame_numbers", {"frames": bank.frames}
     else:
         rows = Batch(*map(np.concatenate, zip(*episodes, strict=True)))
-        values = _value(expert.agent, expert.state, spec.normalize(rows.observations), rows.actions)
+        observations = spec.normalize(rows.observations)
+        values = critic_values(expert.agent, expert.state, observations, rows.actions)
         name, extra = "observations", {}
     return extra | {
         name: rows.observations,
@@ -142,10 +143,5 @@ def _values_in_pieces(expert: Policy, rows: Batch, frames: np.ndarray) -> np.nda
     for start in range(0, count, _ROWS_AT_ONCE):
         piece = np.arange(start, start + _ROWS_AT_ONCE) % count
         observations = expert.spec.normalize(frames[rows.observations[piece]])
-        values.append(_value(expert.agent, expert.state, observations, rows.actions[piece]))
+        values.append(critic_values(expert.agent, expert.state, observations, rows.actions[piece]))
     return np.concatenate(values)[:count]
-
-
-@jax.jit
-def _value(agent: Any, *inputs: Any) -> Any:
-    return agent.value(*inputs)

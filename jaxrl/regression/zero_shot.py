@@ -17,8 +17,8 @@ from jaxrl.errors import UserError
 from jaxrl.fields import checked
 from jaxrl.networks import State
 from jaxrl.policies import playing
+from jaxrl.policies.loading import is_foreign_env
 from jaxrl.streams import Stream, stream_seed
-from jaxrl.system.plugins import is_users_own
 from jaxrl.training import run_axis
 from jaxrl.training.evaluators.base import Policies, scores
 from jaxrl.types import Array, Batch, Row, Spec
@@ -43,7 +43,7 @@ class Arena:
         Raises:
             UserError: If the family names code that is not the user's own, or has discrete actions.
         """
-        if ":" in family.env_name and not is_users_own(family.env_name, folder):
+        if is_foreign_env(family.env_name, folder):
             raise UserError(
                 f"{folder} names {family.env_name!r} as its environment. If you trust that, work "
                 "in the directory of its module, and keep the module outside that folder."

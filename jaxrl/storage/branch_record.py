@@ -10,7 +10,7 @@ _OF_THE_PARENT = ("algo", "hyperparameters", "settings", "seeds", "branch")
 
 
 class ParentRecord(pydantic.BaseModel, strict=True):
-    """The parent's config when it was left. Its own `branch` leads on to the earlier ancestors."""
+    """The parent's config at the time of branching. Its `branch` leads to earlier ancestors."""
 
     algo: str
     hyperparameters: dict[str, Any]
@@ -29,7 +29,7 @@ class BranchRecord(pydantic.BaseModel, strict=True):
     id: str  # of the parent's folder
     step: int
     updates: int  # made by the end of `step`, without those of any `init_from`
-    # After `step`, updates are counted on from there, with these two in place of the settings'.
+    # These two replace the settings of the same names in counting the updates after `step`.
     first_update_step: int
     priming_updates: int
     forgotten_steps: int  # the transitions of the first so many steps never reached the branch

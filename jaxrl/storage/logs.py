@@ -4,7 +4,7 @@ Clock readings have a file of their own, so that the other two are the same, byt
 a run was interrupted.
 
 A row goes into timing.jsonl, then metrics.jsonl, then `<seed>.txt`, and a checkpoint says how far
-the logs had come. So each file bears witness to what another has lost.
+the logs had come. So rows that one file has lost can be detected from the others.
 """
 
 import contextlib
@@ -47,6 +47,13 @@ class Logs:
         """Returns the rows of metrics.jsonl, without a last line that is still being written."""
         return _read_rows(self.metrics_path)
 
+    def returns(self) -> list[Row]:
+        """Returns the whole lines of `<seed>.txt`, as rows with a step and a return."""
+        text = read_text(self._returns_path) if self._returns_path.exists() else ""
+        # A line that is cut short lacks its decimal, and so does not match.
+        lines = re.findall(r"^(\d+) (-?\d+\.\d)$", text, re.MULTILINE)
+        return [{"step": int(step), "return": float(value)} for step, value in lines]
+
     def history(self, saved: Checkpoint | None, until: float = math.inf) -> History:
         """Reads the rows up to step `until`, and finds out which are lost.
 
@@ -54,10 +61,10 @@ class Logs:
             saved: The newest checkpoint, which must have been read before this call.
             until: The last step of interest.
         """
-        if not (saved or self.metrics_path.exists()):  # a lone `<seed>.txt` witnesses nothing
+        if not (saved or self.metrics_path.exists()):  # a lone `<seed>.txt` is another script's
             return History([], [], [])
         # Files are read against the order of writing, so a run that is training shows no loss.
-        returns = _up_to(until, self._returns())
+        returns = _up_to(until, self.returns())
         rows = _up_to(until, self.rows())
         timings = _up_to(until, self._timings())
         logged = {row["step"] for row in rows}
@@ -131,13 +138,13 @@ class Logs:
         return history.notes
 
     def copy_from(self, other: "Logs", step: int, edit: Callable[[Row], Row]) -> None:
-        """Replaces these logs by another run's up to `step`. The row of `step` passes `edit`."""
+        """Replaces these logs by another run's up to `step`, and applies `edit` to that row."""
         self._write_up_to(step, other.rows(), other._timings(), edit)
-        returns = _up_to(step, other._returns())
+        returns = _up_to(step, other.returns())
         write_atomically(self._returns_path, "".join(map(_return_line, returns)).encode())
 
     def amend(self, step: int, entries: Row) -> None:
-        """Adds entries to the row of `step`, which is the last, or which is made for them."""
+        """Adds entries to the last row, which is that of `step`. Creates it if there is none."""
 
         def with_entries(row: Row) -> Row:
             # Where the loop would have put them: before the scores, which come last.
@@ -152,7 +159,10 @@ class Logs:
     def _write_up_to(
         self, step: int, rows: list[Row], timings: list[Row], edit: Callable[[Row], Row]
     ) -> None:
-        """Writes both files. The row of `step` may come or go by `edit`, and its time with it."""
+        """Writes metrics.jsonl and timing.jsonl up to `step`, with `edit` applied to that row.
+
+        If `edit` creates the row or empties it, its clock reading is added or dropped too.
+        """
         found = next((row for row in rows if row["step"] == step), None)
         last = edit(found or {"step": step})
         rows, timings = _up_to(step - 1, rows), _up_to(step, timings)
@@ -179,10 +189,8 @@ class Logs:
         """Records when `step` was reached: seconds spent on this run, and the Unix time."""
         seconds = round(time.monotonic() - self._clock_start, 4)
         timing = {"step": step, "seconds": seconds, "unix_time": round(time.time(), 4)}
-        _append(
-            self._timing_path,
-            _json_line(timing | {name: round(x, 4) for name, x in self._phases.items()}),
-        )
+        timing |= {name: round(x, 4) for name, x in self._phases.items()}
+        _append(self._timing_path, _json_line(timing))
 
     def sync(self) -> None:
         """Waits until the rows are on the disk. A checkpoint must never be ahead of them."""
@@ -193,12 +201,6 @@ class Logs:
 
     def _timings(self) -> list[Row]:
         return _read_rows(self._timing_path, strict=False)
-
-    def _returns(self) -> list[Row]:
-        text = read_text(self._returns_path) if self._returns_path.exists() else ""
-        # A line that is cut short lacks its decimal, and so does not match.
-        lines = re.findall(r"^(\d+) (-?\d+\.\d)$", text, re.MULTILINE)
-        return [{"step": int(step), "return": float(value)} for step, value in lines]
 
     def _loss_note(self, lost: list[int], recovered: list[Row]) -> str:
         name = self._returns_path.name

@@ -19,7 +19,7 @@ class Unbounded(toys.Drift):
 
 
 def parse(*words):
-    return train.parse(words, "online")
+    return train.config_of(train.make_parser("online").parse(words), "online")
 
 
 def test_the_classic_flags_keep_their_defaults():
