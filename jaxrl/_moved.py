@@ -11,6 +11,9 @@ from typing import Any
 # Each old module with its new one. A package takes its modules along, unless they are listed too.
 MODULES = {
     "jaxrl.agents.registry": "jaxrl.agents",
+    "jaxrl.analysis.curves": "jaxrl.analysis.figures.curves",
+    "jaxrl.analysis.returns_file": "jaxrl.analysis.readers.returns_file",
+    "jaxrl.analysis.style": "jaxrl.analysis.figures.style",
     "jaxrl.buffers.by_task": "jaxrl.buffers.samplers",
     "jaxrl.buffers.n_step": "jaxrl.buffers.stores",
     "jaxrl.buffers.prioritized": "jaxrl.buffers.sum_tree",

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxrl.analysis.run_folders import holds_runs, read_folder
+from jaxrl.analysis.readers.run_folders import holds_runs, read_folder
 from jaxrl.analysis.runs import RunLog
 from jaxrl.config.settings import fields_for, stored_settings
 from jaxrl.errors import UserError, unknown_name

@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxrl.analysis import layouts, step_axis
+from jaxrl.analysis import step_axis
+from jaxrl.analysis.readers import layouts
 from jaxrl.analysis.runs import Curves, Method, RunLog, listed
 from jaxrl.errors import UserError, name_seeds, unknown_name
 from jaxrl.system.console import note, printable

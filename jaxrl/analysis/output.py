@@ -10,13 +10,13 @@ from pathlib import Path
 
 import matplotlib
 
-from jaxrl.analysis import style, tables
-from jaxrl.analysis.figures import plots_of
-from jaxrl.analysis.fonts import Fonts, without_font_warnings
-from jaxrl.analysis.layouts import holds_a_report
+from jaxrl.analysis import tables
+from jaxrl.analysis.csv_output import csv_files_of
+from jaxrl.analysis.figures import plots_of, style
+from jaxrl.analysis.figures.fonts import Fonts, without_font_warnings
+from jaxrl.analysis.figures.style import Plot
+from jaxrl.analysis.readers.layouts import holds_a_report
 from jaxrl.analysis.report import Report
-from jaxrl.analysis.sequence_tables import turn_rows
-from jaxrl.analysis.style import Plot
 from jaxrl.errors import UserError
 from jaxrl.system.console import note, printable
 from jaxrl.system.files import write_atomically
@@ -47,14 +47,9 @@ def write_report(report: Report, folder: Path) -> Path:
     every_table = tables.tables_of(report, with_tasks=True)
     texts = {
         "report.json": json.dumps(report.as_json(), indent=2) + "\n",
-        "summary.csv": tables.as_csv(tables.summary_rows(report)),
-        "curves.csv": tables.as_csv(tables.curve_rows(report)),
         "tables.tex": "\n".join(map(tables.as_latex, every_table)),
+        **csv_files_of(report),
     }
-    if report.deployments:
-        texts["deployment.csv"] = tables.as_csv(tables.deployment_rows(report))
-    if report.sequences:
-        texts["turns.csv"] = tables.as_csv(turn_rows(report))
     files: dict[str, bytes] = {}
     figures = []
     fonts = Fonts()

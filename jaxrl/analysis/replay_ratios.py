@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from jaxrl.analysis import counts
-from jaxrl.analysis.layouts import BESIDE_THE_METHOD
+from jaxrl.analysis.readers.layouts import BESIDE_THE_METHOD
 from jaxrl.analysis.runs import Method, Source, listed
 from jaxrl.analysis.summary import Summary
 

@@ -80,9 +80,24 @@ class SequenceScores:
     transfer: OverTurns | None = None
     from_scratch: list[Estimate] | None = None  # B_i
 
+    @property
+    def runs(self) -> int:
+        return len(self.seeds)
+
+    def by_turn(self) -> dict[str, list[Estimate] | None]:
+        """Returns each measure's estimate for every turn, by the measure's title."""
+        return {
+            "During": self.during.each,
+            "At its end": self.at_end.each,
+            "After the last": self.performance and self.performance.each,
+            "Forgetting": self.forgetting and self.forgetting.each,
+            "From scratch": self.from_scratch,
+            "Forward transfer": self.transfer and self.transfer.each,
+        }
+
     def as_json(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"tasks": self.names, "seeds": self.seeds}
-        entry |= {"runs": len(self.seeds), "missing_runs": self.missing}
+        entry |= {"runs": self.runs, "missing_runs": self.missing}
         metrics = {
             "average_performance": self.performance,
             "forgetting": self.forgetting,

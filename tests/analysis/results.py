@@ -4,8 +4,7 @@ import json
 
 import matplotlib
 
-from jaxrl.analysis import style
-from jaxrl.analysis.figures import plots_of
+from jaxrl.analysis.figures import plots_of, style
 from jaxrl.analysis.report import Report
 from jaxrl.config.commands import ReportSettings
 from tests.support import ROOT

@@ -2,9 +2,8 @@
 
 import pytest
 
-from jaxrl.analysis.curves import curve_plots
-from jaxrl.analysis.looks import looks_of
-from jaxrl.analysis.style import COLOURS
+from jaxrl.analysis.figures.curves import curve_plots
+from jaxrl.analysis.figures.style import COLOURS, looks_of
 from jaxrl.studies.study import load_study
 from tests.analysis.results import report_of, write, write_trained
 

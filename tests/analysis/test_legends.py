@@ -9,8 +9,9 @@ from fontTools.pens.t2CharStringPen import T2CharStringPen
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 
-from jaxrl.analysis import output, style
-from jaxrl.analysis.curves import curve_plots
+from jaxrl.analysis import output
+from jaxrl.analysis.figures import style
+from jaxrl.analysis.figures.curves import curve_plots
 from jaxrl.analysis.report import Report
 from jaxrl.config.commands import ReportSettings
 

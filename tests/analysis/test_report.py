@@ -11,10 +11,9 @@ import pytest
 
 import jaxrl
 from jaxrl import UserError, cli
-from jaxrl.analysis import style
-from jaxrl.analysis.figures import plots_of
+from jaxrl.analysis.figures import plots_of, style
+from jaxrl.analysis.readers.returns_file import read_returns
 from jaxrl.analysis.report import Report
-from jaxrl.analysis.returns_file import read_returns
 from jaxrl.config.commands import ReportSettings
 from jaxrl.storage.study_record import PointRecord, StudyRecord
 from tests.analysis.results import write

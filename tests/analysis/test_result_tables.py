@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import jaxrl
 from jaxrl import UserError, cli
-from jaxrl.analysis import table_file
-from jaxrl.analysis.result_tables import read_tables
+from jaxrl.analysis.readers import table_file
+from jaxrl.analysis.readers.result_tables import read_tables
 from tests.analysis.results import notes_of, report_of, write
 
 SCALES = {"hop": 10, "walk": 100}

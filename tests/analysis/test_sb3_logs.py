@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import jaxrl
 from jaxrl import UserError
-from jaxrl.analysis.sb3_logs import read_evaluations, read_monitor
+from jaxrl.analysis.readers.sb3_logs import read_evaluations, read_monitor
 from tests.analysis.results import notes_of, report_of, write, write_trained
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import jaxrl
 from jaxrl import UserError, choice, cli, grid
+from jaxrl.analysis.readers.returns_file import read_returns
 from jaxrl.analysis.report import Report
-from jaxrl.analysis.returns_file import read_returns
 from jaxrl.config.commands import ReportSettings
 from tests.analysis.test_report import write_curves, write_search
 from tests.studies.test_running import train_here

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import jaxrl
 from jaxrl import UserError
-from jaxrl.analysis.returns_file import read_returns
+from jaxrl.analysis.readers.returns_file import read_returns
 from jaxrl.storage.checkpoints import Checkpoints, Replay
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.storage.run_files import RunFiles

@@ -1,15 +1,20 @@
 """How figures look: sized for a paper's column width, and legible without colour vision."""
 
+import itertools
 import math
+import re
 import textwrap
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from jaxrl.analysis.bands import Band
+from jaxrl.analysis.report import MOST_CURVES, Report
 from jaxrl.analysis.summary import Estimate
 from jaxrl.system.console import display_width, printable
 
@@ -34,6 +39,7 @@ RC: Any = {
     "text.usetex": False,
 }
 ON_TOP: Any = {"zorder": 3, "markeredgecolor": "white", "markeredgewidth": 0.4, "markersize": 4.5}
+OF_A_TABLE: dict[str, Any] = {"linestyle": (0, (4, 1.5)), "markerfacecolor": "white"}
 _MARKERS_PER_LINE = 6
 
 
@@ -66,12 +72,17 @@ def marks_of(style: dict[str, Any]) -> dict[str, Any]:
     return dict(style | ON_TOP | edge | {"linestyle": "none"})
 
 
+def draw_band(panel: Axes, xs: np.ndarray, ends: Any, style: dict[str, Any], **more: Any) -> None:
+    """Shades the area between the lower and the upper `ends`, `(2, points)`."""
+    panel.fill_between(xs, *ends, color=style["color"], alpha=0.18, linewidth=0, **more)
+
+
 def draw_line(
     panel: Axes, xs: np.ndarray, estimates: Sequence[Estimate], style: dict[str, Any]
 ) -> None:
     """Draws estimates as a line, and their intervals as a band."""
-    values, low, high = _columns(estimates)
-    panel.fill_between(xs, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    values, *ends = _columns(estimates)
+    draw_band(panel, xs, ends, style)
     panel.plot(xs, values, **style, markevery=[])
     panel.plot(xs, values, **marks_of(style))
 
@@ -110,8 +121,8 @@ def wrapped(text: str, width: int) -> str:
     return "\n".join(pieces).replace("-", "").replace("\0", "-")
 
 
-def panels(count: int, extra_inches: float = 0.0) -> tuple[Figure, list[Axes]]:
-    """Returns a figure with `count` panels in rows, and `extra_inches` of height for a legend."""
+def panels(count: int) -> tuple[Figure, list[Axes]]:
+    """Returns a figure with `count` panels in rows."""
     if count == 4:
         columns = 2
     elif count <= 9:
@@ -120,7 +131,7 @@ def panels(count: int, extra_inches: float = 0.0) -> tuple[Figure, list[Axes]]:
         columns = 4
     rows, height = math.ceil(count / columns), {1: 3.0, 2: 2.4, 3: 1.9, 4: 1.6}[columns]
     width = PAGE_INCHES if count > 1 else 5.0
-    figure = Figure((width, rows * height + extra_inches), layout="constrained")
+    figure = Figure((width, rows * height), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
 
 
@@ -134,3 +145,67 @@ def add_legend(figure: Figure, names: Sequence[str], looks: Sequence[dict[str, A
     figure.set_size_inches(width, height + 0.18 * lines)
     handles = [Line2D([], [], **style) for style in looks]
     figure.legend(handles, labels, loc="outside upper center", ncols=columns)
+
+
+def looks_of(report: Report) -> dict[str, dict[str, Any]]:
+    """Returns each plotted method's colour, marker and line, which are the same in every figure.
+
+    Beside other results, a table's methods are dashed. One that is named after another method, as
+    `bro_utd10` is after `BRO`, takes that method's colour and marker.
+    """
+    names = [x.name for x in report.plotted]
+    tables = [x.name for x in report.plotted if x.method.is_table]
+    if len(tables) in (0, len(names)):
+        return {name: look(index) for index, name in enumerate(names)}
+    others = [name for name in names if name not in tables]
+    indices: dict[str, int] = {}  # of the tables' looks
+    for table in tables:
+        beginnings = list(itertools.accumulate(_words(table)))
+        alike = (i for i, name in enumerate(others) if "".join(_words(name)) in beginnings)
+        if free := [index for index in alike if index not in indices.values()]:
+            indices[table] = free[0]
+    # The remaining tables first take the colours that no other method has.
+    every = [*range(len(others), MOST_CURVES), *range(len(others))]
+    spare = [index for index in every if index not in indices.values()]
+    indices |= zip([x for x in tables if x not in indices], spare, strict=False)
+    return {
+        name: look(indices[name]) | OF_A_TABLE if name in indices else look(others.index(name))
+        for name in names
+    }
+
+
+def _words(name: str) -> list[str]:
+    """Splits a method's name into words, without the path that tells it from its namesakes."""
+    return re.split(r"[\W_]+", re.sub(r"^.*/|\.[ct]sv$", "", name.lower()))
+
+
+class XAxis(NamedTuple):
+    """The x axis of the figures that follow training: steps, updates or wall time."""
+
+    against: str
+    label: str
+    size: int = 1  # of the label's unit, in seconds if that is a time
+
+    @classmethod
+    def of(cls, report: Report) -> Self:
+        against = report.settings.against
+        if against != "time":
+            return cls(against, report.unit.capitalize())
+        runs = (run for x in report.plotted for _, run in x.method.runs())
+        longest = max((x for run in runs for x in run.seconds.values()), default=0)
+        if longest > 10_000:
+            return cls(against, "Wall time (h)", 3600)
+        if longest > 300:
+            return cls(against, "Wall time (min)", 60)
+        return cls(against, "Wall time (s)")
+
+    def places(self, band: Band) -> np.ndarray:
+        """Returns where a curve's points lie, `(points,)`."""
+        if self.against == "time":
+            return band.seconds / self.size
+        return band.updates if self.against == "updates" else band.steps
+
+    def set_ticks(self, panel: Axes, panels: int) -> None:
+        panel.xaxis.set_major_locator(MaxNLocator(4 if panels > 1 else 7, steps=[1, 2, 5, 10]))
+        if self.against != "time":
+            panel.xaxis.set_major_formatter(EngFormatter(sep=""))

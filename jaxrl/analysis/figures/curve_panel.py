@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxrl.analysis.bands import Band
-from jaxrl.analysis.style import marked_points, marks_of
+from jaxrl.analysis.figures.style import draw_band, marked_points, marks_of
 
 MOST_RESET_MARKS = 40  # more would hide the curves
 _SPARSE_POINTS = 100
@@ -69,7 +69,7 @@ def _draw_part(panel: Axes, curve: Curve, part: slice, style: dict[str, Any]) ->
     band, colour = curve.band, style["color"]
     xs, values, low, high = (x[part] for x in (curve.xs, band.values, band.low, band.high))
     is_whole = band.runs[part] == band.expected_runs
-    panel.fill_between(xs, low, high, color=colour, alpha=0.18, linewidth=0)
+    draw_band(panel, xs, (low, high), style)
     line = {"color": colour, "linewidth": 1.3 if len(curve.xs) <= _SPARSE_POINTS else 0.7}
     panel.plot(xs, np.where(is_whole, values, np.nan), linestyle=style.get("linestyle"), **line)
     # The dotted line reaches one point further on each side, so that it joins the solid one.
@@ -80,7 +80,7 @@ def _draw_part(panel: Axes, curve: Curve, part: slice, style: dict[str, Any]) ->
 
 
 def _draw_trunks(panel: Axes, curves: Sequence[Curve]) -> Legend:
-    """Marks where each branch leaves, and draws in grey, once, what leads there if no curve has."""
+    """Marks where each branch leaves its trunk, and draws in grey any trunk that has no curve."""
     legend: Legend = {}
     drawn = [x.band for x in curves if x.band.lineage.branch_step is None]
     branches = [(fork, x) for x in curves if (fork := x.band.lineage.branch_step) is not None]

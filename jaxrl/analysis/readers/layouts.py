@@ -11,8 +11,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from jaxrl.analysis import folder_names, result_tables, run_folders, sb3_logs
-from jaxrl.analysis.folder_names import Place
+from jaxrl.analysis.readers import folder_names, result_tables, run_folders, sb3_logs
+from jaxrl.analysis.readers.folder_names import Place
 from jaxrl.analysis.runs import Method, Source, listed
 from jaxrl.analysis.task_names import TASK_SETTINGS, name_of, spelling
 from jaxrl.errors import UserError, plural, unknown_name

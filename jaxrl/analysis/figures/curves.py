@@ -8,19 +8,20 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxrl.analysis.bands import ALL_TASKS, Band
-from jaxrl.analysis.curve_panel import MOST_RESET_MARKS, Curve, Legend, draw_curves
-from jaxrl.analysis.looks import OF_A_TABLE, looks_of
-from jaxrl.analysis.report import Report
-from jaxrl.analysis.runs import metric_of_task
-from jaxrl.analysis.style import (
+from jaxrl.analysis.figures.curve_panel import MOST_RESET_MARKS, Curve, Legend, draw_curves
+from jaxrl.analysis.figures.style import (
+    OF_A_TABLE,
     Plot,
+    XAxis,
     add_legend,
     label_axes,
+    looks_of,
     numbered,
     panels,
     wrapped,
 )
-from jaxrl.analysis.x_axis import XAxis
+from jaxrl.analysis.report import Report
+from jaxrl.analysis.runs import metric_of_task
 
 _WIDEST_LINEAR_RANGE = 100
 

@@ -1,24 +1,23 @@
 """The figures of how soon runs reach a score, and of the score against the replay ratio."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from jaxrl.analysis import statistics
-from jaxrl.analysis.looks import looks_of
-from jaxrl.analysis.report import MOST_CURVES, Report
-from jaxrl.analysis.style import (
+from jaxrl.analysis.figures.style import (
     Plot,
+    XAxis,
     add_legend,
+    draw_band,
     draw_points,
     label_axes,
     look,
+    looks_of,
     marks_of,
     panels,
     wrapped,
 )
-from jaxrl.analysis.x_axis import XAxis
+from jaxrl.analysis.report import MOST_CURVES, Report
 
 
 def reach_plot(report: Report) -> Plot:
@@ -38,8 +37,7 @@ def reach_plot(report: Report) -> Plot:
             panel.step(places, share(when), where="post", **style | {"marker": None})
             panel.plot(places[-1:], share(when)[-1:], **marks_of(style))
             if (ends := statistics.interval(share, when, statistics.CURVE_REPETITIONS)) is not None:
-                band: Any = {"color": style["color"], "alpha": 0.18, "linewidth": 0}
-                panel.fill_between(places, ends[0], ends[1], step="post", **band)
+                draw_band(panel, places, ends, style, step="post")
         panel.set(ylim=(-0.03, 1.03))
         panel.set_title(wrapped(f"{report.label(report.settings.metric)} of {score:.10g}", 30))
         panel.yaxis.set_major_formatter(PercentFormatter(1))

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from jaxrl.analysis import counts
-from jaxrl.analysis.returns_file import read_returns
+from jaxrl.analysis.readers.returns_file import read_returns
 from jaxrl.analysis.runs import Fork, Lineage, Method, RunLog, Source, Turns
 from jaxrl.config.sequences import task_names
 from jaxrl.config.settings import Settings

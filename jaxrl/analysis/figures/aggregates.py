@@ -1,6 +1,7 @@
-"""A report's figures. Draw and save them within `matplotlib.rc_context(style.RC)`."""
+"""The figures that compare the methods' scores at the scored step."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,42 +10,24 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jaxrl.analysis import statistics
-from jaxrl.analysis.curves import curve_plots
 from jaxrl.analysis.deployment import RANKINGS
-from jaxrl.analysis.learning_figures import ratio_plot, reach_plot
-from jaxrl.analysis.looks import looks_of
-from jaxrl.analysis.report import Report
-from jaxrl.analysis.sequence_figures import position_plots
-from jaxrl.analysis.style import (
+from jaxrl.analysis.figures.style import (
     PAGE_INCHES,
     Plot,
     add_legend,
+    draw_band,
     label_axes,
     look,
+    looks_of,
     marked_points,
     panels,
     wrapped,
 )
+from jaxrl.analysis.report import Report
 from jaxrl.analysis.summary import TITLES, Estimate
 
 _OTHERS = {"color": "#555555", "marker": "o"}  # for methods beyond those that have curves
 _LABEL_WIDTH = 34
-
-
-def plots_of(report: Report) -> Iterator[Plot]:
-    """Yields every figure of the report."""
-    yield from position_plots(report)
-    yield from curve_plots(report)
-    yield _intervals(report)
-    if report.improvements:
-        yield _improvement(report)
-    yield _profiles(report)
-    if report.settings.reach:
-        yield reach_plot(report)
-    if report.ratios:
-        yield ratio_plot(report)
-    if report.deployments:
-        yield _deployments(report)
 
 
 def _ranges(labels: Sequence[str], columns: int) -> tuple[Figure, list[Axes]]:
@@ -73,7 +56,7 @@ def _looks(report: Report) -> dict[str, dict[str, Any]]:
     return {x.name: plotted.get(x.name, _OTHERS) for x in report.summaries}
 
 
-def _intervals(report: Report) -> Plot:
+def interval_plot(report: Report) -> Plot:
     scored, looks = [x for x in report.summaries if x.scores], _looks(report)
     names = report.aggregates
     figure, axes = _ranges([wrapped(x.name, _LABEL_WIDTH) for x in scored], len(names))
@@ -88,7 +71,7 @@ def _intervals(report: Report) -> Plot:
     return Plot("intervals", caption, figure)
 
 
-def _improvement(report: Report) -> Plot:
+def improvement_plot(report: Report) -> Plot:
     firsts = [wrapped(first, _LABEL_WIDTH) for first, _ in report.improvements]
     seconds = [wrapped(second, _LABEL_WIDTH) for _, second in report.improvements]
     longest_first, longest_second = max(map(len, firsts)), max(map(len, seconds))
@@ -107,44 +90,38 @@ def _improvement(report: Report) -> Plot:
     return Plot("improvement", caption, figure)
 
 
-def _profiles(report: Report) -> Plot:
+def profile_plot(report: Report) -> Plot:
     figure, (panel,) = panels(1)
     scored, looks = [x for x in report.plotted if x.scores], _looks(report)
     pooled = np.concatenate([scores for x in scored for scores in x.scores.values()])
     margin = 0.02 * (np.ptp(pooled) or 1)
     thresholds = np.linspace(pooled.min() - margin, pooled.max() + margin, 201)
+    profile = functools.partial(statistics.profile, thresholds=thresholds)
     for index, x in enumerate(scored):
         scores, style = list(x.scores.values()), looks[x.name]
         marked = marked_points(len(thresholds), index, len(scored))
-        panel.plot(thresholds, statistics.profile(scores, thresholds), markevery=marked, **style)
-        ends = statistics.interval(
-            lambda scores: statistics.profile(scores, thresholds),
-            scores,
-            statistics.CURVE_REPETITIONS,
-        )
-        if ends is not None:
-            panel.fill_between(thresholds, *ends, color=style["color"], alpha=0.18, linewidth=0)
+        panel.plot(thresholds, profile(scores), markevery=marked, **style)
+        if (ends := statistics.interval(profile, scores, statistics.CURVE_REPETITIONS)) is not None:
+            draw_band(panel, thresholds, ends, style)
     panel.set(xlabel=wrapped(f"{report.heading}, τ", 70), ylabel="Share of runs above τ")
     add_legend(figure, [x.name for x in scored], [looks[x.name] for x in scored])
     return Plot("profiles", "Performance profiles, with pointwise 95% bootstrap bands.", figure)
 
 
-def _deployments(report: Report) -> Plot:
+def deployment_plot(report: Report) -> Plot:
     figure, axes = panels(len(report.deployments))
     tasks = {x.task for x in report.deployments}
     for panel, x in zip(axes, report.deployments, strict=True):
         budgets = np.arange(1, len(x.expected) + 1)
-        low, high = np.clip([x.expected - x.deviation, x.expected + x.deviation], *x.extremes)
-        panel.fill_between(budgets, low, high, color=look(0)["color"], alpha=0.18, linewidth=0)
+        ends = np.clip([x.expected - x.deviation, x.expected + x.deviation], *x.extremes)
+        draw_band(panel, budgets, ends, look(0))
+        marked = marked_points(len(budgets), 0, 1)
         curves = [x.expected, *(x.ranked.get(title) for title in RANKINGS)]
         for index, best in enumerate(curves):
             if best is not None:
                 # The curves often coincide, so their markers are hollow and differ in size.
-                marks: Any = {
-                    "markevery": marked_points(len(best), 0, 1),
-                    "markersize": 9 - 1.7 * index,
-                }
-                panel.plot(budgets, best, markerfacecolor="none", **marks, **look(index))
+                marks: Any = {"markerfacecolor": "none", "markersize": 9 - 1.7 * index}
+                panel.plot(budgets, best, markevery=marked, **marks, **look(index))
         title = x.search if len(tasks) == 1 else f"{x.search}, {x.task}"
         panel.set_title(wrapped(title, 60 // min(len(axes), 3) + 2))
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.analysis.readers.table_file import MOST_BYTES, opened, read_table_file, refusal
 from jaxrl.analysis.runs import RunLog
-from jaxrl.analysis.table_file import MOST_BYTES, opened, read_table_file, refusal
 from jaxrl.errors import UserError
 from jaxrl.types import Row
 

@@ -12,9 +12,9 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxrl.analysis.folder_names import USUAL_SETTINGS
+from jaxrl.analysis.readers.folder_names import USUAL_SETTINGS
+from jaxrl.analysis.readers.table_file import TableFile, has_header, plain, read_table_file, refusal
 from jaxrl.analysis.runs import Method, RunLog, Source
-from jaxrl.analysis.table_file import TableFile, has_header, plain, read_table_file, refusal
 from jaxrl.analysis.task_names import spelling
 from jaxrl.errors import plural
 from jaxrl.types import Row

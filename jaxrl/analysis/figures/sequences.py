@@ -7,19 +7,19 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxrl.analysis.looks import looks_of
-from jaxrl.analysis.report import Report
-from jaxrl.analysis.sequence_tables import few_in_words
-from jaxrl.analysis.sequences import SequenceScores, Trend
-from jaxrl.analysis.style import (
+from jaxrl.analysis.figures.style import (
     PAGE_INCHES,
     Plot,
     add_legend,
     draw_line,
     draw_points,
+    looks_of,
     numbered,
     wrapped,
 )
+from jaxrl.analysis.report import Report
+from jaxrl.analysis.sequences import SequenceScores, Trend
+from jaxrl.analysis.tables import few_in_words
 
 _FROM_SCRATCH: dict[str, Any] = {"color": "0.35", "linestyle": "--", "linewidth": 1.0}
 _SHADE = "#f2f2f2"
