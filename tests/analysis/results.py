@@ -7,6 +7,7 @@ import matplotlib
 from jaxrl.analysis.figures import plots_of, style
 from jaxrl.analysis.report import Report
 from jaxrl.config.commands import ReportSettings
+from jaxrl.storage.study_record import PointRecord, StudyRecord
 from tests.support import ROOT
 
 _STORED = ROOT / "tests/fixtures/format_1/online/config.json"
@@ -25,6 +26,27 @@ def write(path, *lines):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{line}\n" for line in lines))
     return path
+
+
+def write_curves(folder, *curves):
+    """Seed `n` gets the `n`-th curve, at steps 100, 200 and so on."""
+    for seed, curve in enumerate(curves):
+        write(folder / f"{seed}.txt", *(f"{100 * n} {x:.1f}" for n, x in enumerate(curve, start=1)))
+    return folder
+
+
+def write_search(folder, lengths, value, errors=None):
+    """A draw for each length, whose two seeds score `value` more at each step."""
+    points = []
+    for draw, length in enumerate(lengths):
+        write_curves(folder / f"{draw}/task", *[[value * (n + 1) for n in range(length)]] * 2)
+        names = {"method": f"draw {draw}", "task": "task", "search": "cql", "values": {}}
+        names |= {"identity": "", "method_identity": "", "errors": errors or {}}
+        points.append(
+            PointRecord(path=f"{draw}/task", seeds=[0, 1], max_steps=100 * length, **names)
+        )
+    StudyRecord(points=points).write(folder)
+    return folder
 
 
 def write_returns(folder, *scores, steps=(100, 200)):

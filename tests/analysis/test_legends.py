@@ -12,18 +12,16 @@ from matplotlib import font_manager
 from jaxrl.analysis import output
 from jaxrl.analysis.figures import style
 from jaxrl.analysis.figures.curves import curve_plots
-from jaxrl.analysis.report import Report
-from jaxrl.config.commands import ReportSettings
+from tests.analysis import results
+from tests.analysis.results import write
 
 NAME = "提案手法"
 
 
 def report_of(folder, **rows_by_method):
     for name, rows in rows_by_method.items():
-        (folder / name / "seed_0").mkdir(parents=True)
-        lines = (json.dumps(row) + "\n" for row in rows)
-        (folder / name / "seed_0/metrics.jsonl").write_text("".join(lines))
-    return Report([str(folder / name) for name in rows_by_method], ReportSettings())
+        write(folder / name / "seed_0/metrics.jsonl", *map(json.dumps, rows))
+    return results.report_of(*(folder / name for name in rows_by_method))
 
 
 def legend_of(report):

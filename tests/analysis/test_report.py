@@ -5,28 +5,15 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 
-import matplotlib
 import numpy as np
 import pytest
 
 import jaxrl
 from jaxrl import UserError, cli
-from jaxrl.analysis.figures import plots_of, style
 from jaxrl.analysis.readers.returns_file import read_returns
-from jaxrl.analysis.report import Report
-from jaxrl.config.commands import ReportSettings
 from jaxrl.storage.study_record import PointRecord, StudyRecord
-from tests.analysis.results import write
+from tests.analysis.results import plots_by_name, report_of, write, write_curves, write_search
 from tests.support import ROOT, train
-
-
-def write_curves(folder, *curves):
-    """Seed `n` gets the `n`-th curve, at steps 100, 200 and so on."""
-    folder.mkdir(parents=True)
-    for seed, curve in enumerate(curves):
-        lines = (f"{100 * n} {value:.1f}\n" for n, value in enumerate(curve, start=1))
-        (folder / f"{seed}.txt").write_text("".join(lines))
-    return folder
 
 
 @pytest.fixture
@@ -45,8 +32,7 @@ def read_csv(path):
 
 
 def plots(*folders, **settings):
-    with matplotlib.rc_context(style.RC):
-        return {x.name: x.figure for x in plots_of(Report(folders, ReportSettings(**settings)))}
+    return {name: x.figure for name, x in plots_by_name(*folders, **settings).items()}
 
 
 def test_the_json_of_four_scores(tmp_path, report):
@@ -94,7 +80,7 @@ def test_seeds_that_end_early_or_fail_are_named_and_counted_at_each_point(tmp_pa
 def test_the_aggregate_curve_stops_where_a_task_does(tmp_path):
     write_curves(tmp_path / "sac/long", [1, 2], [1, 2])
     write_curves(tmp_path / "sac/short", [5], [5])
-    bands = Report([tmp_path / "sac"], ReportSettings()).bands["return"]["sac"]
+    bands = report_of(tmp_path / "sac").bands["return"]["sac"]
     assert {task: band.values.tolist() for task, band in bands.items()} == {
         "long": [1, 2],
         "short": [5],
@@ -103,7 +89,7 @@ def test_the_aggregate_curve_stops_where_a_task_does(tmp_path):
 
 
 def test_smoothing_changes_the_curves_alone(tmp_path):
-    smooth = Report([write_curves(tmp_path / "sac", [0, 2, 10])], ReportSettings(smooth=2))
+    smooth = report_of(write_curves(tmp_path / "sac", [0, 2, 10]), smooth=2)
     assert smooth.bands["return"]["sac"][""].values.tolist() == [0, 1, 6]
     assert smooth.as_json()["sac"]["iqm"] == 10
 
@@ -182,9 +168,7 @@ def test_our_own_folder_while_it_is_being_written(folder, report, tmp_path):
 
 def test_diagnostics_are_plotted_beside_the_returns(folder):
     train(folder, diagnostics_interval=100, interventions={"reset": {"at_steps": [150]}})
-    with matplotlib.rc_context(style.RC):
-        plots = {x.name: x.figure for x in plots_of(Report([str(folder)], ReportSettings()))}
-    panels = {panel.get_title(): panel for panel in plots["diagnostics"].axes}
+    panels = {panel.get_title(): panel for panel in plots(folder)["diagnostics"].axes}
     assert list(panels)[:3] == ["Return", "Value overestimation", "Critic: dormant share"]
     assert len(panels) == 12
     curve, *_, mark = panels["Actor: weight norm"].lines
@@ -229,20 +213,6 @@ def test_a_search_is_ranked_by_held_out_measures(tmp_path, report):
     ]
     with pytest.raises(UserError, match="Give one of its methods"):
         jaxrl.load_results(tmp_path / "study")
-
-
-def write_search(folder, lengths, value, errors=None):
-    """A draw for each length, whose two seeds score `value` more at each step."""
-    points = []
-    for draw, length in enumerate(lengths):
-        write_curves(folder / f"{draw}/task", *[value * np.arange(1, length + 1)] * 2)
-        names = {"method": f"draw {draw}", "task": "task", "search": "cql", "values": {}}
-        names |= {"identity": "", "method_identity": "", "errors": errors or {}}
-        points.append(
-            PointRecord(path=f"{draw}/task", seeds=[0, 1], max_steps=100 * length, **names)
-        )
-    StudyRecord(points=points).write(folder)
-    return folder
 
 
 def test_searches_of_two_studies_stay_apart_and_each_length_gets_its_last_step(tmp_path, report):

@@ -8,21 +8,14 @@ import pytest
 import jaxrl
 from jaxrl import UserError, choice, cli, grid
 from jaxrl.analysis.readers.returns_file import read_returns
-from jaxrl.analysis.report import Report
-from jaxrl.config.commands import ReportSettings
-from tests.analysis.test_report import write_curves, write_search
+from tests.analysis.results import report_of, write, write_curves, write_search
 from tests.studies.test_running import train_here
 from tests.support import train
 
 
-def report_of(*folders, **settings):
-    return Report(folders, ReportSettings(**settings))
-
-
 def write_rows(folder, name, *values):
     for seed, value in enumerate(values):
-        (folder / f"seed_{seed}").mkdir(parents=True)
-        (folder / f"seed_{seed}/metrics.jsonl").write_text(json.dumps({"step": 1, name: value}))
+        write(folder / f"seed_{seed}/metrics.jsonl", json.dumps({"step": 1, name: value}))
     return folder
 
 
