@@ -65,8 +65,9 @@ class Family(pydantic.BaseModel):
         if not path.is_file():
             raise UserError(f"{folder} has no {NAME}. `jaxrl record` makes one from a study.")
         try:
-            content = json.loads(path.read_bytes())
-            require_known_format(path, int(content.get("format_version", FORMAT_VERSION)))
+            # The version is part of the digest, so a file without one must always get the same.
+            content = {"format_version": 1, **json.loads(path.read_bytes())}
+            require_known_format(path, int(content["format_version"]))
             family = cls(**content)
         except (OSError, ValueError, TypeError, AttributeError) as error:
             problem = problem_in(error)

@@ -226,7 +226,8 @@ class ResultFolder:
         return checkpoint
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        files.write_json(self._config_path, {"format_version": files.FORMAT_VERSION, **config})
+        """Writes config.json in the present format, even if `config` was read in an older one."""
+        files.write_json(self._config_path, {**config, "format_version": files.FORMAT_VERSION})
 
     def move_results_aside(self) -> Path | None:
         """Moves all results into `previous/<date>/`. Returns that path, or None if none moved."""

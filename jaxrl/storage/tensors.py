@@ -55,9 +55,10 @@ def read_tensors(path: Path) -> TensorFile:
         file = TensorFile(safetensors.numpy.load(content), label["record"], label["sha256"])
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise DamagedFile(path, "it is cut short or garbled") from error
-    # A flipped bit can make the version look newer. The checksum then still fits the current
-    # version, and the file is reported as damaged instead of as too new.
-    if version > FORMAT_VERSION and _checksum(FORMAT_VERSION, *file[:2]) != file.checksum:
+    # A flipped bit can make the version look newer. The checksum then still fits a known version,
+    # and the file is reported as damaged instead of as too new.
+    known = (_checksum(number, *file[:2]) for number in range(1, FORMAT_VERSION + 1))
+    if version > FORMAT_VERSION and file.checksum not in known:
         require_known_format(path, version)
     if _checksum(version, file.arrays, file.record) != file.checksum:
         raise DamagedFile(path, "its checksum does not match")

@@ -10,6 +10,7 @@ import pytest
 from jaxrl import cli
 from jaxrl.cli import train
 from jaxrl.launch.experiment import Experiment
+from jaxrl.system.files import FORMAT_VERSION
 from tests import toys
 from tests.support import ROOT, arguments
 
@@ -167,5 +168,5 @@ def test_the_command_without_a_display(tmp_path):
     assert "step 100/100, return" in done.stderr
     assert done.stdout.count("finished") == 2
     config = json.loads((tmp_path / "a b" / "config.json").read_text())
-    assert (config["format_version"], config["settings"]["threads"]) == (1, 1)
+    assert (config["format_version"], config["settings"]["threads"]) == (FORMAT_VERSION, 1)
     assert "jax" in config["versions"]
