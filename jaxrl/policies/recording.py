@@ -34,6 +34,9 @@ from jaxrl.types import Batch, Spec, masks
 def record(output: str, settings: RecordSettings) -> Path:
     """Writes the dataset into the new folder `output`."""
     folder = result_folder(settings.run) if settings.run is not None else None
+    has_chosen_seeds = bool(settings.seeds)
+    if folder and not has_chosen_seeds:
+        settings = dataclasses.replace(settings, seeds=tuple(folder.sound_seeds()))
     config = _config_of_one_task(folder, settings) if folder else {"settings": {}}
     if folder and settings.replay:
         spec, env_spec = Spec.from_json(config["spec"]), None
@@ -60,7 +63,7 @@ def record(output: str, settings: RecordSettings) -> Path:
         )
         episodes = playing.play(make_env, zip(actors, seeds, strict=False))
     in_env_units = map(functools.partial(_as_the_environments, spec=spec), episodes)
-    source = _source(folder, settings, config["algo"]) if folder else "a random policy"
+    source = _source(settings, config["algo"]) if folder else "a random policy"
     description = f"Recorded by jaxrl from {source}."
     path = write_minari(
         output,
@@ -72,7 +75,7 @@ def record(output: str, settings: RecordSettings) -> Path:
         framed=spec if spec.frames else None,
         env_flags={"action_repeat": repeat or 1, "camera": camera},
     )
-    if folder and settings.replay and not settings.seeds and len(folder.sound_seeds()) > 1:
+    if settings.replay and not has_chosen_seeds and len(settings.seeds or ()) > 1:
         note(f"This dataset pools {source}. For one run's own data, give one seed as --seeds.")
     if settings.replay and len(settings.steps or ()) > 1:
         note(
@@ -87,7 +90,7 @@ def _config_of_one_task(folder: ResultFolder, settings: RecordSettings) -> dict[
     if not (switching := Switching.of(stored := config["settings"])):
         return config
     names, met = task_names(stored), set()
-    for which in _checkpoints(folder, settings):
+    for which in _checkpoints(settings):
         checkpoint = folder.find_checkpoint(*which)
         last = first = checkpoint.step
         if settings.replay:
@@ -101,11 +104,11 @@ def _config_of_one_task(folder: ResultFolder, settings: RecordSettings) -> dict[
     return config_of_task(config, last)
 
 
-def _source(folder: ResultFolder, settings: RecordSettings, algo: str) -> str:
+def _source(settings: RecordSettings, algo: str) -> str:
     """Names the runs that a dataset comes from, as in "the replay buffers of sac's seeds 3, 7"."""
     kind = "replay buffers" if settings.replay else "policies"
     steps = f", at steps {', '.join(map(str, settings.steps))}" if settings.steps else ""
-    return f"the {kind} of {algo}'s {name_seeds(settings.seeds or folder.sound_seeds())}{steps}"
+    return f"the {kind} of {algo}'s {name_seeds(settings.seeds or ())}{steps}"
 
 
 def _as_the_environments(episode: Batch, spec: Spec) -> Batch:
@@ -115,11 +118,9 @@ def _as_the_environments(episode: Batch, spec: Spec) -> Batch:
     return unmasked._replace(actions=actions)
 
 
-def _checkpoints(
-    folder: ResultFolder, settings: RecordSettings
-) -> Iterator[tuple[int, int | None]]:
+def _checkpoints(settings: RecordSettings) -> Iterator[tuple[int, int | None]]:
     """Returns the (seed, step) pairs to record from. A step of None is the newest."""
-    return itertools.product(settings.seeds or folder.sound_seeds(), settings.steps or [None])
+    return itertools.product(settings.seeds or (), settings.steps or [None])
 
 
 def _actors(folder: ResultFolder | None, settings: RecordSettings, spec: Spec) -> list[Actor]:
@@ -127,7 +128,7 @@ def _actors(folder: ResultFolder | None, settings: RecordSettings, spec: Spec) -
         return [with_noise(lambda *_: np.zeros(spec.action_dim), spec, noise=0, epsilon=1)]
     if settings.noise and spec.is_discrete:
         raise UserError("Discrete actions take no --noise. Use --epsilon.")
-    policies = [load_policy(folder.path, *which) for which in _checkpoints(folder, settings)]
+    policies = [load_policy(folder.path, *which) for which in _checkpoints(settings)]
     actors = (playing.actor_of(policy, spec, settings.explore) for policy in policies)
     return [with_noise(actor, spec, settings.noise, settings.epsilon) for actor in actors]
 
@@ -158,7 +159,7 @@ def _replayed(folder: ResultFolder, settings: RecordSettings) -> Iterator[Batch]
     """Yields the episodes in each seed's buffer. The oldest and the newest may be incomplete."""
     config = folder.existing_config()
     envs = config["settings"].get("num_envs", 1)
-    for seed, step in _checkpoints(folder, settings):
+    for seed, step in _checkpoints(settings):
         checkpoint = folder.find_checkpoint(seed, step)
         if not (held := rows_in_buffer(checkpoint, config)):
             raise UserError(f"Seed {seed} in {folder.path} has no replay buffer to record.")

@@ -1,11 +1,22 @@
-"""`jaxrl record --replay` takes exactly the rows that a run could draw."""
+"""Which seeds and rows `jaxrl record --replay` takes."""
+
+import json
+import shutil
 
 import pytest
 
 import jaxrl
 from jaxrl import cli
 from jaxrl.datasets import read_dataset
-from tests.support import train
+from tests.support import ROOT, train
+
+
+def test_a_seed_that_is_left_out_is_named_once(tmp_path, capsys):
+    folder = shutil.copytree(ROOT / "tests/fixtures/format_1/online", tmp_path / "run")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"seeds": [0, 1]}))
+    assert cli.main(["record", str(tmp_path / "data"), f"--run={folder}", "--replay"]) == 0
+    assert capsys.readouterr().err.count("Leaving out seed 1") == 1
 
 
 @pytest.mark.slow
