@@ -49,6 +49,8 @@ def load_metrics(*dirs: str | os.PathLike[str]) -> "pandas.DataFrame":
     tables, settings = [], []
     for path in folders.values():
         runs, source = read_folder(path)
+        if not (runs or source.config):  # a study's point that has not begun
+            continue
         labels = {"folder": str(path)} | _method_of(path.absolute())
         tables.append([labels | row for run in runs for row in _rows(run, path)])
         settings.append(_settings(source.config))

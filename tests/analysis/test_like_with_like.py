@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+import jaxrl
 from jaxrl import UserError, cli
 from jaxrl.storage.study_record import PointRecord, StudyRecord
 from tests.analysis.results import notes_of, report_of, write, write_returns, write_trained
@@ -37,6 +38,13 @@ def swap(first, second):
     aside = first.rename(first.with_name("aside"))
     second.rename(first)
     aside.rename(second)
+
+
+def test_a_point_that_has_not_begun_adds_no_columns_to_load_metrics(tmp_path):
+    study = write_sweep(tmp_path, "tau", [0.1, 0.2, 0.3])
+    shutil.rmtree(study / "tau=0.3")
+    columns = ["folder", "method", "seed", "step", "tau", "failed", "seconds", "return"]
+    assert list(jaxrl.load_metrics(study)) == columns
 
 
 # Tasks
