@@ -41,6 +41,7 @@ def reached(folder):
     return saved_arrays(folder, 0) | rows | logged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_released_folder_goes_on_as_it_did(tmp_path, name, capsys):
     folder = shutil.copytree(CONTINUED / name, tmp_path / name)
@@ -52,7 +53,12 @@ def test_a_released_folder_goes_on_as_it_did(tmp_path, name, capsys):
     assert "Resuming seed 0 from step 60" in notes
     assert "its bits will differ" in notes
     assert "not exact" not in notes
-    ours, released = reached(folder), load_file(CONTINUED / f"{name}.safetensors")
+    assert_reached(folder, CONTINUED / f"{name}.safetensors")
+
+
+def assert_reached(folder, path):
+    """Compares a folder with the file of what a release had `reached`, apart from rounding."""
+    ours, released = reached(folder), load_file(path)
     assert released.keys() <= ours.keys()
     for key, expected in released.items():
         if expected.size == ours[key].size == 0:  # the actions of an episode that has just begun

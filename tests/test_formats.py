@@ -11,7 +11,10 @@ import pytest
 
 import jaxrl
 from jaxrl.datasets import read_dataset
+from jaxrl.datasets.family import Family
 from jaxrl.storage.folder import ResultFolder
+from jaxrl.storage.tensors import DamagedFile, read_tensors
+from jaxrl.system.files import FORMAT_VERSION
 from tests.compat.test_object_api import new_buffer, new_learner
 from tests.studies.test_running import planned_here, train_here
 from tests.support import ROOT, TINY, saved_arrays, transitions
@@ -55,6 +58,23 @@ def test_a_folder_resumes_with_all_that_it_held(tmp_path, name, config, capsys):
     assert (saved_arrays(folder, 0)["state/critic/opt_state/0/count"] == counts + 30).all()
     for column, values in stored.items():
         np.testing.assert_array_equal(transitions(folder, 0)[column][:60], values)
+    # Release 0.1 must refuse it now, since it would ignore the settings that it does not know.
+    assert ResultFolder(folder).read_config()["format_version"] == FORMAT_VERSION > 1
+
+
+def test_a_flipped_bit_in_the_version_is_damage_and_no_newer_format(tmp_path):
+    content = (FIXTURES / "policy.safetensors").read_bytes()
+    path = tmp_path / "policy.safetensors"
+    path.write_bytes(content.replace(rb"format_version\": 1", rb"format_version\": 9"))
+    with pytest.raises(DamagedFile):
+        read_tensors(path)
+
+
+def test_a_family_without_a_version_keeps_its_digest(tmp_path):
+    content = json.loads((FIXTURES / "family" / "family.json").read_text())
+    without = {key: x for key, x in content.items() if key != "format_version"}
+    (tmp_path / "family.json").write_text(json.dumps(without))
+    assert Family.read(tmp_path).content() == content
 
 
 def test_a_recorded_dataset_opens():
