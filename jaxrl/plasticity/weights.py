@@ -108,7 +108,8 @@ def reset_moments(
         touched = jnp.array([jnp.any(masks.get(path, False)) for path in by_path(name, params)])
 
         def is_like_params(tree: Any) -> bool:
-            return bool(jax.tree.structure(tree) == jax.tree.structure(params))
+            structure: Any = jax.tree.structure(tree)
+            return bool(structure == jax.tree.structure(params))
 
         def of_array(keys: Any, old: Array, new: Array) -> Array:
             mask = masks.get(_path(name, keys))

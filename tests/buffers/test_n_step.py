@@ -10,7 +10,7 @@ from jaxrl.buffers.stores import NStep, Ring
 
 CAPACITY, DISCOUNT = 11, 0.9
 insert = jax.jit(Ring().insert)
-take = jax.jit(NStep.take, static_argnums=0)
+take = jax.jit(lambda store, *inputs: store.span(*inputs)[0], static_argnums=0)
 MASK_AND_DONE = {"none": (1, 0), "time limit": (1, 1), "termination": (0, 1), "goal": (0, 0)}
 endings = st.sampled_from(["none", "none", "none", "time limit", "termination", "goal"])
 
