@@ -16,6 +16,7 @@ from jaxrl.agents.shaping import ShapedRewards
 from jaxrl.fields import Count, Finite, Negative, NonNegative, kind_and_options
 from jaxrl.hyperparameters import static
 from jaxrl.networks import GaussianActor, MixtureActor, Net, State, Temperature, descend
+from jaxrl.streams import root_key
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
@@ -177,7 +178,7 @@ class FisherBRC(ShapedRewards, SAC):
 
     def measure(self, state: State, batch: Batch) -> Metrics:
         """Logs the losses of μ, the critics and the actor with their terms, from a fixed key."""
-        key = jax.random.key(0, impl="threefry2x32")
+        key = root_key(0)
         metrics = {"temperature": state["temp"]()}
         for name in ("behavior", "critic", "actor"):
             loss, terms = getattr(self, f"{name}_loss")(state, batch, key)

@@ -17,7 +17,7 @@ from jaxrl.hyperparameters import static
 from jaxrl.networks import Critics, GaussianActor, Net, State, Temperature, descend, move_targets
 from jaxrl.networks.categorical import Categorical
 from jaxrl.networks.projection import Projection
-from jaxrl.streams import named_key
+from jaxrl.streams import named_key, root_key
 from jaxrl.types import Array, Batch, Metrics, Spec
 
 
@@ -230,7 +230,7 @@ class SAC(Agent):
         slopes = jax.grad(mean_q)(batch.actions)
         metrics = {"critic_agnorm": jnp.linalg.norm(slopes, axis=-1).mean()}
         if self.policy_delay > 1:  # the logged update may have skipped the actor and its metrics
-            key = jax.random.key(0, impl="threefry2x32")
+            key = root_key(0)
             metrics |= self.update_policy(state, batch, key, jnp.iinfo(jnp.int32).max)[1]
         return metrics
 

@@ -10,6 +10,7 @@ from jaxrl.buffers.base import Available, Draw, Memory, Sampler
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, describe
 from jaxrl.fields import Choice, checked, kind_and_options
+from jaxrl.streams import root_key
 from jaxrl.system.plugins import find_class
 
 
@@ -52,7 +53,7 @@ def trial_draw(sampler: Sampler, settings: Settings, dataset_rows: int | None) -
         memory = jax.tree.map(jnp.asarray, sampler.init(settings.replay_buffer_size))
         form = _form_of(memory)
         written = sampler.inserted(memory, jnp.zeros(settings.num_envs, jnp.int32))
-        key = jax.random.key(0, impl="threefry2x32")
+        key = root_key(0)
         draw = sampler.draw(memory, key, size, Available(count, dataset_rows, count), count)
         _require_usable(draw, size, has_dataset=dataset_rows is not None)
         updated = sampler.feedback(memory, draw, jnp.zeros(size))

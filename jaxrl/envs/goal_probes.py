@@ -1,7 +1,6 @@
 """Collects evidence of how a goal environment pays: real steps, and its answers about goals."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +10,7 @@ from jaxrl.envs.goals import GoalColumns
 from jaxrl.envs.host import HostEnv
 from jaxrl.envs.trial import layers_of
 from jaxrl.errors import UserError, describe
+from jaxrl.streams import root_key
 from jaxrl.types import Spec
 from jaxrl.types.masks import legal_actions
 
@@ -137,9 +137,8 @@ def _on_host(env: HostEnv, rng: np.random.Generator) -> Callable[[int], Iterator
 def _in_jax(task: "JaxTask", rng: np.random.Generator) -> Callable[[int], Iterator[Any]]:
     import jax
 
-    key = functools.partial(jax.random.key, impl="threefry2x32")
-    reset = jax.jit(lambda seed: task.reset(key(seed)))
-    step = jax.jit(lambda episode, action, seed: task.step(episode, action, key(seed)))
+    reset = jax.jit(lambda seed: task.reset(root_key(seed)))
+    step = jax.jit(lambda episode, action, seed: task.step(episode, action, root_key(seed)))
 
     def play(seed: int) -> Iterator[Any]:
         episode, done = reset(seed), False

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxrl.envs.protocols import JaxEnv
 from jaxrl.envs.success import AT_END, SUCCESS_KEYS
 from jaxrl.errors import UserError
+from jaxrl.streams import key_from_data, root_key
 from jaxrl.types import Array, Metrics
 
 
@@ -93,7 +94,7 @@ class JaxTask:
         """Traces a reset and a step, so that a broken environment raises before training begins."""
 
         def first_step() -> None:
-            key = jax.random.key(0, impl="threefry2x32")
+            key = root_key(0)
             self.metrics(self.step(self.reset(key), jnp.zeros(self.spec.action_dim), key)[0])
 
         jax.eval_shape(first_step)
@@ -128,7 +129,7 @@ class JaxTask:
 
     @functools.cached_property
     def _first_state(self) -> Any:
-        return jax.eval_shape(lambda: self._env.reset(jax.random.key(0, impl="threefry2x32"))[0])
+        return jax.eval_shape(lambda: self._env.reset(root_key(0))[0])
 
     def _pack(self, state: Any) -> list[Array]:
         # A loop's carry must keep its types, and a checkpoint can only hold plain arrays.
@@ -141,7 +142,7 @@ class JaxTask:
     def _unpack(self, leaves: list[Array]) -> Any:
         firsts, structure = jax.tree.flatten(self._first_state)
         unpacked = [
-            jax.random.wrap_key_data(leaf, impl="threefry2x32") if _is_key(first) else leaf
+            key_from_data(leaf) if _is_key(first) else leaf
             for leaf, first in zip(leaves, firsts, strict=True)
         ]
         return jax.tree.unflatten(structure, unpacked)

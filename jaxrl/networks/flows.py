@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxrl.networks.layers import xavier_dense
 from jaxrl.networks.net import Net
 from jaxrl.networks.trunks import Trunk
+from jaxrl.streams import key_from_data, root_key
 from jaxrl.types import Array
 
 
@@ -76,11 +77,11 @@ def noise_for(observations: Array, size: int) -> Array:
         Noise, `(..., size)`.
     """
     bits = jax.lax.bitcast_convert_type(jnp.asarray(observations, jnp.float32), jnp.uint32)
-    keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), bits.shape[-1])
+    keys = jax.random.split(root_key(0), bits.shape[-1])
 
     def draw(row: Array) -> Array:
         hashes = jax.random.key_data(jax.vmap(jax.random.fold_in)(keys, row))
-        key = jax.random.wrap_key_data(hashes.sum(0, dtype=jnp.uint32), impl="threefry2x32")
+        key = key_from_data(hashes.sum(0, dtype=jnp.uint32))
         return jax.random.normal(key, (size,))
 
     return jax.vmap(draw)(bits.reshape(-1, bits.shape[-1])).reshape(*bits.shape[:-1], size)

@@ -16,7 +16,7 @@ from jaxrl.networks.gradient_norms import gradient_norm
 from jaxrl.networks.optimizers import with_births
 from jaxrl.networks.projection import Projection, projected_where_edited
 from jaxrl.networks.recipes import Recipe, record_recipe
-from jaxrl.streams import named_key
+from jaxrl.streams import key_from_data, named_key
 from jaxrl.types import Array, Metrics
 
 _NOT_CONSTANT = ("params", "batch_stats", "metrics", "intermediates")
@@ -268,7 +268,7 @@ def _with_next_dropout(net: Net) -> Net:
 
 
 def _dropout_key(net: Net, purpose: str) -> Array:
-    return named_key(jax.random.wrap_key_data(net.dropout_key, impl="threefry2x32"), purpose)
+    return named_key(key_from_data(net.dropout_key), purpose)
 
 
 def reprojected(before: State, after: State) -> State:

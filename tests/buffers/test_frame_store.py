@@ -16,7 +16,7 @@ from jaxrl.buffers.frame_rings import HostRing
 from jaxrl.buffers.samplers import Prioritized
 from jaxrl.streams import Stream
 from jaxrl.training import frame_store, run_axis, sampling, updates
-from jaxrl.training.long_steps import Bookmark
+from jaxrl.training.bookmark import Bookmark
 from jaxrl.training.regime import Regime
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers import host, messages
