@@ -4,8 +4,11 @@ import difflib
 import os
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import PurePath
+
+# Names from papers that are spelt nothing like jaxrl's.
+_SYNONYMS = dict.fromkeys(("replay_ratio", "utd", "utd_ratio"), "updates_per_step")
 
 
 class UserError(Exception):
@@ -25,13 +28,24 @@ def unknown_name(kind: str, name: str, known: Iterable[str], hint: str = "") -> 
         hint: What to say if no valid name is near. By default, the message lists them all.
     """
     spellings = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), spellings, n=1)
-    nearest += sorted((x for x in spellings if x.startswith(f"{name.lower()}_")), key=len)
-    if nearest:
+    if nearest := _nearest(name.lower(), spellings):
         remedy = f"Did you mean {spellings[nearest[0]]!r}?"
     else:
         remedy = hint or f"Choose from: {', '.join(sorted(spellings.values()))}."
     return UserError(f"Unknown {kind} {name!r}. {remedy}")
+
+
+def _nearest(name: str, known: Collection[str]) -> list[str]:
+    """Returns the known names that may be meant, the likeliest first."""
+    synonym = _SYNONYMS.get(name.lstrip("-"))
+    similar = difflib.get_close_matches(name, known)
+    return [
+        *(x for x in known if x.lstrip("-") == synonym),
+        *difflib.get_close_matches(name, similar, cutoff=0.8),  # a typo
+        *(x for x in similar if x.split("_")[0] == name.split("_")[0]),
+        *similar,
+        *sorted((x for x in known if x.startswith(f"{name}_")), key=len),
+    ]
 
 
 def is_environment(given: object) -> bool:
