@@ -39,10 +39,11 @@ def _nearest(name: str, known: Collection[str]) -> list[str]:
     """Returns the known names that may be meant, the likeliest first."""
     synonym = _SYNONYMS.get(name.lstrip("-"))
     similar = difflib.get_close_matches(name, known)
+    with_same_first_word = [x for x in known if similar and x.split("_")[0] == name.split("_")[0]]
     return [
         *(x for x in known if x.lstrip("-") == synonym),
         *difflib.get_close_matches(name, similar, cutoff=0.8),  # a typo
-        *(x for x in similar if x.split("_")[0] == name.split("_")[0]),
+        *difflib.get_close_matches(name, with_same_first_word, cutoff=0.5),
         *similar,
         *sorted((x for x in known if x.startswith(f"{name}_")), key=len),
     ]

@@ -175,17 +175,17 @@ def test_with_overlap_the_next_updates_are_queued_before_the_actions_are_read(mo
     for owner, name in [(host_stepper, "learn_ahead"), (host_stepper, "collect")]:
         noting(owner, name)
     noting(stepper._episodes, "send")
-    noting(stepper, "_check")  # which follows the reading
+    noting(stepper, "_stop_failed_runs")  # which follows the reading
     advance(stepper, 32)
     assert events == [
         "learn_ahead",
         "send",
         "collect",
         "learn_ahead",
-        "_check",
+        "_stop_failed_runs",
         "send",
         "collect",
-        "_check",
+        "_stop_failed_runs",
     ]
 
 
