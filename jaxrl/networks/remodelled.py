@@ -84,6 +84,9 @@ class Remodelled:
         listening = nn.intercept_methods(listener) if listener else contextlib.nullcontext()
         with nn.intercept_methods(self._interceptor(self._summed)), listening:
             result: Any = self.original.apply(variables, *inputs, **options)
+        if self.injections:
+            is_pair = options.get("mutable", False) is not False
+            result = (_computed_once(result[0]), result[1]) if is_pair else _computed_once(result)
         if any(statistics.values()):
             changed = result[1]["batch_stats"] | {FROZEN: statistics}
             return result[0], result[1] | {"batch_stats": changed}
@@ -135,6 +138,15 @@ class Remodelled:
             return outputs
 
         return intercept
+
+
+def _computed_once(outputs: Any) -> Any:
+    """Keeps XLA from summing the heads a second time, for a minimum over critics.
+
+    The two sums may round differently. The gradient of the minimum divides by the number of values
+    that equal it, and would then be NaN.
+    """
+    return jax.lax.optimization_barrier(outputs) if isinstance(outputs, jax.Array) else outputs
 
 
 def _recorded(layer: nn.Module, key: str, outputs: Array) -> Array:

@@ -315,9 +315,7 @@ def test_both_resume_exactly_and_their_policy_loads_and_exports(tmp_path):
         "injection": {"at_steps": [50]},
         "reset": {"layers": "actor", "at_steps": [30]},
     }
-    # With no gradient of a `min`, which the tests' quick code generator can turn into NaN.
-    options = {"interventions": both, "value_reduction": "mean"}
-    options |= {"max_steps": 100, "keep_interval": 10}
+    options = {"interventions": both, "max_steps": 100, "keep_interval": 10}
     results = train(tmp_path / "straight", **options)
     for stop in (50, 77, 100):
         train(tmp_path / "resumed", **options | {"max_steps": stop})
@@ -340,6 +338,19 @@ def test_both_resume_exactly_and_their_policy_loads_and_exports(tmp_path):
     exported = jaxrl.load_policy(export_policy(end, tmp_path / "policy"))
     np.testing.assert_array_equal(exported(X), end(X))
     assert "remodelling" in json.loads((tmp_path / "straight/config.json").read_text())
+
+
+@pytest.mark.slow
+def test_redo_recycles_normalised_units_and_their_norms_stay_held(folder):
+    both = {"normalize_and_project": {}, "redo": {"at_steps": [50], "threshold": 0.5}}
+    results = train(folder, interventions=both, max_steps=51, eval_interval=0)
+    assert results.curves("redo/recycled")[1].min() > 0
+    for seed in (0, 1):
+        w, layer = weights(folder, seed), "critic/params/q1/trunk/hidden_0"
+        norm = [w[f"{layer}/added_norm/{name}"] for name in ("scale", "bias")]
+        # Both began with the norm √8: orthogonal with a gain of √2 and 4 inputs, and 8 ones.
+        norms = [np.linalg.norm(x) for x in (w[f"{layer}/kernel"], norm)]
+        np.testing.assert_allclose(norms, 8**0.5, rtol=1e-5)
 
 
 def test_a_branch_injects_into_a_run_that_had_no_spare_heads(tmp_path):
