@@ -6,7 +6,6 @@ import io
 import os
 import pdb
 import sys
-import traceback
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -24,7 +23,7 @@ from jaxrl.storage.finding import result_folder
 from jaxrl.storage.folder import ResultFolder
 from jaxrl.system.console import show
 from jaxrl.training.divergence import findings
-from jaxrl.training.divergence.origins import Origin, origin_of, summary
+from jaxrl.training.divergence.origins import explanation, summary
 from jaxrl.training.divergence.scenes import Scene
 from jaxrl.training.fresh import stored_shapes
 from jaxrl.training.named_arrays import to_named
@@ -131,36 +130,13 @@ def _verdict(scene: Scene, regime: Regime, outputs: Any) -> str:
             "on. If not, the cause depends on rounding, which differs here from training."
         )
     try:
-        # Without jit, an operation in an inner function knows which line called that.
-        with jax.disable_jit(), _unheard():
-            traced, shapes = scene.traced(regime)
+        with _unheard():
+            return explanation(scene, regime, outputs)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         return (
             "Its results are not finite. To have the line found, take out the code that needs "
             f"an array's value: {describe(error).splitlines()[0]}"
         )
-    order = findings.output_order(traced.jaxpr, shapes)
-    culprit = findings.culprit_of(scene, outputs, order)
-    assert culprit
-    origin = origin_of(traced, to_named(scene.arguments), list(order).index(culprit.array))
-    if origin is None:
-        return f"It gives {culprit.text}, but only when compiled, so no one line is to blame."
-    return f"It gives {culprit.text}.\n{_account(origin)}"
-
-
-def _account(origin: Origin) -> str:
-    """Explains where a NaN or an infinity came from. An infinity that caused it comes first."""
-    earlier = f"{_account(origin.infinity)}\n" if origin.infinity else ""
-    value = "The NaN" if origin.value == "NaN" else "An infinity"
-    if not origin.frames:
-        return f"{earlier}{value} was in its input {origin.name.removeprefix('run/')} already."
-    part = "the gradient of the last" if origin.is_backward else "the last"
-    lines = "".join(traceback.format_list(list(origin.frames)))
-    operands = f" of {' and '.join(origin.operands)}" if origin.operands else ""
-    return (
-        f"{earlier}{value} was made by {part} of these lines:\n{lines}"
-        f"  The operation was {origin.name}{operands}."
-    )
 
 
 @contextlib.contextmanager
