@@ -111,8 +111,12 @@ def notes_on(summaries: Sequence[Summary], paired: Sequence[Difference]) -> Iter
             "its intervals may be too narrow."
         )
     if paired:
-        names = listed(name for x in paired for name in (x.other, x.method))
+        names = [name for x in paired for name in (x.other, x.method)]
+        related = [x.method.sources.values() for x in summaries if x.name in names]
+        who = f"{listed(names)} share seeds and a trunk"
+        if len({frozenset(x.lineage.root for x in sources) for sources in related}) > 1:
+            who = "Each trunk and its branches share seeds and early steps"
         yield (
-            f"{names} share seeds and a trunk, so their runs are not independent. Compare them by "
-            "the differences within seeds, and not by whether their intervals overlap."
+            f"{who}, so their runs are not independent. Compare them by the differences within "
+            "seeds, and not by whether their intervals overlap."
         )

@@ -99,6 +99,11 @@ class Lineage(NamedTuple):
     def branch_step(self) -> int | None:
         return self.forks[0].step if self.forks else None
 
+    @property
+    def root(self) -> str:
+        """The id of the first trunk."""
+        return self.forks[-1].parent if self.forks else self.id
+
     def shared_with(self, other: "Lineage") -> int | None:
         """Returns the last step of the history that both share, or None if they are unrelated."""
         ours, theirs = dict(self.forks), dict(other.forks)

@@ -41,12 +41,12 @@ def tables_of(report: Report, with_tasks: bool) -> list[Table]:
     """
     decimals = _decimals_for(y for x in report.summaries for z in x.scores.values() for y in z)
     tables = [_aggregates(report, decimals), *_sequences(report, with_turns=with_tasks)]
+    if report.differences:
+        tables.append(_differences(report, decimals))
     if report.improvements:
         rows = [[x, y, _with_interval(p, 2)] for (x, y), p in report.improvements.items()]
         title = "The chance that a run of X beats a run of Y on the same task"
         tables.append(Table(title, [["X", "Y", "P(X beats Y)"], *rows], 2))
-    if report.differences:
-        tables.append(_differences(report, decimals))
     if report.areas:
         tables.append(_areas(report, decimals))
     if report.settings.reach:

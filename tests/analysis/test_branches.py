@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from jaxrl.analysis.figures.style import looks_of
 from jaxrl.storage.folder import ResultFolder
 from tests.analysis.results import (
     entries_of,
@@ -36,6 +37,32 @@ def stretches(*folders, name="curves", **settings):
     lines = plots_by_name(*folders, **settings)[name].figure.axes[0].lines
     solid = [(x.get_color(), *x.get_xdata()[[0, -1]]) for x in lines if x.get_linestyle() == "-"]
     return solid, [x.get_xdata()[0] for x in lines if x.get_markerfacecolor() == "white"]
+
+
+def test_a_trunk_for_each_replay_ratio_with_one_branch_each(tmp_path):
+    folders = []
+    for ratio in (1, 2):
+        trunk = write_trunk(tmp_path / f"trunk{ratio}", updates_per_step=ratio)
+        folders += [trunk, write_better(tmp_path / f"reset{ratio}", trunk)]
+    report = report_of(*folders)
+    series = {x.name: [y.name for y in x.summaries] for x in report.ratios}
+    assert series == {"trunk*": ["trunk1", "trunk2"], "reset*": ["reset1", "reset2"]}
+    colours = [x["color"] for x in looks_of(report).values()]
+    assert colours[0] == colours[1] != colours[2] == colours[3]
+    assert sum(x.startswith("Each trunk and its branches share") for x in report.notes) == 1
+
+
+def test_branches_that_change_the_ratio_form_a_series_for_each_trunk(tmp_path):
+    folders = []
+    for name, before in (("low", 1), ("high", 2)):
+        trunk = write_trunk(tmp_path / name, updates_per_step=before)
+        folders += [
+            write_better(tmp_path / f"{name}{x}", trunk, updates_per_step=x) for x in (1, 2)
+        ]
+    assert {x.name: x.ratios for x in report_of(*folders).ratios} == {
+        "low*": [1, 2],
+        "high*": [1, 2],
+    }
 
 
 def test_branches_are_compared_within_seeds(tmp_path):

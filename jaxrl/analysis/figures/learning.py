@@ -68,6 +68,8 @@ def ratio_plot(report: Report) -> Plot:
         "The score against the replay ratio, with 95% stratified bootstrap intervals. A line joins "
         "methods that differ in nothing else."
     )
+    if len(drawn) > 1:
+        caption += " Series are shifted slightly sideways, so that their bars do not overlap."
     if len(drawn) < len(report.ratios):
         caption += f" Only the {len(drawn)} longest of {len(report.ratios)} series are drawn."
     return Plot("replay_ratio", caption, figure)

@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from jaxrl.analysis.bands import Band
+from jaxrl.analysis.branches import trunk_of
 from jaxrl.analysis.report import MOST_CURVES, Report
 from jaxrl.analysis.summary import Estimate
 from jaxrl.system.console import display_width, printable
@@ -151,8 +152,19 @@ def looks_of(report: Report) -> dict[str, dict[str, Any]]:
     """Returns each plotted method's colour, marker and line, which are the same in every figure.
 
     Beside other results, a table's methods are dashed. One that is named after another method, as
-    `bro_utd10` is after `BRO`, takes that method's colour and marker.
+    `bro_utd10` is after `BRO`, takes that method's colour and marker. If several trunks have one
+    branch each, a branch takes its trunk's colour, with a line of dashes and dots.
     """
+    looks, methods = _own_looks(report), [x.method for x in report.plotted]
+    trunks = {x.name: y["trunk"] for x in methods for y in trunk_of(x, methods).values()}
+    roots = set(trunks.values()) - {None, *trunks}
+    if len(roots) == len(trunks) > 1:
+        for branch, trunk in trunks.items():
+            looks[branch] |= {"color": looks[trunk]["color"], "linestyle": "-."}
+    return looks
+
+
+def _own_looks(report: Report) -> dict[str, dict[str, Any]]:
     names = [x.name for x in report.plotted]
     tables = [x.name for x in report.plotted if x.method.is_table]
     if len(tables) in (0, len(names)):
