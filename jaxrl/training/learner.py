@@ -34,7 +34,7 @@ class Learner(NamedTuple):
     regularizers: Mapping[str, Regularizer]
     memories: Mapping[str, Memory]  # of the regularizers, by name
     schedules: Any = None  # a `Table`, if any of the agent's or the regularizers' floats has one
-    buffer: Any = None  # the rows of the regime's `Store`
+    buffer: Any = None  # the rows of the regime's store
     priorities: Any = None  # the memory of any `Sampler`; checkpoints store it under this name
     tally: Any = None
     normalizers: Normalizers = Normalizers()

@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxrl.plasticity.schedules import NEVER
 from jaxrl.training import nans, updates
-from jaxrl.training.bookmark import Bookmark as Bookmark
 from jaxrl.training.run_axis import over_runs
 from jaxrl.training.stack import Stack
 from jaxrl.training.steppers.base import Pace

@@ -284,3 +284,12 @@ def test_an_offline_branch_has_its_parents_bits(tmp_path):
     support.save_npz(dataset, support.random_columns(seed=1))
     with pytest.raises(UserError, match="no longer gives the transitions"):
         branch(tmp_path / "parent", 100, tmp_path / "other")
+
+
+@pytest.mark.slow
+def test_priorities_start_equal_under_another_exponent(tmp_path):
+    train(tmp_path / "parent", prioritized=True, max_steps=30)
+    branch(tmp_path / "parent", 30, tmp_path / "branch", priority_exponent=0.2, max_steps=31)
+    theirs, ours = (at(tmp_path / x, 30)["priorities/levels/0"] for x in ("parent", "branch"))
+    assert len(np.unique(theirs[theirs > 0])) > 1
+    assert ours[ours > 0].tolist() == [1] * 30
