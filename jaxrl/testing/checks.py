@@ -20,7 +20,7 @@ from jaxrl.networks.trees import rows_of
 from jaxrl.plasticity import weights_of
 from jaxrl.policies.loading import export_policy, load_policy
 from jaxrl.storage.results import Results
-from jaxrl.system.console import quiet
+from jaxrl.system.console import note, quiet
 from jaxrl.system.plugins import reference_to
 from jaxrl.testing.problem import IMAGE_SHAPE, SOLVED, SeenAim, aim, picture_of
 from jaxrl.training.named_arrays import same_form, to_named
@@ -37,7 +37,8 @@ def check_agent(
     """Checks an agent's functions, and then trains two seeds on a small problem in this process.
 
     Resuming, logging, evaluating and reordering the seeds must change no bit, even across a reset.
-    Diagnostics and export must work, and both seeds must solve the problem.
+    Diagnostics and export must work, and both seeds must solve the problem. Compiling for these
+    checks can take minutes, so each one is announced on stderr.
 
     Args:
         algo: An `Agent` subclass, a built-in name or a `module:Class`.
@@ -54,8 +55,10 @@ def check_agent(
     if agent.needs_family:
         raise UserError("A regressor needs experts to learn from. Use check_functions alone.")
     pixels = pixels or agent.needs_pixels
+    note("Checking the agent's functions.")
     check_functions(agent, pixels)
     with tempfile.TemporaryDirectory() as scratch:
+        note("Checking that resuming, diagnostics and the order of seeds change no bit.")
         config = {"algo": name, **hyperparameters, **_setup(agent, Path(scratch), pixels)}
         folder, other = Path(scratch, "straight"), Path(scratch, "resumed")
         _trained(config, folder, seeds=_SEEDS, max_steps=_COMPARED)
@@ -63,8 +66,10 @@ def check_agent(
             watching = dict.fromkeys(("log_interval", "eval_interval", "diagnostics_interval"), 70)
             _trained(config, other, seeds=_SEEDS[::-1], max_steps=stop, **watching)
         _require_same_runs(folder, other)
+        note("Checking the exported policy.")
         _require_export(folder, Path(scratch, "policy.safetensors"), pixels)
         if steps:
+            note(f"Checking that the agent solves a small problem in {steps:,} steps.")
             last = _COMPARED + steps
             results = _trained(config, folder, seeds=_SEEDS, max_steps=last, eval_interval=last)
             returns = results.returns

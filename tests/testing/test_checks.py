@@ -85,9 +85,11 @@ CALLS = itertools.count()
 
 
 @pytest.mark.parametrize(("agent", "fault"), [(Contrary, "its returns are"), (Impure, "differs")])
-def test_faults_in_training(agent, fault):
+def test_faults_in_training(agent, fault, capsys):
     with pytest.raises(AssertionError, match=fault):
         check_agent(agent, steps=500, hidden_dims=(4,))
+    announced = capsys.readouterr().err.count("Checking ")
+    assert announced == (4 if agent is Contrary else 2)
 
 
 ENCODER = {"channels": (2,), "kernel_size": 1, "strides": 4}
