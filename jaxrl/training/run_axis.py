@@ -97,7 +97,15 @@ def _zeros(layout: tuple[tuple[tuple[int, ...], Any], ...]) -> list[Array]:
 @functools.partial(jax.jit, donate_argnums=0)
 def put(stack: Any, slot: int, one_run: Any) -> Any:
     """Writes `one_run` into `slot` in place, and returns the stack."""
-    return jax.tree.map(lambda stacked, x: stacked.at[slot].set(x), stack, one_run)
+
+    def write(stacked: Array, x: Array) -> Array:
+        # This compiles in half the time of `stacked.at[slot].set(x)`, which every launch notices.
+        x = jnp.broadcast_to(jnp.asarray(x, stacked.dtype), stacked.shape[1:])
+        return jax.lax.dynamic_update_index_in_dim(
+            stacked, x, slot, axis=0, allow_negative_indices=False
+        )
+
+    return jax.tree.map(write, stack, one_run)
 
 
 def take(stack: Any, slot: int) -> Any:
@@ -107,7 +115,10 @@ def take(stack: Any, slot: int) -> Any:
 
 @jax.jit
 def _take(stack: Any, slot: int) -> Any:
-    return jax.tree.map(lambda stacked: stacked[slot], stack)
+    read = functools.partial(
+        jax.lax.dynamic_index_in_dim, index=slot, keepdims=False, allow_negative_indices=False
+    )
+    return jax.tree.map(read, stack)
 
 
 @jax.jit
