@@ -16,7 +16,8 @@ WORKSPACE_BYTES = 2**25 * ON_GPU
 
 # JAX 0.10 still has its older code generator, which compiles in half the time. Unoptimised, it can
 # round one expression differently in two kernels, which makes the gradient of its `min` NaN.
-# `Critics` guards against the known case. If only a test meets a NaN, try TEST_AS_USERS=1.
+# `Critics` and `Remodelled` guard against the known cases. If only a test meets a NaN, try
+# TEST_AS_USERS=1.
 _HAS_TWO_GENERATORS = importlib.metadata.version("jax").startswith("0.10.")
 _QUICK = {
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
