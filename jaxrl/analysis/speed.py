@@ -76,7 +76,7 @@ def areas(summaries: Sequence[Summary], settings: ReportSettings) -> dict[str, A
 
     All areas cover the same stretch of the x axis. It ends at `--budget`, or else at the smallest
     x at which any run is scored. It begins at the latest first evaluation of the runs that get
-    that far.
+    that far. A run counts as missing unless it has an evaluation in the stretch, after step 0.
 
     Raises:
         UserError: If no run has been evaluated both before `--budget`, and at it or after.
@@ -106,9 +106,14 @@ def areas(summaries: Sequence[Summary], settings: ReportSettings) -> dict[str, A
             )
         return {}
     start = float(max(x[0, 0] for x in every if spans(x)))
+    earliest = max(start, 1) if settings.against == "steps" else start
+
+    def counts(curve: np.ndarray) -> bool:
+        return spans(curve) and any(earliest <= x <= end for x in curve[0])
+
     found = {}
     for name, tasks in curves.items():
-        both = {k: [_within(x, start, end) for x in runs if spans(x)] for k, runs in tasks.items()}
+        both = {k: [_within(x, start, end) for x in runs if counts(x)] for k, runs in tasks.items()}
         expected = sum(map(len, tasks.values()))
         height, at_end = (
             Aggregates.of({k: [x[i] for x in runs] for k, runs in both.items()}, expected)

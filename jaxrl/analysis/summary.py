@@ -196,6 +196,9 @@ def summarize(method: Method, metric: str, step: int, optimum: float | None, sig
             if len(lone) == len(scores)
             else f"the intervals are too narrow, as there is only one seed on {listed(lone)}."
         )
+    if not scores and (steps := {x for _, run in method.runs() for x in run.series(metric)} - {0}):
+        nearest = min(steps, key=lambda x: abs(x - step))
+        notes.append(f"no run has a score at step {step:,}. Its nearest is at --step {nearest}.")
     notes += [*method.reading_notes(), *_mixed_code(method)]
     return Summary(method, step, scores, estimates, notes)
 
@@ -256,8 +259,8 @@ def unequal_tasks(summaries: Sequence[Summary]) -> list[str]:
     every = {task for summary in summaries for task in summary.scores}
     notes = []
     for summary in summaries:
-        lacking = [task or "an unnamed task" for task in sorted(every - summary.scores.keys())]
-        if summary.scores and lacking:
+        own = summary.scores or summary.method.tasks
+        if lacking := [task or "an unnamed task" for task in sorted(every - own.keys())]:
             notes.append(
                 f"{summary.name} has no score on {listed(lacking)}, so its aggregates cannot be "
                 "compared with those that do."

@@ -19,6 +19,19 @@ def write_table(path, *methods):
     return write(path, "exp_name,env_name,seed,env_step,return", *rows)
 
 
+@pytest.mark.parametrize("steps", [(10, 20), (0, 10, 20)])
+def test_a_short_run_beside_a_table_with_no_point_so_early(tmp_path, steps):
+    ours = write_trained(tmp_path / "ours", 1, 2, steps=steps, action_repeat=1)
+    rows = (f"{task},0,{x},{x}" for task in ("cheetah-run", "hop") for x in (0, 100, 200))
+    table = write(tmp_path / "xqc.csv", "task,seed,env_step,return", *rows)
+    notes = " ".join(report_of(ours, table, step=200).notes)
+    assert "--tasks common" in notes
+    assert "ours: no run has a score at step 200. Its nearest is at --step 20." in notes
+    report = report_of(ours, table, step=20, budget=20)
+    assert {name: x.height.runs for name, x in report.areas.items()} == {"ours": 2, "xqc": 0}
+    assert next(curve_plots(report)).figure.axes[0].get_xlim() == pytest.approx((0, 20.6))
+
+
 def test_tables_crowd_out_no_runs(tmp_path):
     ours = write_trained(tmp_path / "mine", 1, 2, action_repeat=2)
     report = report_of(ours, write_table(tmp_path / "all.csv", *"abcdefghi"))

@@ -105,6 +105,8 @@ def _plot(name: str, report: Report, content: Sequence[_Panel], label: str, what
             wrapped(title, 60 // min(len(content), 3) + 2), fontsize=8 if len(content) > 9 else 9
         )
         axis.set_ticks(panel, len(content))
+        if budget := report.settings.budget:
+            panel.set_xlim(0, min(1.03 * budget / axis.size, panel.get_xlim()[1]))
     label_axes(figure, axes, axis.label, label)
 
     shown = [i for i in range(len(report.plotted)) if any(x.bands[i] for x in content)]
