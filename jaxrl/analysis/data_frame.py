@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +45,8 @@ def load_metrics(*dirs: str | os.PathLike[str]) -> "pandas.DataFrame":
 
     if not dirs:
         raise UserError("Give load_metrics at least one folder.")
+    if isinstance(dirs[0], Iterable) and not isinstance(dirs[0], str):
+        raise UserError("Give the folders as separate arguments, as in load_metrics(*folders).")
     folders = {path.resolve(): path for given in dirs for path in _result_folders(given)}
     tables, settings = [], []
     for path in folders.values():

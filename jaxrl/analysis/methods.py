@@ -54,7 +54,8 @@ def load_results(
     if method not in methods:
         method = by_folder.get(method or "", method)
     if method is None and len(methods) > 1:
-        raise UserError(f"{path} holds several. Give one of its methods: {', '.join(methods)}.")
+        names = ", ".join(map(repr, methods))
+        raise UserError(f"{path} holds several. Give one of its methods as method=: {names}.")
     if method is not None and method not in methods:
         raise unknown_name("method", method, methods)
     chosen = methods[method or next(iter(methods))]

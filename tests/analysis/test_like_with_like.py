@@ -47,6 +47,14 @@ def test_a_point_that_has_not_begun_adds_no_columns_to_load_metrics(tmp_path):
     assert list(jaxrl.load_metrics(study)) == columns
 
 
+def test_the_loaders_say_how_to_name_several(tmp_path):
+    study = write_sweep(tmp_path, "tau", [0.1, 0.2])
+    with pytest.raises(UserError, match=r"load_metrics\(\*folders\)"):
+        jaxrl.load_metrics([study])
+    with pytest.raises(UserError, match=r"as method=: 'tau=0.1', 'tau=0.2'"):
+        jaxrl.load_results(study)
+
+
 # Tasks
 
 
