@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.agents import RLPD, SAC
 from jaxrl.launch import own_code, sequences
 from jaxrl.launch.experiment import Experiment
 from jaxrl.plasticity.schedules import NEVER
@@ -55,18 +54,14 @@ def of_training(experiment: Experiment) -> Iterator[str]:
 def _of_missing_flags(experiment: Experiment) -> Iterator[str]:
     """Yields notes on an agent whose method also lies in flags, which only its config sets."""
     agent, settings = experiment.agent, experiment.settings
-    if isinstance(agent, RLPD) and settings.prefill_share is None and settings.sampler is None:
-        yield (
-            "RLPD takes half of each batch from its dataset, but these runs have no fixed share. "
-            "Give --prefill with --config rlpd_default, or with --prefill_share 0.5."
-        )
-    if isinstance(agent, SAC):
-        steps = agent.policy_delay * settings.steps_per_epoch / settings.epoch_updates
-        if min(steps, agent.policy_delay) > _MOST_STEPS_PER_ACTOR_UPDATE:
+    if caveat := agent.caveat_on_flags(settings):
+        yield caveat
+    if isinstance(delay := agent.as_dict().get("policy_delay"), int):
+        steps = delay * settings.steps_per_epoch / settings.epoch_updates
+        if min(steps, delay) > _MOST_STEPS_PER_ACTOR_UPDATE:
             yield (
-                f"With a policy_delay of {agent.policy_delay}, the actor is updated only once in "
-                f"{steps:g} steps. Give --updates_per_step {agent.policy_delay}, or lower "
-                "--config.policy_delay."
+                f"With a policy_delay of {delay}, the actor is updated only once in {steps:g} "
+                f"steps. Give --updates_per_step {delay}, or lower --config.policy_delay."
             )
 
 

@@ -16,6 +16,7 @@ from jaxrl.config.pixel_flags import image_flags_of
 from jaxrl.config.sequences import BOUNDS
 from jaxrl.config.settings import Settings, fields_for, mode_of
 from jaxrl.envs import EnvMaker
+from jaxrl.envs.names import ENVIRONMENTS
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.hyperparameters import stages
 from jaxrl.jobs.data import Data
@@ -215,8 +216,9 @@ class Experiment:
             found = sequences.departures_from(ours.get("tasks"), theirs["tasks"]) or found
         spec, origin = Spec.from_json(stored["spec"]), Origin.from_json(stored.get("origin"))
         # A file of the user's own environment may change harmlessly, and gets only a note.
-        if self.settings.env_name == "sokoban" and same_files.get("levels") is False:
-            found.append("its file of levels had another content")
+        if self.settings.env_name in ENVIRONMENTS:
+            changed = (key for key, is_same in same_files.items() if not is_same)
+            found += [f"its file of {key} had another content" for key in changed]
         found = found or self._different_inputs(stored, spec, origin)
         if found:
             raise UserError(

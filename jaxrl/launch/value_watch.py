@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxrl.agents import CQL, CRR, Agent, FisherBRC
+from jaxrl.agents import Agent
 from jaxrl.agents.shaping import ShapedRewards, episode_starts
 from jaxrl.callbacks.events import Logged, Note
 from jaxrl.hyperparameters import schedules_in
@@ -31,7 +31,6 @@ _BOUNDING = {
     *("discount", "conservative_weight", "return_range"),
     *("reward_scale", "reward_bias", "reward_bonus"),
 }
-_NARROW_CONFIGS = {CQL: "cql_narrow", CRR: "crr_narrow", FisherBRC: "fisher_brc_narrow"}
 
 
 class Yardstick(NamedTuple):
@@ -159,8 +158,9 @@ class ValueWatch:
     @property
     def _remedy(self) -> str:
         agent, label = self._experiment.agent, self._experiment.settings.algo_label
-        names = [x for cls, x in _NARROW_CONFIGS.items() if isinstance(agent, cls) and x != label]
-        advice = f"--config {names[0]}" if names else "settings that stay nearer the data"
+        name = getattr(agent, "narrow_config", None)
+        is_untried = name not in (None, label)
+        advice = f"--config {name}" if is_untried else "settings that stay nearer the data"
         return (
             f"That happens on narrow data, such as one expert's. Try {advice} in a new folder, and "
             "compare with behaviour cloning."
