@@ -280,10 +280,13 @@ def _settings(flags: dict[str, Any]) -> Settings:
     if mode == "online":  # where no dataset standardises them, so an offline config may say False
         flags = {name: x for name, x in flags.items() if name != "normalize_observations"}
     given = {name for name, value in flags.items() if value != getattr(Settings, name)}
-    if misplaced := sorted(given - {field.name for field in fields_for(mode)}):
+    fitting = {field.name for field in fields_for(mode)}
+    # In the order of declaration, in which a flag comes before those that refine it.
+    if misplaced := [name for name in SETTING_NAMES if name in given - fitting]:
         home = Settings.__dataclass_fields__[misplaced[0]].metadata["only"][0]
         reason = "has no part in a regression" if mode == "regression" else _NEEDS[home]
-        raise UserError(f"{misplaced[0]} {reason}, and would have no effect here.")
+        where = "offline, with a --dataset" if (mode, home) == ("offline", "online") else "here"
+        raise UserError(f"{misplaced[0]} {reason}, and would have no effect {where}.")
     if "prioritized" not in given and (idle := given & _ABOUT_PRIORITIES):
         raise UserError(f"{min(idle)} has no effect without --prioritized.")
     for first, second in _EXCLUSIVE:

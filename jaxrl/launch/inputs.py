@@ -1,8 +1,9 @@
 """An experiment's environment and data, made ready for training."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from jaxrl.agents import Agent
@@ -70,7 +71,7 @@ def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
             pixels=Pixels.of(settings),
             keep_structure=settings.keep_structure,
         )
-        with refusing_a_hang(settings.env_name, settings.env_timeout):
+        with refusing_a_hang(settings.env_name, settings.env_timeout), _needing_images(algo, agent):
             if wants_mask(agent, settings):
                 make_env = make_env.with_any_mask()
             spec, time_limit, is_on_host = make_env.try_out(caveats.append)
@@ -94,6 +95,19 @@ def prepare_inputs(algo: str, agent: Agent, settings: Settings) -> Inputs:
         caveats.append(f"Hindsight pays as the environment was found to: {make_env.goals.rule}.")
     assert spec is not None  # training is online, with an environment, or has a dataset
     return Inputs(make_env, spec, data, is_on_host, time_limit, tuple(dict.fromkeys(caveats)))
+
+
+@contextlib.contextmanager
+def _needing_images(algo: str, agent: Agent) -> Iterator[None]:
+    """Adds to any advice to leave out --pixels that this agent cannot do without them."""
+    try:
+        yield
+    except UserError as error:
+        if not (agent.needs_pixels and "Leave out --pixels" in str(error)):
+            raise
+        raise UserError(
+            f"{error} {algo} learns only from images, so without --pixels choose another agent."
+        ) from error
 
 
 def _prepare_sequence(algo: str, agent: Agent, settings: Settings) -> Inputs:
