@@ -9,6 +9,7 @@ from jaxrl.envs.beacon import Beacon
 from jaxrl.errors import UserError
 from jaxrl.jobs.job import Group, Job, run_job
 from jaxrl.launch import layout
+from jaxrl.launch.branching import explaining_a_pruned_parent
 from jaxrl.launch.experiment import Experiment
 from jaxrl.launch.job_plan import JobPlan
 from jaxrl.launch.resumption import unfinished_runs
@@ -62,6 +63,7 @@ def train_job(
                     refusals.append(str(error))
             for run in runs:  # before the mirror and the callbacks read the earlier rows
                 if isinstance(start := run.start, BranchFrom):
+                    resources.enter_context(explaining_a_pruned_parent(start))
                     start.copy_logs(run.files)
             settings, watches[label] = experiment.settings, ValueWatch(experiment)
             if settings.wandb:

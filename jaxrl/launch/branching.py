@@ -1,5 +1,6 @@
 """`--branch_from`: makes an experiment go on from its parent's checkpoints."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
@@ -167,8 +168,9 @@ def start_of(experiment: Experiment, seed: int) -> BranchFrom:
     theirs = record.parent.settings.get("interventions") or {}
     start = BranchFrom(files, checkpoint, _taken(experiment, record), theirs, seed, *parts)
     try:
-        for _ in files.checkpoints.replay_rows(checkpoint, start.oldest_row):
-            pass
+        with explaining_a_pruned_parent(start):
+            for _ in files.checkpoints.replay_rows(checkpoint, start.oldest_row):
+                pass
     except DamagedFile as damage:
         raise UserError(
             f"{damage}, and the buffer at step {record.step:,} needs its transitions. Restore that "
@@ -176,6 +178,21 @@ def start_of(experiment: Experiment, seed: int) -> BranchFrom:
             "--branch_parts networks,optimizers."
         ) from damage
     return start
+
+
+@contextlib.contextmanager
+def explaining_a_pruned_parent(start: BranchFrom) -> Iterator[None]:
+    """Tells a checkpoint that the parent has deleted meanwhile from one that is damaged."""
+    try:
+        yield
+    except DamagedFile as damage:
+        if start.parent.dir not in damage.path.parents or start.checkpoint.path.exists():
+            raise
+        raise UserError(
+            f"{start.parent.dir} lost its checkpoint at step {start.checkpoint.step:,} before this "
+            "branch had copied it. A parent that is training deletes all but its newest two, so "
+            "branch from one of its --keep_steps, or stop it first."
+        ) from damage
 
 
 def _taken(experiment: Experiment, record: BranchRecord) -> Taken:
