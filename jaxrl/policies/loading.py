@@ -59,6 +59,9 @@ class Policy:
         self._unmasked_spec = masks.without_mask(spec)
         self._act = jax.jit(lambda state, flat: agent.act(state, spec.normalize(flat)))
 
+    def __repr__(self) -> str:
+        return f"<Policy of {type(self.agent).__name__} at step {self.step:,}>"
+
     @property
     def reward_divisor(self) -> float:
         """The factor that turns the critic's values into the environment's units of reward.
