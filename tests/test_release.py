@@ -1,12 +1,15 @@
 """An agent that was written for 0.1 keeps the names that 0.2 has given a meaning of its own."""
 
+import json
+
 import pytest
 
 from jaxrl import UserError
 from jaxrl.agents import DDPG, static
-from jaxrl.config import load_config
+from jaxrl.config import SETTING_NAMES, load_config
+from jaxrl.config.own_keys import NEWER_FLAGS
 from jaxrl.launch.experiment import Experiment
-from tests.support import TINY
+from tests.support import ROOT, TINY
 
 
 class ShiftField(DDPG):
@@ -50,3 +53,28 @@ def test_without_pixels_an_agents_own_field_gets_the_key_of_an_image_flag(frames
     experiment.continuing(stored)
     with pytest.raises(UserError, match=f"frame_stack is 2 here but {frames} there"):
         experiment_of("Stacking", frame_stack=2).continuing(stored)
+
+
+class Multitask(DDPG):
+    tasks: int = static(1)
+    layout: str = static("wide")
+    sampler: str = static("langevin")
+    callbacks: tuple[str, ...] = static(())
+
+
+def test_an_agents_own_fields_get_the_keys_of_other_new_flags():
+    own = {"tasks": 4, "layout": "narrow", "sampler": "gibbs", "callbacks": ("a", "b")}
+    experiment = experiment_of("Multitask", **own)
+    assert {name: getattr(experiment.agent, name) for name in own} == own
+    assert experiment.settings == experiment_of("Multitask").settings
+    assert experiment.identity()["sampler"] == "gibbs"
+    stored = experiment.record(None, {}, [])
+    stored["settings"] = {k: x for k, x in stored["settings"].items() if k not in NEWER_FLAGS}
+    experiment.continuing(stored)
+    with pytest.raises(UserError, match="tasks is 2 here but 4 there"):
+        experiment_of("Multitask", **own | {"tasks": 2}).continuing(stored)
+
+
+def test_every_flag_that_is_new_gives_way_to_an_agents_field():
+    released = json.loads((ROOT / "tests/fixtures/defaults_of_0.1.json").read_text())["settings"]
+    assert set(SETTING_NAMES) - released.keys() == NEWER_FLAGS

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from jaxrl.config import inheritance
 from jaxrl.config.changed_defaults import NewDefault
 from jaxrl.config.flag_types import MAX_COUNTER
-from jaxrl.config.pixel_flags import PixelFlags, image_flags_of
+from jaxrl.config.own_keys import NEWER_FLAGS, own_keys
 from jaxrl.config.replay_ratio import with_whole_ratio
 from jaxrl.config.sequences import with_sequence, with_what_follows
 from jaxrl.config.settings import DEFAULT_ENV, Settings, fields_for, mode_of
@@ -110,14 +110,12 @@ def _refuse_sweeps(values: Mapping[str, Any], overrides: Mapping[str, Any] = {})
 
 def _checked(values: dict[str, Any], inherited: Container[str]) -> Config:
     _refuse_sweeps(values)
+    own = _own_keys_in(values)
     algo = values.pop("algo", None)
     if not isinstance(algo, str):
         raise UserError("The config must set algo to a name such as 'sac', or to 'module:Class'.")
     given = (key for key in values if key not in inherited)
     chosen = frozenset(key for key in given if not isinstance(values[key], NewDefault))
-    own: set[str] = set()
-    if ":" in algo and values.keys() & PixelFlags.__dataclass_fields__:
-        own = image_flags_of(load_object(algo), _literal(values.get("pixels")))
     flags = {name: values.pop(name) for name in SETTING_NAMES if name in values.keys() - own}
     if "callbacks" in flags:  # an override may have added one by its kind alone
         flags["callbacks"] = _callbacks_by_name(flags["callbacks"])
@@ -132,6 +130,15 @@ def _checked(values: dict[str, Any], inherited: Container[str]) -> Config:
     if settings.replay_buffer_size < settings.num_envs:
         raise UserError("replay_buffer_size must be at least num_envs.")
     return Config(algo, values, settings, chosen)
+
+
+def _own_keys_in(values: Mapping[str, Any]) -> frozenset[str]:
+    """Returns the keys that are named as flags, but set the fields of the user's own agent."""
+    agent_class = values.get("algo")
+    if isinstance(agent_class, str) and ":" in agent_class and values.keys() & NEWER_FLAGS:
+        agent_class = load_object(agent_class)
+    names = getattr(agent_class, "__dataclass_fields__", ())
+    return own_keys(names, _literal(values.get("pixels")))
 
 
 def read_config(source: ConfigSource, **overrides: Any) -> dict[str, Any]:
@@ -158,10 +165,11 @@ def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[st
     values, overrides = _with_one_seed_form(values), _with_one_seed_form(dict(overrides))
     if "seed" in overrides or "num_seeds" in overrides:
         values.pop("seeds", None)
-    if any(_literal(overrides.get(key)) for key in ("tasks", "steps_per_task")):
+    of_a_sequence = {key for key in ("tasks", "steps_per_task") if _literal(overrides.get(key))}
+    if of_a_sequence and of_a_sequence - _own_keys_in(values | overrides):
         values.pop("max_steps", None)  # it follows from them
     values |= {key: value for key, value in overrides.items() if "." not in key}
-    if "callbacks" in values:
+    if "callbacks" in values and "callbacks" not in _own_keys_in(values):
         values["callbacks"] = _callbacks_by_name(values["callbacks"])
     values = {key: _with_code_by_name(key, value) for key, value in values.items()}
     return _with_dotted(values, overrides)

@@ -55,12 +55,3 @@ class PixelFlags:
         "they do not fit on the GPU. It changes no draw",
         only="online",
     )
-
-
-def image_flags_of(agent_class: type, pixels: bool) -> set[str]:
-    """Returns the names, such as `frame_stack`, that mean the agent's own field and no flag.
-
-    Agents from before --pixels may have such fields. With --pixels, the flags win.
-    """
-    own = getattr(agent_class, "__dataclass_fields__", {})
-    return set() if pixels else own.keys() & PixelFlags.__dataclass_fields__.keys()

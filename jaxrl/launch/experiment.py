@@ -12,7 +12,7 @@ from jaxrl.buffers.own_sampler import description_of
 from jaxrl.callbacks.makers import callback_makers
 from jaxrl.config import SETTING_NAMES, Config, task_of
 from jaxrl.config.changed_defaults import EDITION
-from jaxrl.config.pixel_flags import image_flags_of
+from jaxrl.config.own_keys import own_keys
 from jaxrl.config.sequences import BOUNDS
 from jaxrl.config.settings import Settings, fields_for, mode_of
 from jaxrl.envs import EnvMaker
@@ -127,7 +127,7 @@ class Experiment:
         fixed = departures(self._outcome_depends_on(self._description()), self._defaults())
         for name, options in fixed.pop("interventions", {}).items():
             fixed[f"interventions.{name}"] = departures(options, self._option_defaults(name))
-        if "sampler" in fixed:
+        if self.settings.sampler:
             fixed["sampler"] = departures(fixed["sampler"], self._sampler_defaults())
         inputs = {"data": self.data and self.data.description, "origin": self.settings.init_from}
         return {k: x for k, x in fixed.items() if k not in KEPT_BY_THE_FOLDER} | inputs
@@ -210,9 +210,10 @@ class Experiment:
                 theirs["env_kwargs"] = theirs["env_kwargs"] | {key: ours["env_kwargs"][key]}
         # Under another kind of training or another algorithm, further differences say nothing.
         basics = [x for x in ("training", "algo") if ours[x] != theirs[x]]
-        names = basics[:1] or [name for name in ours if name != "tasks"]
+        may_grow = {"tasks"} - self._own_keys()  # a sequence may gain tasks
+        names = basics[:1] or [name for name in ours if name not in may_grow]
         found = [text for name in names for text in differences(name, ours[name], theirs.get(name))]
-        if not basics:
+        if may_grow and not basics:
             found = sequences.departures_from(ours.get("tasks"), theirs["tasks"]) or found
         spec, origin = Spec.from_json(stored["spec"]), Origin.from_json(stored.get("origin"))
         # A file of the user's own environment may change harmlessly, and gets only a note.
@@ -286,11 +287,11 @@ class Experiment:
         )
 
     def _defaults(self) -> dict[str, Any]:
-        flags = {k: x for k, x in defaults_of(Settings).items() if k not in self._agents_flags()}
+        flags = {k: x for k, x in defaults_of(Settings).items() if k not in self._own_keys()}
         return defaults_of(type(self.agent)) | flags
 
-    def _agents_flags(self) -> set[str]:
-        return image_flags_of(type(self.agent), self.settings.pixels)
+    def _own_keys(self) -> frozenset[str]:
+        return own_keys(type(self.agent).__dataclass_fields__, self.settings.pixels)
 
     def _option_defaults(self, intervention: str) -> dict[str, Any]:
         made = self.plan.by_name.get(intervention)
@@ -302,7 +303,7 @@ class Experiment:
 
     def _outcome_depends_on(self, description: Mapping[str, Any]) -> dict[str, Any]:
         settings = description["settings"]
-        names = (x for x in self.settings.fixed_names() if x not in self._agents_flags())
+        names = (x for x in self.settings.fixed_names() if x not in self._own_keys())
         fixed = {name: settings[name] for name in names if name in settings}
         kind = {"training": mode_of(settings)}
         return {**kind, "algo": description["algo"], **description["hyperparameters"], **fixed}
