@@ -193,7 +193,7 @@ class Agent(Hyperparameters):
         """
         raise NotImplementedError
 
-    def augment_batch(self, batch: Batch, key: Array) -> Batch:
+    def augment_drawn_batch(self, batch: Batch, key: Array) -> Batch:
         """Changes a training batch before `update` gets it. By default it applies `random_shift`.
 
         Args:
@@ -210,7 +210,7 @@ class Agent(Hyperparameters):
             lambda x: augmentation.random_shift(next(keys), x, self.random_shift), batch
         )
 
-    def window_steps(self) -> int:
+    def replay_window_steps(self) -> int:
         """Asks for the steps that follow each row of a batch, as a model of the dynamics may need.
 
         Returns:

@@ -100,7 +100,7 @@ class SRSPR(Agent):
     def make_optimizer(self, learning_rate: Array) -> optax.GradientTransformation:
         return make_optimizer(self.optimizer, learning_rate, self.weight_decay, decays_biases=False)
 
-    def window_steps(self) -> int:
+    def replay_window_steps(self) -> int:
         return max(self.max_horizon, self.prediction_steps)
 
     def act(self, state: State, observations: Array) -> Array:
@@ -125,7 +125,7 @@ class SRSPR(Agent):
             return rewards
         return rewards.clip(-self.max_reward, self.max_reward)
 
-    def augment_batch(self, batch: Batch, key: Array) -> Batch:
+    def augment_drawn_batch(self, batch: Batch, key: Array) -> Batch:
         """Returns the batch as it is, since the loss augments only the images that it reads."""
         return batch
 
@@ -148,7 +148,10 @@ class SRSPR(Agent):
 
         Π projects on the atoms. A window that ends early makes n smaller.
         """
-        steps, last = jnp.arange(self.window_steps()), jnp.round(self.horizon).astype(int) - 1
+        steps, last = (
+            jnp.arange(self.replay_window_steps()),
+            jnp.round(self.horizon).astype(int) - 1,
+        )
         is_counted = window.is_real * (steps <= last)[None]
         discounts = is_counted * (self.discount**steps)[None]
         rewards = (discounts * self.shape_rewards(window.rewards)).sum(-1)

@@ -40,7 +40,7 @@ def require_suited_training(algo: str, agent: Agent, settings: Settings) -> None
         )
     require_sensible_replay(settings)
     normalizers.require_suited(algo, agent, settings)
-    if agent.window_steps():
+    if agent.replay_window_steps():
         _require_suited_window(algo, agent, settings)
     if settings.n_step > 1 and "discount" not in agent.as_dict():
         raise UserError(f"{algo} has no discount, and so no use for n_step. Leave it out.")
@@ -60,7 +60,9 @@ def _require_suited_window(algo: str, agent: Agent, settings: Settings) -> None:
     if agent.needs_next_actions:
         raise UserError(f"{algo} sets needs_next_actions, but its window has those. Unset it.")
     if agent.needs_family:
-        raise UserError(f"{algo} has window_steps, but a family's rows have no window. Return 0.")
+        raise UserError(
+            f"{algo} has replay_window_steps, but a family's rows have no window. Return 0."
+        )
 
 
 def require_rewards(algo: str, agent: Agent, data: Data | None) -> None:
@@ -76,7 +78,7 @@ def require_rewards(algo: str, agent: Agent, data: Data | None) -> None:
 
 def in_agents_form(batch: Any, agent: Agent) -> Any:
     """Gives consecutive transitions the next actions or the window that the agent asks for."""
-    if steps := agent.window_steps():
+    if steps := agent.replay_window_steps():
         return with_window(batch, steps)
     return with_next_actions(batch) if agent.needs_next_actions else batch
 

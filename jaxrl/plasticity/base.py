@@ -207,7 +207,7 @@ class Regularizer(Selective):
         """
         return None
 
-    def births(self, memory: Memory) -> Weights:
+    def births_of_weights(self, memory: Memory) -> Weights:
         """Says when single weights were replaced, so that Adam counts their steps from then on.
 
         Args:
@@ -255,7 +255,7 @@ def regularized(
 ) -> tuple[State, Metrics]:
     """Calls `update(state)`, with the regularizers' penalties added to the loss of each net.
 
-    Adam also gets the `births` of the weights that they have replaced.
+    Adam also gets their `births_of_weights`, for the weights that they have replaced.
 
     Raises:
         UserError: If a penalised net is not trained with `descend`, which adds the penalty.
@@ -280,7 +280,9 @@ def regularized(
 
         return penalty
 
-    state = _with_births(state, latest(x.births(memories[k]) for k, x in regularizers.items()))
+    state = _with_births(
+        state, latest(x.births_of_weights(memories[k]) for k, x in regularizers.items())
+    )
     after, metrics = update(state | {k: state[k].replace(penalty=penalty_of(k)) for k in penalized})
     if ignored := set(penalized) - heeded:
         raise UserError(

@@ -69,7 +69,7 @@ class ContinualBackprop(Regularizer):
             memory[_kernel(layer)] = ledger
         return memory
 
-    def births(self, memory: Memory) -> Weights:
+    def births_of_weights(self, memory: Memory) -> Weights:
         return latest(ledger.births or {} for ledger in memory.values())
 
     def after_update(self, state: State, memory: Memory, context: Context) -> tuple[State, Memory]:

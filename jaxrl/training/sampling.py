@@ -60,7 +60,7 @@ def batch_of(
         if regime.hindsight:
             goal_key = named_key(key, "hindsight")
             edit = regime.hindsight.edit_for(rows, index, inserted, stride, goal_key)
-        if length := agent.window_steps():
+        if length := agent.replay_window_steps():
             return with_stored_window(rows, index, inserted, length, stride, edit)
         batch, last_rows = regime.store(stride).span(rows, index, inserted, agent, edit)
         if getattr(agent, "needs_next_actions", False):

@@ -185,7 +185,7 @@ def agent_update(
     agent, key = learner.agent, stream_key(learner.seed, Stream.UPDATE, number)
 
     def update(state: State) -> tuple[State, Metrics]:
-        return agent.update(state, agent.augment_batch(batch, key), key, number)
+        return agent.update(state, agent.augment_drawn_batch(batch, key), key, number)
 
     with regime.matmul_precision():
         return regularized(update, agent, learner.state, learner.regularizers, learner.memories)

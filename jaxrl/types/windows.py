@@ -32,7 +32,7 @@ class Window(NamedTuple):
 
 
 class WindowBatch(NamedTuple):
-    """The batch of an agent with `window_steps`. Its first six fields are a `Batch`'s.
+    """The batch of an agent with `replay_window_steps`. Its first six fields are a `Batch`'s.
 
     Attributes:
         window: Each row's `Window`.
@@ -57,7 +57,7 @@ def real_steps(dones: Array, masks: Array, is_written: Array) -> Array:
 
 
 def with_window(batch: Batch, steps: int, rows: Array = None) -> WindowBatch:
-    """Makes the batch that an agent with `window_steps` gets, as a test may need to.
+    """Makes the batch that an agent with `replay_window_steps` gets, as a test may need to.
 
     Args:
         batch: Transitions `(rows, ...)`, in the order in which they happened.

@@ -124,7 +124,7 @@ def test_kernels_start_with_the_authors_gains(algo):
 def test_training_batches_are_shifted(algo):
     batch = random_batch(np.random.default_rng(0))
     batch = batch._replace(next_observations=batch.observations)
-    shifted = jax.jit(small(algo)[0].augment_batch)(batch, jax.random.key(0))
+    shifted = jax.jit(small(algo)[0].augment_drawn_batch)(batch, jax.random.key(0))
     images = [
         x["front"] for x in (batch.observations, shifted.observations, shifted.next_observations)
     ]

@@ -35,7 +35,7 @@ class TwoStepQ(SharedEncoder):
         critic = Net.create(module, optimizer, key, features, with_target=True)
         return {"encoder": encoder, "critic": critic}
 
-    def window_steps(self):
+    def replay_window_steps(self):
         return 2
 
     def act(self, state, observations):

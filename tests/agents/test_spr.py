@@ -81,7 +81,7 @@ update = jax.jit(lambda agent, *inputs: agent.update(*inputs))
 def test_an_update_agrees_with_numpy(algo, horizon):
     (agent, state), rows = small(algo), transitions()
     agent, importance = agent.replace(horizon=horizon), np.linspace(0.5, 1, ROWS, dtype=np.float32)
-    batch = with_weights(with_window(rows, agent.window_steps()), importance)
+    batch = with_weights(with_window(rows, agent.replay_window_steps()), importance)
     after, metrics = update(with_traced_floats(agent), state, batch, jax.random.key(0), 7)
 
     viewed = rows._replace(observations=view(rows[0]), next_observations=view(rows[5]))
@@ -130,7 +130,7 @@ def test_the_pool_has_flaxs_values_and_gradients_for_odd_and_even_sides():
 
 def test_an_update_has_no_scatter_which_a_deterministic_gpu_would_crawl_through(monkeypatch):
     agent, state = small("bbf")
-    batch = with_window(transitions(), agent.window_steps())
+    batch = with_window(transitions(), agent.replay_window_steps())
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     traced = jax.jit(agent.update).trace(state, batch, jax.random.key(0), 1)
     program = traced.lower(lowering_platforms=("cuda",)).as_text()

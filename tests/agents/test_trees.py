@@ -139,8 +139,8 @@ def test_random_shift_moves_each_image_by_a_draw_of_its_own_and_nothing_else():
     spec = spec_of(MIXED)
     seen = random_observations(spec, 16)
     batch = spec.blank_batch(16)._replace(observations=seen, next_observations=seen)
-    assert SAC().augment_batch(batch, KEY) is batch
-    shifted = jax.device_get(jax.jit(SAC(random_shift=1).augment_batch)(batch, KEY))
+    assert SAC().augment_drawn_batch(batch, KEY) is batch
+    shifted = jax.device_get(jax.jit(SAC(random_shift=1).augment_drawn_batch)(batch, KEY))
     padded = np.pad(seen["camera"], ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
     crops = np.stack([padded[:, i : i + 6, j : j + 6] for i in range(3) for j in range(3)])
     matches = [(crops == shifted[field]["camera"]).all((2, 3, 4)) for field in (0, 5)]

@@ -1,4 +1,4 @@
-"""The steps that follow each row, for agents with `window_steps`, against walking a list."""
+"""The steps that follow each row, for agents with `replay_window_steps`, against walking a list."""
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,7 @@ ALGO = "tests.buffers.test_windows:Looker"
 class Looker(TD3):
     """Reports whether a window begins with its row, and how much of it is real."""
 
-    def window_steps(self):
+    def replay_window_steps(self):
         return STEPS
 
     def update(self, state, batch, key, step):
@@ -39,7 +39,7 @@ class Looker(TD3):
 
 
 class IdleLooker(frames.Idle):
-    def window_steps(self):
+    def replay_window_steps(self):
         return STEPS
 
 

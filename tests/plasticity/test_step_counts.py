@@ -116,7 +116,7 @@ def test_without_counts_of_their_own_the_memory_has_the_released_arrays(optimize
     memory = regularizer.init(state, regularizer.context(agent, state, KEY, BATCH))
     names = ("utility", "age", "owed", "replaced", "initial_scale")
     assert to_named(memory).keys() == {f"net/hidden/kernel/{name}" for name in names}
-    assert regularizer.births(memory) == {}
+    assert regularizer.births_of_weights(memory) == {}
 
 
 def test_a_released_folder_keeps_its_step_counts():

@@ -256,7 +256,7 @@ def test_held_out_frames_come_with_the_windows_that_an_agent_asks_for(tmp_path):
     (images,) = episodes = random_episodes(lengths=[4])
     path = support.save_npz(tmp_path / "a.npz", d4rl_columns(episodes))
     rows, frames = prepared(path, pixels=True, validation_dataset=str(path)).held_out.on_host()
-    sample = HeldOut.sample_of(rows, SimpleNamespace(window_steps=lambda: 2), frames)
+    sample = HeldOut.sample_of(rows, SimpleNamespace(replay_window_steps=lambda: 2), frames)
     ahead = sample.stored(sample.batches.window.next_observations)
     expected = stacked(images, 3)[[[1, 2], [2, 3], [3, 4], [4, 4]]]
     np.testing.assert_array_equal(ahead.reshape(expected.shape), expected)

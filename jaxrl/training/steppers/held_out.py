@@ -42,8 +42,8 @@ class HeldOut(NamedTuple):
         most_starts = MOST_BATCHES * BATCH_SIZE if frames is None else BATCH_SIZE  # in one call
         starts = starts[evenly_spaced(len(starts), min(len(starts), most_starts))]
         sample: Any
-        if agent and agent.window_steps():
-            sample = with_window(transitions, agent.window_steps(), rows)
+        if agent and agent.replay_window_steps():
+            sample = with_window(transitions, agent.replay_window_steps(), rows)
         else:
             whole = (
                 with_next_actions(transitions)
