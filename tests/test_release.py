@@ -25,6 +25,10 @@ class ShiftMethod(DDPG):
         return 2
 
 
+class ShiftFloat(DDPG):
+    random_shift: float = 2.0
+
+
 class Stacking(DDPG):
     frame_stack: int = static(1)
 
@@ -33,7 +37,7 @@ def experiment_of(name, **changes):
     return Experiment.create(load_config(TINY, {"algo": f"{__name__}:{name}"} | changes))
 
 
-@pytest.mark.parametrize("name", ["ShiftField", "ShiftConstant", "ShiftMethod"])
+@pytest.mark.parametrize("name", ["ShiftField", "ShiftConstant", "ShiftMethod", "ShiftFloat"])
 def test_an_agents_own_random_shift_needs_no_images(name):
     shift = experiment_of(name).beginning().agent.random_shift
     assert (shift() if name == "ShiftMethod" else shift) == 2

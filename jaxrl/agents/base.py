@@ -203,7 +203,8 @@ class Agent(Hyperparameters):
         Returns:
             A batch of the same shapes and types.
         """
-        if callable(self.random_shift) or not self.random_shift:
+        # An older agent may have a method or a traced float of this name.
+        if not (isinstance(self.random_shift, int) and self.random_shift):
             return batch
         keys = (named_key(key, f"random_shift {number}") for number in itertools.count())
         return map_observations(
