@@ -9,6 +9,7 @@ from jaxrl.agents import DDPG, static
 from jaxrl.config import SETTING_NAMES, load_config
 from jaxrl.config.own_keys import NEWER_FLAGS
 from jaxrl.launch.experiment import Experiment
+from jaxrl.studies.trunks import branch_config
 from tests.support import ROOT, TINY
 
 
@@ -77,6 +78,12 @@ def test_an_agents_own_fields_get_the_keys_of_other_new_flags():
     experiment.continuing(stored)
     with pytest.raises(UserError, match="tasks is 2 here but 4 there"):
         experiment_of("Multitask", **own | {"tasks": 2}).continuing(stored)
+
+
+def test_the_branches_of_a_study_keep_their_trunks_own_fields():
+    trunk = load_config(TINY, {"algo": f"{__name__}:Multitask", "layout": "narrow"})
+    branch = branch_config(trunk, "trunk", {"branch_step": 100, "tau": 0.1})
+    assert branch.hyperparameters == trunk.hyperparameters | {"tau": 0.1}
 
 
 def test_every_flag_that_is_new_gives_way_to_an_agents_field():

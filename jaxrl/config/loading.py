@@ -110,7 +110,7 @@ def _refuse_sweeps(values: Mapping[str, Any], overrides: Mapping[str, Any] = {})
 
 def _checked(values: dict[str, Any], inherited: Container[str]) -> Config:
     _refuse_sweeps(values)
-    own = _own_keys_in(values)
+    own = own_keys_in(values)
     algo = values.pop("algo", None)
     if not isinstance(algo, str):
         raise UserError("The config must set algo to a name such as 'sac', or to 'module:Class'.")
@@ -132,7 +132,7 @@ def _checked(values: dict[str, Any], inherited: Container[str]) -> Config:
     return Config(algo, values, settings, chosen)
 
 
-def _own_keys_in(values: Mapping[str, Any]) -> frozenset[str]:
+def own_keys_in(values: Mapping[str, Any]) -> frozenset[str]:
     """Returns the keys that are named as flags, but set the fields of the user's own agent."""
     agent_class = values.get("algo")
     if isinstance(agent_class, str) and ":" in agent_class and values.keys() & NEWER_FLAGS:
@@ -166,10 +166,10 @@ def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[st
     if "seed" in overrides or "num_seeds" in overrides:
         values.pop("seeds", None)
     of_a_sequence = {key for key in ("tasks", "steps_per_task") if _literal(overrides.get(key))}
-    if of_a_sequence and of_a_sequence - _own_keys_in(values | overrides):
+    if of_a_sequence and of_a_sequence - own_keys_in(values | overrides):
         values.pop("max_steps", None)  # it follows from them
     values |= {key: value for key, value in overrides.items() if "." not in key}
-    if "callbacks" in values and "callbacks" not in _own_keys_in(values):
+    if "callbacks" in values and "callbacks" not in own_keys_in(values):
         values["callbacks"] = _callbacks_by_name(values["callbacks"])
     values = {key: _with_code_by_name(key, value) for key, value in values.items()}
     return _with_dotted(values, overrides)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.config import Config, inheritance, merged_values
-from jaxrl.config.loading import config_over
+from jaxrl.config.loading import config_over, own_keys_in
 from jaxrl.config.settings import fields_for
 from jaxrl.config.sweeps import Sweep, parsed
 from jaxrl.errors import UserError, name_seeds
@@ -50,7 +50,8 @@ def branch_config(trunk: Config, trunk_name: str, changes: Mapping[str, Any]) ->
         raise UserError("branches need a branch_step, at which they leave their trunk.")
     settings = trunk.settings
     flags = {x.name: getattr(settings, x.name) for x in fields_for(settings.mode)}
-    del flags["seed"], flags["num_seeds"]
+    for name in ("seed", "num_seeds", *own_keys_in({"algo": trunk.algo, **flags})):
+        flags.pop(name, None)
     parent = {"algo": trunk.algo, **trunk.hyperparameters, **flags, "seeds": settings.all_seeds}
     given = merged_values({}, {key: x for key, x in changes.items() if "." not in key})
     config = config_over(parent, given | {"branch_from": trunk_name}, changes)
