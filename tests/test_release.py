@@ -8,7 +8,9 @@ from jaxrl import UserError
 from jaxrl.agents import DDPG, static
 from jaxrl.config import SETTING_NAMES, load_config
 from jaxrl.config.own_keys import NEWER_FLAGS
+from jaxrl.launch.branch_changes import changes_from, in_words
 from jaxrl.launch.experiment import Experiment
+from jaxrl.storage.branch_record import ParentRecord
 from jaxrl.studies.trunks import branch_config
 from tests.support import ROOT, TINY
 
@@ -84,6 +86,12 @@ def test_the_branches_of_a_study_keep_their_trunks_own_fields():
     trunk = load_config(TINY, {"algo": f"{__name__}:Multitask", "layout": "narrow"})
     branch = branch_config(trunk, "trunk", {"branch_step": 100, "tau": 0.1})
     assert branch.hyperparameters == trunk.hyperparameters | {"tau": 0.1}
+
+
+def test_a_branch_names_a_change_to_an_agents_own_field():
+    parent = ParentRecord.of(experiment_of("Multitask").record(None, {}, []))
+    changes = changes_from(parent, experiment_of("Multitask", tasks=2))
+    assert in_words(changes) == "config.tasks from 1 to 2"
 
 
 def test_every_flag_that_is_new_gives_way_to_an_agents_field():

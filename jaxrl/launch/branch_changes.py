@@ -37,7 +37,9 @@ def changes_from(parent: ParentRecord, experiment: Experiment) -> Changes:
 
     def described(algo: str, values: Mapping[str, Any], flags: Settings) -> dict[str, Any]:
         fixed = {name: getattr(flags, name) for name in names if name not in BRANCH_KEYS}
-        return as_json({"algo": algo, **values, **fixed})
+        # The user's own agent may have a field with the name of a flag.
+        own = {f"config.{k}" if k in fixed else k: x for k, x in values.items()}
+        return as_json({"algo": algo, **own, **fixed})
 
     before = described(parent.algo, parent.hyperparameters, stored_settings(parent.settings))
     after = described(ours.algo, ours.hyperparameters, settings)
