@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from jaxrl import UserError
+from jaxrl import UserError, load_metrics
 from jaxrl.agents import DDPG, static
 from jaxrl.config import SETTING_NAMES, load_config
 from jaxrl.config.own_keys import NEWER_FLAGS
@@ -12,7 +12,7 @@ from jaxrl.launch.branch_changes import changes_from, in_words
 from jaxrl.launch.experiment import Experiment
 from jaxrl.storage.branch_record import ParentRecord
 from jaxrl.studies.trunks import branch_config
-from tests.support import ROOT, TINY
+from tests.support import ROOT, TINY, train
 
 
 class ShiftField(DDPG):
@@ -92,6 +92,14 @@ def test_a_branch_names_a_change_to_an_agents_own_field():
     parent = ParentRecord.of(experiment_of("Multitask").record(None, {}, []))
     changes = changes_from(parent, experiment_of("Multitask", tasks=2))
     assert in_words(changes) == "config.tasks from 1 to 2"
+
+
+def test_load_metrics_has_a_column_for_an_agents_own_field(tmp_path):
+    short = {"algo": f"{__name__}:Multitask", "max_steps": 10, "log_interval": 10, "seeds": (0,)}
+    for name in ("narrow", "wide"):
+        train(tmp_path / name, layout=name, **short)
+    frame = load_metrics(tmp_path / "narrow", tmp_path / "wide")
+    assert list(frame["layout"].unique()) == ["narrow", "wide"]
 
 
 def test_every_flag_that_is_new_gives_way_to_an_agents_field():
