@@ -78,6 +78,8 @@ class SavedRun:
         Observations are not normalised, and actions and rewards are in the environment's units.
         Online, these are the rows of the buffer. Offline, they are those that the run trained on,
         which are read from its dataset again.
+
+        A `Batch` is a named tuple, so count its rows with `len(run.replay.rewards)`.
         """
         return self._rows.read(np.arange(self._rows.count))
 
