@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import pytest
 
 from jaxrl import UserError, load_metrics
@@ -44,6 +45,17 @@ def experiment_of(name, **changes):
 def test_an_agents_own_random_shift_needs_no_images(name):
     shift = experiment_of(name).beginning().agent.random_shift
     assert (shift() if name == "ShiftMethod" else shift) == 2
+
+
+def test_an_agents_own_traced_random_shift_leaves_the_batch_alone():
+    experiment = experiment_of("ShiftFloat")
+    batch, key = experiment.spec.blank_batch(2), jax.random.key(0)
+
+    @jax.jit
+    def is_untouched(agent):
+        return agent.augment_drawn_batch(batch, key) is batch
+
+    assert is_untouched(experiment.agent)
 
 
 def test_the_built_in_random_shift_still_needs_them():
