@@ -83,14 +83,13 @@ def _recipe(config: Mapping[str, Any]) -> dict[str, object]:
 
 
 def _common_name(methods: Sequence[Method]) -> str:
-    """Names a series: by the labels that a study's methods share, or with * for their numbers."""
+    """Names a series: by the labels that a study's methods share, or as "rr1 to rr8"."""
     names = [x.name for x in methods]
     labels = [name.split(", ") for name in names]
     if shared := [x for x in labels[0] if all(x in others for others in labels)]:
         return ", ".join(shared)
     if all(any(f"{key}=" in name for key in _OF_THE_RATIO) for name in names):
         return str(next(iter(methods[0].sources.values())).config["algo"])
-    pieces = [re.split(r"(\d+(?:[./]\d+)?)", name) for name in names]
-    if len({tuple(x[::2]) for x in pieces}) > 1:
+    if len({tuple(re.split(r"\d+(?:[./]\d+)?", name)) for name in names}) > 1:
         return listed(names)
-    return "".join(x[0] if len(set(x)) == 1 else "*" for x in zip(*pieces, strict=True))
+    return f"{names[0]} to {names[-1]}"

@@ -46,7 +46,10 @@ def test_a_trunk_for_each_replay_ratio_with_one_branch_each(tmp_path):
         folders += [trunk, write_better(tmp_path / f"reset{ratio}", trunk)]
     report = report_of(*folders)
     series = {x.name: [y.name for y in x.summaries] for x in report.ratios}
-    assert series == {"trunk*": ["trunk1", "trunk2"], "reset*": ["reset1", "reset2"]}
+    assert series == {
+        "trunk1 to trunk2": ["trunk1", "trunk2"],
+        "reset1 to reset2": ["reset1", "reset2"],
+    }
     colours = [x["color"] for x in looks_of(report).values()]
     assert colours[0] == colours[1] != colours[2] == colours[3]
     assert sum(x.startswith("Each trunk and its branches share") for x in report.notes) == 1
@@ -60,8 +63,8 @@ def test_branches_that_change_the_ratio_form_a_series_for_each_trunk(tmp_path):
             write_better(tmp_path / f"{name}{x}", trunk, updates_per_step=x) for x in (1, 2)
         ]
     assert {x.name: x.ratios for x in report_of(*folders).ratios} == {
-        "low*": [1, 2],
-        "high*": [1, 2],
+        "low1 to low2": [1, 2],
+        "high1 to high2": [1, 2],
     }
 
 

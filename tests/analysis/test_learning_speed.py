@@ -168,14 +168,15 @@ def test_methods_that_differ_only_in_their_ratio_form_a_series(tmp_path):
     write_curves(tmp_path / "wide", [1], [1], num_envs=4, updates_per_step=2)
     folders = sorted(tmp_path.iterdir())
     assert [(x[0], x[2], x[4].split()[0]) for x in rows_in("per transition", *folders)] == [
-        ("rr*", "1/4", "0.50"),
-        ("rr*", "8", "16.00"),
-        ("rr*_resets", "1/4", "1.00"),
-        ("rr*_resets", "8", "32.00"),
+        ("rr0.25 to rr8", "1/4", "0.50"),
+        ("rr0.25 to rr8", "8", "16.00"),
+        ("rr0.25_resets to rr8_resets", "1/4", "1.00"),
+        ("rr0.25_resets to rr8_resets", "8", "32.00"),
         ("wide", "1/2", "1.00"),
     ]
     entry = entries_of(*folders)["rr0.25_resets"]
-    assert (entry["replay_ratio"], entry["replay_ratio_series"]) == (0.25, "rr*_resets")
+    assert entry["replay_ratio"] == 0.25
+    assert entry["replay_ratio_series"] == "rr0.25_resets to rr8_resets"
     line = plots_by_name(*folders)["replay_ratio"].figure.axes[0].lines[0]
     np.testing.assert_allclose(line.get_xydata(), [[0.25, 0.5], [8, 16]], rtol=0.04)
     assert not report_of(tmp_path / "rr8", tmp_path / "rr8_resets").ratios
