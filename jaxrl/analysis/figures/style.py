@@ -139,7 +139,8 @@ def panels(count: int) -> tuple[Figure, list[Axes]]:
 def add_legend(figure: Figure, names: Sequence[str], looks: Sequence[dict[str, Any]]) -> None:
     """Adds a legend above the panels, and makes the figure taller so that they keep their size."""
     width, height = figure.get_size_inches()
-    labels = [wrapped(name, int(13 * width)) for name in names]
+    endings = (" (published)" if OF_A_TABLE.items() <= x.items() else "" for x in looks)
+    labels = [wrapped(name + x, int(13 * width)) for name, x in zip(names, endings, strict=True)]
     longest = max(display_width(line) for label in labels for line in label.splitlines() or [""])
     columns = max(min(int(width / (0.07 * longest + 0.55)), len(labels)), 1)
     lines = math.ceil(len(labels) / columns) * max(label.count("\n") + 1 for label in labels)
