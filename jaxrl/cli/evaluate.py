@@ -29,6 +29,9 @@ def main(arguments: Sequence[str]) -> int:
     if as_json:
         show(json.dumps(rows))
         return 0
+    if settings.episodes == 1:
+        for row in rows:
+            row.pop("return_std", None)
     env_metrics = sorted({name for row in rows for name in row if name.startswith("env/")})
     heading = ["seed", "step", "return", "deviation", "length"]
     heading += [name.removeprefix("env/") for name in env_metrics]

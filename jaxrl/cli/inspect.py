@@ -62,6 +62,8 @@ def main(arguments: Sequence[str]) -> int:
 
 def as_table(summary: Mapping[str, Any]) -> str:
     """Formats a `Dataset.summary()` with one line for each entry."""
+    if summary["episodes"] == 1:
+        summary = {key: x for key, x in summary.items() if key != "std_return"}
     return "\n".join(f"{key.replace('_', ' '):18}{_cell(x)}" for key, x in summary.items())
 
 

@@ -156,6 +156,15 @@ def test_a_flipped_bit_in_an_npz_changes_nothing_or_is_refused(tmp_path, positio
         return
 
 
+@pytest.mark.parametrize(("first_ends", "deviations"), [(0, []), (1, ["1.000"])])
+def test_inspect_gives_one_episode_no_deviation(tmp_path, capsys, first_ends, deviations):
+    path = tmp_path / "data.csv"
+    path.write_text(f"obs,action,reward,terminal\n0,0,1,{first_ends}\n1,0,3,1\n")
+    assert cli.main(["inspect", str(path)]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [x.split()[-1] for x in lines if x.startswith("std return")] == deviations
+
+
 def test_inspect_prints_json_without_importing_jax(tmp_path):
     path = save_npz(tmp_path / "data.npz", CLEAN)
     command = [sys.executable, "-X", "importtime", "-m", "jaxrl", "inspect", path, "--json"]

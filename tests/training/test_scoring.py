@@ -33,6 +33,13 @@ def test_a_return_that_is_not_finite_is_said_in_the_table(folder, capsys):
     assert "Seed 1 has no score: an episode's return was not finite" in capsys.readouterr().out
 
 
+def test_one_episode_has_no_deviation(capsys):
+    folder = ROOT / "tests/fixtures/format_1/online"
+    assert cli.main(["evaluate", str(folder), "--episodes=1", "--env_name=tests.toys:Drift"]) == 0
+    heading, cells = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert cells[heading.index("deviation")] == "-"
+
+
 class Lavish(JaxDrift):
     def step(self, state, action, key):
         return state, state, np.inf, True
