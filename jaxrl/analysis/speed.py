@@ -77,6 +77,7 @@ def areas(summaries: Sequence[Summary], settings: ReportSettings) -> dict[str, A
     All areas cover the same stretch of the x axis. It ends at `--budget`, or else at the smallest
     x at which any run is scored. It begins at the latest first evaluation of the runs that get
     that far. A run counts as missing unless it has an evaluation in the stretch, after step 0.
+    Against time, an earlier one will do, since no two runs are evaluated at the same moment.
 
     Raises:
         UserError: If no run has been evaluated both before `--budget`, and at it or after.
@@ -106,14 +107,19 @@ def areas(summaries: Sequence[Summary], settings: ReportSettings) -> dict[str, A
             )
         return {}
     start = float(max(x[0, 0] for x in every if spans(x)))
-    earliest = max(start, 1) if settings.against == "steps" else start
+    earliest = 0 if settings.against == "time" else start
 
-    def counts(curve: np.ndarray) -> bool:
-        return spans(curve) and any(earliest <= x <= end for x in curve[0])
+    def counts(run: RunLog, curve: np.ndarray) -> bool:
+        places = run.places(settings.against)
+        xs = (places[step] for step in run.series(settings.metric) if step and step in places)
+        return spans(curve) and any(earliest <= x <= end for x in xs)
 
     found = {}
-    for name, tasks in curves.items():
-        both = {k: [_within(x, start, end) for x in runs if counts(x)] for k, runs in tasks.items()}
+    for summary in summaries:
+        name, tasks, both = summary.name, summary.method.tasks, {}
+        for task, runs in tasks.items():
+            pairs = zip(runs, curves[name][task], strict=True)
+            both[task] = [_within(x, start, end) for run, x in pairs if counts(run, x)]
         expected = sum(map(len, tasks.values()))
         height, at_end = (
             Aggregates.of({k: [x[i] for x in runs] for k, runs in both.items()}, expected)

@@ -126,6 +126,14 @@ def test_methods_are_compared_after_equal_updates_or_time(tmp_path):
     assert timed["reach"][0]["when"] == {"cheetah-run": [300, 600]}
 
 
+def test_a_seed_that_is_a_little_quicker_still_counts_at_a_time_budget(tmp_path):
+    clock = {"seconds": lambda seed, step: step + seed}
+    folder = write_curves(tmp_path / "sac", [0, 100], [0, 100], **clock)
+    entry = entries_of(folder, against="time", budget=150)["sac"]
+    assert entry["at_budget"]["scores"] == {"cheetah-run": [50, 49]}
+    assert entry["area_under_curve"]["mean"] == pytest.approx(25)
+
+
 def test_runs_that_never_reach_a_score_still_count(tmp_path):
     curves = [[9, 0, 0, 0], [0, 5, 9, 9], [0, 0, 5, 5], [0, 0, 0, 5], [0, 0, 0, 4]]
     folder = write_curves(tmp_path / "sac", *curves)
