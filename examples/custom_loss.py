@@ -16,7 +16,7 @@ class HuberSAC(SAC):
     def critic_loss(self, state: State, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         target = jax.lax.stop_gradient(self.critic_target(state, batch, key))
         errors = state["critic"](batch.observations, batch.actions) - target[None]
-        losses = optax.huber_loss(errors, delta=self.delta).sum(0)
+        losses = optax.huber_loss(errors, delta=self.delta).sum(0)  # up to delta, half of SAC's
         loss, metrics = mean_over_rows(losses, errors, batch)
         return loss, metrics | {"outliers": (abs(errors) > self.delta).mean()}
 

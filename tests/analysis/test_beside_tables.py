@@ -56,7 +56,8 @@ def test_a_tables_curve_is_dashed_and_on_the_same_steps(tmp_path):
         ("-", 200, 400, 1.5),
         ("--", 200, 400, 900.5),
     ]
-    assert [x.get_text() for x in plot.figure.legends[0].get_texts()] == ["XQC", "xqc (published)"]
+    labels = [x.get_text() for x in plot.figure.legends[0].get_texts()]
+    assert labels == ["XQC", "xqc (from a table)"]
 
 
 def test_tables_alone_are_drawn_as_any_methods_are(tmp_path):

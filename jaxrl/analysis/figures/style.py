@@ -139,7 +139,7 @@ def panels(count: int) -> tuple[Figure, list[Axes]]:
 def add_legend(figure: Figure, names: Sequence[str], looks: Sequence[dict[str, Any]]) -> None:
     """Adds a legend above the panels, and makes the figure taller so that they keep their size."""
     width, height = figure.get_size_inches()
-    endings = (" (published)" if OF_A_TABLE.items() <= x.items() else "" for x in looks)
+    endings = (" (from a table)" if OF_A_TABLE.items() <= x.items() else "" for x in looks)
     labels = [wrapped(name + x, int(13 * width)) for name, x in zip(names, endings, strict=True)]
     longest = max(display_width(line) for label in labels for line in label.splitlines() or [""])
     columns = max(min(int(width / (0.07 * longest + 0.55)), len(labels)), 1)
