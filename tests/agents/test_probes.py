@@ -93,10 +93,11 @@ def learned_policies(folder, algo, kind, **changes):
         "eval_interval": 0,
         "checkpoint_freq": 0,
     }
-    results = train(folder, **settings | no_entropy | OWN.get(algo, {}) | changes)
-    # With only two observations, some of CrossQ's features have no variance to normalise by, and
-    # its values jump now and then. It is judged by the median of its last five checkpoints.
-    steps = range(1600, 2001, 100) if algo == "crossq" else [None]
+    settings |= no_entropy | OWN.get(algo, {}) | changes
+    results = train(folder, **settings)
+    # With only two observations, some features have no variance for batch normalisation, so
+    # CrossQ's values and XQC's actions jump now and then. The median of five checkpoints counts.
+    steps = range(1600, 2001, 100) if "keep_interval" in settings else [None]
     return results, [[jaxrl.load_policy(folder, seed, x) for x in steps] for seed in SEEDS]
 
 
@@ -122,7 +123,7 @@ def test_critics_learn_the_values(folder, algo, kind, values):
 
 def test_actors_learn_the_best_action_for_each_observation(folder, algo):
     # A faster actor follows a jump in CrossQ's values to the bound, for hundreds of steps.
-    changes = {"actor_lr": 3e-4} if algo == "crossq" else {}
+    changes = {"crossq": {"actor_lr": 3e-4}, "xqc": {"keep_interval": 100}}.get(algo, {})
     if algo in ("simba_v2", "flash_sac"):
         # With no entropy at all, their actors follow the untrained critic until the tanh is flat.
         # Unit-norm output layers also take longer to make a distribution sharp.

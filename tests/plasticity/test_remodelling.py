@@ -49,11 +49,18 @@ class Stacked(nn.Module):
 
 
 class BatchNormalized(nn.Module):
+    has_bias: bool = True
+
     @nn.compact
     def __call__(self, x):
-        x = nn.relu(nn.Dense(5, name="first")(x))
-        x = nn.relu(BatchNorm(momentum=0.5, name="norm")(nn.Dense(4, name="second")(x)))
-        return nn.Dense(1, name="out")(x)
+        x = nn.Dense(4, self.has_bias, name="second")(nn.relu(nn.Dense(5, name="first")(x)))
+        return nn.Dense(1, name="out")(nn.relu(BatchNorm(momentum=0.5, name="norm")(x)))
+
+
+class Unbiased(BatchNormalized):
+    """A bias before a BatchNorm has only rounding for a gradient, and Adam magnifies that."""
+
+    has_bias: bool = False
 
 
 def made(network, *interventions, agent=Regressor, seed=0, **options):
@@ -272,9 +279,9 @@ def test_injections_pile_up_until_there_is_no_room_and_a_full_reset_clears_them(
 
 
 def test_saved_networks_get_spare_heads_but_lose_none_that_they_use():
-    plain_agent, plain = made(BatchNormalized)
+    plain_agent, plain = made(Unbiased)
     plain = trained(plain_agent, plain)
-    agent, shapes = made(BatchNormalized, INJECTION)
+    agent, shapes = made(Unbiased, INJECTION)
     spare = from_named(shapes, with_spare_heads(shapes, to_named(plain)))
     np.testing.assert_array_equal(outputs(spare), outputs(plain))
     np.testing.assert_allclose(
@@ -285,7 +292,7 @@ def test_saved_networks_get_spare_heads_but_lose_none_that_they_use():
     with pytest.raises(UserError, match="have had an injection"):
         with_spare_heads(plain, to_named(applied(INJECTION, agent, spare)[0]))
     with pytest.raises(UserError, match="normalize_and_project added"):
-        with_spare_heads(plain, to_named(made(BatchNormalized, NAP)[1]))
+        with_spare_heads(plain, to_named(made(Unbiased, NAP)[1]))
 
 
 @pytest.mark.parametrize("algo", ["dqn", "drq_v2", "flash_sac", "hyperzero", "sr_spr"])
