@@ -13,6 +13,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import jaxrl
+from jaxrl.training.moments import Moments
 from tests.support import TINY, saved_arrays, transitions
 from tests.test_formats import FIXTURES, OFFLINE, REGRESSION
 
@@ -64,6 +65,9 @@ def assert_reached(folder, path):
         if expected.size == ours[key].size == 0:  # the actions of an episode that has just begun
             continue
         assert (ours[key].shape, ours[key].dtype) == (expected.shape, expected.dtype), key
+        if key.startswith("normalizers/") and key.endswith(Moments._fields):
+            # Each is a number and what its rounding left out, so only their sum can agree.
+            ours[key], expected = ours[key].sum(0), expected.sum(0)
         if expected.dtype.kind == "f":
             # An update moves a weight by about 3e-4, so one wrong batch is well outside this.
             np.testing.assert_allclose(ours[key], expected, rtol=1e-4, atol=1e-5, err_msg=key)
