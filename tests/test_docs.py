@@ -69,6 +69,7 @@ def snippet(page, containing=""):
     return code
 
 
+@pytest.mark.slow
 def test_the_jax_environment_trains_with_the_interventions(tmp_path, monkeypatch):
     (tmp_path / "point.py").write_text(snippet("environments", "class Point"))
     (tmp_path / "config.py").write_text(snippet("plasticity", "def get_config"))
@@ -80,6 +81,7 @@ def test_the_jax_environment_trains_with_the_interventions(tmp_path, monkeypatch
     assert results.curves("length")[1].tolist() == [[50], [50]]
 
 
+@pytest.mark.slow
 def test_the_custom_loss_passes_the_common_suite():
     exec(snippet("extending", "check_agent("), {})
 
@@ -159,6 +161,7 @@ def test_every_training_command_has_flags_and_hyperparameters_that_exist(monkeyp
         make_agent(config.algo, config.hyperparameters)
 
 
+@pytest.mark.slow
 def test_the_training_guides_python_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     short = {k: TINY[k] for k in TINY.keys() - {"algo", "env_name", "seeds"}}
@@ -209,6 +212,7 @@ def test_the_short_commands_run_as_typed(tmp_path, monkeypatch, capsys):
     assert all(Path(x).exists() for x in ("report/report.html", "swing.gif", "data/replay"))
 
 
+@pytest.mark.slow
 def test_the_packaged_study_trains_and_is_reported(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("jaxrl.analysis.output.plots_of", lambda report: ())  # tested elsewhere

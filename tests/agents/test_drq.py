@@ -156,6 +156,7 @@ TOY |= {"start_training": 50, "eval_episodes": 20, "seeds": (0,), "workers": 0, 
 TOY |= {"log_interval": 0, "diagnostics_interval": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "steps"), [("drq", 750), ("drq_v2", 1500)])
 def test_stripes_are_learned_unless_they_are_blanked(algo, steps, tmp_path):
     """The best return is 10. Without images any policy gets 5, with a deviation of at most 0.36."""

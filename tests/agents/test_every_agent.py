@@ -150,6 +150,7 @@ def scrambled(state, rng):
     return from_named(state, start), {name: np.array(x, float) for name, x in start.items()}
 
 
+@pytest.mark.slow
 def test_maml_differentiates_through_its_inner_steps():
     agent, rng = small_agent("maml"), np.random.default_rng(0)
     (state, weights), batch, fixed = scrambled(init(agent), rng), random_batch(agent, rng), {}
@@ -253,6 +254,7 @@ def test_the_default_config_lists_the_agents_own_fields_at_their_defaults(algo):
     )
 
 
+@pytest.mark.slow
 @every_algo
 def test_the_functions_pass_the_public_checks(algo):
     check_functions(small_agent(algo))

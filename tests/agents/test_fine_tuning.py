@@ -40,6 +40,7 @@ def test_weights_start_as_the_authors_do(algo):
         assert 0.95 < abs(kernel).max() / bound <= 1, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["rebrac", "fql", "rlpd"])
 def test_the_packaged_config_goes_online_and_through_every_tool(tmp_path, dataset, algo):
     settings = TINY | {"prefill": dataset, "max_steps": 100, "diagnostics_interval": 50}
@@ -96,6 +97,7 @@ def random_play(kind, path):
     return save_npz(path, dict(zip(names, zip(*rows, strict=True), strict=True)))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(
     ("kind", "values"),

@@ -29,6 +29,7 @@ def test_simba_v2s_gains_start_at_the_papers_values():
         np.testing.assert_allclose(np.linalg.norm(kernel, axis=0), 1, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "norm"),
     [
@@ -64,6 +65,7 @@ class Blind(FlashSAC):
         return jax.random.uniform(key, self.act(state, observations).shape)
 
 
+@pytest.mark.slow
 def test_a_runs_environments_hold_their_own_noise_for_the_same_steps(folder):
     networks = {"actor_network": "mlp", "critic_network": "mlp", "num_atoms": 5}
     train(folder, algo=Blind, **networks, num_envs=2, max_steps=120, eval_interval=0)

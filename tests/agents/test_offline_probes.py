@@ -55,6 +55,7 @@ def all_probes(discrete):
     return one_step_episodes(states, actions, rewards)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "changes"),
     [
@@ -77,6 +78,7 @@ def test_values_and_best_actions_are_learned_from_uniform_data(tmp_path, algo, c
     np.testing.assert_allclose(actions / 2 - 1 if discrete else actions, BEST_ACTIONS, atol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
@@ -95,6 +97,7 @@ def test_cloning_two_modes_gives_their_mean_or_the_heavier(tmp_path, changes, ex
     np.testing.assert_allclose(policy(STATES[:2]).ravel(), [expected, -expected], atol=0.06)
 
 
+@pytest.mark.slow
 def test_fql_plays_both_modes_of_its_data_in_their_shares(tmp_path):
     """The observations differ only by a jitter, which is what gives `act` new noise."""
     rng, rows = np.random.default_rng(0), np.arange(2000)

@@ -44,7 +44,10 @@ OWN = {
 }
 
 
-@pytest.fixture(scope="module", params=ONLINE)
+@pytest.fixture(
+    scope="module",
+    params=[x if x == "sac" else pytest.param(x, marks=pytest.mark.slow) for x in ONLINE],
+)
 def algo(request):
     """A fixture, so that an agent's tests follow one another and compile once."""
     return request.param

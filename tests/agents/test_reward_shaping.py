@@ -62,6 +62,7 @@ def test_equal_returns_cannot_be_normalised(rewards):
         make_agent("iql", {"normalize_rewards": True}).with_return_range(episodes(*rewards))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["td3_bc", "crr"])
 def test_a_subclass_that_shapes_rewards_itself_is_not_shaped_twice(algo):
     class Doubling(AGENTS[algo]):

@@ -259,6 +259,7 @@ def train(folder, algo, blank=False, **changes):
     return jaxrl.train(config, save_dir=folder, **settings | changes)
 
 
+@pytest.mark.slow
 @both
 def test_each_learns_to_tell_stripes_apart_but_not_from_blank_images(algo, tmp_path):
     # The best return is 20. Guesses give 10, with a deviation of 0.56 over the 16 games.

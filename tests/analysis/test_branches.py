@@ -155,6 +155,7 @@ def test_a_branch_counts_on_from_its_parent(tmp_path):
     assert stretches(faster, paused, against="simulator")[1] == [400, 900]
 
 
+@pytest.mark.slow
 def test_the_updates_of_a_trained_branch_are_those_that_adam_has_counted(tmp_path):
     train(tmp_path / "trunk", max_steps=100)
     changes = {"updates_per_step": "2/3", "branch_pause": 10, "max_steps": 200}

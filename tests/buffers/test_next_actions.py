@@ -76,6 +76,7 @@ def test_a_dataset_is_followed_row_by_row_beside_any_number_of_environments(step
         assert np.array_equal(np.column_stack(found[6:8]), expected)
 
 
+@pytest.mark.slow
 def test_training_and_held_out_batches_have_them(folder, tmp_path):
     columns = random_columns()
     columns["actions"] = columns["observations"] / 10
@@ -87,6 +88,7 @@ def test_training_and_held_out_batches_have_them(folder, tmp_path):
     assert results.curves("validation_known")[1] == pytest.approx(19 / 20)
 
 
+@pytest.mark.slow
 def test_priorities_resets_and_diagnostics_work_with_them(folder):
     resets = {"reset": {"at_steps": [40]}, "l2_init": {}}
     settings = {"prioritized": True, "interventions": resets, "diagnostics_interval": 50}

@@ -100,6 +100,7 @@ def test_the_example_draws_the_newest_of_its_candidates(inserted):
     np.testing.assert_allclose(shares, -np.diff(at_least), atol=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{}, {"num_envs": 2, "updates_per_step": 2}])
 def test_updates_get_the_rows_that_were_drawn_before_and_after_the_ring_wraps(folder, changes):
     age = 3 * changes.get("num_envs", 1)  # three steps ago
@@ -111,6 +112,7 @@ def test_updates_get_the_rows_that_were_drawn_before_and_after_the_ring_wraps(fo
     np.testing.assert_array_equal(rewards[0], steps - 3)
 
 
+@pytest.mark.slow
 def test_the_example_resumes_exactly(tmp_path):
     config = ROOT / "examples/custom_sampler.py"
     jaxrl.train(config, save_dir=tmp_path / "straight", **TINY)
@@ -120,6 +122,7 @@ def test_the_example_resumes_exactly(tmp_path):
     assert len(config.read_text().splitlines()) < 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", [Stamped, Surprised])
 def test_any_memory_resumes_exactly_while_the_buffer_grows(tmp_path, sampler):
     changes = {"sampler": sampler, "replay_buffer_size": 280, "updates_per_step": 2}
@@ -137,6 +140,7 @@ def test_any_memory_resumes_exactly_while_the_buffer_grows(tmp_path, sampler):
         assert 0 < saved["priorities/errors/0"].min() < 1 == saved["priorities/errors/0"].max()
 
 
+@pytest.mark.slow
 def test_a_sampler_may_draw_from_the_prefill(folder, dataset):
     # The dataset's mean reward is 4.5.
     changes = {"batch_size": 2000, "max_steps": 50}

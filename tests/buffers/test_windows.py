@@ -115,6 +115,7 @@ def test_frames_are_right_across_lost_lives_and_wrap_around(on_host):
             assert_walked(batch, number % capacity, history, number, envs)
 
 
+@pytest.mark.slow
 def test_training_and_held_out_batches_have_normalised_windows(folder, tmp_path):
     dataset = save_npz(tmp_path / "data.npz", random_columns())
     results = train_offline(folder, dataset, algo=ALGO, max_steps=50, validation_fraction=0.2)
@@ -124,6 +125,7 @@ def test_training_and_held_out_batches_have_normalised_windows(folder, tmp_path)
     assert results.curves("validation_real")[1] == pytest.approx(1 - 6 / (20 * STEPS))
 
 
+@pytest.mark.slow
 def test_priorities_normalisers_resets_and_diagnostics_work_with_them(folder):
     settings = {"interventions": {"reset": {"at_steps": [40]}, "l2_init": {}}, "prioritized": True}
     settings |= {"observation_normalizer": "running", "reward_normalizer": "return_std"}

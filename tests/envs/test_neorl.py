@@ -135,6 +135,7 @@ def test_a_checkout_that_is_not_named_or_not_there_is_refused(checkout, monkeypa
         env_maker("neorl/ib")
 
 
+@pytest.mark.slow
 def test_a_run_resumes_exactly_in_mid_episode_after_the_checkout_has_moved(
     tmp_path, checkout, monkeypatch
 ):

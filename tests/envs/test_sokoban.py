@@ -64,6 +64,7 @@ def level_file(tmp_path):
     return str(tmp_path / "levels.txt")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{}, {"size": (5, 8), "boxes": 3, "wall_share": 1.0, "back_max": 3}, {"levels": True}],
@@ -84,6 +85,7 @@ def test_every_level_is_unsolved_and_can_be_solved(options, level_file):
     assert counts == ({3} if "boxes" in options else {1, 2})
 
 
+@pytest.mark.slow
 def test_moves_follow_the_rules_and_blocked_ones_change_nothing():
     push, rng = jax.jit(levels.push), np.random.default_rng(0)
     for (board, _), _ in games(Sokoban(size=6, boxes=5), 20):
@@ -94,6 +96,7 @@ def test_moves_follow_the_rules_and_blocked_ones_change_nothing():
             assert after == by_the_rules(*before, MOVES[action])
 
 
+@pytest.mark.slow
 def test_both_views_and_the_metrics():
     env = Sokoban()
     for game, seen in games(env, 10):

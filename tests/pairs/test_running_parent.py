@@ -9,6 +9,7 @@ from jaxrl.training.branch_start import BranchFrom
 from tests.support import train
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "moment", [(Checkpoints, "replay_rows"), (BranchFrom, "copy_logs"), (BranchFrom, "replay")]
 )

@@ -112,6 +112,7 @@ def test_a_dead_unit_is_seen_although_a_norm_gives_it_a_constant_output():
     assert row["actor/gradient_norm"] > 0 < row["actor/update_norm"]  # although it is delayed
 
 
+@pytest.mark.slow
 def test_nets_that_neither_act_nor_value_are_examined_and_idle_ones_have_no_gradient():
     iql = IQL(hidden_dims=(4,))
     anatomy = anatomy_of(iql, random_state(iql, 0, SPEC), BATCH)

@@ -264,6 +264,7 @@ def test_each_head_has_batch_statistics_of_its_own():
         np.testing.assert_allclose(new[f"{head}norm/mean"], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_injections_pile_up_until_there_is_no_room_and_a_full_reset_clears_them():
     twice = Injection(times=2)
     agent, state = made(Stacked, twice)
@@ -315,6 +316,7 @@ class Shrinking(Regularizer):
         return with_weights(state, critic), memory
 
 
+@pytest.mark.slow
 def test_both_resume_exactly_and_their_policy_loads_and_exports(tmp_path):
     both = {
         "careless": {"kind": Shrinking},
@@ -360,6 +362,7 @@ def test_redo_recycles_normalised_units_and_their_norms_stay_held(folder):
         np.testing.assert_allclose(norms, 8**0.5, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_branch_injects_into_a_run_that_had_no_spare_heads(tmp_path):
     train(tmp_path / "trunk", max_steps=100, keep_interval=50)
     branch = {"branch_from": tmp_path / "trunk", "branch_step": 50, "max_steps": 100}

@@ -94,6 +94,7 @@ def test_runs_fire_on_their_own_whatever_is_watched_and_resume_exactly(tmp_path)
         assert last["interventions/diary/memory/total"] == 120
 
 
+@pytest.mark.slow
 def test_the_example_reads_the_dormant_share_by_its_own_settings(tmp_path):
     def run(name, **changes):
         small = {k: x for k, x in TINY.items() if k != "algo"} | {"max_steps": 150}
@@ -142,6 +143,7 @@ class Older(Intervention):
         return state, {"arrays": len(again.weights(state)), "step": context._replace(key=0).step}
 
 
+@pytest.mark.slow
 def test_regularizers_see_the_step_and_older_interventions_work_as_before(folder):
     older = {"kind": Older, "when": "always", "layers": "actor/mean", "at_steps": [30]}
     interventions = {"clocked": {"kind": Clocked}, "older": older}
@@ -151,6 +153,7 @@ def test_regularizers_see_the_step_and_older_interventions_work_as_before(folder
     assert [logged(results, f"older/{x}") for x in ("arrays", "step")] == [{30: 2}, {30: 30}]
 
 
+@pytest.mark.slow
 def test_nothing_is_decided_from_the_empty_buffer_of_a_branch(tmp_path):
     train(tmp_path / "trunk", max_steps=50)
     entries = {"redo": {"every_steps": 50}, "reset": {"every_steps": 50}}

@@ -201,6 +201,7 @@ def jax_marked(mark):
     return _JAX_TASKS[mark]  # one object for each, so that launches share compiled code
 
 
+@pytest.mark.slow
 def test_tasks_in_jax(tmp_path):
     config = {"env_name": f"{__name__}:jax_marked", "tasks": "mark=1,mark=2,mark=1"}
     config |= {"steps_per_task": LENGTH, "switch_warm_up": 5, "log_interval": 1}
@@ -232,6 +233,7 @@ class Tinted(frame_replay.Clock):
         return self.image.copy(), {}
 
 
+@pytest.mark.slow
 def test_pixels_with_overlap_and_no_pause(tmp_path):
     config = {"env_name": f"{__name__}:Tinted", "tasks": "mark=1,mark=2", "steps_per_task": 25}
     config |= {"switch_warm_up": 0, "overlap": True, "replay_buffer_size": 64}

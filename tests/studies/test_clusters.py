@@ -65,6 +65,7 @@ def dask_cluster(directory):
             process.wait()
 
 
+@pytest.mark.slow
 def test_a_dask_worker_that_is_killed_halfway(folder, tmp_path, monkeypatch, assert_undisturbed):
     if importlib.util.find_spec("distributed") is None:
         pytest.skip("Dask is an extra")

@@ -83,6 +83,7 @@ def test_a_job_may_lock_more_seeds_than_it_could_open_files(folder, monkeypatch)
     assert locked == [True]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(ON_GPU, reason="it limits the host's memory")
 def test_seeds_that_do_not_fit_together_take_turns_and_keep_their_bits(tmp_path, monkeypatch):
     train(tmp_path / "together", seeds=(0, 1, 2))
@@ -148,6 +149,7 @@ def test_a_study_trains_a_scripts_class_in_that_script(folder, monkeypatch):
         jaxrl.run_study(config, save_dir=folder, executor="slurm")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(ON_GPU, reason="workers are forked only on a CPU")
 def test_a_studys_workers_inherit_what_their_launcher_traced(folder):
     settings = {"workers": 2, "max_steps": 25, "algo": "ddpg", "env_name": "Pendulum-v1"}

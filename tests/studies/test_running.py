@@ -178,6 +178,7 @@ def test_a_limit_on_submitted_jobs_only_slows_the_study(folder, monkeypatch, cap
     assert "Too many jobs. Going on with 1" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_offline_grid_over_trajectory_counts(tmp_path, dataset):
     offline = {"algo": "td3_bc", "dataset": dataset, "start_training": 10_000}
     train_here(tmp_path / "study", n_trajectories=grid(2, 5), replay_buffer_size=10**6, **offline)
@@ -210,6 +211,7 @@ def test_a_killed_worker_is_replaced_and_an_interrupted_study_resumes(folder, as
     assert_undisturbed(folder)
 
 
+@pytest.mark.slow
 def test_a_failing_job_is_retried_then_reported_and_stops_no_other(folder, capsys):
     tasks = jaxrl.variants(
         survived={"env_kwargs": {"trouble": grid(None, ["raise", 1, 5])}},
@@ -229,12 +231,14 @@ def test_a_failing_job_is_retried_then_reported_and_stops_no_other(folder, capsy
     assert "6 runs: 3 done, 3 failed." in status
 
 
+@pytest.mark.slow
 def test_a_simulator_that_ends_its_job_takes_only_its_own_run_down(folder, capfd):
     runs = jaxrl.run_study(BASE, save_dir=folder, env_kwargs={"trouble": ["die", 0, 5]}, retries=0)
     assert [run.state for run in runs] == ["failed", "done"]
     assert "its environment crashed: its process was ended by signal 9" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_tasks_share_stacks_and_a_process_and_each_run_is_its_own_tasks_run(tmp_path):
     tasks = {
         "drift": {"env_name": "tests.toys:Drift"},

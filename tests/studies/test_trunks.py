@@ -80,6 +80,7 @@ def test_one_command_trains_the_trunk_and_then_its_branches(tmp_path):
         jaxrl.run_study(STUDY | {"branches": variants(late={"branch_step": 150})}, save_dir=study)
 
 
+@pytest.mark.slow
 def test_workers_wait_for_the_trunk(tmp_path):
     config = STUDY | {"branches": variants(same={}), "workers": 2, "vmap_width": None}
     runs = jaxrl.run_study(config, save_dir=tmp_path, retries=0)

@@ -26,12 +26,14 @@ RECIPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECIPES)
 def test_each_recipe_passes(name):
     config = load_config(jaxrl.read_config(f"{name}_default", **SMALL | RECIPES[name]), {})
     check_agent(config.algo, **config.hyperparameters)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["dqn", "discrete_cql", "oac"])
 def test_other_kinds_of_agent_pass(algo):
     # OAC's default shift, of seven deviations, is for the 17 dimensions of a humanoid.
@@ -84,6 +86,7 @@ class Impure(DDPG):
 CALLS = itertools.count()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "fault"), [(Contrary, "its returns are"), (Impure, "differs")])
 def test_faults_in_training(agent, fault, capsys):
     with pytest.raises(AssertionError, match=fault):
@@ -95,11 +98,13 @@ def test_faults_in_training(agent, fault, capsys):
 ENCODER = {"channels": (2,), "kernel_size": 1, "strides": 4}
 
 
+@pytest.mark.slow
 def test_an_agent_can_be_checked_on_images():
     network = {"encoder": ENCODER | {"features": 8}}
     check_agent("bc", 300, pixels=True, hidden_dims=(16,), actor_lr=3e-3, actor_network=network)
 
 
+@pytest.mark.slow
 def test_an_agent_that_needs_pixels_and_windows_gets_them():
     sizes = {"hidden_dim": 4, "horizon": 2, "max_horizon": 2, "prediction_steps": 1}
     check_functions(make_agent("sr_spr", {"encoder": ENCODER, **sizes}))

@@ -70,6 +70,7 @@ def trained(tmp_path_factory):
     return folder, train(folder, **MASKED, max_steps=200)
 
 
+@pytest.mark.slow
 def test_warm_up_exploration_and_evaluation_take_only_legal_actions(trained):
     folder, results = trained
     assert [run.series("return")[200] for run in results.runs.values()] == [0, 0]

@@ -42,6 +42,7 @@ def spec_for(space):
     return env_maker(NAME, {"space": space})().spec
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "space"), [("sac", "driving"), ("dqn", "levers")])
 def test_a_policy_is_trained_loaded_exported_scored_and_recorded(folder, tmp_path, algo, space):
     results = train(folder, algo=algo, env_name=NAME, env_kwargs={"space": space}, max_steps=100)

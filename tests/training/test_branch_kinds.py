@@ -22,11 +22,13 @@ def with_frames(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_kept_checkpoint_has_its_frames_after_the_ring_has_wrapped(with_frames, tmp_path):
     branch(with_frames, 75, tmp_path)
     assert_same_outcome(with_frames, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{"branch_parts": "networks"}, {"replay_buffer_size": 171}])
 def test_frames_stay_with_their_rows_in_a_buffer_that_begins_late(with_frames, tmp_path, changes):
     results = branch(with_frames, 75, tmp_path / "whole", **changes)
@@ -52,6 +54,7 @@ def test_a_jax_environment_goes_on_or_gives_way_to_one_on_the_host(tmp_path):
     assert at(tmp_path / "back", 120)["env/index"] == at(tmp_path / "host", 120)["env/0/index"] + 1
 
 
+@pytest.mark.slow
 def test_a_sequence_branches_into_another_second_task(tmp_path, capsys):
     common = {"steps_per_task": 100, "keep_steps": (100, 150)}
     train(tmp_path / "windy", tasks="tests.toys:Drift,tests.toys:Windy", **common)

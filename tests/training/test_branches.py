@@ -135,6 +135,7 @@ def test_networks_alone_collect_before_they_update_and_resume(parent, tmp_path):
     assert np.array_equal(ours[0], support.transitions(parent, 0)["actions"][-100])
 
 
+@pytest.mark.slow
 def test_updates_are_counted_on_at_another_replay_ratio_and_in_a_branch_of_that(parent, tmp_path):
     decay = {"kind": "linear", "start": 1e-3, "end": 0, "updates": 1000}
     changes = {"critic_lr": decay, "resets": True, "reset_interval": 700, "eval_interval": 50}
@@ -150,6 +151,7 @@ def test_updates_are_counted_on_at_another_replay_ratio_and_in_a_branch_of_that(
     assert rows(tmp_path / "b")[600]["critic_lr"] == pytest.approx(1e-3 * (1 - 0.556))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "held"), [(100, 100), (1000, 350)])
 def test_a_buffer_of_another_size_has_only_real_rows_with_priorities(parent, tmp_path, size, held):
     branch(parent, 300, tmp_path, replay_buffer_size=size, prioritized=True, batch_size=4)
@@ -174,6 +176,7 @@ def test_another_task_cuts_the_episode_and_begins_the_next(parent, tmp_path, cap
     assert (ours["dones"][109], ours["masks"][109]) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_regularizer_is_added_kept_and_removed(parent, tmp_path):
     branch(parent, 110, tmp_path / "a", interventions={"l2_init": {}})
     first = at(tmp_path / "a", 110)

@@ -236,6 +236,7 @@ def test_callbacks_run_in_workers(folder, plain):
     assert_same_outcome(folder, plain[200], seeds=[0])
 
 
+@pytest.mark.slow
 def test_callbacks_run_in_a_studys_jobs(folder):
     config = {k: x for k, x in TINY.items() if k != "workers"}
     config["callbacks"] = stopping(jaxrl.grid(50, 100))

@@ -37,6 +37,7 @@ GAME = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pause", "changes"),
     [
@@ -60,6 +61,7 @@ def test_all_at_once_resume_exactly(tmp_path, pause, changes):
     assert (rows["observations"][1:] != rows["observations"][:-1]).any(1).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_an_epoch_collects_with_one_policy_and_is_scored_alike_in_the_background(tmp_path):
     epochs = {"steps_per_epoch": 100, "updates_per_epoch": 30, "keep_interval": 100}
     changes = {"algo": "ddpg", "exploration_noise": 0.0, **epochs}
@@ -78,6 +80,7 @@ def test_an_epoch_collects_with_one_policy_and_is_scored_alike_in_the_background
     assert jaxrl.load_results(tmp_path / name, "time/evaluation").values.shape == (2, 1, 3)
 
 
+@pytest.mark.slow
 def test_training_every_10_steps_and_copying_every_501_gives_4_copies_in_2004(folder):
     epochs = {"steps_per_epoch": 10, "updates_per_epoch": 1, "target_period": 501}
     watching = {"eval_interval": 0, "checkpoint_freq": 0, "keep_interval": 167, "max_steps": 2004}
@@ -103,6 +106,7 @@ def test_epsilon_falls_linearly_and_differs_between_environments():
     assert spread == pytest.approx([0.4, 0.4**4.5, 0.4**8], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_each_environment_explores_with_its_own_epsilon(folder):
     frozen = {"critic_lr": 0, "epsilon": 0.5, "epsilon_steps": 0, "epsilon_spread": 30}
     train(folder, algo="dqn", env_name="CartPole-v1", num_envs=2, replay_buffer_size=500, **frozen)
@@ -125,6 +129,7 @@ def test_exploration_statistics_are_those_of_the_steps_since_the_last_row(folder
             assert row[f"exploration/{name}_{kind}"] == pytest.approx(expected, abs=1e-4), name
 
 
+@pytest.mark.slow
 def test_evaluation_statistics_and_an_environments_own_metrics(folder, capsys):
     row = train(folder, max_steps=2, eval_interval=2, eval_episodes=40, **GAME).runs[0].rows[-1]
     assert row["evaluation/return_min"] == -row["evaluation/length_max"] == -9
@@ -148,6 +153,7 @@ def test_evaluation_may_have_other_arguments_than_training(folder, env_name, key
     assert (row["exploration/length_max"], row["length"]) == (2, 4)
 
 
+@pytest.mark.slow
 def test_a_buffer_of_several_environments_is_recorded_as_whole_episodes(folder, tmp_path):
     train(folder, env_name="tests.toys:Clock", env_kwargs={"limit": 10}, num_envs=3, max_steps=50)
     assert cli.main(["record", str(tmp_path / "data"), f"--run={folder}", "--replay"]) == 0
@@ -168,6 +174,7 @@ class Corridor(gymnasium.Env):
         return self.place, float(self.place == 5), self.place == 5, False, {}
 
 
+@pytest.mark.slow
 def test_n_step_prioritized_targets_give_the_true_values(folder):
     quick = {"hidden_dims": (32,), "critic_lr": 3e-3, "target_period": 20, "batch_size": 32}
     train(
@@ -183,6 +190,7 @@ def test_n_step_prioritized_targets_give_the_true_values(folder):
     np.testing.assert_allclose(values.mean(1), 0.8 ** np.arange(4, -1, -1), atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.xfail(ON_GPU, reason="there, an update takes room for a copy of the priorities")
 @pytest.mark.parametrize("width", [1, 2])
 def test_prioritized_replay_copies_neither_buffer_nor_priorities(width):

@@ -32,6 +32,7 @@ class WithoutValue(JaxClock):
         return {"nothing": jnp.nan}
 
 
+@pytest.mark.slow
 def test_the_command_shows_the_line_of_the_loss(folder):
     environment = os.environ | {"JAX_DEBUG_NANS": "1"}
     output = finish(start(folder, environment, algo=f"{__name__}:LogOfNegative"), status=1)
@@ -39,12 +40,14 @@ def test_the_command_shows_the_line_of_the_loss(folder):
     assert "jnp.log(batch.rewards).mean(), metrics\n  The operation was log of" in output
 
 
+@pytest.mark.slow
 def test_a_gradients_nan_leads_to_its_line_offline(folder, dataset):
     with jax.debug_nans(True), pytest.raises(FloatingPointError) as caught:
         train_offline(folder, dataset, algo=SteepAtZero)
     assert "jnp.linalg.norm(" in str(caught.value).splitlines()[-2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.jax_toys:JaxDrift"])
 def test_a_healthy_run_keeps_its_bits(tmp_path, env_name):
     settings = {"env_name": env_name, "max_steps": 100, "diagnostics_interval": 100}

@@ -75,6 +75,7 @@ def repeated(folder, capsys, seed=1, **options):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -128,6 +129,7 @@ def test_the_printed_command_names_the_line(tmp_path, capsys):
     assert operation.strip() == "The operation was log of -1."
 
 
+@pytest.mark.slow
 def test_without_jit_prints_show_values_and_a_fix_is_noticed(tmp_path, capsys, monkeypatch):
     train(tmp_path / "old", algo=BadLog, eval_interval=0)
     folder = shutil.move(tmp_path / "old", tmp_path / "moved")
@@ -157,6 +159,7 @@ class SteepAtZero(TD3BC):
         return loss + jnp.linalg.norm(jnp.zeros(2) * loss), metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("log_interval", [1, 50])
 def test_a_gradient_offline_even_if_a_pause_comes_before_any_loss_shows_it(
     folder, dataset, capsys, log_interval, monkeypatch
@@ -171,6 +174,7 @@ def test_a_gradient_offline_even_if_a_pause_comes_before_any_loss_shows_it(
     assert "jnp.linalg.norm(" in output.splitlines()[-2]
 
 
+@pytest.mark.slow
 def test_the_optimisers_step(folder, capsys):
     train(folder, optimizer={"kind": "adam", "eps": 0.0})  # 0 / 0 for a weight with no gradient
     assert facts(folder)[:2] == ("update", 1)
@@ -180,6 +184,7 @@ def test_the_optimisers_step(folder, capsys):
     assert "was div of" in operation
 
 
+@pytest.mark.slow
 def test_huge_data_overflow_in_a_loss(folder, tmp_path, capsys):
     columns = random_columns()
     columns["rewards"][77] = 1e30
@@ -203,6 +208,7 @@ def name_as_environment(folder, name, kwargs):
     (folder / "config.json").write_text(json.dumps(config))
 
 
+@pytest.mark.slow
 def test_a_jax_environment(folder, capsys, tmp_path, monkeypatch):
     train(folder, env_name=Leaky, eval_interval=0)
     assert facts(folder) == ("environment", 13, None, "next_observations", "NaN")
@@ -252,6 +258,7 @@ class BadNoise(SAC):
         return super().explore(state, observations, key) + 0 * jnp.log(1.0 - is_doomed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_name", ENVS)
 def test_actions(folder, capsys, env_name):
     train(folder, algo=BadNoise, env_name=env_name, eval_interval=0, max_steps=50)

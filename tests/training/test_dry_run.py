@@ -149,6 +149,7 @@ def test_a_folder_that_is_resumed_costs_what_is_left(tmp_path):
         cost_of(tmp_path, **every, tau=0.1)
 
 
+@pytest.mark.slow
 def test_priming_and_a_long_warm_up_are_counted_and_not_made(tmp_path, monkeypatch):
     real = long_steps.learn_some
 
@@ -165,6 +166,7 @@ def test_priming_and_a_long_warm_up_are_counted_and_not_made(tmp_path, monkeypat
     assert cost.phases["training"] == pytest.approx(expected, rel=0.001)
 
 
+@pytest.mark.slow
 def test_every_evaluation_of_a_sequence_scores_every_task(tmp_path):
     sequence = {"tasks": "length=3,length=5,length=3", "steps_per_task": 70, "max_steps": 210}
     cost = cost_of(tmp_path, **PAID, **sequence)
@@ -173,6 +175,7 @@ def test_every_evaluation_of_a_sequence_scores_every_task(tmp_path):
     assert cost.phases["training"] == pytest.approx(2 * 210 * STEP_SECONDS, 0.001)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parts", ["networks,optimizers,buffer", "networks"])
 def test_a_branch_costs_its_own_steps(tmp_path, parts):
     train(tmp_path / "parent", **PAID, keep_interval=100, max_steps=200)
@@ -221,6 +224,7 @@ def test_offline_sizes_and_the_command(tmp_path, capsys):
     assert_sizes_match(cost, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_regression_counts_its_best_networks(tmp_path):
     fixtures, folder = ROOT / "tests/fixtures/format_1", tmp_path / "run"
     family = shutil.copytree(fixtures / "family", tmp_path / "family")
@@ -240,6 +244,7 @@ def test_a_jax_environment_has_its_sizes_too(tmp_path):
     assert_sizes_match(cost, tmp_path)
 
 
+@pytest.mark.slow
 def test_frames_are_counted_once_each(tmp_path, monkeypatch):
     monkeypatch.setattr(timed_loop, "COLLECTING_SECONDS", 1)
     pixels = {"env_name": "tests.pixel_toys:Stripes", "pixels": True, "eval_interval": 0}
@@ -276,6 +281,7 @@ def test_a_run_that_fails_is_named(tmp_path):
         train(tmp_path, dry_run=True)
 
 
+@pytest.mark.slow
 def test_workers_rehearse_and_leave_nothing(tmp_path):
     words = arguments(tmp_path / "run", workers=2, vmap_width=1, start_training=400)
     command = [sys.executable, "-m", "jaxrl", "train", *words, "--eval_interval=100", "--dry_run"]

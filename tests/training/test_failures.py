@@ -48,6 +48,7 @@ def test_a_failed_seed_is_tried_again_only_on_request(folder, capsys):
     assert "Seed 0 failed at step 50" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_workers", [None, 1], ids=["in the worker", "in their own process"])
 @pytest.mark.parametrize(
     ("trouble", "reason"),
@@ -77,6 +78,7 @@ def test_a_failure_while_the_next_updates_are_queued(tmp_path, cause):
     assert_same_outcome(tmp_path / "mixed", tmp_path / "clean", seeds=[0])
 
 
+@pytest.mark.slow
 def test_forked_workers_and_simulators_save_on_a_signal_and_keep_their_bits(tmp_path):
     settings = {"env_name": "Pendulum-v1", "algo": "ddpg", "eval_interval": 0}
     process = start(tmp_path / "forked", env_workers=1, **settings | {"max_steps": 10**6})
@@ -96,6 +98,7 @@ def test_an_environment_worker_that_raises_leaves_no_process_behind(folder):
     assert "Seed 1 failed at step 50" in finish(process)
 
 
+@pytest.mark.slow
 def test_a_dead_worker_is_named_and_the_others_finish(folder):
     with pytest.raises(UserError, match="worker training seed 2 was ended by signal 9"):
         train(

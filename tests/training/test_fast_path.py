@@ -189,6 +189,7 @@ def test_with_overlap_the_next_updates_are_queued_before_the_actions_are_read(mo
     ]
 
 
+@pytest.mark.slow
 def test_the_host_runs_as_many_lines_for_a_step_of_8_runs_as_of_2():
     def lines(width):
         with contextlib.closing(SimulatorPool(1, timeout=0)) as pool:
@@ -208,6 +209,7 @@ def test_the_host_runs_as_many_lines_for_a_step_of_8_runs_as_of_2():
     assert 0 < lines(8) <= 1.02 * lines(2)  # a slow reply takes a line or two more
 
 
+@pytest.mark.slow
 def test_compiling_ahead_leaves_nothing_for_the_first_update():
     agent = AGENT.replace(hidden_dims=(3,))
     stack = Stack(agent, REGIME, 2, 250)
@@ -230,6 +232,7 @@ def test_compiling_ahead_leaves_nothing_for_the_first_update():
     assert len(compiled) > at_the_update == 0
 
 
+@pytest.mark.slow
 def test_workers_compile_each_program_once_between_them(folder, tmp_path):
     cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
     settings = {"workers": 2, "seeds": (0, 1, 2, 3), "max_steps": 25, "algo": "ddpg"}

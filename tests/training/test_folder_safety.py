@@ -136,6 +136,7 @@ def test_a_second_launch_is_refused(folder):
         assert_refused(folder, "Another process is already training")
 
 
+@pytest.mark.slow
 def test_a_buffer_is_only_as_large_as_the_run_can_fill(folder):
     results = train(folder, max_steps=250, replay_buffer_size=10**12)
     assert results.curves("buffer_size")[1][:, -1].tolist() == [250, 250]

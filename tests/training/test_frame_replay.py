@@ -114,6 +114,7 @@ def test_a_seed_may_join_a_stack_whose_rings_have_grown(straight, tmp_path):
     assert_same_outcome(train(tmp_path), straight)
 
 
+@pytest.mark.slow
 def test_a_worker_that_overlaps_and_primes_draws_the_same_from_the_host(tmp_path):
     how = {"overlap": True, "priming_updates": 130, "updates_per_step": 2, "max_steps": 70}
     process = start(tmp_path / "host", **RUN | how | {"frames_on": "host", "workers": 1})

@@ -144,6 +144,7 @@ def test_the_echoes_of_one_sigterm_leave_time_to_save(monkeypatch):
     assert len(received) == 4
 
 
+@pytest.mark.slow
 def test_a_hang_in_native_code_restarts_the_worker(folder, tmp_path):
     trouble = {"where": "step", "how": "native", "mark": str(tmp_path / "mark")}
     output = finish(start(folder, env_name=TROUBLED, env_kwargs=trouble, env_timeout=3))

@@ -26,6 +26,7 @@ EPOCHS = {
 PRIMING = {"priming_updates": 300, "max_steps": 60, "eval_interval": 60, "log_interval": 20}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "update", "step_saved"),
     [

@@ -96,6 +96,7 @@ def test_batches_and_actions_follow_the_stored_transitions(folder, changes, boun
             np.testing.assert_allclose(rows["actions"][now], np.tanh(seen / 4), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -154,6 +155,7 @@ def test_offline_statistics_are_those_of_the_training_data(folder, data, tmp_pat
     np.testing.assert_allclose(action, np.tanh(seen / 4), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sources", [["prefill"], ["init_from"], ["prefill", "init_from"]], ids=str)
 def test_earlier_data_count_once_and_the_statistics_go_on_from_there(tmp_path, data, sources):
     path, given = data
@@ -175,6 +177,7 @@ def test_init_from_refuses_networks_that_had_other_normalizers(tmp_path):
             witness(tmp_path / "second", init_from=tmp_path / "first", **{name: None})
 
 
+@pytest.mark.slow
 def test_resuming_watching_and_other_seeds_change_no_bit_and_resets_keep_the_statistics(tmp_path):
     settings = {**BOTH, "overlap": True, "resets": True, "reset_interval": 50, "max_steps": 240}
     results = train(tmp_path / "straight", diagnostics_interval=100, **settings)
@@ -256,6 +259,7 @@ def test_a_scheduled_discount_reaches_the_returns(folder):
     assert results.runs[0].rows[-1]["reward_divisor"] == pytest.approx(divisor, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_masked_agent_still_takes_only_legal_actions(folder):
     doors = {"algo": "dqn", "env_name": "tests.training.test_action_masks:Doors"}
     results = train(folder, **doors, **BOTH, max_steps=100)  # a closed door raises
@@ -268,6 +272,7 @@ def test_a_regressor_refuses_normalizers():
         Experiment.create(load_config({"algo": "maml", "family": "experts", **BOTH}, {}))
 
 
+@pytest.mark.slow
 def test_check_agent_passes_an_agent_with_normalizers():
     check_agent("sac", steps=0, hidden_dims=(8,), **BOTH)
 
@@ -301,6 +306,7 @@ class Misspelt(SAC):
     reward_normalizer: str = static("return_stdev")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["OwnField", "OwnMemberInherited"])
 def test_an_agents_own_use_of_the_names_asks_for_no_normalizer(tmp_path, name):
     own = {"algo": f"{__name__}:{name}", "max_steps": 30}

@@ -45,6 +45,7 @@ PHASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", [algo for algo, cls in AGENTS.items() if cls.needs_dataset])
 def test_every_agent_resumes_exactly_and_logs_held_out_losses(tmp_path, algo):
     dataset = save_npz(tmp_path / "data.npz", random_columns(discrete=AGENTS[algo].discrete))
@@ -92,6 +93,7 @@ class Poisoned(TD3BC):
         return state | {"actor": state["actor"].replace(params=params)}, metrics
 
 
+@pytest.mark.slow
 def test_a_seed_that_diverges_is_stopped_before_it_is_saved(folder, dataset):
     runs = train_offline(folder, dataset, algo=f"{__name__}:Poisoned").runs
     assert (runs[0].failure, runs[0].step, runs[1].failure.step) == (None, 300, 100)
@@ -132,6 +134,7 @@ def test_the_policy_takes_raw_observations_without_the_dataset(tmp_path):
         assert np.abs(actions - columns["actions"]).mean() < 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.jax_toys:JaxDrift"])
 def test_evaluation_normalises_as_training_did(tmp_path, env_name):
     """The data steer to the origin, but were all taken off-centre."""
@@ -193,6 +196,7 @@ def test_the_dataset_is_an_argument_and_is_never_copied(tmp_path):
     assert memory.temp_size_in_bytes + memory.output_size_in_bytes < 1_000_000
 
 
+@pytest.mark.slow
 def test_workers_map_the_same_memory(folder, dataset):
     process = start(folder, dataset=dataset, workers=2, seeds=(0, 1, 2), max_steps=10**8)
     wait_until(lambda: all(saved_step(folder, seed) > 0 for seed in (0, 2)))

@@ -63,6 +63,7 @@ def cloned(tmp_path_factory, demonstrations):
     return folder
 
 
+@pytest.mark.slow
 def test_cloning_learns_the_task_from_recorded_frames(cloned, demonstrations):
     assert read_dataset(demonstrations, pixels=True).returns.tolist() == [10] * 20
     for seed in (0, 1):
@@ -80,6 +81,7 @@ def test_an_offline_run_on_frames_resumes_bit_for_bit(cloned, demonstrations, fo
     support.assert_same_outcome(folder, cloned)
 
 
+@pytest.mark.slow
 def test_a_critic_learns_from_frames_without_an_environment(demonstrations, folder):
     nets = {"actor_network": SMALL, "critic_network": SMALL}
     flags = {"env_name": None, "pixels": True, "max_steps": 50}
@@ -176,6 +178,7 @@ def prefilled(tmp_path_factory, demonstrations):
     return folder
 
 
+@pytest.mark.slow
 def test_prefill_takes_frames(prefilled):
     config = json.loads((prefilled / "config.json").read_text())
     assert (config["data"]["transitions"], config["data"]["frames"]) == (200, 8)

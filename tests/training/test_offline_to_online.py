@@ -30,6 +30,7 @@ def source(tmp_path, dataset):
     return tmp_path / "offline"
 
 
+@pytest.mark.slow
 def test_each_seed_goes_on_from_its_own_networks(folder, source):
     settings = {"algo": ALGO, "init_from": source, "exploration_noise": 0}
     train(folder, max_steps=10, **settings)
@@ -42,6 +43,7 @@ def test_each_seed_goes_on_from_its_own_networks(folder, source):
     assert numbers.tolist() == [[100 + 50 - 20]] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_name", ["tests.toys:Drift", "tests.jax_toys:JaxDrift"])
 def test_it_resumes_exactly_once_the_origin_is_gone(tmp_path, source, dataset, env_name):
     settings = {"algo": ALGO, "init_from": source, "prefill": dataset, "env_name": env_name}

@@ -99,6 +99,7 @@ def test_a_metric_cannot_take_the_place_of_the_step(folder):
         train(folder, algo=f"{__name__}:LogsStep")
 
 
+@pytest.mark.slow
 def test_a_scripts_own_agent_trains_with_jax_set_up_before_the_environment_starts_it(folder):
     script = f"""
 import os, jax, jaxrl
@@ -128,6 +129,7 @@ def test_a_config_in_a_folder_that_our_package_hides(tmp_path, monkeypatch):
         load_config(config, {})
 
 
+@pytest.mark.slow
 def test_a_file_of_levels_is_known_by_its_content(folder, tmp_path):
     def launch(levels):
         sokoban = {"algo": "dqn", "env_name": "sokoban", "max_steps": 0, "eval_interval": 0}

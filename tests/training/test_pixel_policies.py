@@ -84,6 +84,7 @@ def mean_return(player, seeds):
     return total / len(seeds)
 
 
+@pytest.mark.slow
 def test_a_player_of_raw_frames_earns_what_training_and_evaluate_report(run, exported, capsys):
     in_training = [stream_seed(0, Stream.EVALUATION_EPISODES, 30, n) for n in range(2)]
     in_scoring = [stream_seed(0, Stream.SCORING, n) for n in range(2)]

@@ -71,6 +71,7 @@ def rewrite(family, copy, change, **env_kwargs):
     return copy
 
 
+@pytest.mark.slow
 def test_a_family_holds_each_frame_once_with_the_experts_actions_and_values(family):
     rows = np.load(family / "task_0.npz")
     expert = jaxrl.load_policy(next((family.parent / "experts").glob("*/*dial=100")))
@@ -83,6 +84,7 @@ def test_a_family_holds_each_frame_once_with_the_experts_actions_and_values(fami
     np.testing.assert_allclose(values, rows["values"], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["hyperzero", "conditioned_mlp", "maml"])
 def test_each_regressor_acts_on_the_picture_and_the_task(folder, family, algo, capsys):
     results, (test,) = regress(folder, family, algo), SPLIT.test

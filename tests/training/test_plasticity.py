@@ -37,6 +37,7 @@ def marked(results, name, seed=0):
     return [x["step"] for x in results.runs[seed].rows if name in x.get("interventions", ())]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["online", "offline"])
 def test_all_at_once_resume_exactly_and_diagnostics_change_no_bit(tmp_path, dataset, mode):
     def run(name, **changes):
@@ -90,6 +91,7 @@ def test_after_a_full_reset_regularizers_start_over_with_the_new_weights(folder)
     assert (first != arrays["state/actor/params/mean/kernel"]).all()
 
 
+@pytest.mark.slow
 def test_priming_updates_come_with_the_first(folder):
     train(folder, priming_updates=500, max_steps=250)
     assert weights(folder, 0)["critic/opt_state/0/count"][0] == 500 + 250 - 19
@@ -177,6 +179,7 @@ def test_a_mistake_is_named_before_there_is_a_folder(folder, given, message):
     assert not folder.exists()
 
 
+@pytest.mark.slow
 def test_a_network_with_a_mode_flag_and_a_constant_trains_in_that_mode(folder):
     network = "tests.plasticity.networks:MLPWithWeightNorm"
     results = train(folder, critic_network=network, max_steps=50)

@@ -11,6 +11,7 @@ from jaxrl.streams import Stream, stream_seed
 from tests.support import ROOT, cut_in_half, train
 
 
+@pytest.mark.slow
 def test_the_policy_earns_the_logged_return_in_the_raw_environment(folder):
     results = train(folder, env_name="reacher-easy", max_steps=10, eval_interval=10)
     policy, env, returns = jaxrl.load_policy(folder, 1), control_suite.load("reacher-easy"), []

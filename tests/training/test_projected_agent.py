@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from jaxrl.plasticity import Intervention, Regularizer, weights_of, with_weights
 from jaxrl.testing import check_agent
@@ -24,6 +25,7 @@ class Halve(Regularizer):
         return with_weights(state, {k: x / 2 for k, x in context.weights(state).items()}), memory
 
 
+@pytest.mark.slow
 def test_weights_keep_their_norm_through_interventions_and_regularizers(folder):
     interventions = {
         "halve": {"kind": f"{__name__}:Halve", "layers": "critic"},
@@ -41,6 +43,7 @@ def test_weights_keep_their_norm_through_interventions_and_regularizers(folder):
         np.testing.assert_allclose(np.linalg.norm(kernel, axis=0), 1, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_example_passes_the_common_suite():
     small = {"hidden_dims": (32,), "num_atoms": 51, "max_value": 5.0}
     check_agent(ALGO, actor_lr=1e-3, critic_lr=3e-3, **small)

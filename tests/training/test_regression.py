@@ -72,6 +72,7 @@ def regress(folder, family, algo="hyperzero", **changes):
     return jaxrl.train(SMALL, algo=algo, family=family, save_dir=folder, **changes)
 
 
+@pytest.mark.slow
 def test_experts_that_shared_stacks_equal_separate_runs_and_are_recorded_with_values(
     family, folder
 ):
@@ -87,6 +88,7 @@ def test_experts_that_shared_stacks_equal_separate_runs_and_are_recorded_with_va
     assert read_dataset(family / "task_4.npz").summary()["episodes"] == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["hyperzero", "conditioned_mlp", "maml"])
 def test_each_regressor_resumes_exactly_and_acts_well_on_unseen_tasks(
     tmp_path, family, algo, capsys

@@ -67,12 +67,14 @@ def flights(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other", [{"age_horizon": 50}, {"prioritized": True}])
 def test_every_batch_has_the_prefills_share(tmp_path, dataset, other):
     paid = paid_with_a_stop(tmp_path, prefill=dataset, prefill_share=0.25, **other)
     assert (paid == 0.25).all()
 
 
+@pytest.mark.slow
 def test_a_pooled_prefill_learns_priorities(folder, dataset):
     train(folder, algo=ALGO, prefill=dataset, prioritized=True)
     saved = saved_arrays(folder, 0)
@@ -82,6 +84,7 @@ def test_a_pooled_prefill_learns_priorities(folder, dataset):
         assert len(np.unique(priorities)) > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -94,11 +97,13 @@ def test_hindsight_pays_more_than_was_stored_and_resumes_exactly(tmp_path, setti
     assert paid.mean() > 0.2 > 2 * (transitions(tmp_path / "straight", 0)["rewards"] == 0).mean()
 
 
+@pytest.mark.slow
 def test_hindsight_relabels_a_dataset(folder, flights):
     results = train_offline(folder, flights, algo=ALGO, max_steps=100, log_interval=5, **HOVER)
     assert results.curves("paid")[1].mean() > 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("optimised")
 def test_the_example_learns_to_reach_its_goals(folder):
     quick = {"max_steps": 5000, "seeds": [0], "workers": 0, "tqdm": False}
@@ -106,6 +111,7 @@ def test_the_example_learns_to_reach_its_goals(folder):
     assert results.curves("env/is_success")[1].min() > 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.xfail(ON_GPU, reason="there, an update takes room for a copy of the priorities")
 @pytest.mark.parametrize(
     ("width", "sampler"),

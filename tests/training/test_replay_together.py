@@ -87,6 +87,7 @@ def test_a_rule_that_is_defined_anew_shares_no_compiled_code_with_the_old_one(mo
     assert [at_goal(x.rule).item() for x in (flat, cube)] == [0, 1]
 
 
+@pytest.mark.slow
 def test_a_worker_finds_an_own_rule_by_its_name(folder):
     own = {"goal_outcome": cube_outcome, "max_steps": 50, "eval_interval": 0, "env_workers": 1}
     assert np.isfinite(train(folder, workers=1, **CUBE, **own).curves("critic_loss")[1]).all()
@@ -118,6 +119,7 @@ def test_rlpd_says_what_it_lacks_without_its_config(dataset):
     assert not notes("rlpd_default", **task)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "name", "values"),
     [

@@ -74,6 +74,7 @@ def test_returns_that_have_never_varied_leave_the_rewards_as_they_are(reward):
     assert normalizers.reward_divisor(statistics, AGENT) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 2])
 def test_a_step_does_not_copy_the_buffer(width):
     regime = Regime(Spec.create(2, [-1], [1]), 8, 2, 1, "float32")

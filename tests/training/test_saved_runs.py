@@ -61,6 +61,7 @@ def critic_by_hand(arrays, observations, actions, name):
     ]
 
 
+@pytest.mark.slow
 def test_values_and_features_agree_with_numpy_in_the_environments_units(wide):
     with read_only(wide):
         run = jaxrl.load_run(wide, 1)
@@ -132,6 +133,7 @@ def test_a_folder_that_trains_on_deletes_what_was_loaded(folder):
         _ = run.replay
 
 
+@pytest.mark.slow
 def test_a_switch_that_clears_the_buffer_leaves_only_the_new_task(folder):
     tasks = {"tasks": ["tests.toys:Drift", Wide], "steps_per_task": 60, "max_steps": 100}
     train(folder, **tasks, switch_clears="buffer", keep_interval=60, eval_interval=0)
@@ -192,6 +194,7 @@ class Counter(gymnasium.Env):
         return np.full((8, 8, 1), self.time, np.uint8), self.time, False, self.time == 9, {}
 
 
+@pytest.mark.slow
 def test_frames_come_back_as_stacks_from_several_files(folder):
     encoder = {"encoder": {"channels": (4,), "features": 8}}
     nets = {"algo": "ddpg", "actor_network": encoder, "critic_network": encoder}

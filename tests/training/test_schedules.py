@@ -258,6 +258,7 @@ def test_what_only_exploration_reads_has_no_schedule_offline(folder, dataset):
         train_offline(folder, dataset, exploration_noise=linear(1, 0, steps=9))
 
 
+@pytest.mark.slow
 def test_a_study_stacks_unlike_schedules_and_each_keeps_the_bits_that_it_has_alone(tmp_path):
     cosine = {"kind": "cosine", "start": 1e-2, "end": 1e-4, "updates": 50, "restart": True}
     pieces = {"kind": "piecewise", "values": [0, 1e-2, 1e-3], "steps": [30, 40, 80]}
