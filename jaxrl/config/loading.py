@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from jaxrl.config import inheritance
 from jaxrl.config.changed_defaults import NewDefault
 from jaxrl.config.flag_types import MAX_COUNTER
-from jaxrl.config.own_keys import NEWER_FLAGS, own_keys
+from jaxrl.config.own_keys import NEWER_KEYS, own_keys
 from jaxrl.config.replay_ratio import with_whole_ratio
 from jaxrl.config.sequences import with_sequence, with_what_follows
 from jaxrl.config.settings import DEFAULT_ENV, Settings, fields_for, mode_of
@@ -75,7 +75,7 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Co
         source = {} if is_named else DEFAULT_CONFIGS[mode_of(overrides)]
     given = merged_values(source, {key: x for key, x in overrides.items() if "." not in key})
     _refuse_sweeps(given, overrides)
-    branch = inheritance.branch_flags_in(given)
+    branch = inheritance.branch_flags_in(without_own_keys(given))
     if branch.branch_from is None:
         return config_over({}, given, overrides)
     names = ("save_dir", "algo_label", "start_from_scratch")
@@ -95,8 +95,14 @@ def config_over(
     _refuse_sweeps(given, overrides)
     inherited = inheritance.beneath(given, parent) if parent else {}
     values = _with_dotted(inherited | dict(given), overrides)
-    branch = inheritance.branch_flags_in(values)
-    values |= {key: getattr(branch, key) for key in inheritance.BRANCH_KEYS if key in values}
+    if parent and (hidden := own_keys_in(values).intersection(inheritance.BRANCH_KEYS)):
+        raise UserError(
+            f"{values['algo']} has a hyperparameter {min(hidden)}, which hides the flag of that "
+            "name. Rename it to branch this agent's runs."
+        )
+    flags = without_own_keys(values)
+    branch = inheritance.branch_flags_in(flags)
+    values |= {key: getattr(branch, key) for key in inheritance.BRANCH_KEYS if key in flags}
     return _checked(values, inherited.keys() - {key.partition(".")[0] for key in overrides})
 
 
@@ -133,12 +139,26 @@ def _checked(values: dict[str, Any], inherited: Container[str]) -> Config:
 
 
 def own_keys_in(values: Mapping[str, Any]) -> frozenset[str]:
-    """Returns the keys that are named as flags, but set the fields of the user's own agent."""
-    agent_class = values.get("algo")
-    if isinstance(agent_class, str) and ":" in agent_class and values.keys() & NEWER_FLAGS:
-        agent_class = load_object(agent_class)
-    names = getattr(agent_class, "__dataclass_fields__", ())
-    return own_keys(names, _literal(values.get("pixels")))
+    """Returns the keys that are named as flags, but set the fields of the user's own agent.
+
+    If `algo` is a sweep, the fields of all its agents count.
+    """
+    algo = parsed(values.get("algo"))
+    names: set[str] = set()
+    for agent_class in algo.values if isinstance(algo, Sweep) else [algo]:
+        if isinstance(agent_class, str) and ":" in agent_class and values.keys() & NEWER_KEYS:
+            agent_class = load_object(agent_class)
+        names.update(getattr(agent_class, "__dataclass_fields__", ()))
+    pixels = parsed(values.get("pixels", False))
+    if names & NEWER_KEYS and "pixels" not in names and not isinstance(pixels, Sweep):
+        pixels = checked_values(Settings, {"pixels": pixels}, "setting")["pixels"]
+    return own_keys(names, pixels)
+
+
+def without_own_keys(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the config's values without those of `own_keys_in`, for code that looks for flags."""
+    own = own_keys_in(values)
+    return {key: value for key, value in values.items() if key not in own}
 
 
 def read_config(source: ConfigSource, **overrides: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ NEWER_FLAGS = _IMAGE_FLAGS | {
     *("sampler", "prefill_share", "age_horizon", "age_floor"),
     *("layout", "dataset_env", "callbacks", "tensorboard", "env_timeout"),
 }
+NEWER_KEYS = NEWER_FLAGS | {"branches", "timed"}  # with those that only a study has
 
 
 def own_keys(hyperparameters: Iterable[str], pixels: bool) -> frozenset[str]:
@@ -20,5 +21,5 @@ def own_keys(hyperparameters: Iterable[str], pixels: bool) -> frozenset[str]:
 
     With --pixels, flags such as `frame_stack` win, since the frames cannot be set up without them.
     """
-    clashing = NEWER_FLAGS.intersection(hyperparameters)
-    return clashing - _IMAGE_FLAGS if pixels else clashing
+    clashing = frozenset(NEWER_KEYS.intersection(hyperparameters))
+    return clashing - _IMAGE_FLAGS if pixels and "pixels" not in clashing else clashing

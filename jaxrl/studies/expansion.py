@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.config import Config, merged_values, sequences, task_name, task_of
+from jaxrl.config.loading import own_keys_in
 from jaxrl.config.sweeps import Sweep, sweeps_in
 from jaxrl.errors import UserError
 from jaxrl.schedules import in_words, is_meant_as_schedule, is_schedule
@@ -117,7 +118,9 @@ def _crossed(cell: _Cell, overrides: Mapping[str, Any]) -> Iterator[_Cell]:
         return
     if len(path) > 1:
         raise UserError(f"variants set whole keys, so they cannot be inside {path[0]}.")
-    is_task = all(group.keys() & TASK_KEYS and "algo" not in group for group in sweep.values)
+    is_task = all(
+        x.keys() & _task_keys({**cell.config, **x}) and "algo" not in x for x in sweep.values
+    )
     overridden = {*overrides, *(_ABOUT_SEEDS if overrides.keys() & _ABOUT_SEEDS else ())}
     for label, group in zip(sweep.labels, sweep.values, strict=True):
         rest = {key: value for key, value in cell.config.items() if key != path[0]}
@@ -129,6 +132,11 @@ def _crossed(cell: _Cell, overrides: Mapping[str, Any]) -> Iterator[_Cell]:
         yield from _crossed(_Cell(config, method, task, cell.values), overrides)
 
 
+def _task_keys(config: Mapping[str, Any]) -> set[str]:
+    """Returns the keys that choose the task. `tasks` may instead be a field of the user's agent."""
+    return set(TASK_KEYS) - (own_keys_in(config) if "tasks" in config else set())
+
+
 def _with_value(cell: _Cell, path: Sequence[str], value: Any, is_named: bool = True) -> _Cell:
     """Returns the cell with `value` at `path`. If `is_named`, the cell's name shows the value."""
 
@@ -138,7 +146,8 @@ def _with_value(cell: _Cell, path: Sequence[str], value: Any, is_named: bool = T
     key = ".".join(path)
     shown = os.fspath(value) if isinstance(value, os.PathLike) else value
     cell = dataclasses.replace(cell, config=put(cell.config, path))
-    if path[0] not in TASK_KEYS or not is_named:
+    is_task = path[0] in _task_keys(cell.config)
+    if not is_task or not is_named:
         cell = dataclasses.replace(cell, values={**cell.values, key: shown})
     if not is_named:
         return cell
@@ -147,8 +156,8 @@ def _with_value(cell: _Cell, path: Sequence[str], value: Any, is_named: bool = T
     around = functools.reduce(operator.getitem, path[:-1], cell.config)
     name = ".".join(path[-2:]) if is_meant_as_schedule(around) else path[-1]
     label = text if key in ("algo", "env_name", "dataset", "family") else f"{name}={text}"
-    label = sequences.in_words(value) if key == "tasks" else label
-    if path[0] in TASK_KEYS:
+    label = sequences.in_words(value) if is_task and key == "tasks" else label
+    if is_task:
         return dataclasses.replace(cell, task=(*cell.task, label))
     return dataclasses.replace(cell, method=(*cell.method, label))
 

@@ -69,7 +69,8 @@ def place(
 
 def _unplaced(point: Point, identity: Mapping[str, Any]) -> PointRecord:
     settings = point.config.settings
-    of_method = {k: x for k, x in identity.items() if k not in (*TASK_KEYS, "data", "origin")}
+    of_task = (set(TASK_KEYS) - point.config.hyperparameters.keys()) | {"data", "origin"}
+    of_method = {k: x for k, x in identity.items() if k not in of_task}
     for name in FOUND_IN_THE_TASK:
         if name in of_method and point.config.hyperparameters.get(name) is None:
             of_method[name] = None

@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxrl.config import ConfigSource, merged_values, sweeps
 from jaxrl.config.commands import StudySettings
+from jaxrl.config.loading import own_keys_in
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import checked_values
@@ -43,7 +44,8 @@ def load_study(source: ConfigSource, overrides: Mapping[str, Any]) -> Study:
     keeps_trunks = [key for key, x in chosen.items() if x is not overrides[key]] == [trunks.KEY]
     overrides |= chosen
     values = merged_values(in_file, overrides)
-    names = [field.name for field in dataclasses.fields(StudySettings)]
+    of_the_agent = own_keys_in(values)
+    names = [x.name for x in dataclasses.fields(StudySettings) if x.name not in of_the_agent]
     own = {name: values.pop(name) for name in names if name in values}
     flags = {name: values.pop(name) for name in _OF_THE_WHOLE if name in values}
     if swept := [path[0] for path, _ in sweeps.sweeps_in(own | flags)]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.config import Config, inheritance, merged_values
-from jaxrl.config.loading import config_over, own_keys_in
+from jaxrl.config.loading import config_over, own_keys_in, without_own_keys
 from jaxrl.config.settings import fields_for
 from jaxrl.config.sweeps import Sweep, parsed
 from jaxrl.errors import UserError, name_seeds
@@ -23,6 +23,8 @@ _OF_BRANCHES = ("branch_step", "branch_parts", "branch_pause")
 
 def split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns a study's values for its trunks, and those for their branches, which may be none."""
+    if KEY in values and KEY in own_keys_in(values):
+        return dict(values), {}
     shared = {key: value for key, value in values.items() if key != KEY}
     if (branches := values.get(KEY)) is None:
         return shared, {}
@@ -95,7 +97,7 @@ def loader(folder: Path | None, additions: Sequence[str]) -> Callable[[Mapping[s
 
     def load(values: Mapping[str, Any]) -> Config:
         given = merged_values({key: parsed(x) for key, x in values.items()}, {})
-        source = inheritance.branch_flags_in(given).branch_from
+        source = inheritance.branch_flags_in(without_own_keys(given)).branch_from
         if not source:
             return config_over({}, given)
         # A dict that only dotted keys have made goes on top of the parent's, as in `jaxrl train`.
