@@ -156,8 +156,8 @@ class _Flow:
             return [self._result(equation, given)] * len(equation.outvars)
         results = self.through(inner[0], given)
         if equation.primitive.name == "scan":  # whose carry comes round again
-            for number in range(equation.params["num_carry"]):
-                given[equation.params["num_consts"] + number] |= results[number]
+            for result, argument in enumerate(_carried_arguments(equation, inner[0])):
+                given[argument] |= results[result]
             results = self.through(inner[0], given)
         return results
 
@@ -185,3 +185,17 @@ class _Flow:
             return every
         self.activated |= direct
         return indirect
+
+
+def _carried_arguments(scan: Any, body: Any) -> range:
+    """Returns the positions of a scan's carry among its arguments. Its results begin with it.
+
+    JAX's versions record these differently, so they are found from the shapes: the arguments are
+    constants, carry and stacked values, and only the last have one more axis than in the body.
+    """
+
+    def count_unstacked(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+        return sum(x.aval.ndim == y.aval.ndim for x, y in zip(outside, inside, strict=True))
+
+    end = count_unstacked(scan.invars, body.invars)
+    return range(end - count_unstacked(scan.outvars, body.outvars), end)
