@@ -2,6 +2,8 @@
 
 import gc
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -26,6 +28,16 @@ def pytest_configure(config):
     os.environ.update(compiler.ENVIRONMENT)
     os.environ.update(worker_environment(compiler.MACHINE, Settings(), index=0, workers=1))
     os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs a test that is marked `as_users` in a new process, since JAX reads its flags once."""
+    if not pyfuncitem.get_closest_marker("as_users") or os.environ.get("TEST_AS_USERS"):
+        return None
+    command = [sys.executable, "-m", "pytest", pyfuncitem.nodeid]
+    environment = compiler.users_environment() | {"TEST_AS_USERS": "1"}
+    subprocess.run(command, cwd=pyfuncitem.config.rootpath, env=environment, check=True)
+    return True
 
 
 def pytest_unconfigure():

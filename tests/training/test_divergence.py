@@ -76,6 +76,7 @@ def repeated(folder, capsys, seed=1, **options):
 
 
 @pytest.mark.slow
+@pytest.mark.as_users  # unoptimised, JAX 0.12 rounds the search's and training's programs apart
 @pytest.mark.parametrize(
     "changes",
     [
