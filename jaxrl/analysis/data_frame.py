@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxrl.analysis.readers.run_folders import holds_runs, read_folder
 from jaxrl.analysis.runs import RunLog
-from jaxrl.config.own_keys import own_keys
+from jaxrl.config.own_keys import stored_values
 from jaxrl.config.settings import fields_for, stored_settings
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.storage.study_record import StudyRecord
@@ -121,9 +121,7 @@ def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
         return {}
     stored = stored_settings(config["settings"])  # with the defaults of those added since
     flags = {x.name: getattr(stored, x.name) for x in fields_for(stored.mode)}
-    hyperparameters = config["hyperparameters"]
-    values = {"algo": config["algo"], **hyperparameters, **flags}
-    values |= {key: hyperparameters[key] for key in own_keys(hyperparameters, stored.pixels)}
+    values = stored_values(config, flags)
     return dict(_flattened({k: x for k, x in values.items() if k not in _OF_THE_LAUNCH}))
 
 

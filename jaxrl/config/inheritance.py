@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.config.branch_flags import PARTS, BranchFlags
-from jaxrl.config.own_keys import own_keys
+from jaxrl.config.own_keys import stored_values
 from jaxrl.config.sequences import with_sequence
 from jaxrl.config.settings import Settings, fields_for, stored_settings
 from jaxrl.errors import UserError, unknown_name
@@ -144,9 +144,7 @@ def _values_in(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     settings = stored_settings(config["settings"])
     names = [x.name for x in fields_for(settings.mode) if x.name not in _NOT_INHERITED]
     flags = {name: getattr(settings, name) for name in names}
-    hyperparameters = config["hyperparameters"]
-    values = {"algo": config["algo"], **hyperparameters, **flags}
-    values |= {key: hyperparameters[key] for key in own_keys(hyperparameters, settings.pixels)}
+    values = stored_values(config, flags)
     for reference in references_in(values):
         package = reference.partition(":")[0].partition(".")[0]
         if package not in sys.modules and lies_within(reference, folder):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from jaxrl.config import inheritance
 from jaxrl.config.changed_defaults import NewDefault
 from jaxrl.config.flag_types import MAX_COUNTER
-from jaxrl.config.own_keys import NEWER_KEYS, own_keys
+from jaxrl.config.own_keys import own_keys_in, without_own_keys
 from jaxrl.config.replay_ratio import with_whole_ratio
 from jaxrl.config.sequences import with_sequence, with_what_follows
 from jaxrl.config.settings import DEFAULT_ENV, Settings, fields_for, mode_of
@@ -22,7 +22,7 @@ from jaxrl.fields import checked_values, require_shallow
 from jaxrl.schedules import EXAMPLE, UNITS
 from jaxrl.streams import MAX_SEED
 from jaxrl.system.files import user_path
-from jaxrl.system.plugins import load_object, reference_to, references_in, run_config_file
+from jaxrl.system.plugins import reference_to, references_in, run_config_file
 
 DEFAULT_CONFIGS = {
     "online": "configs/sac_default.py",
@@ -95,15 +95,16 @@ def config_over(
     _refuse_sweeps(given, overrides)
     inherited = inheritance.beneath(given, parent) if parent else {}
     values = _with_dotted(inherited | dict(given), overrides)
-    if parent and (hidden := own_keys_in(values).intersection(inheritance.BRANCH_KEYS)):
+    own = own_keys_in(values)
+    if parent and (hidden := own.intersection(inheritance.BRANCH_KEYS)):
         raise UserError(
             f"{values['algo']} has a hyperparameter {min(hidden)}, which hides the flag of that "
             "name. Rename it to branch this agent's runs."
         )
-    flags = without_own_keys(values)
+    flags = {key: value for key, value in values.items() if key not in own}
     branch = inheritance.branch_flags_in(flags)
     values |= {key: getattr(branch, key) for key in inheritance.BRANCH_KEYS if key in flags}
-    return _checked(values, inherited.keys() - {key.partition(".")[0] for key in overrides})
+    return _checked(values, own, inherited.keys() - {key.partition(".")[0] for key in overrides})
 
 
 def _refuse_sweeps(values: Mapping[str, Any], overrides: Mapping[str, Any] = {}) -> None:
@@ -114,9 +115,8 @@ def _refuse_sweeps(values: Mapping[str, Any], overrides: Mapping[str, Any] = {})
         raise UserError(f"{swept[0]} is a sweep. Run this config with `jaxrl study`.")
 
 
-def _checked(values: dict[str, Any], inherited: Container[str]) -> Config:
+def _checked(values: dict[str, Any], own: frozenset[str], inherited: Container[str]) -> Config:
     _refuse_sweeps(values)
-    own = own_keys_in(values)
     algo = values.pop("algo", None)
     if not isinstance(algo, str):
         raise UserError("The config must set algo to a name such as 'sac', or to 'module:Class'.")
@@ -136,29 +136,6 @@ def _checked(values: dict[str, Any], inherited: Container[str]) -> Config:
     if settings.replay_buffer_size < settings.num_envs:
         raise UserError("replay_buffer_size must be at least num_envs.")
     return Config(algo, values, settings, chosen)
-
-
-def own_keys_in(values: Mapping[str, Any]) -> frozenset[str]:
-    """Returns the keys that are named as flags, but set the fields of the user's own agent.
-
-    If `algo` is a sweep, the fields of all its agents count.
-    """
-    algo = parsed(values.get("algo"))
-    names: set[str] = set()
-    for agent_class in algo.values if isinstance(algo, Sweep) else [algo]:
-        if isinstance(agent_class, str) and ":" in agent_class and values.keys() & NEWER_KEYS:
-            agent_class = load_object(agent_class)
-        names.update(getattr(agent_class, "__dataclass_fields__", ()))
-    pixels = parsed(values.get("pixels", False))
-    if names & NEWER_KEYS and "pixels" not in names and not isinstance(pixels, Sweep):
-        pixels = checked_values(Settings, {"pixels": pixels}, "setting")["pixels"]
-    return own_keys(names, pixels)
-
-
-def without_own_keys(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the config's values without those of `own_keys_in`, for code that looks for flags."""
-    own = own_keys_in(values)
-    return {key: value for key, value in values.items() if key not in own}
 
 
 def read_config(source: ConfigSource, **overrides: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.config import Config, merged_values, sequences, task_name, task_of
-from jaxrl.config.loading import own_keys_in
+from jaxrl.config.own_keys import own_keys_in
 from jaxrl.config.sweeps import Sweep, sweeps_in
 from jaxrl.errors import UserError
 from jaxrl.schedules import in_words, is_meant_as_schedule, is_schedule

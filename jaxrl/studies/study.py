@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxrl.config import ConfigSource, merged_values, sweeps
 from jaxrl.config.commands import StudySettings
-from jaxrl.config.loading import own_keys_in
+from jaxrl.config.own_keys import own_keys_in
 from jaxrl.config.settings import Settings
 from jaxrl.errors import UserError, unknown_name
 from jaxrl.fields import checked_values

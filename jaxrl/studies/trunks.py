@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.config import Config, inheritance, merged_values
-from jaxrl.config.loading import config_over, own_keys_in, without_own_keys
+from jaxrl.config.loading import config_over
+from jaxrl.config.own_keys import own_keys_in, without_own_keys
 from jaxrl.config.settings import fields_for
 from jaxrl.config.sweeps import Sweep, parsed
 from jaxrl.errors import UserError, name_seeds
