@@ -1,12 +1,10 @@
-"""Reads a config file and merges it with the caller's overrides."""
+"""Merges a config with the caller's overrides, and checks the result."""
 
 import ast
 import difflib
-import os
 import re
 from collections.abc import Container, Mapping
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.config import inheritance
@@ -16,13 +14,14 @@ from jaxrl.config.own_keys import own_keys_in, without_own_keys
 from jaxrl.config.replay_ratio import with_whole_ratio
 from jaxrl.config.sequences import with_sequence, with_what_follows
 from jaxrl.config.settings import DEFAULT_ENV, Settings, fields_for, mode_of
+from jaxrl.config.sources import ConfigSource, read_source
 from jaxrl.config.sweeps import Sweep, parsed, sweeps_in
-from jaxrl.errors import UserError, describe, is_environment, not_a_maker, unknown_name
+from jaxrl.errors import UserError, is_environment, not_a_maker, unknown_name
 from jaxrl.fields import checked_values, require_shallow
 from jaxrl.schedules import EXAMPLE, UNITS
 from jaxrl.streams import MAX_SEED
 from jaxrl.system.files import user_path
-from jaxrl.system.plugins import reference_to, references_in, run_config_file
+from jaxrl.system.plugins import reference_to, references_in
 
 DEFAULT_CONFIGS = {
     "online": "configs/sac_default.py",
@@ -45,7 +44,6 @@ _EXCLUSIVE = (
 
 # The keys whose value may be a class or a function, in place of its `module:name`.
 _NAMES_CODE = re.compile(r"algo|env_name|kind|sampler|goal_outcome|\w+_network")
-ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
 class Config(NamedTuple):
@@ -156,7 +154,7 @@ def read_config(source: ConfigSource, **overrides: Any) -> dict[str, Any]:
 
 def merged_values(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the config's keys with the overrides applied, and checks no value."""
-    values = _as_dict(source) if hasattr(source, "keys") else _read_file(_find_file(source))
+    values = read_source(source)
     for key, value in (*values.items(), *overrides.items()):
         require_shallow(key, value)
     values, overrides = _with_one_seed_form(values), _with_one_seed_form(dict(overrides))
@@ -310,46 +308,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
     return replace(settings, log_interval=log_interval)
 
 
-def packaged_configs() -> dict[str, Path]:
-    """Returns the files of configs/, by name. A wheel holds them inside the package."""
-    package = Path(__file__).parents[1]
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
-
-
 def _with_one_seed_form(values: dict[str, Any]) -> dict[str, Any]:
     if values.get("seeds") is not None and ("seed" in values or "num_seeds" in values):
         raise UserError("Give either seeds, or seed and num_seeds, but not both.")
-    return values
-
-
-def _find_file(source: Any) -> Path:
-    if not isinstance(source, str | os.PathLike):
-        raise UserError(f"A config is a path, a packaged name or a dict, and not {source!r}.")
-    path = Path(os.path.expanduser(source))
-    if path.is_file():
-        return path
-    packaged = packaged_configs()
-    if path.parent in (Path(), Path("configs")) and path.name.removesuffix(".py") in packaged:
-        return packaged[path.stem]
-    known = [*packaged, *map(str, path.parent.glob("*.py"))]
-    hint = f"There is no such file, and the packaged configs are {', '.join(packaged)}."
-    raise unknown_name("config", str(source), known, hint)
-
-
-def _read_file(path: Path) -> dict[str, Any]:
-    try:
-        namespace = run_config_file(path)
-        config = namespace["get_config"]() if "get_config" in namespace else None
-    except (Exception, SystemExit) as error:
-        raise UserError(f"Cannot read config {path}: {describe(error)}") from error
-    if not hasattr(config, "keys"):
-        raise UserError(f"{path} must define get_config(), which returns a ConfigDict or a dict.")
-    return _as_dict(config)
-
-
-def _as_dict(config: Any) -> dict[str, Any]:
-    values = dict(config.to_dict() if hasattr(config, "to_dict") else config)
-    if unnamed := [key for key in values if not isinstance(key, str)]:
-        raise UserError(f"A config's keys are names, and {unnamed[0]!r} is none.")
     return values

@@ -2,8 +2,7 @@
 
 import pytest
 
-from jaxrl.config import SETTING_NAMES
-from jaxrl.config.loading import packaged_configs
+from jaxrl.config import SETTING_NAMES, packaged_configs
 from jaxrl.errors import unknown_name
 
 FLAGS = [f"--{name}" for name in SETTING_NAMES]
