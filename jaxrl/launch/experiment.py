@@ -43,7 +43,7 @@ from jaxrl.plasticity.remodelling import record_of
 from jaxrl.plasticity.schedules import Schedule
 from jaxrl.storage.branch_record import BranchRecord
 from jaxrl.storage.folder import ResultFolder
-from jaxrl.training import interventions
+from jaxrl.training import intervention_checks
 from jaxrl.training.normalizers import asked_in
 from jaxrl.training.pasts import plan_under, with_past
 from jaxrl.training.regime import Regime
@@ -173,7 +173,7 @@ class Experiment:
         batch = example_batch(self.regime, self.settings, self.data, self.agent)
         require_working_parts(self.agent, self.regime, batch)
         explores = self.settings.mode == "online"
-        interventions.check(self.plan, self.agent, self.regime, batch, is_online=explores)
+        intervention_checks.check(self.plan, self.agent, self.regime, batch, is_online=explores)
         require_read_schedules(self.agent, self.plan, self.regime, batch, explores)
         if self.settings.init_from is None or self.branch:
             return self

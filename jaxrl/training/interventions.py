@@ -6,39 +6,32 @@ any schedules, triggers and strengths, and none of them is compiled in.
 
 import functools
 import inspect
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.interpreters import partial_eval
 
-from jaxrl.agents import Agent
 from jaxrl.buffers.samplers import Pooled
 from jaxrl.errors import UserError
 from jaxrl.hyperparameters import at_clock, with_traced_floats
 from jaxrl.networks import State
 from jaxrl.networks.net import reprojected
 from jaxrl.plasticity import Intervention, Memory, StatefulIntervention
-from jaxrl.plasticity.anatomy import Anatomy, anatomy_of
-from jaxrl.plasticity.plans import Plan
 from jaxrl.plasticity.schedules import NEVER
-from jaxrl.plasticity.weights import Selection, Weights, weights_of
+from jaxrl.plasticity.weights import weights_of
 from jaxrl.storage.tensors import Arrays
 from jaxrl.streams import Stream, named_key, stream_key
-from jaxrl.system.console import note
-from jaxrl.training import updates
-from jaxrl.training.fresh import fresh_memories, learner_shapes, state_shapes
+from jaxrl.training.fresh import fresh_memories
 from jaxrl.training.intervention_records import Records
 from jaxrl.training.learner import Learner
 from jaxrl.training.named_arrays import from_named, same_form, to_named
-from jaxrl.training.readings import TRAIN_RETURN, Readings, require_known_metric
+from jaxrl.training.readings import TRAIN_RETURN, Readings
 from jaxrl.training.regime import Regime
 from jaxrl.training.run import Run
 from jaxrl.training.stack import Stack
 from jaxrl.types import Array, Batch, Metrics, Row
-
-_STATEFUL = ("init", "intervene")
 
 
 class _Results(NamedTuple):
@@ -48,7 +41,7 @@ class _Results(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnames="name")
-def _apply(
+def apply_one(
     intervention: Intervention,
     run: Learner,
     fresh: State,
@@ -58,6 +51,7 @@ def _apply(
     memory: Arrays,
     name: str,
 ) -> _Results:
+    """Applies one intervention to one run, after `step` steps and `made` updates."""
     key = named_key(stream_key(run.seed, Stream.INTERVENTIONS, step), name)
     context = intervention.context(run.agent, run.state, key, batch).at(step, made)
     if isinstance(intervention, StatefulIntervention):
@@ -72,8 +66,8 @@ def _apply(
 
 
 def state_after(**arguments: Any) -> State:
-    """Returns the networks that one intervention leaves, given the arguments of `_apply`."""
-    state: State = inspect.unwrap(_apply)(**arguments).state
+    """Returns the networks that one intervention leaves, given the arguments of `apply_one`."""
+    state: State = inspect.unwrap(apply_one)(**arguments).state
     return state
 
 
@@ -89,7 +83,7 @@ class Call(NamedTuple):
     def results(self, **changes: Any) -> _Results:
         """Applies the intervention, with `changes` to its inputs."""
         inputs = self.inputs | changes
-        return _apply(self.intervention, self.run, self.fresh, name=self.name, **inputs)
+        return apply_one(self.intervention, self.run, self.fresh, name=self.name, **inputs)
 
     def uses_batch(self, *fields: str) -> bool:
         """Returns whether any of these fields of its results depends on the batch's values."""
@@ -296,78 +290,3 @@ def _with_renewed_memories(run: Learner, selection: Container[str], regime: Regi
         old = run.memories[name]
         memories[name] = {path: new[path] if path in selection else old[path] for path in new}
     return run._replace(memories=memories)
-
-
-def check(plan: Plan, agent: Agent, regime: Regime, batch: Any, is_online: bool = True) -> None:
-    """Refuses interventions that do not fit the agent. It traces them, and trains nothing."""
-    if not plan.by_name:
-        return
-    state = state_shapes(agent, regime.spec)
-    for name, intervention in plan.by_name.items():
-        try:
-            selection = intervention.selection(agent, state)
-            if remark := intervention._require_fit(state, selection):
-                note(f"{name} {remark}")
-            if intervention.recycles_units:
-                anatomy = anatomy_of(agent, state, batch)
-                _require_hidden_layers(selection, anatomy)
-                _note_mixed_channels(name, selection, anatomy, weights_of(state))
-            if isinstance(intervention, Intervention):
-                run = learner_shapes(agent, {}, regime.spec)
-                after, metrics = _traced(name, with_traced_floats(intervention), run, batch, regime)
-                if trigger := plan.scheduled[name].trigger:
-                    run = learner_shapes(agent, plan.regularizers, regime.spec)
-                    run = run._replace(schedules=None)
-                    require_known_metric(trigger.metric, run, batch, regime, is_online)
-            else:
-                run = learner_shapes(agent, {name: plan.regularizers[name]}, regime.spec)
-                updated, _ = updates.traced_update.eval_shape(run, batch, np.int32(0), regime)
-                after, metrics = updated.state, {}
-            _require_same_form(state, after, metrics)
-        except UserError as error:
-            raise UserError(f"In the intervention {name!r}: {error}") from error
-
-
-def _traced(
-    name: str, intervention: Intervention, run: Learner, batch: Any, regime: Regime
-) -> tuple[State, Metrics]:
-    """Returns the shapes of the networks and the metrics that an intervention gives."""
-    memory = {}
-    if isinstance(intervention, StatefulIntervention):
-        if any(vars(StatefulIntervention)[x] is getattr(type(intervention), x) for x in _STATEFUL):
-            raise UserError(f"A StatefulIntervention must have {' and '.join(_STATEFUL)}.")
-        shapes = fresh_memories.eval_shape(run.agent, run.state, {name: intervention}, regime.spec)
-        memory = to_named(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes[name]))
-    inputs = (run, run.state, batch, np.int32(0), np.int32(0), memory, name)
-    after, _, metrics = _apply.eval_shape(intervention, *inputs)
-    return after, metrics
-
-
-def _require_hidden_layers(selection: Selection, anatomy: Anatomy) -> None:
-    """Refuses a pattern that selects no hidden layer, even if another pattern does."""
-    kernels = [f"{layer.path}/kernel" for layer in anatomy.hidden]
-    if kernels and (idle := selection.idle_patterns(kernels)):
-        raise UserError(
-            f"{idle[0]!r} selects no layer of hidden units. Did you mean "
-            f"{selection.nearest(idle[0], kernels)!r}? The agent's hidden layers are: "
-            f"{', '.join(layer.path for layer in anatomy.hidden)}."
-        )
-
-
-def _note_mixed_channels(
-    name: str, selection: Selection, anatomy: Anatomy, weights: Weights
-) -> None:
-    """Names the selected convolutions whose channels will never be recycled."""
-    kernels = {path: f"{path}/kernel" for path in anatomy.mixed}
-    if spared := [path for path, x in kernels.items() if x in selection and weights[x].ndim >= 4]:
-        note(
-            f"{name} leaves these convolutions alone, since their channels are mixed before the "
-            f"next layer, as by a residual sum or min-max scaling: {', '.join(spared)}."
-        )
-
-
-def _require_same_form(before: State, after: State, metrics: Mapping[str, Array]) -> None:
-    if not same_form(before, after):
-        raise UserError("It must return a state with the same nets, shapes and types.")
-    if wide := [name for name, x in metrics.items() if x.shape]:
-        raise UserError(f"Its metric {wide[0]!r} must be a scalar.")

@@ -13,7 +13,7 @@ from jaxrl.plasticity import ContinualBackprop, ReDo, ShrinkPerturb, diagnostics
 from jaxrl.plasticity.anatomy import anatomy_of
 from jaxrl.plasticity.listening import listen
 from jaxrl.plasticity.plans import Plan
-from jaxrl.training import interventions
+from jaxrl.training import intervention_checks
 from jaxrl.training.named_arrays import to_named
 from jaxrl.training.regime import Regime
 from tests.agents.test_trees import IMAGE, MIXED, random_observations, spec_of
@@ -205,5 +205,7 @@ def test_the_online_weights_are_measured_although_the_target_acts():
 def test_the_user_is_told_which_convolutions_are_left_alone(capsys):
     agent, spec = SRSPR(hidden_dim=3, encoder=ENCODER), spec_of(IMAGE, discrete=True)
     settings = load_config({"algo": "sr_spr", "interventions": {"redo": {}}}, {}).settings
-    interventions.check(Plan.create(settings), agent, Regime.create(spec, settings), batch_of(spec))
+    intervention_checks.check(
+        Plan.create(settings), agent, Regime.create(spec, settings), batch_of(spec)
+    )
     assert "min-max scaling: critic/encoder/conv_1.\n" in capsys.readouterr().err

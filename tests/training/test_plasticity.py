@@ -74,7 +74,7 @@ def test_the_resets_flag_is_the_intervention_with_another_schedule(tmp_path):
 def test_schedules_and_strengths_compile_nothing_more(tmp_path):
     def compilations(name, **options):
         train(tmp_path / name, interventions={"shrink_perturb": options})
-        return interventions._apply._cache_size(), host_stepper.train._cache_size()
+        return interventions.apply_one._cache_size(), host_stepper.train._cache_size()
 
     first = compilations("first", keep=0.5, every_steps=100)
     assert compilations("second", keep=0.9, at_steps=[77, 200], every_updates=33) == first
